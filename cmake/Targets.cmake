@@ -1,0 +1,24 @@
+# The compiler settings of every target that this project builds. Contraction is off because the
+# interpreter's own arithmetic must round as written.
+function(kiln_target_defaults target)
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers
+    -Wno-sign-compare -ffp-contract=off $<$<BOOL:${KILN_WERROR}>:-Werror>)
+endfunction()
+
+# kiln_component(NAME SOURCES ... [USES component ...] [PRIVATE library ...])
+#
+# Makes the library kiln_NAME from the current directory, whose headers others include as
+# "NAME/header.h". A component sees the headers of the components that it USES and of no others,
+# which keeps includes pointing one way.
+function(kiln_component name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES;PRIVATE")
+  set(headers ${PROJECT_BINARY_DIR}/headers/${name})
+  file(MAKE_DIRECTORY ${headers})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${headers}/${name} SYMBOLIC)
+  list(TRANSFORM arg_USES PREPEND kiln_)
+
+  add_library(kiln_${name} STATIC ${arg_SOURCES})
+  target_include_directories(kiln_${name} PUBLIC ${headers} ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(kiln_${name} PUBLIC ${arg_USES} PRIVATE ${arg_PRIVATE})
+  kiln_target_defaults(kiln_${name})
+endfunction()

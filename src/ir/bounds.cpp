@@ -1,0 +1,211 @@
+#include "ir/bounds.h"
+
+#include <algorithm>
+
+#include "ir/ir.h"
+#include "kiln/error.h"
+
+namespace kiln::ir {
+namespace {
+
+using Kind = Atom::Kind;
+constexpr std::int64_t kNoLow = Interval().low;
+constexpr std::int64_t kNoHigh = Interval().high;
+
+bool is_infinite(std::int64_t bound) { return bound == kNoLow || bound == kNoHigh; }
+
+std::int64_t saturating_mul(std::int64_t a, std::int64_t b) {
+  if (a == 0 || b == 0) return 0;
+  std::int64_t result = 0;
+  if (is_infinite(a) || is_infinite(b) || __builtin_mul_overflow(a, b, &result)) {
+    return (a < 0) == (b < 0) ? kNoHigh : kNoLow;
+  }
+  return result;
+}
+
+Interval operator*(Interval a, Interval b) {
+  const auto [low, high] =
+      std::minmax({saturating_mul(a.low, b.low), saturating_mul(a.low, b.high),
+                   saturating_mul(a.high, b.low), saturating_mul(a.high, b.high)});
+  return {low, high};
+}
+
+Interval operator+(Interval a, Interval b) {
+  const auto add = [](std::int64_t x, std::int64_t y, std::int64_t unknown) {
+    std::int64_t sum = 0;
+    return is_infinite(x) || is_infinite(y) || __builtin_add_overflow(x, y, &sum) ? unknown : sum;
+  };
+  return {add(a.low, b.low, kNoLow), add(a.high, b.high, kNoHigh)};
+}
+
+Interval range_of(const Atom& atom) {
+  if (atom.kind == Kind::value) {
+    const Value& value = *atom.value;
+    if (value.role == Role::dimension) return {0, kMaxDimension};
+    if (value.role != Role::loop) return {};
+    const std::int64_t low = range(value.begin).low;
+    return {low, std::max(low, (range(value.end) + Interval{-1, -1}).high)};
+  }
+  const Interval a = range(atom.lhs());
+  const Interval b = range(atom.rhs());
+  switch (atom.kind) {
+    case Kind::min: return {std::min(a.low, b.low), std::min(a.high, b.high)};
+    case Kind::max: return {std::max(a.low, b.low), std::max(a.high, b.high)};
+    case Kind::mod:
+      if (b.low > 0) return {0, b.high == kNoHigh ? kNoHigh : b.high - 1};
+      return a.low >= 0 && b.low >= 0 ? Interval{0, a.high} : Interval{};
+    default:
+      if (b.low < 0) return {};
+      const std::int64_t least = std::max<std::int64_t>(b.low, 1);
+      const std::int64_t low =
+          a.low < 0 ? a.low : (b.low > 0 && !is_infinite(a.low) ? a.low / b.high : 0);
+      return {low, a.high == kNoHigh ? kNoHigh : std::max<std::int64_t>(a.high, 0) / least};
+  }
+}
+
+// The id of the most recently defined value in `atom`. Bounds only mention earlier values.
+int newest_value(const Atom& atom) {
+  int newest = -1;
+  Expr(atom).for_each_value([&](Val value) {
+    if (value->role == Role::loop) newest = std::max(newest, value->id);
+  });
+  return newest;
+}
+
+// One attempt at a proof. It replaces atoms by their bounds, innermost loop first, until the
+// intervals or a known fact settle the question.
+class Proof {
+ public:
+  Proof(const std::vector<Expr>& facts, const Expr& goal) : facts_(facts) {
+    goal.for_each_value([&](Val value) {
+      if (value->role == Role::loop) assume_positive(value->end - value->begin);
+    });
+  }
+
+  bool holds(const Expr& expr) {
+    if (--budget_ < 0) return false;
+    const Interval bounds = range(expr);
+    if (bounds.low >= 0) return true;
+    if (bounds.high < 0) return false;
+    const Atom* atom = pick_atom(expr);
+    const bool loop_free = !atom || newest_value(*atom) < 0;
+    if (loop_free && std::ranges::any_of(
+                         facts_, [&](const Expr& fact) { return range(expr - fact).low >= 0; })) {
+      return true;
+    }
+    return atom && eliminate(expr, *atom);
+  }
+
+ private:
+  // A loop whose index is in use has run, so the factors of its extent are not zero.
+  void assume_positive(const Expr& expr) {
+    if (const Atom* atom = expr.as_atom(); atom && atom->kind == Kind::min) {
+      assume_positive(atom->lhs());
+      assume_positive(atom->rhs());
+    }
+    if (expr.constant_term() > 0) return;
+    const Term* only = nullptr;
+    for (const Term& term : expr.terms()) {
+      if (range(Expr(term)).high <= 0) continue;
+      if (only) return;
+      only = &term;
+    }
+    if (!only) return;
+    for (const Atom& factor : only->factors) {
+      if (range_of(factor).low >= 0) positive_.push_back(factor);
+    }
+  }
+
+  bool is_positive(const Expr& expr) {
+    if (expr.terms().size() == 1 && expr.constant_term() == 0 && expr.terms()[0].coefficient > 0 &&
+        std::ranges::all_of(expr.terms()[0].factors, [&](const Atom& factor) {
+          return std::ranges::find(positive_, factor) != positive_.end();
+        })) {
+      return true;
+    }
+    return holds(expr - 1);
+  }
+
+  static const Atom* pick_atom(const Expr& expr) {
+    const Atom* best = nullptr;
+    std::pair<int, bool> best_rank;
+    for (const Term& term : expr.terms()) {
+      for (const Atom& atom : term.factors) {
+        const bool compound = atom.kind != Kind::value;
+        if (!compound && atom.value->role != Role::loop) continue;
+        const std::pair rank{newest_value(atom), compound};
+        if (!best || rank > best_rank) {
+          best = &atom;
+          best_rank = rank;
+        }
+      }
+    }
+    return best;
+  }
+
+  bool eliminate(const Expr& expr, const Atom& atom) {
+    Expr scale;
+    Expr rest = expr.constant_term();
+    for (Term term : expr.terms()) {
+      const auto count = std::erase(term.factors, atom);
+      if (count > 1) return false;
+      Expr& part = count == 1 ? scale : rest;
+      part = part + (term.factors.empty() ? Expr(term.coefficient) : Expr(term));
+    }
+    const bool rising = range(scale).high > 0 && holds(scale);
+    if (!rising && !holds(-scale)) return false;
+    const auto holds_at = [&](const Expr& bound) { return holds(scale * bound + rest); };
+
+    if (atom.kind == Kind::value) return holds_at(rising ? atom.value->begin : atom.value->end - 1);
+    const Expr& a = atom.lhs();
+    const Expr& b = atom.rhs();
+    if (atom.kind == Kind::min || atom.kind == Kind::max) {
+      const bool needs_both = rising == (atom.kind == Kind::min);
+      return needs_both ? holds_at(a) && holds_at(b) : holds_at(a) || holds_at(b);
+    }
+    if (!is_positive(b)) return false;
+    if (atom.kind == Kind::mod) return holds_at(rising ? Expr(0) : b - 1);
+    // Multiplied through by b, with a - b < b * floordiv(a, b) <= a.
+    return holds(scale * (rising ? a - b + 1 : a) + b * rest + b - 1);
+  }
+
+  const std::vector<Expr>& facts_;
+  std::vector<Atom> positive_;
+  int budget_ = 200;  // steps; nested minima and maxima would otherwise take exponential time
+};
+
+}  // namespace
+
+Interval range(const Expr& expr) {
+  Interval sum{expr.constant_term(), expr.constant_term()};
+  for (const Term& term : expr.terms()) {
+    Interval part{term.coefficient, term.coefficient};
+    for (const Atom& atom : term.factors) part = part * range_of(atom);
+    sum = sum + part;
+  }
+  return sum;
+}
+
+Prover::Prover(const Function& function) {
+  for (const Requirement& requirement : function.requirements) {
+    if (requirement.relation == Relation::multiple_of) continue;
+    facts_.push_back(requirement.rhs - requirement.lhs);
+    if (requirement.relation == Relation::equal)
+      facts_.push_back(requirement.lhs - requirement.rhs);
+  }
+}
+
+bool Prover::non_negative(const Expr& expr) const {
+  if (const auto constant = expr.as_constant()) return *constant >= 0;
+  try {
+    return Proof(facts_, expr).holds(expr);
+  } catch (const Error&) {
+    return false;  // a step of the proof overflowed
+  }
+}
+
+bool Prover::within(const Expr& index, const Expr& size) const {
+  return non_negative(index) && non_negative(size - 1 - index);
+}
+
+}  // namespace kiln::ir

@@ -1,0 +1,396 @@
+#include "ir/builder.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "ir/bounds.h"
+#include "ir/combiner.h"
+#include "ir/fold.h"
+
+namespace kiln::ir {
+namespace {
+
+bool is_tensor_op(const Op& op) {
+  return is_loop_nest(op) || op.code == Opcode::dense || op.code == Opcode::group ||
+         op.code == Opcode::assertion;
+}
+
+bool is_memory_read(const Op& op) { return op.code == Opcode::load || op.code == Opcode::gather; }
+
+std::size_t hash_of(const Op& op) {
+  std::size_t hash = static_cast<std::size_t>(op.code) * 1000003 + op.bits;
+  for_each_use(op, [&](Val value) { hash = hash * 1000003 + value->id; });
+  for (const Expr& index : op.indices) hash = hash * 1000003 + index.constant_term();
+  return hash;
+}
+
+void drop_dead_ops(Region& region) {
+  std::unordered_set<Val> live(region.yields.begin(), region.yields.end());
+  std::vector<const Op*> kept;
+  for (auto op = region.ops.rbegin(); op != region.ops.rend(); ++op) {
+    if (std::ranges::none_of((*op)->results, [&](Val result) { return live.contains(result); }) &&
+        !has_effect(**op)) {
+      continue;
+    }
+    for_each_use(**op, [&](Val value) { live.insert(value); });
+    kept.push_back(*op);
+  }
+  region.ops.assign(kept.rbegin(), kept.rend());
+}
+
+std::vector<Type> types_of(const Vals& values) {
+  std::vector<Type> types;
+  for (const Val value : values) types.push_back(value->type);
+  return types;
+}
+
+}  // namespace
+
+Builder::Builder(std::string name) : arena_(std::make_shared<Arena>()) {
+  function_.name = std::move(name);
+  scopes_.push_back({.owner = Opcode::group});
+}
+
+Builder::Builder(const Function& original) : Builder(original.name) {
+  function_ = original;
+  function_.body = {};
+  arena_->parent = original.arena;
+  arena_->next_id = first_id_ = original.arena->next_id;
+}
+
+Function Builder::finish(Vals results) {
+  function_.body = std::move(scopes_.front().region);
+  function_.body.yields = std::move(results);
+  drop_dead_ops(function_.body);
+  function_.arena = arena_;
+  return function_;
+}
+
+void Builder::fail(const std::string& message) const {
+  throw Error(Error::Kind::program, message, location.source());
+}
+
+Value* Builder::new_value(Role role, Type type, std::string name) {
+  depths_.push_back(0);
+  return &arena_->values.emplace_back(Value{
+      .id = arena_->next_id++, .role = role, .type = std::move(type), .name = std::move(name)});
+}
+
+void Builder::suggest_name(Val value, const std::string& name) {
+  if (value->id >= first_id_ && value->name.empty())
+    arena_->values[value->id - first_id_].name = name;
+}
+
+Val Builder::dimension(std::string name) {
+  return new_value(Role::dimension, Type::scalar(i64), std::move(name));
+}
+
+Val Builder::parameter(std::string name, DType element, Shape shape) {
+  return function_.parameters.emplace_back(
+      new_value(Role::parameter, Type::tensor(element, std::move(shape)), std::move(name)));
+}
+
+Val Builder::element_symbol(Val parameter, const Expr& offset, std::string name) {
+  for (const ElementSymbol& known : function_.elements) {
+    if (known.parameter == parameter && known.offset == offset) return known.symbol;
+  }
+  const Val symbol = new_value(Role::element, Type::scalar(i64), std::move(name));
+  function_.elements.push_back({symbol, parameter, offset});
+  return symbol;
+}
+
+void Builder::require(Relation relation, const Expr& lhs, const Expr& rhs, std::string reason) {
+  Requirement requirement{relation, lhs, rhs, std::move(reason), location};
+  if (lhs.as_constant() && rhs.as_constant()) {
+    if (holds(relation, lhs.constant_term(), rhs.constant_term())) return;
+    fail(describe_violation(requirement, lhs.constant_term(), rhs.constant_term()));
+  }
+  if (lhs == rhs || (relation == Relation::at_most && Prover().non_negative(rhs - lhs)) ||
+      (relation == Relation::multiple_of && mod(lhs, rhs) == 0)) {
+    return;
+  }
+  const bool known = std::ranges::any_of(function_.requirements, [&](const Requirement& other) {
+    return other.relation == relation && other.lhs == lhs && other.rhs == rhs;
+  });
+  if (!known) function_.requirements.push_back(std::move(requirement));
+}
+
+Val Builder::constant(Scalar value) {
+  return append({.code = Opcode::constant, .bits = value.bits}, {Type::scalar(value.type)})[0];
+}
+
+Val Builder::index(const Expr& expr) {
+  if (expr.as_constant()) return integer(i64, expr.constant_term());
+  if (const Val value = expr.as_value()) return value;
+  return append({.code = Opcode::index, .indices = {expr}}, {Type::scalar(i64)})[0];
+}
+
+Val Builder::scalar(Opcode code, Vals operands) {
+  if (operands.empty()) fail(fmt::format("'{}' has no operands", name_of(code)));
+  const DType types[] = {operands.front()->element(), operands.back()->element()};
+  return typed_scalar(code, std::move(operands), result_type(code, types));
+}
+
+Val Builder::convert(Opcode code, Val operand, DType to) {
+  return typed_scalar(code, {operand}, to);
+}
+
+Val Builder::typed_scalar(Opcode code, Vals operands, DType result) {
+  std::vector<DType> types;
+  int lanes = 1;
+  for (const Val operand : operands) {
+    if (operand->type.is_tensor)
+      fail(fmt::format("'{}' takes scalars, but got a tensor", name_of(code)));
+    types.push_back(operand->element());
+    lanes = std::max(lanes, operand->type.lanes);
+  }
+  if (const auto error = type_error(code, types, result)) fail(*error);
+  canonicalize_operands(code, operands);
+  if (const Val simpler = fold_scalar(*this, code, operands, result))
+    return broadcast(simpler, lanes);
+  for (Val& operand : operands) operand = broadcast(operand, lanes);
+  return append({.code = code, .operands = std::move(operands)}, {Type::scalar(result, lanes)})[0];
+}
+
+Val Builder::in_range(const Expr& subscript, const Expr& size) {
+  return scalar(Opcode::ult, {index(subscript), index(size)});
+}
+
+Vals Builder::if_else(Val condition, const Vals& fallbacks, const std::function<Vals()>& rare) {
+  if (const auto known = condition->as_constant()) return known->bits ? rare() : fallbacks;
+  Op op{.code = Opcode::if_else, .operands = {condition}};
+  op.operands.insert(op.operands.end(), fallbacks.begin(), fallbacks.end());
+  add_region(op, {}, rare);
+  return append(std::move(op), types_of(fallbacks));
+}
+
+Vals Builder::for_loop(const Expr& begin, const Expr& end, std::int64_t step, const Vals& initial,
+                       const std::function<Vals(Val, std::span<const Val>)>& body) {
+  if (const auto length = (end - begin).as_constant(); length && *length <= 0) return initial;
+  Op op{.code = Opcode::for_loop, .operands = initial, .loops = {loop(begin, end)}, .step = step};
+  Vals args;
+  for (const Val value : initial) args.push_back(carried(value->type));
+  add_region(op, args, [&] { return body(op.loops[0], args); });
+  return append(std::move(op), types_of(initial));
+}
+
+Val Builder::dense(DType element, Shape shape, std::shared_ptr<const std::vector<std::byte>> data) {
+  return append({.code = Opcode::dense, .data = std::move(data)},
+                {Type::tensor(element, std::move(shape))})[0];
+}
+
+Val Builder::fill(const Shape& shape, Scalar value) {
+  return generic(shape, [&](std::span<const Val>) { return constant(value); });
+}
+
+Val Builder::generic(const Shape& shape, const Body& body) {
+  Op op{.code = Opcode::generic,
+        .loops = loops(shape),
+        .rank = static_cast<int>(shape.size()),
+        .location = location};
+  add_region(op, {}, [&] { return Vals{body(op.loops)}; });
+  return append_nest(std::move(op))[0];
+}
+
+Vals Builder::reduce(Opcode combiner, const Shape& shape, const Shape& reduced, const Body& initial,
+                     const Body& body) {
+  Op op{.code = Opcode::reduce,
+        .loops = loops(shape),
+        .rank = static_cast<int>(shape.size()),
+        .combiners = {combiner},
+        .location = location};
+  for (const Val index : loops(reduced)) op.loops.push_back(index);
+  add_region(op, {}, [&] { return Vals{initial(op.parallel_loops())}; });
+  add_region(op, {}, [&] { return Vals{body(op.loops)}; });
+  return append_nest(std::move(op));
+}
+
+Vals Builder::fold(const Shape& shape, const Shape& reduced,
+                   const std::function<Vals(std::span<const Val>)>& initial, const Step& step) {
+  Op op{.code = Opcode::fold,
+        .loops = loops(shape),
+        .rank = static_cast<int>(shape.size()),
+        .location = location};
+  for (const Val index : loops(reduced)) op.loops.push_back(index);
+  add_region(op, {}, [&] { return initial(op.parallel_loops()); });
+  Vals args;
+  for (const Val value : op.regions[0].yields) args.push_back(carried(value->type));
+  add_region(op, args, [&] { return step(op.loops, args); });
+  return append_nest(std::move(op));
+}
+
+Vals Builder::append_nest(Op op) {
+  const Shape shape = extents(op.parallel_loops());
+  std::vector<Type> types;
+  for (const Val yield : op.body().yields) types.push_back(Type::tensor(yield->element(), shape));
+  if (op.code == Opcode::reduce && is_arg_combiner(op.combiners[0]))
+    types.push_back(Type::tensor(i64, shape));
+  return append(std::move(op), types);
+}
+
+Val Builder::read(Val tensor, std::vector<Expr> subscripts) {
+  if (!tensor->type.is_tensor || std::ssize(subscripts) != tensor->type.rank()) {
+    fail(fmt::format("a tensor of rank {} cannot be read with {} subscripts", tensor->type.rank(),
+                     subscripts.size()));
+  }
+  for (Expr& subscript : subscripts) subscript = lift_arithmetic(subscript);
+  return append({.code = Opcode::read, .operands = {tensor}, .indices = std::move(subscripts)},
+                {Type::scalar(tensor->element())})[0];
+}
+
+void Builder::assertion(Val condition, std::string message) {
+  append({.code = Opcode::assertion, .operands = {condition}, .text = std::move(message)}, {});
+}
+
+Val Builder::alloc(DType element, Shape shape, std::string name) {
+  const Val buffer = append({.code = Opcode::alloc}, {Type::tensor(element, std::move(shape))})[0];
+  suggest_name(buffer, name);
+  return buffer;
+}
+
+Val Builder::load(Val buffer, const Expr& offset, Val guard, int lanes, const Expr& stride) {
+  Op op{.code = Opcode::load, .operands = {buffer}, .indices = {offset, stride}};
+  if (guard && guard->as_constant() != Scalar{i1, 1}) op.operands.push_back(guard);
+  return append(std::move(op), {Type::scalar(buffer->element(), lanes)})[0];
+}
+
+void Builder::store(Val buffer, Val value, const Expr& offset, Val guard, const Expr& stride,
+                    const Expr& stream) {
+  Op op{.code = Opcode::store, .operands = {buffer, value}, .indices = {offset, stride, stream}};
+  if (guard) op.operands.push_back(guard);
+  append(std::move(op), {});
+}
+
+Val Builder::broadcast(Val value, int lanes) {
+  if (value->type.lanes == lanes) return value;
+  if (value->type.lanes != 1)
+    fail(fmt::format("a vector of {} lanes is used with one of {}", value->type.lanes, lanes));
+  return append({.code = Opcode::broadcast, .operands = {value}},
+                {Type::scalar(value->element(), lanes)})[0];
+}
+
+Val Builder::iota(DType type, int lanes) {
+  return append({.code = Opcode::iota}, {Type::scalar(type, lanes)})[0];
+}
+
+Val Builder::shuffle(Val a, Val b, std::vector<int> picks) {
+  const Type type = Type::scalar(a->element(), static_cast<int>(picks.size()));
+  return append({.code = Opcode::shuffle, .operands = {a, b}, .axes = std::move(picks)}, {type})[0];
+}
+
+void Builder::freeze(Val buffer) { scopes_.back().frozen.push_back(buffer); }
+
+Val Builder::loop(const Expr& begin, const Expr& end, std::string name) {
+  Value* value = new_value(Role::loop, Type::scalar(i64), std::move(name));
+  value->begin = begin;
+  value->end = end;
+  return value;
+}
+
+Vals Builder::loops(const Shape& shape) {
+  Vals indices;
+  for (const Expr& size : shape) indices.push_back(loop(0, size));
+  return indices;
+}
+
+Val Builder::carried(Type type, std::string name) {
+  return new_value(Role::carried, std::move(type), std::move(name));
+}
+
+void Builder::add_region(Op& op, Vals args, const std::function<Vals()>& body) {
+  open_region(op, std::move(args));
+  Vals yields;
+  try {
+    yields = body();
+  } catch (...) {
+    scopes_.pop_back();  // the caller may recover, and go on building
+    throw;
+  }
+  close_region(op, std::move(yields));
+}
+
+void Builder::open_region(const Op& op, Vals args) {
+  for (const Vals* defined : {&op.loops, static_cast<const Vals*>(&args)}) {
+    for (const Val value : *defined)
+      depths_[value->id - first_id_] = static_cast<int>(scopes_.size());
+  }
+  scopes_.push_back({.owner = op.code, .region = {.args = std::move(args)}});
+}
+
+void Builder::close_region(Op& op, Vals yields) {
+  Region& region = op.regions.emplace_back(std::move(scopes_.back().region));
+  scopes_.pop_back();
+  region.yields = std::move(yields);
+  drop_dead_ops(region);
+}
+
+int Builder::depth_of(Val value) const {
+  return value->id < first_id_ ? 0 : depths_[value->id - first_id_];
+}
+
+int Builder::frozen_depth(Val buffer) const {
+  for (int depth = static_cast<int>(scopes_.size()) - 1; depth >= 0; --depth) {
+    if (std::ranges::count(scopes_[depth].frozen, buffer) > 0) return depth;
+  }
+  return -1;
+}
+
+// The depth of the scope that `op` goes into.
+int Builder::placement(const Op& op) const {
+  const int here = static_cast<int>(scopes_.size()) - 1;
+  if (is_tensor_op(op)) return here > 0 && scopes_[1].owner == Opcode::group ? 1 : 0;
+  if (has_effect(op) || !op.regions.empty() || op.code == Opcode::alloc) return here;
+
+  int needed = is_memory_read(op) ? frozen_depth(op.operands[0]) : 0;
+  if (needed < 0) return here;
+  for_each_use(op, [&](Val value) { needed = std::max(needed, depth_of(value)); });
+  int depth = here;
+  while (depth > needed &&
+         (scopes_[depth].owner == Opcode::for_loop || scopes_[depth].owner == Opcode::lanes))
+    --depth;
+  return depth;
+}
+
+const Op* Builder::find_equal(const Op& op, const Type& type, std::size_t hash) const {
+  const int outermost = is_memory_read(op) ? frozen_depth(op.operands[0]) : 0;
+  for (int depth = static_cast<int>(scopes_.size()) - 1; depth >= outermost; --depth) {
+    const Scope& scope = scopes_[depth];
+    for (auto [entry, end] = scope.numbered.equal_range(hash); entry != end; ++entry) {
+      const Op& other = *entry->second;
+      if (other.code == op.code && other.operands == op.operands && other.bits == op.bits &&
+          other.indices == op.indices && other.axes == op.axes && other.result()->type == type) {
+        return &other;
+      }
+    }
+    // The body of a tensor op sees no scalar from outside, even when it is built inside another.
+    if (scope.owner == Opcode::generic || scope.owner == Opcode::reduce ||
+        scope.owner == Opcode::fold)
+      break;
+  }
+  return nullptr;
+}
+
+Vals Builder::append(Op op, const std::vector<Type>& types) {
+  const bool numbered = types.size() == 1 && !types[0].is_tensor && op.regions.empty() &&
+                        (!is_memory_read(op) || frozen_depth(op.operands[0]) >= 0);
+  const std::size_t hash = numbered ? hash_of(op) : 0;
+  if (const Op* equal = numbered ? find_equal(op, types[0], hash) : nullptr) return equal->results;
+
+  const int depth = placement(op);
+  Op& added = arena_->ops.emplace_back(std::move(op));
+  if (added.location.line == 0) added.location = location;
+  added.results.clear();
+  for (const Type& type : types) {
+    Value* result = new_value(Role::result, type, {});
+    result->def = &added;
+    depths_.back() = depth;
+    added.results.push_back(result);
+  }
+  scopes_[depth].region.ops.push_back(&added);
+  if (numbered) scopes_[depth].numbered.emplace(hash, &added);
+  return added.results;
+}
+
+}  // namespace kiln::ir

@@ -1,0 +1,146 @@
+// Builds a function. As it goes, it folds constants, merges equal scalar ops, hoists them out of
+// the loops that they do not depend on, and drops dead code, so no pass has to.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "ir/ir.h"
+
+namespace kiln::ir {
+
+class Builder {
+ public:
+  // Builds a body from the indices of the loops that it can see.
+  using Body = std::function<Val(std::span<const Val> loops)>;
+  using Step = std::function<Vals(std::span<const Val> loops, std::span<const Val> carried)>;
+
+  explicit Builder(std::string name);
+
+  // Starts a function with the signature and requirements of `original`, and an empty body.
+  explicit Builder(const Function& original);
+
+  Builder(const Builder&) = delete;
+  Builder& operator=(const Builder&) = delete;
+
+  // Given to new ops, and to the errors that building them raises.
+  Location location;
+
+  // The signature so far.
+  Function& function() { return function_; }
+  Function finish(Vals results);
+
+  // ---- The signature ----
+
+  Val dimension(std::string name);
+  Val parameter(std::string name, DType element, Shape shape);
+  Val element_symbol(Val parameter, const Expr& offset, std::string name = {});
+
+  // Adds a requirement, unless it is known to hold. Throws if it is known not to.
+  void require(Relation relation, const Expr& lhs, const Expr& rhs, std::string reason);
+
+  // ---- Scalars. A type mismatch throws. Scalar operands of a vector op are broadcast. ----
+
+  Val constant(Scalar value);
+  Val integer(DType type, std::int64_t value) { return constant(Scalar::integer(type, value)); }
+  Val real(DType type, double value) { return constant(Scalar::real(type, value)); }
+  Val index(const Expr& expr);
+  Val scalar(Opcode code, Vals operands);
+  Val convert(Opcode code, Val operand, DType to);
+  Val select(Val condition, Val if_true, Val if_false) {
+    return scalar(Opcode::select, {condition, if_true, if_false});
+  }
+  Val logical_not(Val condition) { return scalar(Opcode::bit_xor, {condition, integer(i1, 1)}); }
+
+  // The i1 that says `0 <= subscript < size`, for a size that is not negative.
+  Val in_range(const Expr& subscript, const Expr& size);
+
+  // `condition ? rare() : fallbacks`, where `rare` runs only if it has to.
+  Vals if_else(Val condition, const Vals& fallbacks, const std::function<Vals()>& rare);
+
+  // A loop over [begin, end) that carries values.
+  Vals for_loop(const Expr& begin, const Expr& end, std::int64_t step, const Vals& initial,
+                const std::function<Vals(Val index, std::span<const Val> carried)>& body);
+
+  // ---- Graph level. Tensor ops go to the top level, or the open group, even from in a body. ----
+
+  Val dense(DType element, Shape shape, std::shared_ptr<const std::vector<std::byte>> data);
+  Val fill(const Shape& shape, Scalar value);
+  Val generic(const Shape& shape, const Body& body);
+
+  // `initial` sees the loops over `shape`; `body` and `step` see the reduced loops after them.
+  Vals reduce(Opcode combiner, const Shape& shape, const Shape& reduced, const Body& initial,
+              const Body& body);
+  Vals fold(const Shape& shape, const Shape& reduced,
+            const std::function<Vals(std::span<const Val>)>& initial, const Step& step);
+
+  // Integer arithmetic that feeds a subscript becomes part of its index expression.
+  Val read(Val tensor, std::vector<Expr> subscripts);
+  void assertion(Val condition, std::string message);
+
+  // ---- Kernel level ----
+
+  Val alloc(DType element, Shape shape, std::string name = {});
+  Val load(Val buffer, const Expr& offset, Val guard = nullptr, int lanes = 1,
+           const Expr& stride = 1);
+  void store(Val buffer, Val value, const Expr& offset, Val guard = nullptr, const Expr& stride = 1,
+             const Expr& stream = 0);
+  Val broadcast(Val value, int lanes);
+  Val iota(DType type, int lanes);
+  Val shuffle(Val a, Val b, std::vector<int> picks);
+
+  // Promises that `buffer` does not change in the rest of the open region, so that loads from it
+  // may be merged, and hoisted as far as here. Other loads stay where they are put.
+  void freeze(Val buffer);
+
+  // ---- The parts of any op ----
+
+  Val loop(const Expr& begin, const Expr& end, std::string name = {});
+  Vals loops(const Shape& shape);
+  Val carried(Type type, std::string name = {});
+
+  // Builds a region of `op`, whose code and loops are already set, and adds it to `op`.
+  void add_region(Op& op, Vals args, const std::function<Vals()>& body);
+
+  // The same in two steps, for callers that cannot nest a callback.
+  void open_region(const Op& op, Vals args);
+  void close_region(Op& op, Vals yields);
+
+  // Adds `op` with results of the given types, or finds its equal. Nothing is checked or folded.
+  Vals append(Op op, const std::vector<Type>& types);
+
+  // Adds a generic, reduce or fold; its result types follow from its loops and yields.
+  Vals append_nest(Op op);
+
+  // Sets the name of a value that this builder made, unless it has one.
+  void suggest_name(Val value, const std::string& name);
+
+ private:
+  struct Scope {
+    Opcode owner;
+    Region region;
+    std::multimap<std::size_t, const Op*> numbered;  // pure ops, by hash
+    std::vector<Val> frozen;
+  };
+
+  Value* new_value(Role role, Type type, std::string name);
+  Val typed_scalar(Opcode code, Vals operands, DType result);
+  int depth_of(Val value) const;
+  int frozen_depth(Val buffer) const;
+  int placement(const Op& op) const;
+  const Op* find_equal(const Op& op, const Type& type, std::size_t hash) const;
+  [[noreturn]] void fail(const std::string& message) const;
+
+  Function function_;
+  std::shared_ptr<Arena> arena_;
+  int first_id_ = 0;
+  std::vector<int> depths_;  // of the scope that defines each value made here
+  std::vector<Scope> scopes_;
+};
+
+}  // namespace kiln::ir

@@ -1,0 +1,322 @@
+#include "ir/expr.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "ir/bounds.h"
+#include "ir/ir.h"
+#include "kiln/error.h"
+
+namespace kiln::ir {
+namespace {
+
+using Kind = Atom::Kind;
+
+// Far above what shapes and subscripts need; they stop repeated squaring from exhausting memory.
+constexpr std::size_t kMaxTerms = 4096;
+constexpr std::size_t kMaxDegree = 64;
+
+[[noreturn]] void too_large() {
+  throw Error(Error::Kind::program,
+              "a size or index expression is too large: it overflows 64 bits");
+}
+
+std::int64_t checked_add(std::int64_t a, std::int64_t b) {
+  std::int64_t sum = 0;
+  if (__builtin_add_overflow(a, b, &sum)) too_large();
+  return sum;
+}
+
+std::int64_t checked_mul(std::int64_t a, std::int64_t b) {
+  std::int64_t result = 0;
+  if (__builtin_mul_overflow(a, b, &result)) too_large();
+  return result;
+}
+
+std::int64_t wrapping_mul(std::int64_t a, std::int64_t b) {
+  return static_cast<std::int64_t>(static_cast<std::uint64_t>(a) * static_cast<std::uint64_t>(b));
+}
+
+std::int64_t wrapping_add(std::int64_t a, std::int64_t b) {
+  return static_cast<std::int64_t>(static_cast<std::uint64_t>(a) + static_cast<std::uint64_t>(b));
+}
+
+std::int64_t fold(Kind kind, std::int64_t a, std::int64_t b) {
+  if (kind == Kind::min) return std::min(a, b);
+  if (kind == Kind::max) return std::max(a, b);
+  if (b == 0) return kind == Kind::mod ? a : 0;
+  if (b == -1) return kind == Kind::mod ? 0 : wrapping_mul(a, -1);
+  const bool rounded_up = a % b != 0 && (a < 0) != (b < 0);
+  if (kind == Kind::mod) return a % b + (rounded_up ? b : 0);
+  return a / b - (rounded_up ? 1 : 0);
+}
+
+Expr make_atom(Kind kind, const Expr& a, const Expr& b) {
+  return Expr(Atom{kind, nullptr, std::make_shared<const std::pair<Expr, Expr>>(a, b)});
+}
+
+Expr make_term(std::vector<Atom> factors, std::int64_t coefficient) {
+  return factors.empty() ? Expr(coefficient) : Expr(Term{std::move(factors), coefficient});
+}
+
+Expr map_atoms(const Expr& expr, const std::function<Expr(const Atom&)>& replacement) {
+  Expr sum = expr.constant_term();
+  for (const Term& term : expr.terms()) {
+    Expr part = term.coefficient;
+    for (const Atom& atom : term.factors) part = part * replacement(atom);
+    sum = sum + part;
+  }
+  return sum;
+}
+
+struct Division {
+  Expr quotient;
+  Expr rest;
+};
+
+// Splits `a` into `quotient * b + rest`, taking the terms that `b` divides exactly.
+Division divide_terms(const Expr& a, const Expr& b) {
+  if (a == b) return {1, 0};
+  const bool is_constant = b.terms().empty();
+  if (!is_constant && (b.terms().size() != 1 || b.constant_term() != 0)) return {0, a};
+  const Term divisor = is_constant ? Term{{}, b.constant_term()} : b.terms()[0];
+  if (divisor.coefficient <= 0) return {0, a};
+
+  Division result{0, a.constant_term()};
+  if (is_constant) {
+    result = {fold(Kind::floordiv, a.constant_term(), divisor.coefficient),
+              fold(Kind::mod, a.constant_term(), divisor.coefficient)};
+  }
+  for (const Term& term : a.terms()) {
+    if (term.coefficient % divisor.coefficient != 0 ||
+        !std::includes(term.factors.begin(), term.factors.end(), divisor.factors.begin(),
+                       divisor.factors.end())) {
+      result.rest = result.rest + Expr(term);
+      continue;
+    }
+    std::vector<Atom> left;
+    std::set_difference(term.factors.begin(), term.factors.end(), divisor.factors.begin(),
+                        divisor.factors.end(), std::back_inserter(left));
+    result.quotient =
+        result.quotient + make_term(std::move(left), term.coefficient / divisor.coefficient);
+  }
+  return result;
+}
+
+Expr expand_mods(const Expr& expr) {
+  return map_atoms(expr, [](const Atom& atom) {
+    if (atom.kind != Kind::mod) return Expr(atom);
+    return expand_mods(atom.lhs()) - atom.rhs() * floordiv(atom.lhs(), atom.rhs());
+  });
+}
+
+int count_divisions(const Expr& expr) {
+  int count = 0;
+  for (const Term& term : expr.terms()) {
+    for (const Atom& atom : term.factors) {
+      if (atom.kind == Kind::floordiv || atom.kind == Kind::mod)
+        count += 1 + count_divisions(atom.lhs());
+    }
+  }
+  return count;
+}
+
+}  // namespace
+
+std::strong_ordering Atom::operator<=>(const Atom& other) const {
+  if (kind != other.kind) return kind <=> other.kind;
+  if (kind == Kind::value) return value->id <=> other.value->id;
+  if (operands == other.operands) return std::strong_ordering::equal;
+  const auto order = lhs() <=> other.lhs();
+  return order != 0 ? order : rhs() <=> other.rhs();
+}
+
+Expr::Expr(Val value) : Expr(Atom{Kind::value, value, nullptr}) {}
+
+Expr::Expr(Atom atom) : terms_{Term{{std::move(atom)}, 1}} {}
+
+void Expr::normalize() {
+  std::sort(terms_.begin(), terms_.end());
+  std::vector<Term> merged;
+  for (Term& term : terms_) {
+    if (!merged.empty() && merged.back().factors == term.factors) {
+      merged.back().coefficient = checked_add(merged.back().coefficient, term.coefficient);
+    } else {
+      merged.push_back(std::move(term));
+    }
+  }
+  std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
+  terms_ = std::move(merged);
+}
+
+Expr operator+(const Expr& a, const Expr& b) {
+  Expr sum = a;
+  sum.constant_ = checked_add(a.constant_, b.constant_);
+  if (b.terms_.empty()) return sum;
+  sum.terms_.insert(sum.terms_.end(), b.terms_.begin(), b.terms_.end());
+  if (sum.terms_.size() > kMaxTerms) too_large();
+  if (!a.terms_.empty()) sum.normalize();
+  return sum;
+}
+
+Expr operator*(const Expr& a, const Expr& b) {
+  if (a == 1) return b;
+  if (b == 1) return a;
+  if (a.terms_.size() * b.terms_.size() > kMaxTerms) too_large();
+  Expr result = checked_mul(a.constant_, b.constant_);
+  const auto add_scaled = [&](const std::vector<Term>& terms, std::int64_t scale) {
+    if (scale == 0) return;
+    for (const Term& term : terms)
+      result.terms_.push_back({term.factors, checked_mul(term.coefficient, scale)});
+  };
+  add_scaled(a.terms_, b.constant_);
+  add_scaled(b.terms_, a.constant_);
+  for (const Term& x : a.terms_) {
+    for (const Term& y : b.terms_) {
+      Term term{{}, checked_mul(x.coefficient, y.coefficient)};
+      std::merge(x.factors.begin(), x.factors.end(), y.factors.begin(), y.factors.end(),
+                 std::back_inserter(term.factors));
+      if (term.factors.size() > kMaxDegree) too_large();
+      result.terms_.push_back(std::move(term));
+    }
+  }
+  if (!a.terms_.empty() && !b.terms_.empty()) result.normalize();
+  return result;
+}
+
+std::optional<std::int64_t> Expr::as_constant() const {
+  return terms_.empty() ? std::optional(constant_) : std::nullopt;
+}
+
+const Atom* Expr::as_atom() const {
+  const bool bare = constant_ == 0 && terms_.size() == 1 && terms_[0].coefficient == 1 &&
+                    terms_[0].factors.size() == 1;
+  return bare ? terms_[0].factors.data() : nullptr;
+}
+
+Val Expr::as_value() const {
+  const Atom* atom = as_atom();
+  return atom ? atom->value : nullptr;
+}
+
+void Expr::for_each_value(const std::function<void(Val)>& visit) const {
+  for (const Term& term : terms_) {
+    for (const Atom& atom : term.factors) {
+      if (atom.kind == Kind::value) {
+        visit(atom.value);
+      } else {
+        atom.lhs().for_each_value(visit);
+        atom.rhs().for_each_value(visit);
+      }
+    }
+  }
+}
+
+bool Expr::uses(Val value) const {
+  bool found = false;
+  for_each_value([&](Val used) { found |= used == value; });
+  return found;
+}
+
+Expr Expr::substitute(const std::function<Expr(Val)>& replacement) const {
+  return map_atoms(*this, [&](const Atom& atom) {
+    if (atom.kind == Kind::value) return replacement(atom.value);
+    const Expr lhs = atom.lhs().substitute(replacement);
+    const Expr rhs = atom.rhs().substitute(replacement);
+    return lhs == atom.lhs() && rhs == atom.rhs() ? Expr(atom) : apply(atom.kind, lhs, rhs);
+  });
+}
+
+Expr Expr::substitute(Val value, const Expr& replacement) const {
+  return substitute([&](Val used) { return used == value ? replacement : Expr(used); });
+}
+
+std::optional<Expr> Expr::stride(Val value) const {
+  const auto [quotient, rest] = divide_terms(*this, value);
+  if (quotient.uses(value) || rest.uses(value)) return std::nullopt;
+  return quotient;
+}
+
+std::int64_t Expr::evaluate(const std::function<std::int64_t(Val)>& value_of) const {
+  std::int64_t sum = constant_;
+  for (const Term& term : terms_) {
+    std::int64_t part = term.coefficient;
+    for (const Atom& atom : term.factors) {
+      part = wrapping_mul(part, atom.kind == Kind::value
+                                    ? value_of(atom.value)
+                                    : fold(atom.kind, atom.lhs().evaluate(value_of),
+                                           atom.rhs().evaluate(value_of)));
+    }
+    sum = wrapping_add(sum, part);
+  }
+  return sum;
+}
+
+Expr floordiv(const Expr& a, const Expr& b) {
+  if (a.as_constant() && b.as_constant())
+    return fold(Kind::floordiv, a.constant_term(), b.constant_term());
+  if (b == 0) return 0;
+  if (b.as_constant() && b.constant_term() < 0) return floordiv(-a, -b);
+  const auto [quotient, rest] = divide_terms(a, b);
+  if (rest == 0 || Prover().within(rest, b)) return quotient;
+
+  // (x / c + y) / b is (x + c * y) / (c * b): one form for the subscripts of any reshape.
+  for (const Term& term : rest.terms()) {
+    const Atom& inner = term.factors[0];
+    if (term.coefficient == 1 && term.factors.size() == 1 && inner.kind == Kind::floordiv &&
+        range(inner.rhs()).low >= 0 && range(b).low >= 0) {
+      return quotient + floordiv(inner.lhs() + inner.rhs() * (rest - Expr(term)), inner.rhs() * b);
+    }
+  }
+  return quotient + make_atom(Kind::floordiv, rest, b);
+}
+
+Expr mod(const Expr& a, const Expr& b) {
+  if (a.as_constant() && b.as_constant())
+    return fold(Kind::mod, a.constant_term(), b.constant_term());
+  if (b == 0) return a;
+  Expr rest = divide_terms(a, b).rest;
+  if (rest == 0 || Prover().within(rest, b)) return rest;
+  return make_atom(Kind::mod, rest, b);
+}
+
+Expr ceildiv(const Expr& a, const Expr& b) { return floordiv(a + b - 1, b); }
+
+Expr min(const Expr& a, const Expr& b) {
+  if (a.as_constant() && b.as_constant()) return std::min(a.constant_term(), b.constant_term());
+  if (Prover().non_negative(b - a)) return a;
+  if (Prover().non_negative(a - b)) return b;
+  return a < b ? make_atom(Kind::min, a, b) : make_atom(Kind::min, b, a);
+}
+
+Expr max(const Expr& a, const Expr& b) {
+  if (a.as_constant() && b.as_constant()) return std::max(a.constant_term(), b.constant_term());
+  if (Prover().non_negative(b - a)) return b;
+  if (Prover().non_negative(a - b)) return a;
+  return a < b ? make_atom(Kind::max, a, b) : make_atom(Kind::max, b, a);
+}
+
+Expr apply(Kind kind, const Expr& a, const Expr& b) {
+  switch (kind) {
+    case Kind::floordiv: return floordiv(a, b);
+    case Kind::mod: return mod(a, b);
+    case Kind::min: return min(a, b);
+    default: return max(a, b);
+  }
+}
+
+Expr product(std::span<const Expr> factors) {
+  return std::accumulate(factors.begin(), factors.end(), Expr(1), std::multiplies<>());
+}
+
+Expr linearize(std::span<const Expr> subscripts, std::span<const Expr> shape) {
+  Expr offset;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis)
+    offset = offset * shape[axis] + subscripts[axis];
+  const int divisions = count_divisions(offset);
+  if (divisions == 0) return offset;
+  Expr expanded = expand_mods(offset);
+  return count_divisions(expanded) < divisions ? expanded : offset;
+}
+
+}  // namespace kiln::ir

@@ -1,0 +1,21 @@
+// The algebraic rewrites that the builder applies to each new scalar op. All are exact.
+#pragma once
+
+#include "ir/ir.h"
+
+namespace kiln::ir {
+
+class Builder;
+
+// A simpler value that equals `code(operands)`, or null.
+Val fold_scalar(Builder& builder, Opcode code, const Vals& operands, DType result);
+
+// Orders the operands of a commutative op, so that both spellings get one value number.
+void canonicalize_operands(Opcode code, Vals& operands);
+
+// `expr`, with the integer arithmetic behind its values written into it.
+Expr lift_arithmetic(const Expr& expr);
+
+bool is_commutative(Opcode code);
+
+}  // namespace kiln::ir

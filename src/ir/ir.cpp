@@ -1,0 +1,96 @@
+#include "ir/ir.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <unordered_set>
+
+namespace kiln::ir {
+
+bool Value::is(Opcode code) const { return def && def->code == code; }
+
+std::optional<Scalar> Value::as_constant() const {
+  if (!is(Opcode::constant)) return std::nullopt;
+  return Scalar{type.element, def->bits};
+}
+
+bool holds(Relation relation, std::int64_t lhs, std::int64_t rhs) {
+  if (relation == Relation::equal) return lhs == rhs;
+  if (relation == Relation::at_most) return lhs <= rhs;
+  return rhs == 0 ? lhs == 0 : rhs == -1 || lhs % rhs == 0;
+}
+
+std::string describe_violation(const Requirement& requirement, std::int64_t lhs, std::int64_t rhs) {
+  constexpr const char* kFailures[] = {"is not", "is more than", "is not a multiple of"};
+  return fmt::format("{}: {} {} {}", requirement.reason, lhs,
+                     kFailures[static_cast<int>(requirement.relation)], rhs);
+}
+
+bool is_loop_nest(const Op& op) {
+  return op.code == Opcode::generic || op.code == Opcode::reduce || op.code == Opcode::fold;
+}
+
+bool has_effect(const Op& op) {
+  switch (op.code) {
+    case Opcode::assertion:
+    case Opcode::store:
+    case Opcode::prefetch:
+    case Opcode::transpose: return true;
+    case Opcode::kernel:
+    case Opcode::for_loop:
+    case Opcode::lanes:
+      return std::ranges::any_of(op.body().ops, [](const Op* inner) { return has_effect(*inner); });
+    default: return false;
+  }
+}
+
+void walk(const Region& region, const std::function<void(const Op&)>& visit) {
+  for (const Op* op : region.ops) {
+    visit(*op);
+    for (const Region& inner : op->regions) walk(inner, visit);
+  }
+}
+
+void for_each_use(const Op& op, const std::function<void(Val)>& visit) {
+  for (const Val operand : op.operands) visit(operand);
+  for (const Expr& index : op.indices) index.for_each_value(visit);
+  for (const Val loop : op.loops) {
+    loop->begin.for_each_value(visit);
+    loop->end.for_each_value(visit);
+  }
+  if (op.code == Opcode::alloc) {
+    for (const Expr& size : op.result()->type.shape) size.for_each_value(visit);
+  }
+  for (const Region& region : op.regions) {
+    for (const Op* inner : region.ops) for_each_use(*inner, visit);
+    for (const Val yield : region.yields) visit(yield);
+  }
+}
+
+Vals captures(const Op& op) {
+  std::unordered_set<Val> seen;
+  const auto define = [&](const Op& definer) {
+    seen.insert(definer.results.begin(), definer.results.end());
+    seen.insert(definer.loops.begin(), definer.loops.end());
+    for (const Region& region : definer.regions)
+      seen.insert(region.args.begin(), region.args.end());
+  };
+  define(op);
+  for (const Region& region : op.regions) walk(region, define);
+
+  Vals captured;
+  for_each_use(op, [&](Val value) {
+    if (seen.insert(value).second) captured.push_back(value);
+  });
+  return captured;
+}
+
+Shape extents(std::span<const Val> loops) {
+  Shape shape;
+  for (const Val loop : loops) shape.push_back(loop->end - loop->begin);
+  return shape;
+}
+
+std::vector<Expr> as_exprs(std::span<const Val> values) { return {values.begin(), values.end()}; }
+
+}  // namespace kiln::ir

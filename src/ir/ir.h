@@ -1,0 +1,169 @@
+// The SSA core that the graph level and the kernel level share.
+//
+// Ops and values never change once built. A pass reads one function and builds another, which may
+// share its parameters and symbols. Bodies use the values of enclosing regions directly.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ir/expr.h"
+#include "ir/opcode.h"
+#include "ir/scalar.h"
+#include "kiln/error.h"
+
+namespace kiln::ir {
+
+inline constexpr int kMaxRank = 8;
+
+struct Location {
+  std::shared_ptr<const std::string> file;
+  int line = 0;
+  int column = 0;
+
+  SourceLocation source() const { return {file ? *file : "", line, column}; }
+};
+
+using Shape = std::vector<Expr>;
+
+// A scalar, a vector of `lanes` scalars, or a tensor (which a kernel sees as a buffer).
+struct Type {
+  DType element = i64;
+  int lanes = 1;
+  bool is_tensor = false;
+  Shape shape;
+
+  static Type scalar(DType element, int lanes = 1) { return {element, lanes, false, {}}; }
+  static Type tensor(DType element, Shape shape) { return {element, 1, true, std::move(shape)}; }
+  int rank() const { return static_cast<int>(shape.size()); }
+  bool operator==(const Type&) const = default;
+};
+
+enum class Role : std::uint8_t {
+  result,     // of `def`
+  parameter,  // a tensor; a scalar argument has rank 0
+  dimension,  // a symbol, set by the first parameter that has it as a whole dimension
+  element,    // a symbol, set by an element of an integer parameter
+  loop,       // an index in [begin, end)
+  carried,    // an argument of a region
+};
+
+struct Op;
+
+struct Value {
+  int id = 0;  // unique within a function, and rising in order of creation
+  Role role = Role::result;
+  Type type;
+  std::string name;  // a hint for text and messages; may be empty or repeated
+  const Op* def = nullptr;
+  Expr begin;
+  Expr end;
+
+  DType element() const { return type.element; }
+  bool is(Opcode code) const;
+  std::optional<Scalar> as_constant() const;
+};
+
+using Vals = std::vector<Val>;
+
+struct Region {
+  Vals args;
+  std::vector<const Op*> ops;
+  Vals yields;
+};
+
+// opcode.h says which fields each operation uses.
+struct Op {
+  Opcode code = Opcode::constant;
+  Vals operands;
+  std::vector<Expr> indices;
+  Vals loops;  // defined here, and visible in the regions
+  int rank = 0;
+  std::int64_t step = 1;
+  std::vector<Opcode> combiners;
+  std::vector<int> axes;
+  std::vector<Region> regions;
+  std::uint64_t bits = 0;
+  int slot = -1;
+  bool is_partial = false;  // a reduce made by splitting: its loops must stay parallel
+  std::string text;
+  std::shared_ptr<const std::vector<std::byte>> data;
+  Location location;
+  Vals results;
+
+  Val result() const { return results.front(); }
+  const Region& body() const { return regions.back(); }
+  std::span<const Val> parallel_loops() const { return std::span(loops).first(rank); }
+  std::span<const Val> reduced_loops() const { return std::span(loops).subspan(rank); }
+};
+
+// The symbol is the integer at row-major `offset` in `parameter`: sign-extended, but 0 or 1 for i1.
+struct ElementSymbol {
+  Val symbol;
+  Val parameter;
+  Expr offset;  // over dimensions and earlier element symbols
+};
+
+enum class Relation : std::uint8_t { equal, at_most, multiple_of };
+
+// A relation between sizes, which every call checks before any kernel runs.
+struct Requirement {
+  Relation relation = Relation::equal;
+  Expr lhs;
+  Expr rhs;
+  std::string reason;  // such as "the slice must end inside axis 0 of 'x'"
+  Location location;
+};
+
+bool holds(Relation relation, std::int64_t lhs, std::int64_t rhs);
+
+// "<reason>: 41 is more than 37"
+std::string describe_violation(const Requirement& requirement, std::int64_t lhs, std::int64_t rhs);
+
+// Owns the values and ops that one builder made, and keeps those of their ancestors alive.
+struct Arena {
+  std::shared_ptr<const Arena> parent;
+  std::deque<Value> values;
+  std::deque<Op> ops;
+  int next_id = 0;  // every value's id is less
+};
+
+// Copies share their ops, and are cheap.
+struct Function {
+  std::string name;
+  Location location;
+  Vals parameters;
+  std::vector<ElementSymbol> elements;
+  std::vector<Requirement> requirements;
+  Region body;  // its yields are the results
+  std::shared_ptr<const Arena> arena;
+};
+
+// Whether `op` is a generic, a reduce or a fold.
+bool is_loop_nest(const Op& op);
+
+// Whether `op` matters even if nothing uses its results.
+bool has_effect(const Op& op);
+
+// Visits every op in `region`, outer before inner.
+void walk(const Region& region, const std::function<void(const Op&)>& visit);
+
+// Visits every use of a value by `op` and the ops inside it: in operands, index expressions, loop
+// bounds, the shapes of buffers, and yields.
+void for_each_use(const Op& op, const std::function<void(Val)>& visit);
+
+// The values from outside that `op` uses, in order of first use. For a kernel these are its
+// arguments: buffers and symbols.
+Vals captures(const Op& op);
+
+Shape extents(std::span<const Val> loops);
+std::vector<Expr> as_exprs(std::span<const Val> values);
+
+}  // namespace kiln::ir

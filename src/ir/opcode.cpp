@@ -1,0 +1,28 @@
+#include "ir/opcode.h"
+
+#include <algorithm>
+#include <iterator>
+
+namespace kiln::ir {
+namespace {
+
+constexpr std::string_view kNames[] = {
+#define KILN_SCALAR_OP(opcode, name, ...) name,
+#include "ir/scalar_ops.def"
+#undef KILN_SCALAR_OP
+    "constant", "index",    "if",        "for",       "dense",  "generic", "reduce", "fold",
+    "read",     "group",    "assert",    "alloc",     "kernel", "lanes",   "load",   "store",
+    "gather",   "prefetch", "transpose", "broadcast", "iota",   "shuffle", "any"};
+static_assert(std::size(kNames) == static_cast<std::size_t>(Opcode::any) + 1);
+
+}  // namespace
+
+std::string_view name_of(Opcode code) { return kNames[static_cast<int>(code)]; }
+
+std::optional<Opcode> opcode_named(std::string_view name) {
+  const auto* found = std::ranges::find(kNames, name);
+  if (found == std::end(kNames)) return std::nullopt;
+  return static_cast<Opcode>(found - std::begin(kNames));
+}
+
+}  // namespace kiln::ir

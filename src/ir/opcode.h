@@ -1,0 +1,96 @@
+// Every operation of both levels of the IR, and the fields of `Op` that each one uses.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace kiln::ir {
+
+enum class Opcode : std::uint8_t {
+// Scalar operations. In a kernel they also apply lane by lane to vectors of one length.
+#define KILN_SCALAR_OP(opcode, ...) opcode,
+#include "ir/scalar_ops.def"
+#undef KILN_SCALAR_OP
+
+  // ---- In any body ----
+
+  // The scalar whose representation is `bits`.
+  constant,
+  // `indices[0]` as an i64.
+  index,
+  // operands: a scalar condition, then one fallback per result. The results are the yields of
+  // `regions[0]` if the condition holds and the fallbacks if not. The region is pure, and is
+  // expected to run rarely.
+  if_else,
+  // `loops[0]` runs from its begin to its end in steps of `step`. The operands are the first values
+  // of `regions[0].args`, its yields are their next values, and the results are their last.
+  for_loop,
+
+  // ---- Graph level: whole tensors, as values ----
+
+  // A tensor of static shape, whose row-major bytes are `data`.
+  dense,
+  // One tensor over `loops`; `regions[0]` yields an element. With a constant body, it is written
+  // `fill`.
+  generic,
+  // The first `rank` of `loops` span the result, and the others are reduced. `regions[0]` yields
+  // the initial value and `regions[1]` an element; they meet through `combiners[0]`, in any order
+  // (see combiner.h). The extent of a reduced loop may depend on the first `rank` loops.
+  reduce,
+  // An ordered reduction with any number of results. Loops as in `reduce`. `regions[0]` yields the
+  // first values of `regions[1].args`, and `regions[1]` their next values, the last loop fastest.
+  fold,
+  // In a body: the element of the tensor `operands[0]` at the subscripts `indices`, or zero if any
+  // of them is out of range.
+  read,
+  // The generic, reduce and fold ops of one future kernel, in `regions[0]`; the results are its
+  // yields. In each member, `axes[d]` is the loop that runs along the group's shared dimension d.
+  // A member reads another only at its own position along those dimensions.
+  group,
+  // Ends the call with the message `text` unless the rank-0 i1 tensor `operands[0]` is true.
+  assertion,
+
+  // ---- Kernel level: buffers, addressed by row-major element offset ----
+
+  // A buffer. One that the function returns is the caller's memory, and one inside a kernel is
+  // private to a worker. Buffers with the same `slot`, at the same level, share memory.
+  alloc,
+  // A launch: `regions[0]` runs for each task `loops[0]`, in any order and on any worker.
+  // `indices` are estimates of its {instructions, bytes moved, flops}; `text` describes it.
+  kernel,
+  // A loop over `loops[0]` whose iterations are independent: each may be a vector lane. Yield k of
+  // `regions[0]` is reduced by `combiners[k]` from `operands[k]`, giving one result or, for an
+  // arg-combiner, two. Its position result is a value of the loop index, or -1.
+  lanes,
+  // operands: a buffer and, optionally, an i1 guard. indices: {offset, stride}. Lane l reads
+  // element `offset + l * stride`; where the guard (a scalar, or one per lane) is false it reads
+  // zero and touches no memory.
+  load,
+  // operands: a buffer, a value and, optionally, a guard with the value's lanes. indices: {offset,
+  // stride, stream}. Where `stream` is positive the data should bypass the caches.
+  store,
+  // operands: a buffer, a vector of i64 offsets and, optionally, a guard as for `load`.
+  gather,
+  // A hint that element `indices[0]` of `operands[0]`, which may be out of range, is needed soon.
+  prefetch,
+  // operands: {to, from}. indices: {to_offset, to_stride, from_offset, from_stride, rows, columns}.
+  // to[to_offset + r * to_stride + c] = from[from_offset + c * from_stride + r].
+  transpose,
+  // A vector with the scalar `operands[0]` in every lane.
+  broadcast,
+  // The integer vector 0, 1, 2 ...
+  iota,
+  // Lane l is lane `axes[l]` of the two operands laid end to end. One lane makes a scalar.
+  shuffle,
+  // Whether any lane of the i1 vector `operands[0]` is true.
+  any,
+};
+
+constexpr bool is_scalar_op(Opcode code) { return code < Opcode::constant; }
+
+// The name in kiln text, and back.
+std::string_view name_of(Opcode code);
+std::optional<Opcode> opcode_named(std::string_view name);
+
+}  // namespace kiln::ir

@@ -1,0 +1,5 @@
+kiln_component(passes
+  SOURCES
+    plan_memory.cpp
+  USES ir
+  PRIVATE fmt::fmt)

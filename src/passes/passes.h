@@ -1,0 +1,32 @@
+// The passes, in the order in which they run. Each one's file opens with what it does.
+#pragma once
+
+#include "ir/ir.h"
+#include "passes/target.h"
+
+namespace kiln::passes {
+
+struct Options {
+  Target target;
+  bool strict_fp = false;
+};
+
+// Graph level.
+ir::Function unify_sizes(const ir::Function& function, const Options& options);
+ir::Function set_accumulators(const ir::Function& function, const Options& options);
+ir::Function simplify(const ir::Function& function, const Options& options);
+ir::Function inline_producers(const ir::Function& function, const Options& options);
+ir::Function relax_arithmetic(const ir::Function& function, const Options& options);
+ir::Function split_reduction(const ir::Function& function, const Options& options);
+ir::Function fuse(const ir::Function& function, const Options& options);
+ir::Function keep_rows(const ir::Function& function, const Options& options);
+
+// From groups to kernels.
+ir::Function tile(const ir::Function& function, const Options& options);
+
+// Kernel level.
+ir::Function expand_math(const ir::Function& function, const Options& options);
+ir::Function vectorize(const ir::Function& function, const Options& options);
+ir::Function plan_memory(const ir::Function& function, const Options& options);
+
+}  // namespace kiln::passes

@@ -1,0 +1,24 @@
+// What the passes know about the machine that they compile for.
+#pragma once
+
+#include <cstdint>
+
+namespace kiln::passes {
+
+struct Target {
+  int vector_bytes = 16;
+  int vector_registers = 16;
+  std::int64_t cache_bytes = std::int64_t{32} << 20;  // of the last level
+
+  // Instructions that give exactly the result of the scalar op. Without them, expand-math builds
+  // it.
+  bool has_fma = false;
+  bool has_rounding = false;        // floor, ceil, trunc, roundeven
+  bool has_f16_conversion = false;  // fcast between f16 and f32
+  bool has_scale = false;
+
+  // The lanes of one register of f32.
+  int lanes() const { return vector_bytes / 4; }
+};
+
+}  // namespace kiln::passes
