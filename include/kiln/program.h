@@ -5,7 +5,10 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
+
+#include "kiln/error.h"
 
 namespace kiln {
 
@@ -16,7 +19,8 @@ struct Function;
 // One or more functions, made by a `Builder` or read from text. Immutable, and cheap to copy.
 class Program {
  public:
-  // Reads kiln text or MLIR text, whichever it is. Errors name `file_name`.
+  // Reads kiln text or MLIR text, whichever it is. Errors name `file_name`. If some functions of
+  // an MLIR file can be imported and others cannot, the error waits until one of those is used.
   static Program parse(std::string_view text, const std::string& file_name = "<text>");
   static Program load(const std::filesystem::path& file);
 
@@ -30,6 +34,7 @@ class Program {
   Program() = default;
 
   std::vector<std::shared_ptr<const ir::Function>> functions_;
+  std::vector<std::pair<std::string, Error>> refused_;
 };
 
 }  // namespace kiln

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -19,7 +20,22 @@ struct ProgramAccess {
     return program;
   }
 
-  static const auto& functions(const Program& program) { return program.functions_; }
+  // Every function. Throws the error of the first that could not be imported.
+  static const auto& functions(const Program& program) {
+    if (!program.refused_.empty()) throw program.refused_.front().second;
+    return program.functions_;
+  }
+
+  // The function called `name`, or null. Throws its error if it could not be imported.
+  static std::shared_ptr<const ir::Function> find(const Program& program, std::string_view name) {
+    for (const auto& function : program.functions_) {
+      if (function->name == name) return function;
+    }
+    for (const auto& [refused, error] : program.refused_) {
+      if (refused == name) throw error;
+    }
+    return nullptr;
+  }
 };
 
 }  // namespace kiln
