@@ -1,0 +1,132 @@
+// Tensors in the caller's memory.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <ranges>
+#include <type_traits>
+
+#include "kiln/dtype.h"
+#include "kiln/error.h"
+
+namespace kiln {
+
+// The sizes of a tensor's axes, written `{rows, 4096}`. `{}` is a scalar.
+class Extents {
+ public:
+  static constexpr int kMaxRank = 8;
+
+  Extents() = default;
+
+  template <std::integral... Sizes>
+    requires(sizeof...(Sizes) <= kMaxRank)
+  Extents(Sizes... sizes) : sizes_{static_cast<std::int64_t>(sizes)...}, rank_(sizeof...(Sizes)) {}
+
+  template <std::ranges::input_range Range>
+    requires std::integral<std::ranges::range_value_t<Range>>
+  Extents(const Range& sizes) {
+    for (const auto size : sizes) {
+      if (rank_ == kMaxRank) throw Error(Error::Kind::argument, "a tensor has at most 8 axes");
+      sizes_[rank_++] = static_cast<std::int64_t>(size);
+    }
+  }
+
+  int rank() const { return rank_; }
+  std::int64_t operator[](int axis) const { return sizes_[axis]; }
+  const std::int64_t* begin() const { return sizes_.data(); }
+  const std::int64_t* end() const { return sizes_.data() + rank_; }
+
+  // The product of the sizes; -1 if one is negative or the product overflows.
+  std::int64_t count() const {
+    std::int64_t product = 1;
+    bool overflows = false;
+    for (const std::int64_t size : *this) {
+      if (size < 0) return -1;
+      overflows |= __builtin_mul_overflow(product, size, &product);
+    }
+    if (!overflows) return product;
+    return std::find(begin(), end(), 0) == end() ? -1 : 0;
+  }
+
+  bool operator==(const Extents&) const = default;
+
+ private:
+  std::array<std::int64_t, kMaxRank> sizes_{};
+  int rank_ = 0;
+};
+
+// A dense row-major tensor. It owns nothing. Make one with `view`.
+template <class Void>
+class BasicView {
+ public:
+  BasicView(Void* data, DType type, const Extents& shape)
+      : data_(data), type_(type), shape_(shape) {}
+
+  template <class Other>
+    requires std::convertible_to<Other*, Void*>
+  BasicView(const BasicView<Other>& other) : BasicView(other.data(), other.type(), other.shape()) {}
+
+  Void* data() const { return data_; }
+  DType type() const { return type_; }
+  const Extents& shape() const { return shape_; }
+
+ private:
+  Void* data_;
+  DType type_;
+  Extents shape_;
+};
+
+using View = BasicView<void>;             // an output or an input
+using ConstView = BasicView<const void>;  // an input
+
+namespace detail {
+
+template <class T>
+constexpr DType dtype_of() {
+  static_assert(std::is_arithmetic_v<T> && sizeof(T) <= 8,
+                "name the element type, as in kiln::view(data, kiln::bf16, shape)");
+  if constexpr (std::is_same_v<std::remove_cv_t<T>, bool>) {
+    return i1;
+  } else if constexpr (std::is_floating_point_v<T>) {
+    static_assert(sizeof(T) >= 4, "name the element type: kiln::f16 or kiln::bf16");
+    return sizeof(T) == 4 ? f32 : f64;
+  } else {
+    return sizeof(T) == 1 ? i8 : sizeof(T) == 2 ? i16 : sizeof(T) == 4 ? i32 : i64;
+  }
+}
+
+template <class Range>
+concept Contiguous = std::ranges::contiguous_range<Range> && std::ranges::sized_range<Range>;
+
+[[noreturn]] void range_too_short(std::size_t bytes, DType type, const Extents& shape);
+
+}  // namespace detail
+
+// The memory at `data`, holding elements of `type`. A pointer to const gives a `ConstView`.
+template <class Pointer>
+  requires std::is_pointer_v<std::remove_cvref_t<Pointer>>
+auto view(Pointer&& data, DType type, const Extents& shape) {
+  using Element = std::remove_pointer_t<std::remove_cvref_t<Pointer>>;
+  return std::conditional_t<std::is_const_v<Element>, ConstView, View>(data, type, shape);
+}
+
+// The start of a vector, array or span. Throws if it is too short for `shape`.
+template <detail::Contiguous Range>
+auto view(Range&& range, DType type, const Extents& shape) {
+  const std::size_t bytes = std::ranges::size(range) * sizeof(std::ranges::range_value_t<Range>);
+  if (shape.count() > static_cast<std::int64_t>(bytes / size_of(type)))
+    detail::range_too_short(bytes, type, shape);
+  return kiln::view(std::ranges::data(range), type, shape);
+}
+
+// The same for `bool`, integers of either sign, `float` and `double`, whose type is deduced.
+template <class Data>
+  requires std::is_pointer_v<std::remove_cvref_t<Data>> || detail::Contiguous<Data>
+auto view(Data&& data, const Extents& shape) {
+  return kiln::view(data, detail::dtype_of<std::iter_value_t<std::decay_t<Data>>>(), shape);
+}
+
+}  // namespace kiln
