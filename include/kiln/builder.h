@@ -1,0 +1,229 @@
+// Writes programs in C++. docs/builder.md is the manual.
+//
+//   Builder b("scale_rows");
+//   Index rows = b.dim("rows");
+//   Tensor x = b.input("x", f32, {rows, 64});
+//   Tensor w = b.input("w", f32, {rows});
+//   b.output(generic({rows, 64}, [&](Index i, Index j) { return x(i, j) * exp(w(i)) + 1; }));
+//   Program program = b.finish();
+//
+// `Index`, `Scalar` and `Tensor` are immutable handles, cheap to copy and safe to keep. Misuse
+// throws an `Error` with the caller's line, which is what every `Caller` parameter is for.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <initializer_list>
+#include <memory>
+#include <optional>
+#include <source_location>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kiln/detail/operands.h"
+#include "kiln/dtype.h"
+#include "kiln/error.h"
+#include "kiln/program.h"
+
+namespace kiln {
+
+// ---- Values ----
+//
+// All three have the operators  + - * / %  += -= *= /=  == != < <= > >=  & | ^ ~ << >>  && || !
+// Operands have one type, which a plain C++ number adopts. Integers are signed and their division
+// rounds down; an i1 is a boolean. Tensors broadcast as in NumPy, but only a static 1 stretches.
+
+// One element.
+class Scalar : public detail::Value<Scalar> {
+ public:
+  using Value::Value;
+  Scalar(const Index& index);
+
+  DType type(Caller at = Caller::current()) const;
+};
+
+// A size, a loop index, or arithmetic on those. It is also an i64 scalar.
+class Index : public detail::Value<Index, Scalar> {
+ public:
+  using Value::Value;
+  template <detail::Integer T>
+  Index(T constant, Caller at = Caller::current()) : Index(Operand(constant, at)) {}
+
+  std::optional<std::int64_t> as_constant(Caller at = Caller::current()) const;
+
+ private:
+  explicit Index(const Operand& constant);
+};
+
+using Shape = std::vector<Index>;
+
+class Tensor : public detail::Value<Tensor> {
+ public:
+  using Value::Value;
+
+  DType type(Caller at = Caller::current()) const;
+  int rank(Caller at = Caller::current()) const;
+  Shape shape(Caller at = Caller::current()) const;
+  Index size(int axis, Caller at = Caller::current()) const;  // -1 is the last axis
+
+  // An element. Subscripts are indices, integer scalars or numbers; out of range, it is zero.
+  template <detail::OperandOf<Scalar>... Rest>
+  Scalar operator()(const detail::OperandFor<Scalar>& first, const Rest&... rest) const {
+    return read({first, rest...}, first.at);
+  }
+  Scalar operator()(Caller at = Caller::current()) const { return read({}, at); }
+  Scalar operator()(std::span<const Index> subscripts, Caller at = Caller::current()) const;
+  Scalar operator()(std::span<const Scalar> subscripts, Caller at = Caller::current()) const;
+
+ private:
+  Scalar read(const std::vector<Operand>& subscripts, Caller at) const;
+};
+
+// ---- A function ----
+
+// What every call must respect, and the compiler may rely on.
+struct DimLimits {
+  std::int64_t min = 0;
+  std::optional<std::int64_t> max = std::nullopt;
+  std::int64_t multiple_of = 1;
+};
+
+// A builder and its values belong to one thread at a time.
+class Builder {
+ public:
+  explicit Builder(std::string name, Caller at = Caller::current());
+  Builder(Builder&&) noexcept;
+  Builder& operator=(Builder&&) noexcept;
+  ~Builder();
+
+  // A size that each call sets, through an input that has it as a whole axis.
+  Index dim(const std::string& name, const DimLimits& limits = {}, Caller at = Caller::current());
+
+  // The arguments, in order. A call passes a scalar, or an index (an i64), with rank 0.
+  Tensor input(const std::string& name, DType type, const Shape& shape,
+               Caller at = Caller::current());
+  Scalar scalar_input(const std::string& name, DType type, Caller at = Caller::current());
+  Index index_input(const std::string& name, Caller at = Caller::current());
+
+  // Adds a result. A scalar has rank 0.
+  void output(const Operand& value);
+
+  // Ends a call with `message` unless every element of the i1 `condition` is true.
+  void check(const Operand& condition, const std::string& message);
+
+  // After this, neither the builder nor its values can build any more.
+  Program finish(Caller at = Caller::current());
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+// States a comparison of two sizes (== < <= > >=). It is checked now if both are static, and
+// otherwise at the start of every call.
+void require(const Scalar& comparison, const std::string& reason, Caller at = Caller::current());
+
+// ---- Making tensors ----
+
+// A lambda with one `Index` parameter for each loop, or one `std::span<const Index>` for all. It
+// runs once, at once. What depends on its parameters is valid in it alone, not in a nested lambda.
+using Body = detail::Lambda<Scalar>;
+
+// result(i...) = element(i...)
+Tensor generic(const Shape& shape, const Body& element, Caller at = Caller::current());
+
+Tensor fill(const Shape& shape, const Operand& value, DType type);
+
+// A copy of row-major data, as numbers or as the bytes of `type`. The shape is static.
+Tensor constant(const Shape& shape, std::initializer_list<Operand> numbers, DType type,
+                Caller at = Caller::current());
+Tensor constant(const Shape& shape, std::span<const std::byte> bytes, DType type,
+                Caller at = Caller::current());
+
+// `argmax` and `argmin` reduce one loop. They give the i64 position of the first best element, or
+// -1 if none beats the initial value.
+enum class Combiner : std::uint8_t {
+  add,
+  mul,
+  maximum,
+  minimum,
+  bit_and,
+  bit_or,
+  bit_xor,
+  argmax,
+  argmin,
+};
+
+// result(i...) combines `initial` with element(i..., k...) for every k... in `reduced`, in any
+// order. `initial` broadcasts to `shape`, and defaults to the combiner's identity.
+Tensor reduce(Combiner combiner, const Shape& shape, const Shape& reduced, const Body& element,
+              Caller at = Caller::current());
+Tensor reduce(Combiner combiner, const Shape& shape, const Shape& reduced, const Operand& initial,
+              const Body& element, Caller at = Caller::current());
+
+// Runs state = step(state, i..., k...) for each k... in `reduced`, in row-major order, and gives
+// the last state as result(i...). The state is one scalar or several.
+Tensor fold(const Shape& shape, const Shape& reduced, const Operand& initial,
+            const detail::Lambda<Scalar, Scalar>& step, Caller at = Caller::current());
+std::vector<Tensor> fold(const Shape& shape, const Shape& reduced,
+                         const std::vector<Operand>& initial,
+                         const detail::Lambda<std::vector<Scalar>, std::span<const Scalar>>& step,
+                         Caller at = Caller::current());
+
+// ---- Elementwise functions. The result is a Tensor if any operand is, and else a Scalar. ----
+
+#define KILN_UNARY(name)                                              \
+  template <detail::Handle X>                                         \
+  detail::Result<X> name(const X& x, Caller at = Caller::current()) { \
+    return detail::Result<X>(detail::apply(#name, {x}, at));          \
+  }
+#define KILN_BINARY(name, Result)                                                    \
+  template <class X, class Y>                                                        \
+    requires detail::Operands<X, Y>                                                  \
+  detail::Result<X, Y> name(const X& x, const Y& y, Caller at = Caller::current()) { \
+    return detail::Result<X, Y>(detail::apply(#name, {x, y}, at));                   \
+  }
+#define KILN_CONVERSION(name)                                                     \
+  template <detail::OperandOf<Tensor> X>                                          \
+  detail::Result<X> name(const X& x, DType type, Caller at = Caller::current()) { \
+    return detail::Result<X>(detail::convert(#name, x, type, at));                \
+  }
+
+// clang-format off
+// These mean what they do in C. All take floats; `abs` and `pow` take integers too.
+KILN_UNARY(abs)   KILN_UNARY(floor) KILN_UNARY(ceil)  KILN_UNARY(trunc) KILN_UNARY(round)
+KILN_UNARY(roundeven)               KILN_UNARY(sqrt)  KILN_UNARY(rsqrt) KILN_UNARY(cbrt)
+KILN_UNARY(exp)   KILN_UNARY(exp2)  KILN_UNARY(expm1) KILN_UNARY(erf)   KILN_UNARY(erfc)
+KILN_UNARY(log)   KILN_UNARY(log2)  KILN_UNARY(log10) KILN_UNARY(log1p)
+KILN_UNARY(sin)   KILN_UNARY(cos)   KILN_UNARY(tan)   KILN_UNARY(asin)  KILN_UNARY(acos)
+KILN_UNARY(atan)  KILN_UNARY(sinh)  KILN_UNARY(cosh)  KILN_UNARY(tanh)
+KILN_UNARY(asinh) KILN_UNARY(acosh) KILN_UNARY(atanh)
+KILN_BINARY(pow, Result)  KILN_BINARY(atan2, Result) KILN_BINARY(copysign, Result)
+KILN_BINARY(fmod, Result) KILN_BINARY(fmax, Result)  KILN_BINARY(fmin, Result)
+
+// For any type. A NaN operand gives NaN, unlike `fmax` and `fmin`. Indices give an Index.
+KILN_BINARY(maximum, Widest) KILN_BINARY(minimum, Widest)
+
+// Converts the value, or gives a plain number its type. To i1, it is `x != 0`.
+KILN_CONVERSION(cast)
+// The same, with the integer side read or written as unsigned.
+KILN_CONVERSION(cast_unsigned)
+// Keeps the bits, between types of one width.
+KILN_CONVERSION(bitcast)
+// clang-format on
+
+#undef KILN_UNARY
+#undef KILN_BINARY
+#undef KILN_CONVERSION
+
+        template <class C, class X, class Y>
+  requires detail::Operands<C, X, Y>
+detail::Result<C, X, Y> select(const C& condition, const X& if_true, const Y& if_false,
+                               Caller at = Caller::current()) {
+  return detail::Result<C, X, Y>(detail::apply("select", {condition, if_true, if_false}, at));
+}
+
+}  // namespace kiln

@@ -1,0 +1,91 @@
+// Common tensor functions, each written with builder.h and so fused like a user's own.
+//
+// A negative axis counts from the end. Floats narrower than f32 are computed in f32 and rounded
+// once, to the type that came in.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "kiln/builder.h"
+
+namespace kiln {
+
+using Axes = std::vector<int>;
+
+// ---- Reductions. With `keepdims`, a reduced axis stays, with size 1. ----
+
+Tensor sum(const Tensor& x, const Axes& axes, bool keepdims = false, Caller at = Caller::current());
+Tensor mean(const Tensor& x, const Axes& axes, bool keepdims = false,
+            Caller at = Caller::current());
+Tensor max(const Tensor& x, const Axes& axes, bool keepdims = false, Caller at = Caller::current());
+Tensor min(const Tensor& x, const Axes& axes, bool keepdims = false, Caller at = Caller::current());
+
+// The i64 position of the first best element. The axis must not be empty.
+Tensor argmax(const Tensor& x, int axis, bool keepdims = false, Caller at = Caller::current());
+Tensor argmin(const Tensor& x, int axis, bool keepdims = false, Caller at = Caller::current());
+
+// ---- Normalization ----
+
+Tensor softmax(const Tensor& x, int axis = -1, Caller at = Caller::current());
+Tensor log_softmax(const Tensor& x, int axis = -1, Caller at = Caller::current());
+
+// Over the last axis. `weight` and `bias` are vectors of its size, with the type of `x`.
+Tensor rms_norm(const Tensor& x, const Tensor& weight, double epsilon = 1e-5,
+                Caller at = Caller::current());
+Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double epsilon = 1e-5,
+                  Caller at = Caller::current());
+
+// ---- Moving elements. An index that is out of range, or negative, reads zero. ----
+
+// result(a..., i..., b...) = x(a..., indices(i...), b...)
+Tensor gather(const Tensor& x, const Tensor& indices, int axis, Caller at = Caller::current());
+
+// result(a..., i, b...) = x(a..., indices(a..., i, b...), b...). The other axes broadcast.
+Tensor take_along_axis(const Tensor& x, const Tensor& indices, int axis,
+                       Caller at = Caller::current());
+
+// Axis k of the result is axis `order[k]` of `x`.
+Tensor transpose(const Tensor& x, const Axes& order, Caller at = Caller::current());
+Tensor reshape(const Tensor& x, const Shape& shape, Caller at = Caller::current());
+Tensor broadcast_to(const Tensor& x, const Shape& shape, Caller at = Caller::current());
+
+// Every `step`th element of [begin, end), which must lie inside the axis.
+Tensor slice(const Tensor& x, int axis, const Index& begin, const Index& end, std::int64_t step = 1,
+             Caller at = Caller::current());
+
+// 0, 1 ... size - 1
+Tensor iota(const Index& size, DType type = i64, Caller at = Caller::current());
+
+// ---- Elementwise, on a Scalar or a Tensor ----
+
+// NumPy's name for `select`.
+template <class C, class X, class Y>
+  requires detail::Operands<C, X, Y>
+detail::Result<C, X, Y> where(const C& condition, const X& if_true, const Y& if_false,
+                              Caller at = Caller::current()) {
+  return select(condition, if_true, if_false, at);
+}
+
+template <detail::Handle X, class Low, class High>
+  requires detail::Operands<X, Low, High>
+detail::Widest<X, Low, High> clamp(const X& x, const Low& low, const High& high,
+                                   Caller at = Caller::current()) {
+  return minimum(maximum(x, low, at), high, at);
+}
+
+template <detail::Handle X>
+X relu(const X& x, Caller at = Caller::current()) {
+  return maximum(x, 0, at);
+}
+
+Scalar sigmoid(const Scalar& x, Caller at = Caller::current());
+Tensor sigmoid(const Tensor& x, Caller at = Caller::current());
+Scalar silu(const Scalar& x, Caller at = Caller::current());
+Tensor silu(const Tensor& x, Caller at = Caller::current());
+
+// The exact form, with `erf`.
+Scalar gelu(const Scalar& x, Caller at = Caller::current());
+Tensor gelu(const Tensor& x, Caller at = Caller::current());
+
+}  // namespace kiln
