@@ -1,0 +1,465 @@
+// Nothing here depends on the ids of values, which parsing does not preserve: names are given out
+// in the order of the text, and the terms of an index expression are sorted by their spelling.
+#include "ir/print.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "ir/literal.h"
+
+namespace kiln::ir {
+namespace {
+
+using Strings = std::vector<std::string>;
+using NameOf = std::function<std::string(Val)>;
+
+// An unnamed value with one use is written at that use, unless its text is longer than this.
+constexpr std::size_t kMaxNestedText = 48;
+
+std::string joined(const Strings& parts, std::string_view separator = ", ") {
+  return fmt::format("{}", fmt::join(parts, separator));
+}
+
+template <typename Range, typename Spell>
+std::string listed(const Range& items, Spell spell) {
+  Strings parts;
+  for (const auto& item : items) parts.push_back(spell(item));
+  return joined(parts);
+}
+
+std::string spell(const Expr& expr, const NameOf& name_of);
+
+bool is_division(const Atom& atom) {
+  return atom.kind == Atom::Kind::floordiv || atom.kind == Atom::Kind::mod;
+}
+
+std::string spell(const Atom& atom, const NameOf& name_of) {
+  if (atom.kind == Atom::Kind::value) return name_of(atom.value);
+  if (!is_division(atom)) {
+    Strings operands{spell(atom.lhs(), name_of), spell(atom.rhs(), name_of)};
+    std::ranges::sort(operands);
+    return fmt::format("{}({})", atom.kind == Atom::Kind::min ? "min" : "max", joined(operands));
+  }
+  const auto operand = [&](const Expr& expr) {
+    const bool tight = expr.as_constant() || (expr.as_atom() && !is_division(*expr.as_atom()));
+    return tight ? spell(expr, name_of) : '(' + spell(expr, name_of) + ')';
+  };
+  return operand(atom.lhs()) + (atom.kind == Atom::Kind::mod ? " % " : " / ") + operand(atom.rhs());
+}
+
+// The least integer has no negation, so it is added.
+bool is_subtracted(std::int64_t number) {
+  return number < 0 && number != std::numeric_limits<std::int64_t>::min();
+}
+
+// Without the sign of a subtracted term.
+std::string spell(const Term& term, const NameOf& name_of) {
+  const bool alone = term.coefficient == 1 && term.factors.size() == 1;
+  Strings factors;
+  for (const Atom& atom : term.factors) {
+    const std::string text = spell(atom, name_of);
+    factors.push_back(is_division(atom) && !alone ? '(' + text + ')' : text);
+  }
+  std::ranges::sort(factors);
+  const std::int64_t scale = is_subtracted(term.coefficient) ? -term.coefficient : term.coefficient;
+  return (scale == 1 ? "" : fmt::format("{}*", scale)) + joined(factors, "*");
+}
+
+std::string spell(const Expr& expr, const NameOf& name_of) {
+  std::vector<std::pair<bool, std::string>> parts;  // whether subtracted, and the text
+  for (const Term& term : expr.terms())
+    parts.emplace_back(is_subtracted(term.coefficient), spell(term, name_of));
+  std::ranges::sort(parts);
+  if (const std::int64_t constant = expr.constant_term(); constant != 0 || parts.empty()) {
+    const bool subtracted = is_subtracted(constant);
+    const bool leads = !subtracted && !parts.empty() && parts[0].first;
+    parts.emplace(leads ? parts.begin() : parts.end(), subtracted,
+                  std::to_string(subtracted ? -constant : constant));
+  }
+  std::string text = (parts[0].first ? "-" : "") + parts[0].second;
+  for (const auto& [subtracted, part] : std::span(parts).subspan(1))
+    text += (subtracted ? " - " : " + ") + part;
+  return text;
+}
+
+std::string spell(const Type& type, const NameOf& name_of) {
+  const std::string_view element = kiln::name_of(type.element);
+  if (!type.is_tensor)
+    return type.lanes == 1 ? std::string(element) : fmt::format("{}x{}", element, type.lanes);
+  return fmt::format("{}[{}]", element,
+                     listed(type.shape, [&](const Expr& size) { return spell(size, name_of); }));
+}
+
+bool is_bare(Val value) {
+  return value->role == Role::loop || value->role == Role::dimension ||
+         value->role == Role::element;
+}
+
+// Empty for a hint that is only a number, so that numbering stays the printer's own.
+std::string sanitized(std::string hint) {
+  if (std::ranges::all_of(hint, is_digit)) return {};
+  std::ranges::replace_if(hint, std::not_fn(is_name_character), '_');
+  return hint;
+}
+
+std::string hinted_name(Val value) {
+  const std::string name = value->name.empty() ? fmt::format("v{}", value->id) : value->name;
+  return is_bare(value) ? name : '%' + name;
+}
+
+// Gives each value a name that no other visible value has.
+class Names {
+ public:
+  std::string define(Val value) {
+    std::string name = preferred(value);
+    if (is_taken(name)) {
+      const std::string base = name;
+      int& suffix = suffixes_[base];
+      while (is_taken(name)) name = fmt::format("{}.{}", base, ++suffix);
+    }
+    taken_.insert(name);
+    visible_.push_back(name);
+    return names_[value] = name;
+  }
+
+  bool has(Val value) const { return names_.contains(value); }
+
+  // A function that fails to verify can be printed too.
+  std::string of(Val value) const {
+    return has(value) ? names_.at(value) : hinted_name(value) + "?";
+  }
+
+  std::size_t mark() const { return visible_.size(); }
+
+  void release(std::size_t mark) {
+    for (; visible_.size() > mark; visible_.pop_back()) taken_.erase(visible_.back());
+  }
+
+ private:
+  bool is_taken(const std::string& name) const {
+    const std::optional<Opcode> code = opcode_named(name);
+    return taken_.contains(name) || (code && !is_scalar_op(*code)) || name == "yield" ||
+           name == "return" || name == "fill";
+  }
+
+  std::string preferred(Val value) {
+    const std::string hint = sanitized(value->name);
+    if (!is_bare(value)) return '%' + (hint.empty() ? std::to_string(next_number_++) : hint);
+    if (!hint.empty()) return is_digit(hint[0]) || hint[0] == '.' ? '_' + hint : hint;
+    const std::string_view letters = value->role == Role::loop ? "ijklmnpqrstuvw" : "NMKLPQRS";
+    for (const char letter : letters) {
+      if (!taken_.contains({letter})) return {letter};
+    }
+    return {letters[0]};
+  }
+
+  std::unordered_map<Val, std::string> names_;
+  std::unordered_set<std::string> taken_;
+  std::unordered_map<std::string, int> suffixes_;
+  Strings visible_;
+  int next_number_ = 0;
+};
+
+enum class Binding : std::uint8_t { sum, product, tight };
+
+struct Phrase {
+  std::string text;
+  Binding binding = Binding::tight;
+};
+
+// A region's statements, each indented and ending its line, and what it yields.
+struct Block {
+  std::string statements;
+  Strings yields;
+};
+
+class Printer {
+ public:
+  std::string run(const Function& function) {
+    count_uses(function.body);
+    for (const ElementSymbol& element : function.elements) names_.define(element.symbol);
+    const std::string parameters = listed(function.parameters, [&](Val parameter) {
+      for (const Expr& size : parameter->type.shape) define_symbols(size);
+      return names_.define(parameter) + ": " + type(parameter);
+    });
+    const Vals& results = function.body.yields;
+    std::string types = listed(results, [&](Val result) { return type(result); });
+    if (results.size() != 1) types = '(' + types + ')';
+    const bool plain_name =
+        !function.name.empty() && std::ranges::all_of(function.name, is_name_character);
+    std::string text =
+        fmt::format("func @{}({}) -> {} {{\n", plain_name ? function.name : quote(function.name),
+                    parameters, types);
+    for (const ElementSymbol& element : function.elements) {
+      text += fmt::format("  size {} = {}[{}]\n", names_.of(element.symbol),
+                          names_.of(element.parameter), index(element.offset));
+    }
+    for (const Requirement& requirement : function.requirements) {
+      constexpr const char* kRelations[] = {"==", "<=", "multiple_of"};
+      text += fmt::format("  require {} {} {} {}\n", index(requirement.lhs),
+                          kRelations[static_cast<int>(requirement.relation)],
+                          index(requirement.rhs), quote(requirement.reason));
+    }
+    const Block body = block(function.body);
+    return text + body.statements + "  return" + (results.empty() ? "" : " ") +
+           joined(body.yields) + "\n}\n";
+  }
+
+ private:
+  struct Uses {
+    int count = 0;
+    const Region* region = nullptr;  // of the last use
+    bool in_index = false;
+  };
+
+  void define_symbols(const Expr& size) {
+    size.for_each_value([&](Val symbol) {
+      if (!names_.has(symbol)) names_.define(symbol);
+    });
+  }
+
+  void count_uses(const Region& region) {
+    const auto use = [&](Val value) {
+      Uses& uses = uses_[value];
+      ++uses.count;
+      uses.region = &region;
+    };
+    const auto use_in_index = [&](Val value) { uses_[value].in_index = true; };
+    for (const Op* op : region.ops) {
+      std::ranges::for_each(op->operands, use);
+      for (const Expr& expr : op->indices) expr.for_each_value(use_in_index);
+      for (const Val loop : op->loops) {
+        loop->begin.for_each_value(use_in_index);
+        loop->end.for_each_value(use_in_index);
+      }
+      for (const Region& inner : op->regions) count_uses(inner);
+    }
+    std::ranges::for_each(region.yields, use);
+  }
+
+  // Nesting moves an op to its use, so it must not cross a loop or a store.
+  bool may_nest(const Op& op, const Region& region) {
+    if (op.results.size() != 1 || op.result()->type.is_tensor || !op.regions.empty() ||
+        op.code == Opcode::load || op.code == Opcode::gather ||
+        !sanitized(op.result()->name).empty()) {
+      return false;
+    }
+    const Uses& uses = uses_[op.result()];
+    if (uses.in_index || uses.count == 0) return false;
+    return op.code == Opcode::constant || (uses.count == 1 && uses.region == &region);
+  }
+
+  std::string index(const Expr& expr) const { return spell(expr, name_of_); }
+  std::string type(Val value) const { return spell(value->type, name_of_); }
+
+  std::string operand(Val value, Binding at_least = Binding::sum) const {
+    const auto found = nested_.find(value);
+    if (found == nested_.end()) return names_.of(value);
+    const Phrase& phrase = found->second;
+    return phrase.binding < at_least ? '(' + phrase.text + ')' : phrase.text;
+  }
+
+  std::string operands(std::span<const Val> values) const {
+    return listed(values, [&](Val value) { return operand(value); });
+  }
+
+  std::string indentation() const { return std::string(2 * depth_, ' '); }
+
+  Block block(const Region& region) {
+    const std::size_t mark = names_.mark();
+    ++depth_;
+    Block result;
+    for (const Op* op : region.ops) {
+      if (may_nest(*op, region)) {
+        if (Phrase text = phrase(*op); text.text.size() <= kMaxNestedText) {
+          nested_[op->result()] = std::move(text);
+          continue;
+        }
+      }
+      const std::string results = listed(op->results, [&](Val v) { return names_.define(v); });
+      const std::size_t op_mark = names_.mark();
+      result.statements += indentation() + results + (results.empty() ? "" : " = ");
+      result.statements += phrase(*op).text + '\n';
+      names_.release(op_mark);
+    }
+    for (const Val yield : region.yields) result.yields.push_back(operand(yield));
+    --depth_;
+    names_.release(mark);
+    return result;
+  }
+
+  std::string braced(const Block& body) const {
+    const std::string yields = joined(body.yields);
+    if (body.statements.empty()) return yields.empty() ? "{}" : "{ " + yields + " }";
+    return "{\n" + body.statements +
+           (yields.empty() ? "" : indentation() + "  yield " + yields + '\n') + indentation() + '}';
+  }
+
+  std::string body(const Op& op) { return ' ' + braced(block(op.body())); }
+
+  std::string loops(std::span<const Val> indices) {
+    return listed(indices, [&](Val loop) {
+      const std::string begin = loop->begin == 0 ? "" : index(loop->begin) + " <= ";
+      return begin + names_.define(loop) + " < " + index(loop->end);
+    });
+  }
+
+  // With no first values, only the names.
+  std::string carry(const Vals& args, const Strings& first) {
+    Strings parts;
+    for (std::size_t i = 0; i < args.size(); ++i)
+      parts.push_back(names_.define(args[i]) + (i < first.size() ? " = " + first[i] : ""));
+    return parts.empty() ? "" : " carry (" + joined(parts) + ')';
+  }
+
+  std::string nest(const Op& op) {
+    const Region& inner = op.body();
+    if (op.code == Opcode::generic && op.axes.empty() && !op.is_partial && inner.ops.size() == 1 &&
+        inner.ops[0]->code == Opcode::constant && inner.yields == inner.ops[0]->results) {
+      return fmt::format("fill {} {}", type(op.result()),
+                         print_number({op.result()->element(), inner.ops[0]->bits}));
+    }
+    std::string text(name_of(op.code));
+    if (op.code == Opcode::reduce) text += fmt::format(" {}", name_of(op.combiners[0]));
+    text += " (" + loops(op.parallel_loops());
+    if (op.code != Opcode::generic)
+      text += (op.reduced_loops().empty() ? ";" : "; ") + loops(op.reduced_loops());
+    text += op.is_partial ? ") partial" : ")";
+    if (!op.axes.empty()) text += fmt::format(" axes [{}]", fmt::join(op.axes, ", "));
+    if (op.code != Opcode::generic) {
+      const Block initial = block(op.regions[0]);
+      const bool brief = initial.statements.empty();
+      text += carry(inner.args, brief ? initial.yields : Strings());
+      if (!brief) text += " from " + braced(initial);
+      if (brief && op.code == Opcode::reduce) text += " from " + joined(initial.yields);
+    }
+    return text + body(op);
+  }
+
+  std::string loop(const Op& op) {
+    std::string text = fmt::format("{} ({})", name_of(op.code), loops(op.loops));
+    if (op.step != 1) text += fmt::format(" step {}", op.step);
+    Strings first;
+    for (const Val value : op.operands) first.push_back(operand(value));
+    text += carry(op.body().args, first);
+    for (std::size_t i = 0; i < op.combiners.size() && i < first.size(); ++i)
+      text += fmt::format("{} {} from {}", i ? "," : "", name_of(op.combiners[i]), first[i]);
+    if (!op.text.empty()) text += ' ' + quote(op.text);
+    if (!op.indices.empty()) text += " cost (" + indices(op.indices) + ')';
+    return text + body(op);
+  }
+
+  std::string indices(std::span<const Expr> exprs) const {
+    return listed(exprs, [&](const Expr& expr) { return index(expr); });
+  }
+
+  std::string address(Val buffer, const Expr& offset, const Expr& stride = 1) const {
+    return fmt::format("{}[{}]{}", operand(buffer), index(offset),
+                       stride == 1 ? "" : " stride " + index(stride));
+  }
+
+  std::string guard(const Op& op, std::size_t position) const {
+    return position < op.operands.size() ? " if " + operand(op.operands[position]) : "";
+  }
+
+  std::string dense(const Op& op) const {
+    const DType element = op.result()->element();
+    const std::size_t size = size_of(element);
+    Strings numbers;
+    for (std::size_t at = 0; at + size <= op.data->size(); at += size) {
+      Scalar number{element, 0};
+      std::memcpy(&number.bits, op.data->data() + at, size);
+      numbers.push_back(print_number(number));
+    }
+    return fmt::format("dense {} [{}]", type(op.result()), joined(numbers));
+  }
+
+  Phrase infix(const Op& op, std::string_view symbol, Binding binding, Binding right) const {
+    return {fmt::format("{} {} {}", operand(op.operands[0], binding), symbol,
+                        operand(op.operands[1], right)),
+            binding};
+  }
+
+  // The op, without the names of its results.
+  Phrase phrase(const Op& op) {
+    switch (op.code) {
+      case Opcode::add: return infix(op, "+", Binding::sum, Binding::product);
+      case Opcode::sub: return infix(op, "-", Binding::sum, Binding::product);
+      case Opcode::mul: return infix(op, "*", Binding::product, Binding::tight);
+      case Opcode::div: return infix(op, "/", Binding::product, Binding::tight);
+      default: return {tight_phrase(op)};
+    }
+  }
+
+  std::string tight_phrase(const Op& op) {
+    const Vals& in = op.operands;
+    const std::vector<Expr>& at = op.indices;
+    const Type result = op.results.empty() ? Type() : op.result()->type;
+    const std::string_view element = kiln::name_of(result.element);
+    switch (op.code) {
+      case Opcode::constant:
+        return fmt::format("{}({})", element, print_number({result.element, op.bits}));
+      case Opcode::index: return "index(" + indices(at) + ')';
+      case Opcode::if_else: {
+        const std::string header =
+            fmt::format("if {} else ({})", operand(in[0]), operands(std::span(in).subspan(1)));
+        return header + body(op);
+      }
+      case Opcode::for_loop:
+      case Opcode::kernel:
+      case Opcode::lanes: return loop(op);
+      case Opcode::dense: return dense(op);
+      case Opcode::generic:
+      case Opcode::reduce:
+      case Opcode::fold: return nest(op);
+      case Opcode::read: return fmt::format("{}[{}]", operand(in[0]), indices(at));
+      case Opcode::group: return "group" + body(op);
+      case Opcode::assertion: return fmt::format("assert {} {}", operand(in[0]), quote(op.text));
+      case Opcode::alloc:
+        return "alloc " + type(op.result()) + (op.slot < 0 ? "" : fmt::format(" slot {}", op.slot));
+      case Opcode::load:
+        return fmt::format("load{} {}{}",
+                           result.lanes == 1 ? "" : fmt::format("<{}>", result.lanes),
+                           address(in[0], at[0], at[1]), guard(op, 1));
+      case Opcode::store:
+        return fmt::format("store {} = {}{}{}", address(in[0], at[0], at[1]), operand(in[1]),
+                           at[2] == 0 ? "" : " stream " + index(at[2]), guard(op, 2));
+      case Opcode::gather:
+        return fmt::format("gather {}[{}]{}", operand(in[0]), operand(in[1]), guard(op, 2));
+      case Opcode::prefetch: return "prefetch " + address(in[0], at[0]);
+      case Opcode::transpose:
+        return fmt::format("transpose ({}) {} = {}", indices(std::span(at).subspan(4)),
+                           address(in[0], at[0], at[1]), address(in[1], at[2], at[3]));
+      case Opcode::broadcast: return fmt::format("broadcast<{}>({})", result.lanes, operands(in));
+      case Opcode::iota: return fmt::format("iota<{}, {}>()", element, result.lanes);
+      case Opcode::shuffle:
+        return fmt::format("shuffle<{}>({})", fmt::join(op.axes, ", "), operands(in));
+      default:
+        if (is_scalar_op(op.code) && scalar_op(op.code).is_conversion())
+          return fmt::format("{}<{}>({})", name_of(op.code), element, operands(in));
+        return fmt::format("{}({})", name_of(op.code), operands(in));
+    }
+  }
+
+  Names names_;
+  const NameOf name_of_ = [this](Val value) { return names_.of(value); };
+  std::unordered_map<Val, Uses> uses_;
+  std::unordered_map<Val, Phrase> nested_;
+  int depth_ = 0;
+};
+
+}  // namespace
+
+std::string print(const Function& function) { return Printer().run(function); }
+
+std::string print(const Expr& expr) { return spell(expr, hinted_name); }
+
+std::string print(const Type& type) { return spell(type, hinted_name); }
+
+}  // namespace kiln::ir

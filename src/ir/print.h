@@ -1,0 +1,17 @@
+// Writes kiln text, which docs/ir.md describes. Parsing the text and printing it again gives the
+// same text.
+#pragma once
+
+#include <string>
+
+#include "ir/ir.h"
+
+namespace kiln::ir {
+
+std::string print(const Function& function);
+
+// For messages: values go by their name hints, which need not be unique.
+std::string print(const Expr& expr);
+std::string print(const Type& type);
+
+}  // namespace kiln::ir

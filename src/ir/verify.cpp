@@ -1,0 +1,568 @@
+// The invariants of the IR.
+//
+// Values     Each is defined once, in the role that it claims, and is used only after that, inside
+//            the region that defines it. The initial region of a reduction does not see the reduced
+//            loops. An index expression uses only i64 scalars.
+// Signature  Parameters and results are tensors. Each dimension symbol is a whole dimension of some
+//            parameter. An element symbol comes from an integer parameter, at an offset over
+//            dimensions and earlier element symbols. Requirements are over symbols, and a static
+//            one holds.
+// Tensors    The rank is at most 8 and the shape is over symbols. A static size is not negative,
+//            and a static tensor's bytes fit in 63 bits.
+// Places     Graph level: a function holds tensor ops, a group holds loop nests, and their bodies
+//            hold scalar ops, reads, `if` and `for`.
+//            Kernel level: a function holds constants, buffers, kernels and assertions. Only a
+//            kernel holds scalars, vectors and memory accesses. Its buffers are made at its top, it
+//            writes only to buffers, and it writes nothing under an `if`.
+// Nests      Loops begin at 0. A parallel extent is over symbols; a reduced one may also use the
+//            parallel loops.
+// Ops        Operands, regions and results have the number and types that opcode.h gives.
+#include "ir/verify.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "ir/combiner.h"
+#include "ir/print.h"
+
+namespace kiln::ir {
+namespace {
+
+constexpr int kMaxLanes = 4096;
+constexpr int kMaxLoops = 32;  // of one nest; each becomes a region
+
+enum class Place : std::uint8_t { function, group, body, kernel, kernel_loop, kernel_branch };
+
+using Types = std::vector<Type>;
+
+Types types_of(std::span<const Val> values) {
+  Types types;
+  for (const Val value : values) types.push_back(value->type);
+  return types;
+}
+
+std::string describe(const Types& types) {
+  std::string text;
+  for (const Type& type : types) text += (text.empty() ? "" : ", ") + print(type);
+  return types.size() == 1 ? text : '(' + text + ')';
+}
+
+std::string describe(Val value) { return print(Expr(value)); }
+
+bool is_symbol(Val value) { return value->role == Role::dimension || value->role == Role::element; }
+
+bool may_stand(const Op& op, Place place, Level level) {
+  const bool in_kernel = place >= Place::kernel;
+  switch (op.code) {
+    case Opcode::dense:
+    case Opcode::assertion: return place == Place::function;
+    case Opcode::generic:
+    case Opcode::reduce:
+    case Opcode::fold: return level == Level::graph && place <= Place::group;
+    case Opcode::group: return level == Level::graph && place == Place::function;
+    case Opcode::read: return place == Place::body;
+    case Opcode::alloc:
+      return level == Level::kernel && (place == Place::function || place == Place::kernel);
+    case Opcode::kernel: return level == Level::kernel && place == Place::function;
+    case Opcode::store:
+    case Opcode::transpose: return in_kernel && place != Place::kernel_branch;
+    default: return op.code <= Opcode::for_loop ? place >= Place::body : in_kernel;
+  }
+}
+
+class Verifier {
+ public:
+  Verifier(const Function& function, Level level)
+      : function_(function), level_(level), states_(function.arena ? function.arena->next_id : 0) {}
+
+  void run() {
+    check_signature();
+    const Region& body = function_.body;
+    if (!body.args.empty()) fail("its body has arguments");
+    check_region(body, Place::function);
+    for (const Val result : body.yields) {
+      if (!result->type.is_tensor) fail("it must return tensors, not {}", print(result->type));
+      if (result->def && result->def->slot >= 0)
+        fail("it returns {}, which has a slot", describe(result));
+    }
+  }
+
+ private:
+  struct State {
+    Val value = nullptr;  // once it is defined
+    bool visible = false;
+  };
+
+  template <typename... Args>
+  [[noreturn]] void fail(fmt::format_string<Args...> message, Args&&... args) const {
+    const std::string subject =
+        op_ ? fmt::format("'{}'", name_of(op_->code)) : '@' + function_.name;
+    throw Error(Error::Kind::program,
+                subject + ": " + fmt::format(message, std::forward<Args>(args)...),
+                (op_ && op_->location.line ? op_->location : function_.location).source());
+  }
+
+  // ---- Values ----
+
+  State& state(Val value) {
+    if (!value || value->id < 0 || value->id >= std::ssize(states_))
+      fail("a value is missing, or belongs to another function");
+    return states_[value->id];
+  }
+
+  void define(Val value, Role role) {
+    State& known = state(value);
+    if (known.value) fail("{} is defined twice", describe(value));
+    if (value->role != role) fail("{} is defined in the wrong role", describe(value));
+    const bool is_index = role == Role::loop || is_symbol(value);
+    if (is_index && value->type != Type::scalar(i64)) fail("{} must be an i64", describe(value));
+    known = {value, true};
+  }
+
+  void hide(std::span<const Val> values) {
+    for (const Val value : values) state(value).visible = false;
+  }
+
+  void use(Val value) {
+    const State& known = state(value);
+    if (known.value != value || !known.visible)
+      fail("{} is not defined where it is used", describe(value));
+  }
+
+  void use(const Expr& expr) {
+    expr.for_each_value([this](Val value) {
+      use(value);
+      if (value->type != Type::scalar(i64))
+        fail("an index takes i64 values, but {} is {}", describe(value), print(value->type));
+    });
+  }
+
+  void use_size(const Expr& expr, std::span<const Val> allowed_loops = {}) {
+    expr.for_each_value([&](Val value) {
+      if (value && value->role == Role::dimension && !state(value).value)
+        fail("no parameter has {} as a whole dimension, so nothing sets it", describe(value));
+      use(value);
+      if (!is_symbol(value) && std::ranges::count(allowed_loops, value) == 0)
+        fail("the size {} may not depend on {}", print(expr), describe(value));
+    });
+  }
+
+  void check_type(const Type& type) {
+    const int most_lanes = type.is_tensor || level_ == Level::graph ? 1 : kMaxLanes;
+    if (type.lanes < 1 || type.lanes > most_lanes)
+      fail("a value here has 1 to {} lanes, not {}", most_lanes, type.lanes);
+    const int most_axes = type.is_tensor ? kMaxRank : 0;
+    if (type.rank() > most_axes) fail("the rank is {}, but at most {}", type.rank(), most_axes);
+    std::int64_t bytes = size_of(type.element);
+    bool overflowed = false;
+    for (const Expr& size : type.shape) {
+      use_size(size);
+      const std::int64_t known = size.as_constant().value_or(1);
+      if (known < 0) fail("{} has a negative size", print(type));
+      overflowed |= __builtin_mul_overflow(bytes, std::max<std::int64_t>(known, 1), &bytes);
+    }
+    if (overflowed) fail("{} is too large: its size overflows 64 bits", print(type));
+  }
+
+  void check_signature() {
+    for (const Val parameter : function_.parameters) {
+      define(parameter, Role::parameter);
+      if (!parameter->type.is_tensor) fail("the parameter {} is no tensor", describe(parameter));
+      for (const Expr& size : parameter->type.shape) {
+        const Val symbol = size.as_value();
+        if (symbol && symbol->role == Role::dimension && state(symbol).value != symbol)
+          define(symbol, Role::dimension);
+      }
+    }
+    for (const ElementSymbol& element : function_.elements) {
+      use(element.parameter);
+      if (element.parameter->role != Role::parameter || is_float(element.parameter->element()))
+        fail("a size comes from an integer parameter, not from {}", describe(element.parameter));
+      use_size(element.offset);
+      define(element.symbol, Role::element);
+    }
+    for (const Val parameter : function_.parameters) check_type(parameter->type);
+    for (const Requirement& requirement : function_.requirements) {
+      use_size(requirement.lhs);
+      use_size(requirement.rhs);
+      const auto lhs = requirement.lhs.as_constant();
+      const auto rhs = requirement.rhs.as_constant();
+      if (lhs && rhs && !holds(requirement.relation, *lhs, *rhs)) {
+        throw Error(Error::Kind::program, describe_violation(requirement, *lhs, *rhs),
+                    requirement.location.source());
+      }
+    }
+  }
+
+  // ---- What every op shares ----
+
+  void check_region(const Region& region, Place place) {
+    if (++depth_ > kMaxRegionDepth) fail("regions nest more than {} deep", kMaxRegionDepth);
+    const Op* owner = op_;
+    for (const Val arg : region.args) {
+      define(arg, Role::carried);
+      check_type(arg->type);
+    }
+    for (const Op* op : region.ops) {
+      op_ = op;
+      check_op(*op, place);
+    }
+    op_ = owner;
+    for (const Val yield : region.yields) {
+      use(yield);
+      if (yield->type.is_tensor && place > Place::group)
+        fail("its body must yield scalars, but {} is a tensor", describe(yield));
+    }
+    hide(region.args);
+    for (const Op* op : region.ops) hide(op->results);
+    --depth_;
+  }
+
+  void check_op(const Op& op, Place place) {
+    if (!may_stand(op, place, level_)) {
+      constexpr const char* kPlaces[] = {"directly in a function",
+                                         "in a group",
+                                         "in the body of a tensor op",
+                                         "in a kernel",
+                                         "in a loop",
+                                         "under an 'if'"};
+      fail("it cannot stand {} at the {} level", kPlaces[static_cast<int>(place)],
+           level_ == Level::graph ? "graph" : "kernel");
+    }
+    for (const Val operand : op.operands) use(operand);
+    for (const Expr& index : op.indices) use(index);
+    if (op.step < 1 || (op.step != 1 && op.code != Opcode::for_loop))
+      fail("its step cannot be {}", op.step);
+    if (std::ranges::count(op.results, nullptr) > 0) fail("a result is missing");
+
+    expect_types("its results", op.results, result_types(op, place));
+    hide(op.loops);
+    for (const Val result : op.results) {
+      define(result, Role::result);
+      if (result->def != &op) fail("{} belongs to another op", describe(result));
+      check_type(result->type);
+    }
+  }
+
+  void expect_count(const char* what, std::size_t actual, std::size_t expected) const {
+    if (actual != expected)
+      fail("the number of its {} is {}, but must be {}", what, actual, expected);
+  }
+
+  void expect_types(const char* what, std::span<const Val> values, const Types& types) const {
+    if (!std::ranges::equal(values, types, {}, &Value::type))
+      fail("{} must be {}, not {}", what, describe(types), describe(types_of(values)));
+  }
+
+  struct Parts {
+    std::size_t operands = 0;
+    std::size_t indices = 0;
+    std::size_t loops = 0;
+    std::size_t regions = 0;
+    bool may_have_guard = false;
+  };
+
+  void expect_parts(const Op& op, Parts parts) const {
+    const bool guarded = parts.may_have_guard && op.operands.size() > parts.operands;
+    expect_count("operands", op.operands.size(), parts.operands + (guarded ? 1 : 0));
+    expect_count("indices", op.indices.size(), parts.indices);
+    expect_count("loops", op.loops.size(), parts.loops);
+    expect_count("regions", op.regions.size(), parts.regions);
+  }
+
+  const Type& tensor(Val value) const {
+    if (!value->type.is_tensor)
+      fail("{} must be a tensor, not {}", describe(value), print(value->type));
+    return value->type;
+  }
+
+  // A scalar or a vector.
+  const Type& number(Val value) const {
+    if (value->type.is_tensor) fail("it takes scalars, but {} is a tensor", describe(value));
+    return value->type;
+  }
+
+  // For the ops whose result type is not implied by their operands.
+  const Type& declared(const Op& op) const {
+    expect_count("results", op.results.size(), 1);
+    return op.result()->type;
+  }
+
+  void expect_combiner(Opcode combiner, const Type& type) const {
+    if (type.is_tensor || type.lanes != 1 || !is_combiner(combiner, type.element))
+      fail("'{}' is not a combiner for {}", name_of(combiner), print(type));
+  }
+
+  // Checks the parts of `op`, and returns the types that its results must have.
+  Types result_types(const Op& op, Place place) {
+    switch (op.code) {
+      case Opcode::constant: {
+        expect_parts(op, {});
+        const DType type = declared(op).element;
+        if (op.bits > Scalar::integer(type, -1).bits)
+          fail("the bits {:#x} do not fit in {}", op.bits, kiln::name_of(type));
+        return {Type::scalar(type)};
+      }
+      case Opcode::index: expect_parts(op, {.indices = 1}); return {Type::scalar(i64)};
+      case Opcode::if_else: return check_if_else(op, place);
+      case Opcode::for_loop:
+      case Opcode::kernel:
+      case Opcode::lanes: return check_loop(op, place);
+      case Opcode::dense: return check_dense(op);
+      case Opcode::generic:
+      case Opcode::reduce:
+      case Opcode::fold: return check_nest(op);
+      case Opcode::read:
+        expect_parts(op, {.operands = 1, .indices = op.indices.size()});
+        expect_count("subscripts", op.indices.size(), tensor(op.operands[0]).shape.size());
+        return {Type::scalar(op.operands[0]->element())};
+      case Opcode::group: return check_group(op);
+      case Opcode::assertion:
+        expect_parts(op, {.operands = 1});
+        expect_types("its condition", op.operands, {Type::tensor(i1, {})});
+        return {};
+      case Opcode::alloc:
+        expect_parts(op, {});
+        return {Type::tensor(declared(op).element, declared(op).shape)};
+      case Opcode::load:
+      case Opcode::store:
+      case Opcode::gather:
+      case Opcode::prefetch:
+      case Opcode::transpose: return check_access(op);
+      case Opcode::broadcast:
+      case Opcode::iota:
+      case Opcode::shuffle:
+      case Opcode::any: return {check_vector_op(op)};
+      default: return {check_scalar_op(op)};
+    }
+  }
+
+  // ---- In any body ----
+
+  Type check_scalar_op(const Op& op) const {
+    expect_parts(op, {.operands = static_cast<std::size_t>(scalar_op(op.code).arity)});
+    const int lanes = op.operands[0]->type.lanes;
+    std::vector<DType> types;
+    for (const Val operand : op.operands) {
+      if (number(operand).lanes != lanes)
+        fail("its operands differ in their lanes: {}", describe(types_of(op.operands)));
+      types.push_back(operand->element());
+    }
+    const DType result = declared(op).element;
+    if (const auto error = type_error(op.code, types, result))
+      throw Error(Error::Kind::program, *error, op.location.source());
+    return Type::scalar(result, lanes);
+  }
+
+  void check_body(const Region& region, Place place, const Types& args) {
+    check_region(region, place);
+    expect_types("its carried values", region.args, args);
+  }
+
+  Types check_if_else(const Op& op, Place place) {
+    expect_parts(op, {.operands = std::max<std::size_t>(op.operands.size(), 1), .regions = 1});
+    expect_types("its condition", std::span(op.operands).first(1), {Type::scalar(i1)});
+    Types types = types_of(std::span(op.operands).subspan(1));
+    check_body(op.body(), place == Place::body ? place : Place::kernel_branch, {});
+    expect_types("what it yields", op.body().yields, types);
+    return types;
+  }
+
+  Types check_loop(const Op& op, Place place) {
+    const bool is_kernel = op.code == Opcode::kernel;
+    expect_parts(op, {.operands = is_kernel ? 0 : op.operands.size(),
+                      .indices = is_kernel && !op.indices.empty() ? 3U : 0U,
+                      .loops = 1,
+                      .regions = 1});
+    const Val loop = op.loops[0];
+    state(loop);
+    use(loop->begin);
+    use(loop->end);
+    define(loop, Role::loop);
+
+    Types types = types_of(op.operands);
+    if (place == Place::kernel) place = Place::kernel_loop;
+    check_body(op.body(), is_kernel ? Place::kernel : place,
+               op.code == Opcode::for_loop ? types : Types());
+    expect_types("what it yields", op.body().yields, types);
+    expect_count("combiners", op.combiners.size(), op.code == Opcode::lanes ? types.size() : 0);
+    if (op.code != Opcode::lanes) return types;
+
+    Types results;
+    for (std::size_t i = 0; i < types.size(); ++i) {
+      expect_combiner(op.combiners[i], types[i]);
+      results.push_back(types[i]);
+      if (is_arg_combiner(op.combiners[i])) results.push_back(Type::scalar(i64));
+    }
+    return results;
+  }
+
+  // ---- Graph level ----
+
+  Types check_dense(const Op& op) {
+    expect_parts(op, {});
+    const Type type = Type::tensor(declared(op).element, declared(op).shape);
+    check_type(type);
+    if (!std::ranges::all_of(type.shape, [](const Expr& size) { return size.terms().empty(); }))
+      fail("its shape must be static, not {}", print(type));
+    const std::int64_t count = product(type.shape).constant_term();
+    if (!op.data) fail("it has no data");
+    if (std::ssize(*op.data) != count * size_of(type.element)) {
+      fail("{} has {} elements, but it holds {}", print(type), count,
+           op.data->size() / size_of(type.element));
+    }
+    if (type.element == i1 && count > 0 && std::ranges::max(*op.data) > std::byte{1})
+      fail("an i1 must be 0 or 1");
+    return {type};
+  }
+
+  void define_nest_loops(std::span<const Val> loops, std::span<const Val> outer) {
+    for (const Val loop : loops) {
+      define(loop, Role::loop);
+      if (loop->begin != 0) fail("its loops must begin at 0, not at {}", print(loop->begin));
+      use_size(loop->end, outer);
+    }
+  }
+
+  Types check_nest(const Op& op) {
+    const bool is_generic = op.code == Opcode::generic;
+    expect_parts(op, {.loops = op.loops.size(), .regions = is_generic ? 1U : 2U});
+    const int loops = static_cast<int>(op.loops.size());
+    if (loops > kMaxLoops) fail("it has {} loops, but may have at most {}", loops, kMaxLoops);
+    if (op.rank < (is_generic ? loops : 0) || op.rank > loops)
+      fail("with {} loops, its rank cannot be {}", loops, op.rank);
+
+    define_nest_loops(op.parallel_loops(), {});
+    if (!is_generic) check_body(op.regions[0], Place::body, {});
+    define_nest_loops(op.reduced_loops(), op.parallel_loops());
+    const Types initial = is_generic ? Types() : types_of(op.regions[0].yields);
+    check_body(op.body(), Place::body, op.code == Opcode::fold ? initial : Types());
+
+    const Vals& yields = op.body().yields;
+    if (op.code != Opcode::fold || yields.empty()) expect_count("yields", yields.size(), 1);
+    if (!is_generic) expect_types("what it yields, like its initial value,", yields, initial);
+    const Shape shape = extents(op.parallel_loops());
+    Types types;
+    for (const Val yield : yields) types.push_back(Type::tensor(yield->element(), shape));
+
+    expect_count("combiners", op.combiners.size(), op.code == Opcode::reduce ? 1 : 0);
+    if (op.code != Opcode::reduce) return types;
+    expect_combiner(op.combiners[0], initial[0]);
+    if (is_arg_combiner(op.combiners[0])) {
+      expect_count("reduced loops", op.reduced_loops().size(), 1);
+      types.push_back(Type::tensor(i64, shape));
+    }
+    return types;
+  }
+
+  Types check_group(const Op& op) {
+    expect_parts(op, {.regions = 1});
+    const Region& region = op.body();
+    check_body(region, Place::group, {});
+    const std::unordered_set<const Op*> members(region.ops.begin(), region.ops.end());
+    for (const Val yield : region.yields) {
+      if (!members.contains(yield->def)) fail("it yields {}, not a member", describe(yield));
+    }
+    for (const Op* member : region.ops) {
+      expect_count("shared dimensions", member->axes.size(), region.ops[0]->axes.size());
+      for (const int axis : member->axes) {
+        if (axis < 0 || axis >= member->rank || std::ranges::count(member->axes, axis) > 1)
+          fail("the axes of {} must be different parallel loops", describe(member->result()));
+      }
+    }
+    return types_of(region.yields);
+  }
+
+  // ---- Kernel level ----
+
+  void expect_guard(const Op& op, std::size_t position, int lanes, bool may_be_scalar) const {
+    if (position >= op.operands.size()) return;
+    if (may_be_scalar && op.operands[position]->type == Type::scalar(i1)) return;
+    expect_types("its guard", std::span(op.operands).subspan(position), {Type::scalar(i1, lanes)});
+  }
+
+  void expect_writable(Val buffer, DType element) const {
+    if (!buffer->is(Opcode::alloc)) fail("it writes to {}, which is read-only", describe(buffer));
+    if (buffer->element() != element)
+      fail("it writes {} to {}", kiln::name_of(element), print(buffer->type));
+  }
+
+  Types check_access(const Op& op) const {
+    const Vals& in = op.operands;
+    switch (op.code) {
+      case Opcode::load:
+        expect_parts(op, {.operands = 1, .indices = 2, .may_have_guard = true});
+        expect_guard(op, 1, declared(op).lanes, true);
+        return {Type::scalar(tensor(in[0]).element, declared(op).lanes)};
+      case Opcode::gather: {
+        expect_parts(op, {.operands = 2, .may_have_guard = true});
+        const int lanes = in[1]->type.lanes;
+        expect_types("its offsets", std::span(in).subspan(1, 1), {Type::scalar(i64, lanes)});
+        expect_guard(op, 2, lanes, true);
+        return {Type::scalar(tensor(in[0]).element, lanes)};
+      }
+      case Opcode::store:
+        expect_parts(op, {.operands = 2, .indices = 3, .may_have_guard = true});
+        expect_writable(in[0], number(in[1]).element);
+        expect_guard(op, 2, in[1]->type.lanes, false);
+        return {};
+      case Opcode::transpose:
+        expect_parts(op, {.operands = 2, .indices = 6});
+        expect_writable(in[0], tensor(in[1]).element);
+        return {};
+      default:
+        expect_parts(op, {.operands = 1, .indices = 1});
+        tensor(in[0]);
+        return {};
+    }
+  }
+
+  Type check_vector_op(const Op& op) const {
+    const Vals& in = op.operands;
+    switch (op.code) {
+      case Opcode::broadcast:
+        expect_parts(op, {.operands = 1});
+        expect_types("its operand", in, {Type::scalar(in[0]->element())});
+        return Type::scalar(in[0]->element(), declared(op).lanes);
+      case Opcode::iota:
+        expect_parts(op, {});
+        if (is_float(declared(op).element)) fail("it gives integers, not {}", print(declared(op)));
+        return Type::scalar(declared(op).element, declared(op).lanes);
+      case Opcode::shuffle: {
+        expect_parts(op, {.operands = 2});
+        if (number(in[0]).element != number(in[1]).element)
+          fail("it cannot mix {}", describe(types_of(in)));
+        const int available = in[0]->type.lanes + in[1]->type.lanes;
+        for (const int pick : op.axes) {
+          if (pick < 0 || pick >= available) fail("it picks lane {} of {}", pick, available);
+        }
+        return Type::scalar(in[0]->element(), static_cast<int>(op.axes.size()));
+      }
+      default:
+        expect_parts(op, {.operands = 1});
+        expect_types("its operand", in, {Type::scalar(i1, in[0]->type.lanes)});
+        return Type::scalar(i1);
+    }
+  }
+
+  const Function& function_;
+  const Level level_;
+  std::vector<State> states_;  // by id
+  const Op* op_ = nullptr;     // the one being checked
+  int depth_ = 0;
+};
+
+}  // namespace
+
+Level level_of(const Function& function) {
+  const bool lowered = std::ranges::any_of(function.body.ops, [](const Op* op) {
+    return op->code == Opcode::alloc || op->code == Opcode::kernel;
+  });
+  return lowered ? Level::kernel : Level::graph;
+}
+
+void verify(const Function& function, Level level) { Verifier(function, level).run(); }
+
+}  // namespace kiln::ir

@@ -1,0 +1,21 @@
+// Checks that a function is well formed. verify.cpp opens with what that means.
+#pragma once
+
+#include <cstdint>
+
+#include "ir/ir.h"
+
+namespace kiln::ir {
+
+enum class Level : std::uint8_t { graph, kernel };
+
+// Regions nest no deeper, which lets everything that walks them recurse.
+inline constexpr int kMaxRegionDepth = 64;
+
+// `kernel` if the function has buffers or kernels. One that computes nothing is valid at both.
+Level level_of(const Function& function);
+
+// Throws an `Error` of kind `program`, located at the first op that breaks a rule.
+void verify(const Function& function, Level level);
+
+}  // namespace kiln::ir
