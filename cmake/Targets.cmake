@@ -3,6 +3,8 @@
 function(kiln_target_defaults target)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers
     -Wno-sign-compare -ffp-contract=off $<$<BOOL:${KILN_WERROR}>:-Werror>)
+  # Since fmt 12.2, the light header <fmt/core.h> declares fmt::format only on request.
+  target_compile_definitions(${target} PRIVATE FMT_DEPRECATED_HEAVY_CORE)
 endfunction()
 
 # kiln_component(NAME SOURCES ... [USES component ...] [PRIVATE library ...])

@@ -1,0 +1,23 @@
+# The toolchain for machines whose system packages lack LLVM 22. `./dev` installs it into .env/.
+name: kiln
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - llvmdev=22.1
+  - clangxx=22.1
+  - clang-tools=22.1
+  - lld=22.1
+  - cmake>=3.25
+  - ninja
+  - ccache
+  - fmt>=9,<13
+  - cli11
+  - catch2
+  # LLVM's CMake package looks for these.
+  - zlib
+  - zstd
+  # For `./dev lint` and `./dev bench`.
+  - python>=3.11,<3.14
+  - shellcheck
+  - gxx  # torch.compile calls g++
