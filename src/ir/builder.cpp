@@ -6,7 +6,6 @@
 #include <unordered_set>
 
 #include "ir/bounds.h"
-#include "ir/combiner.h"
 #include "ir/fold.h"
 
 namespace kiln::ir {
@@ -38,12 +37,6 @@ void drop_dead_ops(Region& region) {
     kept.push_back(*op);
   }
   region.ops.assign(kept.rbegin(), kept.rend());
-}
-
-std::vector<Type> types_of(const Vals& values) {
-  std::vector<Type> types;
-  for (const Val value : values) types.push_back(value->type);
-  return types;
 }
 
 }  // namespace
@@ -222,11 +215,7 @@ Vals Builder::fold(const Shape& shape, const Shape& reduced,
 }
 
 Vals Builder::append_nest(Op op) {
-  const Shape shape = extents(op.parallel_loops());
-  std::vector<Type> types;
-  for (const Val yield : op.body().yields) types.push_back(Type::tensor(yield->element(), shape));
-  if (op.code == Opcode::reduce && is_arg_combiner(op.combiners[0]))
-    types.push_back(Type::tensor(i64, shape));
+  const std::vector<Type> types = nest_types(op);
   return append(std::move(op), types);
 }
 

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "ir/combiner.h"
+
 namespace kiln::ir {
 
 bool Value::is(Opcode code) const { return def && def->code == code; }
@@ -83,6 +85,21 @@ Vals captures(const Op& op) {
     if (seen.insert(value).second) captured.push_back(value);
   });
   return captured;
+}
+
+std::vector<Type> nest_types(const Op& op) {
+  const Shape shape = extents(op.parallel_loops());
+  std::vector<Type> types;
+  for (const Val yield : op.body().yields) types.push_back(Type::tensor(yield->element(), shape));
+  if (op.code == Opcode::reduce && is_arg_combiner(op.combiners[0]))
+    types.push_back(Type::tensor(i64, shape));
+  return types;
+}
+
+std::vector<Type> types_of(std::span<const Val> values) {
+  std::vector<Type> types;
+  for (const Val value : values) types.push_back(value->type);
+  return types;
 }
 
 Shape extents(std::span<const Val> loops) {

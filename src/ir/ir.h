@@ -163,6 +163,10 @@ void for_each_use(const Op& op, const std::function<void(Val)>& visit);
 // arguments: buffers and symbols.
 Vals captures(const Op& op);
 
+// The result types of a generic, reduce or fold, which follow from its loops and yields.
+std::vector<Type> nest_types(const Op& op);
+
+std::vector<Type> types_of(std::span<const Val> values);
 Shape extents(std::span<const Val> loops);
 std::vector<Expr> as_exprs(std::span<const Val> values);
 

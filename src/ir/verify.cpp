@@ -37,12 +37,6 @@ enum class Place : std::uint8_t { function, group, body, kernel, kernel_loop, ke
 
 using Types = std::vector<Type>;
 
-Types types_of(std::span<const Val> values) {
-  Types types;
-  for (const Val value : values) types.push_back(value->type);
-  return types;
-}
-
 std::string describe(const Types& types) {
   std::string text;
   for (const Type& type : types) text += (text.empty() ? "" : ", ") + print(type);
@@ -443,18 +437,12 @@ class Verifier {
     const Vals& yields = op.body().yields;
     if (op.code != Opcode::fold || yields.empty()) expect_count("yields", yields.size(), 1);
     if (!is_generic) expect_types("what it yields, like its initial value,", yields, initial);
-    const Shape shape = extents(op.parallel_loops());
-    Types types;
-    for (const Val yield : yields) types.push_back(Type::tensor(yield->element(), shape));
-
     expect_count("combiners", op.combiners.size(), op.code == Opcode::reduce ? 1 : 0);
-    if (op.code != Opcode::reduce) return types;
-    expect_combiner(op.combiners[0], initial[0]);
-    if (is_arg_combiner(op.combiners[0])) {
-      expect_count("reduced loops", op.reduced_loops().size(), 1);
-      types.push_back(Type::tensor(i64, shape));
+    for (const Opcode combiner : op.combiners) {
+      expect_combiner(combiner, initial[0]);
+      if (is_arg_combiner(combiner)) expect_count("reduced loops", op.reduced_loops().size(), 1);
     }
-    return types;
+    return nest_types(op);
   }
 
   Types check_group(const Op& op) {
