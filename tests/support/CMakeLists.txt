@@ -1,0 +1,3 @@
+add_library(kiln_test_support STATIC programs.cpp)
+target_link_libraries(kiln_test_support PUBLIC kiln_catch kiln_interp)
+kiln_target_defaults(kiln_test_support)

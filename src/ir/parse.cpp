@@ -1,0 +1,444 @@
+// The upper half of the parser: functions, regions and statements.
+#include "ir/parse.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "ir/combiner.h"
+#include "ir/parse_expression.h"
+#include "ir/print.h"
+#include "ir/verify.h"
+
+namespace kiln::ir {
+namespace {
+
+using Kind = Token::Kind;
+using Types = std::vector<Type>;
+
+// Reads one function. The methods that read an op start after its keyword, fill in `op`, and
+// return the types of its results.
+class FunctionParser : ExpressionParser {
+ public:
+  explicit FunctionParser(Lexer& lexer) : ExpressionParser(lexer) {}
+
+  Function run() {
+    function_.location = in.location(in.peek());
+    in.expect("func");
+    const Token& name = in.expect(Kind::function, "a function name such as @main");
+    function_.name = name.text[1] == '"' ? in.unquoted(name) : std::string(name.text.substr(1));
+    declare_element_symbols();
+    parameters();
+    const Types promised = result_types();
+    in.expect("{");
+    while (!in.at("return")) {
+      if (in.accept("size")) {
+        element_symbol();
+      } else if (in.at("require")) {
+        requirement();
+      } else if (!statement()) {
+        in.fail_expected("an operation or 'return'");
+      }
+    }
+    const Token& end = in.next();
+    function_.body = std::move(open_regions.back());
+    in.list_until("}", [&] { function_.body.yields.push_back(named_value()); });
+    function_.arena = arena;
+    verify(function_, level_of(function_));
+    check_results(end, promised);
+    return std::move(function_);
+  }
+
+ private:
+  // ---- The signature ----
+
+  // The types in the signature may use a symbol that the body declares.
+  void declare_element_symbols() {
+    for (std::size_t i = 0; in.peek(i).kind != Kind::end && in.peek(i).kind != Kind::function;
+         ++i) {
+      if (in.peek(i).text == "size" && in.peek(i + 1).kind == Kind::word &&
+          in.peek(i + 2).text == "=") {
+        declare(in.peek(i + 1), Role::element);
+      }
+    }
+  }
+
+  void parameters() {
+    in.expect("(");
+    in_parameters = true;
+    in.list_until(")", [&] {
+      const Token& name = in.expect(Kind::value, "a parameter such as %x");
+      in.expect(":");
+      function_.parameters.push_back(declare(name, Role::parameter, tensor_type()));
+    });
+    in_parameters = false;
+  }
+
+  Types result_types() {
+    Types types;
+    if (!in.accept("->")) return types;
+    if (!in.accept("(")) return {tensor_type()};
+    in.list_until(")", [&] { types.push_back(tensor_type()); });
+    return types;
+  }
+
+  void check_results(const Token& where, const Types& promised) const {
+    const Vals& results = function_.body.yields;
+    if (results.size() != promised.size()) {
+      in.fail(where, fmt::format("this returns {} results, but the signature has {}",
+                                 results.size(), promised.size()));
+    }
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      if (results[i]->type == promised[i]) continue;
+      in.fail(where, fmt::format("result {} is {}, but the signature says {}", i,
+                                 print(results[i]->type), print(promised[i])));
+    }
+  }
+
+  void element_symbol() {
+    ElementSymbol element{.symbol = find(in.expect(Kind::word, "the name of a size"))};
+    in.expect("=");
+    element.parameter = named_value();
+    if (in.accept("[") && !in.accept("]")) {
+      element.offset = index();
+      in.expect("]");
+    }
+    function_.elements.push_back(std::move(element));
+  }
+
+  void requirement() {
+    Requirement added{.location = in.location(in.next())};
+    added.lhs = index();
+    const Token& relation = in.peek();
+    if (in.accept("<=")) {
+      added.relation = Relation::at_most;
+    } else if (in.accept("multiple_of")) {
+      added.relation = Relation::multiple_of;
+    } else if (!in.accept("==")) {
+      in.fail_expected("'==', '<=' or 'multiple_of'");
+    }
+    added.rhs = index();
+    added.reason = in.at(Kind::string)
+                       ? in.unquoted(in.next())
+                       : fmt::format("the function requires {} {} {}", print(added.lhs),
+                                     relation.text, print(added.rhs));
+    function_.requirements.push_back(std::move(added));
+  }
+
+  // ---- Regions and statements ----
+
+  template <typename Body>
+  void add_region(Op& op, Vals args, Body body) {
+    if (std::ssize(open_regions) >= kMaxRegionDepth)
+      in.fail(in.peek(), fmt::format("regions nest more than {} deep", kMaxRegionDepth));
+    const std::size_t names = mark();
+    open_regions.push_back({.args = std::move(args)});
+    Vals yields = body();
+    op.regions.push_back(std::move(open_regions.back()));
+    op.regions.back().yields = std::move(yields);
+    open_regions.pop_back();
+    release(names);
+  }
+
+  void block(Op& op, Vals args = {}) {
+    in.expect("{");
+    add_region(op, std::move(args), [&] {
+      Vals yields;
+      while (const std::optional<Vals> unnamed = statement()) {
+        if (in.at("}")) yields = *unnamed;
+      }
+      if (!find(in.peek())) in.accept("yield");
+      in.list_until("}",
+                    [&] { yields.push_back(op.code == Opcode::group ? named_value() : scalar()); });
+      return yields;
+    });
+  }
+
+  // Whether `%a, %b =` comes next.
+  bool at_assignment() const {
+    std::size_t i = 0;
+    while (in.peek(i).kind == Kind::value && in.peek(i + 1).text == ",") i += 2;
+    return in.peek(i).kind == Kind::value && in.peek(i + 1).text == "=";
+  }
+
+  // The op whose keyword comes next, unless it is one that is written as an expression.
+  std::optional<Opcode> keyword() const {
+    if (!in.at(Kind::word) || (find(in.peek()) && in.peek(1).text != "(")) return std::nullopt;
+    const std::optional<Opcode> code =
+        in.at("fill") ? Opcode::generic : opcode_named(in.peek().text);
+    const bool is_statement =
+        code >= Opcode::if_else && code <= Opcode::transpose && code != Opcode::read;
+    return is_statement ? code : std::nullopt;
+  }
+
+  // Reads a statement if one comes next, and returns the results that it leaves unnamed.
+  std::optional<Vals> statement() {
+    if (!at_assignment()) return keyword() ? std::optional(operation()) : std::nullopt;
+    std::vector<const Token*> names;
+    in.list_until("=", [&] { names.push_back(&in.next()); });
+    const Vals results = keyword() ? operation() : Vals{scalar()};
+    if (results.size() != names.size()) {
+      in.fail(*names[0], fmt::format("this operation has {} results, but {} are named",
+                                     results.size(), names.size()));
+    }
+    for (std::size_t i = 0; i < names.size(); ++i) define(*names[i], results[i]);
+    return Vals();
+  }
+
+  Vals operation() {
+    Op op{.code = *keyword()};
+    const Token& word = in.next();
+    const std::size_t names = mark();
+    const Types types = word.text == "fill" ? fill(op, word) : parts_of(op);
+    release(names);
+    return append(word, std::move(op), types);
+  }
+
+  Types parts_of(Op& op) {
+    switch (op.code) {
+      case Opcode::if_else:
+        op.operands = {scalar()};
+        in.expect("else");
+        in.expect("(");
+        in.list_until(")", [&] { op.operands.push_back(scalar()); });
+        block(op);
+        return types_of(std::span(op.operands).subspan(1));
+      case Opcode::for_loop: return for_loop(op);
+      case Opcode::dense: return dense(op);
+      case Opcode::generic:
+      case Opcode::reduce:
+      case Opcode::fold: return nest(op);
+      case Opcode::group: block(op); return types_of(op.body().yields);
+      case Opcode::assertion:
+        op.operands = {named_value()};
+        op.text = in.unquoted(in.expect(Kind::string, "a message in quotes"));
+        return {};
+      case Opcode::alloc: {
+        const Type type = tensor_type();
+        if (in.accept_in_line("slot")) op.slot = small_integer();
+        return {type};
+      }
+      case Opcode::kernel: return kernel(op);
+      case Opcode::lanes: return lanes(op);
+      default: return access(op);
+    }
+  }
+
+  // ---- Loops ----
+
+  Val new_loop(const Expr& begin, const Expr& end) {
+    Value* value = new_value(Role::loop, Type::scalar(i64));
+    value->begin = begin;
+    value->end = end;
+    return value;
+  }
+
+  // `i < end` or `begin <= i < end`.
+  void loop(Op& op) {
+    Expr begin;
+    if (in.peek(1).text != "<") {
+      if (in.at(Kind::word) && !find(in.peek()) && in.peek(1).text != "(")
+        in.fail_expected("a loop such as i < N");
+      begin = index();
+      in.expect("<=");
+    }
+    const Token& name = in.expect(Kind::word, "the name of a loop index");
+    in.expect("<");
+    op.loops.push_back(new_loop(begin, index()));
+    define(name, op.loops.back());
+  }
+
+  void single_loop(Op& op) {
+    in.expect("(");
+    loop(op);
+    in.expect(")");
+  }
+
+  Opcode combiner() {
+    const std::optional<Opcode> code = opcode_named(in.peek().text);
+    if (!code) in.fail_expected("a combiner such as add or maximum");
+    in.next();
+    return *code;
+  }
+
+  // `carry (%a = first, ...)`. The first values may be left out, all of them.
+  Vals carry(std::vector<const Token*>& names) {
+    Vals first;
+    if (!in.accept("carry")) return first;
+    in.expect("(");
+    in.list_until(")", [&] {
+      names.push_back(&in.expect(Kind::value, "a name such as %sum"));
+      if (in.accept("=")) first.push_back(scalar());
+    });
+    return first;
+  }
+
+  void carrying_block(Op& op, const std::vector<const Token*>& names, const Vals& first) {
+    if (names.size() != first.size()) {
+      in.fail(in.peek(), fmt::format("this body carries {} values, but {} first values are given",
+                                     names.size(), first.size()));
+    }
+    Vals args;
+    for (std::size_t i = 0; i < names.size(); ++i)
+      args.push_back(declare(*names[i], Role::carried, first[i]->type));
+    block(op, std::move(args));
+  }
+
+  Types for_loop(Op& op) {
+    single_loop(op);
+    if (in.accept("step")) op.step = literal(i64).as_signed();
+    std::vector<const Token*> names;
+    op.operands = carry(names);
+    carrying_block(op, names, op.operands);
+    return types_of(op.operands);
+  }
+
+  // ---- Graph level ----
+
+  Types dense(Op& op) {
+    const Type type = tensor_type();
+    auto data = std::make_shared<std::vector<std::byte>>();
+    in.expect("[");
+    in.list_until("]", [&] {
+      const std::uint64_t bits = literal(type.element).bits;
+      for (int i = 0; i < size_of(type.element); ++i)
+        data->push_back(static_cast<std::byte>(bits >> (8 * i)));
+    });
+    op.data = std::move(data);
+    return {type};
+  }
+
+  Types fill(Op& op, const Token& where) {
+    const Type type = tensor_type();
+    for (const Expr& size : type.shape) op.loops.push_back(new_loop(0, size));
+    op.rank = type.rank();
+    add_region(op, {}, [&] { return Vals{constant(where, literal(type.element))}; });
+    return {type};
+  }
+
+  void nest_header(Op& op) {
+    if (op.code == Opcode::reduce) op.combiners = {combiner()};
+    in.expect("(");
+    in.list_until(op.code == Opcode::generic ? ")" : ";", [&] { loop(op); });
+    op.rank = static_cast<int>(op.loops.size());
+    if (op.code != Opcode::generic) in.list_until(")", [&] { loop(op); });
+    op.is_partial = in.accept("partial");
+    if (!in.accept("axes")) return;
+    in.expect("[");
+    in.list_until("]", [&] { op.axes.push_back(small_integer()); });
+  }
+
+  void initial_region(Op& op, std::vector<const Token*>& carried) {
+    if (op.code == Opcode::fold) {
+      if (!in.at("carry")) in.fail_expected("'carry'");
+      add_region(op, {}, [&] { return carry(carried); });
+      if (!op.regions[0].yields.empty()) return;
+      op.regions.clear();
+    }
+    in.expect("from");
+    if (in.at("{")) return block(op);
+    add_region(op, {}, [&] { return Vals{scalar()}; });
+  }
+
+  Types nest(Op& op) {
+    nest_header(op);
+    std::vector<const Token*> carried;
+    if (op.code != Opcode::generic) initial_region(op, carried);
+    const Token& body = in.peek();
+    carrying_block(op, carried, op.code == Opcode::fold ? op.regions[0].yields : Vals());
+    if (op.body().yields.empty()) in.fail(body, "this body yields nothing");
+    return nest_types(op);
+  }
+
+  // ---- Kernel level ----
+
+  void indices_in_parentheses(std::vector<Expr>& indices) {
+    in.expect("(");
+    in.list_until(")", [&] { indices.push_back(index()); });
+  }
+
+  Types kernel(Op& op) {
+    single_loop(op);
+    if (in.at(Kind::string)) op.text = in.unquoted(in.next());
+    if (in.accept("cost")) indices_in_parentheses(op.indices);
+    block(op);
+    return {};
+  }
+
+  Types lanes(Op& op) {
+    single_loop(op);
+    Types types;
+    for (bool more = !in.at("{"); more; more = in.accept(",")) {
+      op.combiners.push_back(combiner());
+      in.expect("from");
+      op.operands.push_back(scalar());
+      types.push_back(op.operands.back()->type);
+      if (is_arg_combiner(op.combiners.back())) types.push_back(Type::scalar(i64));
+    }
+    block(op);
+    return types;
+  }
+
+  // `%buffer[offset] stride s`
+  void address(Op& op) {
+    op.operands.push_back(named_value());
+    in.expect("[");
+    if (op.code == Opcode::gather) {
+      op.operands.push_back(scalar());
+    } else {
+      op.indices.push_back(index());
+    }
+    in.expect("]");
+    if (op.code != Opcode::gather && op.code != Opcode::prefetch)
+      op.indices.push_back(in.accept_in_line("stride") ? index() : 1);
+  }
+
+  Types access(Op& op) {
+    int lanes = 1;
+    if (op.code == Opcode::load && in.accept("<")) {
+      lanes = small_integer();
+      in.expect(">");
+    }
+    std::vector<Expr> rows_and_columns;
+    if (op.code == Opcode::transpose) indices_in_parentheses(rows_and_columns);
+    address(op);
+    if (op.code == Opcode::transpose) {
+      in.expect("=");
+      address(op);
+      op.indices.insert(op.indices.end(), rows_and_columns.begin(), rows_and_columns.end());
+    } else if (op.code == Opcode::store) {
+      in.expect("=");
+      op.operands.push_back(scalar());
+      op.indices.push_back(in.accept_in_line("stream") ? index() : 0);
+    }
+    if (in.accept_in_line("if")) op.operands.push_back(scalar());
+    if (op.code == Opcode::gather) lanes = op.operands[1]->type.lanes;
+    if (op.code != Opcode::load && op.code != Opcode::gather) return {};
+    return {Type::scalar(op.operands[0]->element(), lanes)};
+  }
+
+  Function function_;
+};
+
+}  // namespace
+
+std::vector<Function> parse(std::string_view text, const std::string& file_name) {
+  Lexer lexer(text, file_name);
+  std::vector<Function> functions;
+  std::unordered_set<std::string> names;
+  try {
+    do {
+      const Token& start = lexer.peek();
+      functions.push_back(FunctionParser(lexer).run());
+      if (!names.insert(functions.back().name).second)
+        lexer.fail(start, fmt::format("@{} is already defined", functions.back().name));
+    } while (!lexer.at(Kind::end));
+  } catch (const Error& error) {
+    if (error.location().line != 0) throw;
+    lexer.fail(lexer.peek(), error.what());  // index arithmetic overflowed
+  }
+  return functions;
+}
+
+}  // namespace kiln::ir
