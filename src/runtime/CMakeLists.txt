@@ -1,0 +1,3 @@
+kiln_component(runtime
+  SOURCES cpu_executor.cpp frame.cpp host.cpp memory.cpp module.cpp plan.cpp thread_pool.cpp
+  PRIVATE fmt::fmt Threads::Threads)

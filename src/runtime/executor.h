@@ -1,0 +1,73 @@
+// What lies behind `Module` and `Context`, and the interface that each target implements.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "kiln/module.h"
+#include "runtime/frame.h"
+#include "runtime/memory.h"
+#include "runtime/plan.h"
+#include "runtime/thread_pool.h"
+
+namespace kiln::runtime {
+
+// What one call did.
+struct Profile {
+  struct Kernel {
+    std::string_view description;  // lives as long as the function
+    double seconds = 0;
+    std::int64_t bytes = 0;  // this and `flops` are the compiler's estimates
+    std::int64_t flops = 0;
+    int workers = 0;
+  };
+
+  std::vector<Kernel> kernels;  // those that were launched
+  std::int64_t workspace_bytes = 0;
+};
+
+struct ContextState {
+  std::unique_ptr<ThreadPool> own_pool;
+  ThreadPool* pool = nullptr;
+  std::atomic<bool> in_use = false;
+
+  Frame frame;
+  Buffer workspace;
+  Buffer scratch;
+  std::vector<std::int64_t> kernel_arguments;
+};
+
+struct Call {
+  const Plan& plan;
+  std::span<const ConstView> inputs;
+  std::span<const View> outputs;
+  ContextState& context;  // its frame is bound to the arguments, which have passed every check
+  Profile* profile;       // may be null
+};
+
+// Runs one function on its target. Many threads may use it at once.
+class Executor {
+ public:
+  virtual ~Executor() = default;
+  virtual void run(const Call& call) const = 0;
+};
+
+struct Entry {
+  Plan plan;
+  std::unique_ptr<const Executor> executor;
+};
+
+// The way into the public classes, whose contents are not public.
+struct Access {
+  static Module make_module(std::vector<Entry> entries);
+
+  // Calls `function`, and fills in `profile` unless it is null.
+  static void call(const CompiledFunction& function, std::span<const ConstView> inputs,
+                   std::span<const View> outputs, Context& context, Profile* profile);
+};
+
+}  // namespace kiln::runtime

@@ -1,0 +1,44 @@
+// The registers of one call, and every check of its arguments. The same for all targets.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "kiln/view.h"
+#include "runtime/plan.h"
+
+namespace kiln::runtime {
+
+// Reused from call to call, so that binding allocates nothing.
+class Frame {
+ public:
+  // Checks the inputs and the requirements, and computes every size.
+  void bind_inputs(const Plan& plan, std::span<const ConstView> inputs);
+
+  // These follow `bind_inputs`.
+  void bind_outputs(const Plan& plan, std::span<const View> outputs);
+  Extents result_shape(const Plan& plan, std::size_t output) const;
+
+  std::int64_t operator[](Register index) const { return registers_[index]; }
+
+  void set_address(Register index, const void* address) {
+    registers_[index] = reinterpret_cast<std::intptr_t>(address);
+  }
+
+ private:
+  struct Bytes {
+    std::uintptr_t begin;
+    std::uintptr_t end;
+  };
+
+  void place(const Plan& plan, const ConstView& view);
+  void check_sizes(const Plan& plan, std::size_t position, const Extents& shape) const;
+  void check(const Plan& plan, const Requirement& requirement) const;
+  std::int64_t result_size(const Plan& plan, std::size_t output, int axis) const;
+
+  std::vector<std::int64_t> registers_;
+  std::vector<Bytes> placed_;  // the memory of the arguments so far: inputs, then outputs
+};
+
+}  // namespace kiln::runtime

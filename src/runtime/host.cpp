@@ -1,0 +1,124 @@
+#include "runtime/host.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <limits>
+#include <sstream>
+#include <string>
+#include <thread>
+#include <vector>
+
+namespace kiln::runtime {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::vector<std::string> split(std::istream&& text, char separator) {
+  std::vector<std::string> parts;
+  for (std::string part; std::getline(text, part, separator);) parts.push_back(part);
+  return parts;
+}
+
+std::vector<std::string> lines_of(const fs::path& file) { return split(std::ifstream(file), '\n'); }
+
+bool lists(const std::string& comma_separated, const std::string& name) {
+  return std::ranges::count(split(std::istringstream(comma_separated), ','), name) > 0;
+}
+
+// The first two numbers in a file. One that is missing, or is "max", reads as 0.
+std::array<std::int64_t, 2> numbers_in(const fs::path& file) {
+  std::array<std::int64_t, 2> numbers{};
+  std::ifstream(file) >> numbers[0] >> numbers[1];
+  return numbers;
+}
+
+// The process's cgroup for `controller`. Version 2 has one for all, under the empty name.
+std::optional<fs::path> own_cgroup(const fs::path& root, const std::string& controller) {
+  for (const std::string& line : lines_of(root / "proc/self/cgroup")) {
+    const std::size_t first = line.find(':');  // "4:cpu,cpuacct:/docker/1f2e"
+    const std::size_t second = line.find(':', first + 1);
+    if (second == std::string::npos) continue;
+    const std::string names = line.substr(first + 1, second - first - 1);
+    if (names == controller || lists(names, controller)) return line.substr(second + 1);
+  }
+  return std::nullopt;
+}
+
+// The directories of the process's cgroups for `controller`, and of their visible ancestors.
+std::vector<fs::path> cgroup_directories(const fs::path& root, const std::string& controller) {
+  std::vector<fs::path> directories;
+  for (const std::string& line : lines_of(root / "proc/self/mountinfo")) {
+    // "id parent device mounted-cgroup mount-point options [tags] - type source controllers"
+    const std::vector<std::string> fields = split(std::istringstream(line), ' ');
+    if (fields.size() < 10) continue;
+    const std::string& type = fields[fields.size() - 3];
+    if (type != "cgroup2" && (type != "cgroup" || !lists(fields.back(), controller))) continue;
+    const auto cgroup = own_cgroup(root, type == "cgroup2" ? "" : controller);
+    if (!cgroup) continue;
+    directories.push_back(root / fs::path(fields[4]).relative_path());
+    for (const fs::path& part : cgroup->lexically_relative(fields[3])) {
+      if (part == "..") break;
+      directories.push_back(directories.back() / part);
+    }
+  }
+  return directories;
+}
+
+template <class Number>
+void tighten(std::optional<Number>& limit, std::int64_t value) {
+  if (value > 0 && value < limit.value_or(std::numeric_limits<Number>::max()))
+    limit = static_cast<Number>(value);
+}
+
+int affinity_cpus() {
+  std::array<cpu_set_t, 8> mask{};  // one set covers only 1024 CPUs
+  if (sched_getaffinity(0, sizeof mask, mask.data()) == 0)
+    return CPU_COUNT_S(sizeof mask, mask.data());
+  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+}
+
+}  // namespace
+
+CgroupLimits read_cgroup_limits(const fs::path& root) {
+  CgroupLimits limits;
+  const auto add_quota = [&](std::int64_t quota, std::int64_t period) {
+    if (quota > 0 && period > 0) tighten(limits.cpus, (quota - 1) / period + 1);
+  };
+  for (const fs::path& directory : cgroup_directories(root, "cpu")) {
+    const auto [quota, period] = numbers_in(directory / "cpu.max");
+    add_quota(quota, period);
+    add_quota(numbers_in(directory / "cpu.cfs_quota_us")[0],
+              numbers_in(directory / "cpu.cfs_period_us")[0]);
+  }
+  for (const fs::path& directory : cgroup_directories(root, "memory")) {
+    tighten(limits.memory_bytes, numbers_in(directory / "memory.max")[0]);
+    tighten(limits.memory_bytes, numbers_in(directory / "memory.limit_in_bytes")[0]);
+  }
+  return limits;
+}
+
+int usable_cpus() {
+  const int cpus = affinity_cpus();
+  return std::min(cpus, read_cgroup_limits().cpus.value_or(cpus));
+}
+
+std::int64_t available_memory(std::int64_t held, const fs::path& root) {
+  std::int64_t total = 0;
+  std::int64_t unused = 0;
+  for (const std::string& line : lines_of(root / "proc/meminfo")) {
+    std::string key;
+    std::int64_t kibibytes = 0;
+    std::istringstream(line) >> key >> kibibytes;
+    if (key == "MemTotal:" || key == "SwapTotal:") total += kibibytes * 1024;
+    if (key == "MemAvailable:" || key == "SwapFree:") unused += kibibytes * 1024;
+  }
+  std::optional<std::int64_t> limit = read_cgroup_limits(root).memory_bytes;
+  tighten(limit, total);
+  const std::int64_t left = limit.value_or(std::numeric_limits<std::int64_t>::max()) - held;
+  return std::max<std::int64_t>(0, unused > 0 ? std::min(left, unused) : left);
+}
+
+}  // namespace kiln::runtime

@@ -1,0 +1,82 @@
+#include "runtime/memory.h"
+
+#include <fmt/core.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <atomic>
+#include <new>
+
+#include "kiln/error.h"
+#include "runtime/host.h"
+
+namespace kiln::runtime {
+namespace {
+
+constexpr std::align_val_t kAlignment{64};
+constexpr std::int64_t kHugePage = std::int64_t{2} << 20;
+constexpr std::int64_t kMappedFrom = kHugePage / 2;
+
+// Asking the system what is left takes about as long as touching a few megabytes.
+constexpr std::int64_t kCheckedFrom = std::int64_t{16} << 20;
+
+std::atomic<std::int64_t> held_bytes = 0;  // by all buffers
+
+std::int64_t whole_huge_pages(std::int64_t bytes) { return (bytes + kHugePage - 1) & -kHugePage; }
+
+std::byte* map_huge_pages(std::int64_t bytes) {
+  const std::int64_t length = whole_huge_pages(bytes);
+  void* const mapped =
+      mmap(nullptr, length + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) return nullptr;
+  const auto address = reinterpret_cast<std::intptr_t>(mapped);
+  const std::int64_t before = whole_huge_pages(address) - address;
+  std::byte* const data = static_cast<std::byte*>(mapped) + before;
+  if (before > 0) munmap(mapped, before);
+  munmap(data + length, kHugePage - before);
+  madvise(data, length, MADV_HUGEPAGE);  // only a hint: small pages work too
+  return data;
+}
+
+[[noreturn]] void out_of_memory(std::int64_t bytes, std::string_view purpose,
+                                const std::string& cause) {
+  throw Error(Error::Kind::resource,
+              fmt::format("out of memory: {} needs {} bytes, but {}", purpose, bytes, cause));
+}
+
+}  // namespace
+
+void require_memory(std::int64_t bytes, std::string_view purpose) {
+  if (bytes < kCheckedFrom) return;
+  // Linux grants more than it has, and kills the process that touches it.
+  const std::int64_t available = std::min(available_memory(held_bytes), std::int64_t{1} << 56);
+  if (bytes > available)
+    out_of_memory(bytes, purpose, fmt::format("only {} are available", available));
+}
+
+Buffer::Buffer(std::int64_t bytes, std::string_view purpose) {
+  require_memory(bytes, purpose);
+  void* const data = bytes >= kMappedFrom ? map_huge_pages(bytes)
+                                          : ::operator new(bytes, kAlignment, std::nothrow);
+  if (!data) out_of_memory(bytes, purpose, "the system refused them");
+  held_bytes += bytes;
+  data_ = {static_cast<std::byte*>(data), Release{bytes}};
+}
+
+void Buffer::Release::operator()(std::byte* data) const {
+  held_bytes -= bytes;
+  if (bytes >= kMappedFrom) {
+    munmap(data, whole_huge_pages(bytes));
+  } else {
+    ::operator delete(data, kAlignment);
+  }
+}
+
+void Buffer::grow(std::int64_t bytes, std::string_view purpose) {
+  // With room to spare, a sequence that lengthens on every call seldom moves its workspace.
+  const std::int64_t roomy = size() + std::min(size() / 2, std::int64_t{64} << 20);
+  data_.reset();
+  *this = Buffer(std::max(bytes, roomy), purpose);
+}
+
+}  // namespace kiln::runtime

@@ -1,0 +1,40 @@
+// Memory for tensors and workspaces.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+namespace kiln::runtime {
+
+// Throws a resource error, which names `purpose`, unless the machine has `bytes` more to give.
+void require_memory(std::int64_t bytes, std::string_view purpose);
+
+// Uninitialized bytes that are aligned to 64, and lie on huge pages if there are many.
+class Buffer {
+ public:
+  Buffer() = default;
+  Buffer(std::int64_t bytes, std::string_view purpose);
+
+  std::byte* data() const { return data_.get(); }
+  std::int64_t size() const { return data_ ? data_.get_deleter().bytes : 0; }
+
+  // At least `bytes`, whose contents are lost if the buffer has to grow.
+  std::byte* reserve(std::int64_t bytes, std::string_view purpose) {
+    if (bytes > size()) grow(bytes, purpose);
+    return data();
+  }
+
+ private:
+  struct Release {
+    std::int64_t bytes;
+    void operator()(std::byte* data) const;
+  };
+
+  void grow(std::int64_t bytes, std::string_view purpose);
+
+  std::unique_ptr<std::byte, Release> data_;
+};
+
+}  // namespace kiln::runtime

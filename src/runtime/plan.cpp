@@ -1,0 +1,41 @@
+#include "runtime/plan.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+namespace kiln::runtime {
+
+std::int64_t evaluate(Instruction::Code code, std::int64_t lhs, std::int64_t rhs) {
+  using enum Instruction::Code;
+  if (lhs == kOverflow || rhs == kOverflow)
+    return code == multiply && (lhs == 0 || rhs == 0) ? 0 : kOverflow;
+  std::int64_t result = 0;
+  switch (code) {
+    case add: return __builtin_add_overflow(lhs, rhs, &result) ? kOverflow : result;
+    case multiply: return __builtin_mul_overflow(lhs, rhs, &result) ? kOverflow : result;
+    case min: return std::min(lhs, rhs);
+    case max: return std::max(lhs, rhs);
+    default: break;
+  }
+  if (rhs != 0) result = lhs / rhs;
+  std::int64_t rest = lhs - result * rhs;
+  if (rhs != 0 && rest != 0 && (rest < 0) != (rhs < 0)) {
+    --result;
+    rest += rhs;
+  }
+  return code == floordiv ? result : rest;
+}
+
+std::string describe(const Signature::Tensor& tensor) {
+  std::vector<std::string_view> sizes;
+  for (const Signature::Axis& axis : tensor.shape) sizes.push_back(axis.text);
+  return fmt::format("{}[{}]", name_of(tensor.type), fmt::join(sizes, ", "));
+}
+
+std::string describe(DType type, const Extents& shape) {
+  return fmt::format("{}[{}]", name_of(type), fmt::join(shape.begin(), shape.end(), ", "));
+}
+
+}  // namespace kiln::runtime

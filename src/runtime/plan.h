@@ -1,0 +1,119 @@
+// The launch plan: all that a call needs besides the kernels' code, as plain data.
+//
+// Sizes and addresses live in registers. A call copies `registers`, fills in what the arguments
+// decide, runs `instructions`, checks the arguments against the results, and then takes `steps`.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "kiln/error.h"
+#include "kiln/module.h"
+
+namespace kiln::runtime {
+
+using Register = std::int32_t;
+
+inline constexpr std::int64_t kMaxDimension = std::int64_t{1} << 48;
+
+// The result of arithmetic that overflows. Like NaN it passes through later instructions, so that
+// each reader decides what it means: an error for a size, but only "very large" for an estimate.
+inline constexpr std::int64_t kOverflow = std::numeric_limits<std::int64_t>::min();
+
+struct Instruction {
+  enum class Code : std::uint8_t {
+    add,
+    multiply,
+    floordiv,  // by zero, gives 0
+    mod,       // by zero, gives `lhs`
+    min,
+    max,
+    element,  // of the integer input number `lhs`, at the offset in `rhs`; 0 if that is outside it
+  };
+
+  Code code = Code::add;
+  Register result = 0;
+  Register lhs = 0;
+  Register rhs = 0;
+};
+
+// Any instruction but `element`.
+std::int64_t evaluate(Instruction::Code code, std::int64_t lhs, std::int64_t rhs);
+
+// An input or an output.
+struct Argument {
+  struct Axis {
+    Register size = 0;
+    bool sets_size = false;  // otherwise it is checked against it
+  };
+
+  Register address = 0;
+  std::vector<Axis> axes;
+};
+
+struct Requirement {
+  enum class Relation : std::uint8_t { equal, at_most, multiple_of };
+
+  Relation relation = Relation::equal;
+  Register lhs = 0;
+  Register rhs = 0;
+  std::string reason;
+  SourceLocation location;
+};
+
+struct Constant {
+  Register address = 0;
+  std::shared_ptr<const std::vector<std::byte>> data;
+};
+
+// A part of the workspace. Slots lie one after another.
+struct Slot {
+  Register address = 0;
+  Register bytes = 0;  // a multiple of 64
+};
+
+struct Launch {
+  int kernel = 0;  // counted within the function
+  std::string description;
+  std::vector<Register> arguments;
+  Register tasks = 0;
+  Register scratch_bytes = 0;  // for each worker; a multiple of 64
+
+  // Estimates, for all tasks together.
+  Register instructions = 0;
+  Register bytes = 0;
+  Register flops = 0;
+};
+
+// Ends the call unless the byte at `address` is set.
+struct Assertion {
+  Register address = 0;
+  std::string message;
+  SourceLocation location;
+};
+
+struct Plan {
+  std::string name;
+  Signature signature;
+  std::vector<Argument> inputs;
+  std::vector<Argument> outputs;
+
+  std::vector<std::int64_t> registers;  // their first values
+  std::vector<Instruction> instructions;
+  std::vector<Requirement> requirements;
+
+  std::vector<Constant> constants;
+  std::vector<Slot> slots;
+  std::vector<std::variant<Launch, Assertion>> steps;
+};
+
+// "f32[rows, 4096]" and "f32[5, 4096]".
+std::string describe(const Signature::Tensor& tensor);
+std::string describe(DType type, const Extents& shape);
+
+}  // namespace kiln::runtime
