@@ -1,9 +1,11 @@
 // All of kiln.
 #pragma once
 
+#include "kiln/builder.h"
 #include "kiln/compile.h"
 #include "kiln/dtype.h"
 #include "kiln/error.h"
+#include "kiln/library.h"
 #include "kiln/module.h"
 #include "kiln/program.h"
 #include "kiln/view.h"

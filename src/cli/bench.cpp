@@ -1,0 +1,139 @@
+#include "cli/bench.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <chrono>
+#include <vector>
+
+namespace kiln::cli {
+namespace {
+
+constexpr double kWarmUpSeconds = 0.05;
+constexpr double kTimingSeconds = 0.4;
+constexpr double kProfileSeconds = 0.15;
+constexpr double kBatchSeconds = 20e-6;  // hides the cost of reading the clock
+constexpr std::size_t kMaxSamples = 20'000;
+
+// The times of `action`, run for about `seconds` but at least `least` times.
+template <class Action>
+std::vector<double> sample(double seconds, std::size_t least, const Action& action) {
+  std::vector<double> times;
+  for (double spent = 0; times.size() < least || (spent < seconds && times.size() < kMaxSamples);) {
+    const auto start = std::chrono::steady_clock::now();
+    action();
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    spent += times.emplace_back(elapsed.count());
+  }
+  return times;
+}
+
+double median(std::vector<double> values) {
+  const auto middle = values.begin() + std::ssize(values) / 2;
+  std::ranges::nth_element(values, middle);
+  return *middle;
+}
+
+std::string json_string(std::string_view text) {
+  std::string quoted = "\"";
+  for (const char c : text) {
+    const auto byte = static_cast<unsigned char>(c);
+    const bool is_plain = byte >= 0x20 && byte < 0x7f && c != '"' && c != '\\';
+    quoted += is_plain ? std::string(1, c) : fmt::format("\\u{:04x}", byte);
+  }
+  return quoted + '"';
+}
+
+// Three significant digits with an SI prefix: "12.3 us", "4.56 MB".
+std::string quantity(double value, std::string_view unit) {
+  constexpr std::string_view kPrefixes[] = {"n", "u", "m", "", "k", "M", "G", "T", "P"};
+  int prefix = 3;
+  for (; value > 0 && value < 1 && prefix > 0; --prefix) value *= 1000;
+  for (; value >= 999.5 && prefix < 8; ++prefix) value /= 1000;
+  return fmt::format("{:.3g} {}{}", value, kPrefixes[prefix], unit);
+}
+
+}  // namespace
+
+Timing time_calls(const CompiledFunction& function, std::span<const ConstView> inputs,
+                  std::span<const View> outputs, Context& context) {
+  const auto call = [&] { function(inputs, outputs, context); };
+  const double rough = median(sample(kWarmUpSeconds, 1, call));
+  const auto batch = static_cast<std::int64_t>(kBatchSeconds / std::max(rough, 1e-8)) + 1;
+  const std::vector<double> batches = sample(kTimingSeconds, 5, [&] {
+    for (std::int64_t repeat = 0; repeat < batch; ++repeat) call();
+  });
+  Timing timing{.median_seconds = median(batches) / static_cast<double>(batch),
+                .min_seconds = std::ranges::min(batches) / static_cast<double>(batch),
+                .calls = std::ssize(batches) * batch,
+                .threads = context.threads()};
+
+  // Kernels are timed in calls of their own, so that the clock adds nothing to the times above.
+  std::vector<runtime::Profile::Kernel>& kernels = timing.profile.kernels;
+  std::vector<std::vector<double>> times;
+  sample(kProfileSeconds, 1, [&] {
+    runtime::Access::call(function, inputs, outputs, context, &timing.profile);
+    times.resize(kernels.size());
+    for (std::size_t k = 0; k < kernels.size(); ++k) times[k].push_back(kernels[k].seconds);
+  });
+  for (std::size_t k = 0; k < kernels.size(); ++k) kernels[k].seconds = median(times[k]);
+
+  timing.footprint_bytes = timing.profile.workspace_bytes;
+  const auto count = [&](const ConstView& view) {
+    timing.footprint_bytes += view.shape().count() * size_of(view.type());
+  };
+  std::ranges::for_each(inputs, count);
+  std::ranges::for_each(outputs, count);
+  return timing;
+}
+
+std::string format_json(const Timing& timing, double compile_seconds) {
+  std::vector<std::string> launches;
+  for (const runtime::Profile::Kernel& kernel : timing.profile.kernels) {
+    launches.push_back(fmt::format(
+        R"({{"description": {}, "median_ms": {:.6g}, "bytes": {}, "flops": {}, "threads": {}}})",
+        json_string(kernel.description), kernel.seconds * 1e3, kernel.bytes, kernel.flops,
+        kernel.workers));
+  }
+  return fmt::format(R"({{"median_ms": {:.6g}, "min_ms": {:.6g}, "compile_ms": {:.6g}, )"
+                     R"("calls": {}, "threads": {}, "kernels": {}, "workspace_bytes": {}, )"
+                     R"("launches": [{}]}})"
+                     "\n",
+                     timing.median_seconds * 1e3, timing.min_seconds * 1e3, compile_seconds * 1e3,
+                     timing.calls, timing.threads, launches.size(), timing.profile.workspace_bytes,
+                     fmt::join(launches, ", "));
+}
+
+std::string format_table(const Timing& timing, double compile_seconds, const Limits& limits) {
+  std::string text = fmt::format(
+      "compile    {}\n"
+      "call       {} median, {} minimum, of {} calls\n"
+      "workspace  {}\n"
+      "machine    read {}, copy {} (over {}); multiply-add {}; {} thread{}\n",
+      quantity(compile_seconds, "s"), quantity(timing.median_seconds, "s"),
+      quantity(timing.min_seconds, "s"), timing.calls,
+      quantity(static_cast<double>(timing.profile.workspace_bytes), "B"),
+      quantity(limits.read_bytes, "B/s"), quantity(limits.copy_bytes, "B/s"),
+      quantity(static_cast<double>(timing.footprint_bytes), "B"), quantity(limits.flops, "FLOP/s"),
+      timing.threads, timing.threads == 1 ? "" : "s");
+  if (timing.profile.kernels.empty()) return text;
+
+  constexpr std::string_view kRow = "{:>9} {:>7} {:>9} {:>10} {:>8} {:>11} {:>13} {:>8}  {}\n";
+  text += '\n' + fmt::format(kRow, "time", "threads", "bytes", "rate", "of limit", "flops", "rate",
+                             "of limit", "kernel");
+  const auto percent = [](double part) { return fmt::format("{:.0f}%", 100 * part); };
+  for (const runtime::Profile::Kernel& kernel : timing.profile.kernels) {
+    const double seconds = std::max(kernel.seconds, 1e-9);
+    const auto bytes = static_cast<double>(kernel.bytes);
+    const auto flops = static_cast<double>(kernel.flops);
+    text += fmt::format(kRow, quantity(seconds, "s"), kernel.workers, quantity(bytes, "B"),
+                        quantity(bytes / seconds, "B/s"),
+                        percent(bytes / seconds / std::max(limits.read_bytes, limits.copy_bytes)),
+                        quantity(flops, "FLOP"), quantity(flops / seconds, "FLOP/s"),
+                        percent(flops / seconds / limits.flops), kernel.description);
+  }
+  return text;
+}
+
+}  // namespace kiln::cli

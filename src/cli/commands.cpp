@@ -1,0 +1,145 @@
+#include "cli/commands.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+#include <cstdio>
+#include <deque>
+#include <map>
+#include <system_error>
+
+#include "cli/bench.h"
+#include "cli/npy.h"
+#include "driver/emit.h"
+
+namespace kiln::cli {
+namespace {
+
+void print_to_stdout(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0)
+    return;
+  throw Error(Error::Kind::resource,
+              "cannot write to standard output: " + std::generic_category().message(errno));
+}
+
+CompileOptions options_of(const Request& request) {
+  CompileOptions options = request.options;
+  if (request.dump_after.empty()) return options;
+  options.after_pass = [&wanted = request.dump_after](std::string_view pass,
+                                                      std::string_view text) {
+    if (std::ranges::count(wanted, pass) + std::ranges::count(wanted, "all") > 0)
+      fmt::print(stderr, "// after {}\n{}\n", pass, text);
+  };
+  return options;
+}
+
+struct Compiled {
+  ir::Function source;
+  CompiledFunction function;
+  double seconds;  // to read and compile
+};
+
+Compiled compile_entry(const Request& request) {
+  const auto start = std::chrono::steady_clock::now();
+  const Program program = Program::load(request.program);
+  CompileOptions options = options_of(request);
+  if (options.entry.empty()) {
+    const std::vector<std::string> names = program.function_names();
+    if (names.size() != 1) {
+      throw Error(Error::Kind::argument,
+                  fmt::format("'{}' has {} functions; choose one with --entry: {}", request.program,
+                              names.size(), fmt::join(names, ", ")));
+    }
+    options.entry = names[0];
+  }
+  const Module module = kiln::compile(program, options);
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  return {driver::select_functions(program, options.entry)[0], module.function(options.entry),
+          elapsed.count()};
+}
+
+// All that a call takes.
+struct Arguments {
+  Arguments(const Request& request, const Compiled& compiled)
+      : inputs(make_inputs(compiled.source, request.inputs, request.sizes)),
+        context(request.threads > 0 ? Context(request.threads) : Context()) {
+    for (const Array& input : inputs) input_views.push_back(input.view());
+    for (const Extents& shape : compiled.function.result_shapes(input_views)) {
+      const std::size_t output = outputs.size();
+      outputs.emplace_back(compiled.function.signature().outputs[output].type, shape,
+                           fmt::format("output {}", output));
+      output_views.push_back(outputs.back().view());
+    }
+  }
+
+  std::vector<Array> inputs;
+  std::vector<Array> outputs;
+  std::vector<ConstView> input_views;
+  std::vector<View> output_views;
+  Context context;
+};
+
+// No file is replaced until all are written.
+void save(std::span<const Array> arrays, std::span<const std::string> paths) {
+  std::deque<OutputFile> files;
+  for (const Array& array : arrays) {
+    OutputFile& file = files.emplace_back(paths[files.size()]);
+    write_npy(file, array);
+    file.close();
+  }
+  for (OutputFile& file : files) file.commit();
+}
+
+}  // namespace
+
+void run(const Request& request) {
+  const Compiled compiled = compile_entry(request);
+  const std::size_t results = compiled.function.signature().outputs.size();
+  if (!request.outputs.empty() && request.outputs.size() != results) {
+    throw Error(Error::Kind::argument,
+                fmt::format("{}: needs {} --output, one for each result, but got {}",
+                            compiled.function.name(), results, request.outputs.size()));
+  }
+  Arguments arguments(request, compiled);
+  compiled.function(arguments.input_views, arguments.output_views, arguments.context);
+  if (!request.outputs.empty()) return save(arguments.outputs, request.outputs);
+  for (std::size_t output = 0; output < results; ++output) {
+    const Array& array = arguments.outputs[output];
+    print_to_stdout(fmt::format("output {}: {}\n{}\n", output,
+                                runtime::describe(array.type(), array.shape()),
+                                format_elements(array)));
+  }
+}
+
+void compile(const Request& request) {
+  const std::map<std::string, driver::Artifact> artifacts = {{"ir", driver::Artifact::kiln_ir},
+                                                             {"llvm", driver::Artifact::llvm_ir},
+                                                             {"asm", driver::Artifact::assembly},
+                                                             {"object", driver::Artifact::object}};
+  if (!artifacts.contains(request.emit)) {
+    throw Error(Error::Kind::argument,
+                "this version of kiln cannot save a compiled module (--emit module, the default); "
+                "choose --emit ir, llvm, asm or object");
+  }
+  const std::string content =
+      driver::emit(Program::load(request.program), options_of(request), artifacts.at(request.emit));
+  if (request.file == "-") return print_to_stdout(content);
+  OutputFile file(request.file);
+  file.write(content);
+  file.commit();
+}
+
+void bench(const Request& request) {
+  const Compiled compiled = compile_entry(request);
+  Arguments arguments(request, compiled);
+  const Timing timing = time_calls(compiled.function, arguments.input_views, arguments.output_views,
+                                   arguments.context);
+  if (request.json) return print_to_stdout(format_json(timing, compiled.seconds));
+  const Limits limits = measure_limits(timing.threads, timing.footprint_bytes);
+  print_to_stdout(format_table(timing, compiled.seconds, limits));
+}
+
+}  // namespace kiln::cli

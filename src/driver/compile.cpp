@@ -1,0 +1,118 @@
+// The targets, by name.
+#include "kiln/compile.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "cpu/compiler.h"
+#include "driver/emit.h"
+#include "driver/interp_executor.h"
+#include "driver/launch_plan.h"
+#include "driver/pipeline.h"
+#include "frontend/program_access.h"
+#include "ir/print.h"
+#include "runtime/cpu_executor.h"
+
+namespace kiln {
+namespace driver {
+namespace {
+
+// None for the interpreter.
+std::optional<cpu::Machine> find_machine(std::string_view target) {
+  constexpr std::string_view kNamedCpu = "cpu:";
+  if (target == "interp") return std::nullopt;
+  if (target == "cpu") return cpu::find_machine({});
+  if (target.starts_with(kNamedCpu) && target != kNamedCpu)
+    return cpu::find_machine(target.substr(kNamedCpu.size()));
+  throw Error(Error::Kind::argument,
+              fmt::format("there is no target '{}'; the targets are: cpu, cpu:<name> (such as "
+                          "cpu:x86-64-v3), interp",
+                          target));
+}
+
+// The functions as the target takes them.
+std::vector<ir::Function> lower(const Program& program, const CompileOptions& options,
+                                const std::optional<cpu::Machine>& machine) {
+  const passes::Options pass_options{machine ? machine->target : passes::Target(),
+                                     options.strict_fp};
+  const auto after_pass = [&](const Pass& pass, const ir::Function& function) {
+    if (options.after_pass) options.after_pass(pass.name, ir::print(function));
+  };
+  std::vector<ir::Function> functions = select_functions(program, options.entry);
+  for (ir::Function& function : functions) {
+    const ir::Level level = ir::level_of(function);
+    if (level == ir::Level::kernel && machine) {
+      throw Error(Error::Kind::program,
+                  fmt::format("'{}' is written at the kernel level, where no access is checked, so "
+                              "it runs only on the target interp",
+                              function.name),
+                  function.location.source());
+    }
+    ir::verify(function, level);
+    if (machine) {
+      function = run_passes(pipeline(), function, pass_options, after_pass);
+    } else if (options.strict_fp && level == ir::Level::graph) {
+      function =
+          run_passes({&find_pass("set-accumulators"), 1}, function, pass_options, after_pass);
+    }
+  }
+  return functions;
+}
+
+std::vector<runtime::Entry> load_on_cpu(std::span<const ir::Function> functions,
+                                        const cpu::Machine& machine) {
+  const cpu::LoadedCode code = cpu::load(functions, machine);
+  std::vector<runtime::Entry> entries;
+  auto next = code.kernels.begin();
+  for (const ir::Function& function : functions) {
+    const auto count = std::ranges::count(function.body.ops, ir::Opcode::kernel, &ir::Op::code);
+    entries.push_back(
+        {plan_launches(function), runtime::make_cpu_executor({next, next + count}, code.owner)});
+    next += count;
+  }
+  return entries;
+}
+
+}  // namespace
+
+std::vector<ir::Function> select_functions(const Program& program, const std::string& entry) {
+  if (entry.empty()) {
+    std::vector<ir::Function> functions;
+    for (const auto& function : ProgramAccess::functions(program)) functions.push_back(*function);
+    return functions;
+  }
+  if (const auto function = ProgramAccess::find(program, entry)) return {*function};
+  throw Error(Error::Kind::argument, fmt::format("the program has no function '{}'; it has: {}",
+                                                 entry, fmt::join(program.function_names(), ", ")));
+}
+
+std::string emit(const Program& program, const CompileOptions& options, Artifact artifact) {
+  const std::optional<cpu::Machine> machine = find_machine(options.target);
+  if (!machine && artifact != Artifact::kiln_ir)
+    throw Error(Error::Kind::argument, "the target interp makes no code: it can emit only 'ir'");
+  std::vector<ir::Function> functions = lower(program, options, machine);
+  switch (artifact) {
+    case Artifact::kiln_ir: return ProgramAccess::make(std::move(functions)).text();
+    case Artifact::llvm_ir: return cpu::generate(functions, *machine, cpu::Format::llvm_ir);
+    case Artifact::assembly: return cpu::generate(functions, *machine, cpu::Format::assembly);
+    default: return cpu::generate(functions, *machine, cpu::Format::object);
+  }
+}
+
+}  // namespace driver
+
+Module compile(const Program& program, const CompileOptions& options) {
+  const std::optional<cpu::Machine> machine = driver::find_machine(options.target);
+  const std::vector<ir::Function> functions = driver::lower(program, options, machine);
+  if (machine) return runtime::Access::make_module(driver::load_on_cpu(functions, *machine));
+
+  std::vector<runtime::Entry> entries;
+  for (const ir::Function& function : functions)
+    entries.push_back({driver::plan_signature(function), driver::make_interp_executor(function)});
+  return runtime::Access::make_module(std::move(entries));
+}
+
+}  // namespace kiln

@@ -1,0 +1,57 @@
+#include "driver/interp_executor.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <new>
+
+#include "interp/interpreter.h"
+
+namespace kiln::driver {
+namespace {
+
+class InterpExecutor final : public runtime::Executor {
+ public:
+  explicit InterpExecutor(ir::Function function) : function_(std::move(function)) {}
+
+  void run(const runtime::Call& call) const override {
+    const std::vector<interp::Array> results = interpret(call.inputs);
+    for (std::size_t output = 0; output < results.size(); ++output) {
+      const interp::Array& result = results[output];
+      const View& view = call.outputs[output];
+      if (Extents(result.shape) != view.shape()) {
+        throw Error(
+            Error::Kind::internal,
+            fmt::format("a bug in kiln: result {} of '{}' is {}, but was planned as {}", output,
+                        function_.name, runtime::describe(result.type, result.shape),
+                        runtime::describe(view.type(), view.shape())));
+      }
+      std::ranges::copy(result.data, static_cast<std::byte*>(view.data()));
+    }
+  }
+
+ private:
+  std::vector<interp::Array> interpret(std::span<const ConstView> inputs) const try {
+    std::vector<interp::Array> arguments;
+    for (const ConstView& input : inputs) {
+      const auto* data = static_cast<const std::byte*>(input.data());
+      const std::int64_t bytes = input.shape().count() * size_of(input.type());
+      runtime::require_memory(bytes, "the interpreter's copy of an input");
+      arguments.push_back(
+          {input.type(), {input.shape().begin(), input.shape().end()}, {data, data + bytes}});
+    }
+    return interp::interpret(function_, arguments);
+  } catch (const std::bad_alloc&) {
+    throw Error(Error::Kind::resource, function_.name + ": the interpreter is out of memory");
+  }
+
+  ir::Function function_;
+};
+
+}  // namespace
+
+std::unique_ptr<const runtime::Executor> make_interp_executor(ir::Function function) {
+  return std::make_unique<InterpExecutor>(std::move(function));
+}
+
+}  // namespace kiln::driver
