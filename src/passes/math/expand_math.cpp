@@ -1,0 +1,153 @@
+// Rewrites math functions, and everything on small floats but storage, into the few operations that
+// every target has, so that no kernel calls a library.
+//
+//   %y = exp %x : bf16
+// becomes
+//   %wide = the bits of %x, shifted into an f32
+//   %e    = a polynomial in what is left of %wide, times a power of two
+//   %y    = the top half of %e, rounded by integer ops
+//
+// What remains on f32 and f64 is + - * /, sqrt, neg, abs, copysign, the minima and maxima,
+// comparisons, select and conversions, and whatever else the target says that it has. Rare inputs
+// take an if_else, whose result is chosen lane by lane. The pass works on scalars, at either level.
+#include <unordered_map>
+
+#include "ir/rewriter.h"
+#include "passes/math/formulas.h"
+#include "passes/passes.h"
+
+namespace kiln::passes {
+namespace math {
+namespace {
+
+// The less common functions have one form, in f64, which serves f32 as well.
+Num through_f64(Num (*function)(Num), Num x) { return function(x.cast(f64)).cast(x.type()); }
+
+Num through_f64(Num (*function)(Num, Num), Num a, Num b) {
+  const Num first = a.cast(f64);
+  return function(first, is_float(b.type()) ? b.cast(f64) : b).cast(a.type());
+}
+
+// A scalar op other than a conversion, none of whose operands is a small float.
+Num expand(Opcode code, const Nums& operands) {
+  const Num a = operands[0];
+  switch (code) {
+    case Opcode::roundeven: return roundeven(a);
+    case Opcode::floor: return floor(a);
+    case Opcode::ceil: return ceil(a);
+    case Opcode::trunc: return trunc(a);
+    case Opcode::round: return round(a);
+    case Opcode::scale: return scale(a, operands[1]);
+    case Opcode::fma: return fma(a, operands[1], operands[2]);
+    case Opcode::rem: return rem(a, operands[1]);
+    case Opcode::div_recip: return div_recip(a, operands[1]);
+    case Opcode::ipow: return ipow(a, operands[1]);
+    case Opcode::rsqrt: return 1 / sqrt(a);
+    case Opcode::exp: return exp(a);
+    case Opcode::exp2: return exp2(a);
+    case Opcode::expm1: return expm1(a);
+    case Opcode::tanh: return tanh(a);
+    case Opcode::log: return log(a);
+    case Opcode::log2: return log2(a);
+    case Opcode::log1p: return log1p(a);
+    case Opcode::sin: return sin(a);
+    case Opcode::cos: return cos(a);
+    case Opcode::erf: return erf(a);
+    case Opcode::log10: return through_f64(log10, a);
+    case Opcode::tan: return through_f64(tan, a);
+    case Opcode::asin: return through_f64(asin, a);
+    case Opcode::acos: return through_f64(acos, a);
+    case Opcode::atan: return through_f64(atan, a);
+    case Opcode::erfc: return through_f64(erfc, a);
+    case Opcode::sinh: return through_f64(sinh, a);
+    case Opcode::cosh: return through_f64(cosh, a);
+    case Opcode::asinh: return through_f64(asinh, a);
+    case Opcode::acosh: return through_f64(acosh, a);
+    case Opcode::atanh: return through_f64(atanh, a);
+    case Opcode::cbrt: return through_f64(cbrt, a);
+    case Opcode::atan2: return through_f64(atan2, a, operands[1]);
+    case Opcode::pow: return through_f64(pow, a, operands[1]);
+    case Opcode::powi: return through_f64(powi, a, operands[1]);
+    default: {
+      ir::Vals values;
+      for (const Num& operand : operands) values.push_back(operand.value());
+      return a.wrap(a.builder().scalar(code, std::move(values)));
+    }
+  }
+}
+
+// Whether the result is always a number of the operands' type.
+bool needs_no_rounding(Opcode code) {
+  switch (code) {
+    case Opcode::neg:
+    case Opcode::abs:
+    case Opcode::copysign:
+    case Opcode::maximum:
+    case Opcode::minimum:
+    case Opcode::maxnum:
+    case Opcode::minnum: return true;
+    default: return false;
+  }
+}
+
+// Whether `x` is an f16 or an f8, widened or not: its exponent is far from the limits of f32.
+bool is_moderate(ir::Val x) {
+  if (x->is(Opcode::fcast) && x->element() == f32) x = x->def->operands[0];
+  return ir::is_small_float(x->element()) && x->element() != bf16;
+}
+
+class Expander : public ir::Rewriter {
+ public:
+  Expander(ir::Builder& builder, const Target& target)
+      : Rewriter(builder), context_{builder, target} {}
+
+ private:
+  ir::Vals rewrite(const ir::Op& op) override {
+    if (!ir::is_scalar_op(op.code) || op.code == Opcode::bitcast) return copy(op);
+    const DType type = op.result()->element();
+    if (!ir::is_small_float(type)) return {unrounded(op, type).value()};
+    const SmallFloat result = small_result(op, type);
+    wide_[op.result()] = result.wide.value();
+    return {result.stored.value()};
+  }
+
+  // What stands for `original` in arithmetic. A small float that was just computed is at hand as
+  // an f32, and does not pass through narrow lanes.
+  Num widened(ir::Val original) {
+    if (const auto found = wide_.find(original); found != wide_.end())
+      return {context_, found->second};
+    const Num value(context_, map(original));
+    return ir::is_small_float(value.type()) ? from_storage(value).wide : value;
+  }
+
+  // `op` on its widened operands. A conversion gives `type`.
+  Num unrounded(const ir::Op& op, DType type) {
+    Nums operands;
+    for (const ir::Val operand : op.operands) operands.push_back(widened(operand));
+    if (ir::scalar_op(op.code).is_conversion()) return operands[0].convert(op.code, type);
+    if (op.code == Opcode::log && is_moderate(op.operands[0])) return log_of_moderate(operands[0]);
+    return expand(op.code, operands);
+  }
+
+  SmallFloat small_result(const ir::Op& op, DType type) {
+    if (op.code == Opcode::select) return {{context_, copy(op)[0]}, unrounded(op, f32)};
+    if (op.code == Opcode::fcast) return round_to(type, widened(op.operands[0]));
+    if (ir::scalar_op(op.code).is_conversion())
+      return round_integer_to(type, op.code, widened(op.operands[0]));
+    const Num result = unrounded(op, f32);
+    return needs_no_rounding(op.code) ? narrow_exactly(type, result) : round_to(type, result);
+  }
+
+  Context context_;
+  std::unordered_map<ir::Val, ir::Val> wide_;  // keyed by values of the original
+};
+
+}  // namespace
+}  // namespace math
+
+ir::Function expand_math(const ir::Function& function, const Options& options) {
+  ir::Builder builder(function);
+  return math::Expander(builder, options.target).run(function);
+}
+
+}  // namespace kiln::passes
