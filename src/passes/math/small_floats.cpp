@@ -10,6 +10,7 @@ namespace {
 
 constexpr int kF32MantissaBits = 23;
 constexpr int kF32Bias = 127;
+constexpr int kF32QuietBit = 1 << 22;
 
 // How far back `has_short_nans` looks.
 constexpr int kNanSearchDepth = 4;
@@ -41,15 +42,14 @@ Num decode(DType type, Num code) {
   // A subnormal taken as normal is halfway to the smallest normal number. Correcting that here
   // keeps subnormal f32 operands, which some processors are slow on, out of the arithmetic.
   Num value = at_most(normal, mul_add(normal, 2, -format.min_normal()));
-  if (format.has_infinity) {
-    const Num special = (normal.bits() | value.typed(kInfinity).bits()).as(f32);
+  if (format.has_negative_zero) {
+    const Num special =
+        format.has_infinity ? (normal.bits() | value.typed(kInfinity).bits()).as(f32) : kNan;
     value = select(magnitude >= overflow_code(type), special, value);
-  } else {
-    const Num compared = format.has_negative_zero ? magnitude : code;
-    value = select(compared == overflow_code(type), kNan, value);
   }
   const Num sign = (code ^ magnitude) << (32 - ir::bit_width(type));
-  return (value.bits() | sign).as(f32);
+  value = (value.bits() | sign).as(f32);
+  return format.has_negative_zero ? value : select(code == overflow_code(type), kNan, value);
 }
 
 // For every small float but bf16, whose range is too close to that of f32.
@@ -58,8 +58,7 @@ Num encode(DType type, Num x) {
   const Num bits = abs(x).bits();
   const Num overflow = rebias(format, bits.typed(overflow_code(type)));
   Num magnitude = apply(Opcode::smin, {bits, overflow});
-  if (format.has_infinity)
-    magnitude = select(is_nan(x), overflow | (1 << (kF32MantissaBits - 1)), magnitude);
+  if (format.has_infinity) magnitude = select(is_nan(x), overflow | kF32QuietBit, magnitude);
 
   // Add a float whose last bit is worth one step of the small type at this magnitude, so that the
   // addition does the rounding, for subnormals too. The low bits of the addend hold the exponent's
@@ -111,7 +110,7 @@ bool has_short_nans(ir::Val x, int depth = kNanSearchDepth) {
 
 SmallFloat round_to_bf16(Num x) {
   Num rounded = x.bits() + 0x7FFF + ((x.bits() >> 16) & 1);
-  if (!has_short_nans(x.value())) rounded = select(is_nan(x), x.typed(kNan).bits(), rounded);
+  if (!has_short_nans(x.value())) rounded = select(is_nan(x), x.bits() | kF32QuietBit, rounded);
   return {store_code(bf16, rounded >> 16), (rounded & 0xFFFF0000).as(f32)};
 }
 
