@@ -1,5 +1,13 @@
 kiln_component(frontend
   SOURCES
+    builder/builder.cpp
+    builder/call.cpp
+    builder/elementwise.cpp
+    builder/emitter.cpp
+    builder/library.cpp
+    builder/nest.cpp
+    builder/node.cpp
+    builder/values.cpp
     mlir/import.cpp
   USES ir
   PRIVATE fmt::fmt kiln_llvm)

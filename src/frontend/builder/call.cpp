@@ -1,0 +1,46 @@
+#include "frontend/builder/call.h"
+
+#include <fmt/core.h>
+
+namespace kiln::frontend {
+namespace {
+
+thread_local const Call* outermost = nullptr;
+
+}  // namespace
+
+Call::Call(std::string_view name, Caller at) : name_(name), at_(at) {
+  if (!outermost) outermost = this;
+}
+
+Call::~Call() {
+  if (outermost == this) outermost = nullptr;
+}
+
+const Call& Call::current() { return *outermost; }
+
+Call::Pause::Pause(const Call& call) : resumed_(outermost) {
+  if (outermost == &call) outermost = nullptr;
+}
+
+Call::Pause::~Pause() { outermost = resumed_; }
+
+std::string Call::describe(const std::string& message) const {
+  const bool is_operator = name_.front() < 'a' || name_.front() > 'z';
+  return fmt::format("{}{}: {}", is_operator ? "operator" : "", name_, message);
+}
+
+void fail(const std::string& message) {
+  const Call& call = Call::current();
+  const Caller at = call.at();
+  throw Error(Error::Kind::program, call.describe(message),
+              {at.file_name(), static_cast<int>(at.line()), static_cast<int>(at.column())});
+}
+
+int resolve_axis(int axis, int rank) {
+  if (axis < -rank || axis >= rank)
+    fail(fmt::format("a tensor of rank {} has no axis {}", rank, axis));
+  return axis < 0 ? axis + rank : axis;
+}
+
+}  // namespace kiln::frontend

@@ -1,0 +1,66 @@
+// The user's call into the builder, which errors name and new values take their location from.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "kiln/builder.h"
+
+namespace kiln::frontend {
+
+// Every public function opens one. The outermost on the thread counts, so whatever a library
+// function does belongs to the line that called it.
+class Call {
+ public:
+  Call(std::string_view name, Caller at);
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call();
+
+  static const Call& current();
+
+  // Runs a lambda that was passed to this call. If it is the user's, its calls count again.
+  template <class F>
+  auto call_back(const F& lambda) const {
+    const Pause pause(*this);
+    return lambda();
+  }
+
+  // "<name>: <message>"
+  std::string describe(const std::string& message) const;
+  Caller at() const { return at_; }
+
+ private:
+  class Pause {
+   public:
+    explicit Pause(const Call& call);
+    Pause(const Pause&) = delete;
+    Pause& operator=(const Pause&) = delete;
+    ~Pause();
+
+   private:
+    const Call* resumed_;
+  };
+
+  std::string_view name_;
+  Caller at_;
+};
+
+// Throws an error about the current call.
+[[noreturn]] void fail(const std::string& message);
+
+// Runs IR code whose errors may have no location, and blames those on the current call.
+template <class F>
+auto located(const F& action) {
+  try {
+    return action();
+  } catch (const Error& error) {
+    if (error.location().line != 0) throw;
+    fail(error.what());
+  }
+}
+
+// `axis` in [0, rank), where -1 is the last.
+int resolve_axis(int axis, int rank);
+
+}  // namespace kiln::frontend

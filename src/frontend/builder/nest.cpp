@@ -1,0 +1,164 @@
+#include "frontend/builder/nest.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "frontend/builder/emitter.h"
+#include "ir/combiner.h"
+
+namespace kiln::frontend {
+namespace {
+
+using Loops = std::span<const ir::Val>;
+
+bool is_one(const NodeRef& size) { return *size->size == 1; }
+
+template <class T>
+std::vector<T> concatenate(std::vector<T> first, std::span<const T> second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+// Takes the size that says most on each axis. Whether the others agree is checked when reading.
+Nodes broadcast_shape(const Nodes& operands) {
+  Nodes shape;
+  for (const NodeRef& operand : operands) {
+    const Nodes& other = operand->shape;
+    if (other.size() > shape.size())
+      shape.insert(shape.begin(), other.begin(), other.end() - std::ssize(shape));
+    auto size = shape.end() - std::ssize(other);
+    for (const NodeRef& candidate : other) {
+      const bool is_better = candidate->size->as_constant() && !(*size)->size->as_constant();
+      if (!is_one(candidate) && (is_one(*size) || is_better)) *size = candidate;
+      ++size;
+    }
+  }
+  return shape;
+}
+
+}  // namespace
+
+Nest::Nest(Nodes shape, Nodes reduced) : shape_(std::move(shape)), reduced_(std::move(reduced)) {
+  while (parameters_.size() < shape_.size() + reduced_.size()) add_parameter(Kind::index, i64);
+}
+
+NodeRef Nest::add_parameter(Kind kind, DType type) {
+  auto parameter = make_node(kind, type, {}, {});
+  parameter->scope = scope_;
+  return parameters_.emplace_back(std::move(parameter));
+}
+
+NodeRef Nest::carry(DType type) { return add_parameter(Kind::scalar, type); }
+
+std::vector<Index> Nest::indices(int wanted) const {
+  const auto count = std::ssize(shape_) + std::ssize(reduced_);
+  if (wanted >= 0 && wanted != count) {
+    fail(fmt::format("the lambda must take one Index for each of the {} loops, but takes {}", count,
+                     wanted));
+  }
+  return {parameters_.begin(), parameters_.begin() + count};
+}
+
+NodeRef Nest::element_of(const NodeRef& value) const {
+  check_scope(*value, nullptr);
+  if (value->kind != Kind::tensor) return value;
+  const auto problem = [&] {
+    return fmt::format("the shape {} must broadcast to {}", describe_shape(value->shape),
+                       describe_shape(shape_));
+  };
+  if (value->shape.size() > shape_.size()) fail(problem());
+  Nodes subscripts;
+  std::size_t axis = shape_.size() - value->shape.size();
+  for (const NodeRef& size : value->shape) {
+    if (!is_one(size) && size->size != shape_[axis]->size)
+      require_sizes(ir::Relation::equal, size, shape_[axis], problem());
+    subscripts.push_back(is_one(size) ? make_size(0, nullptr) : parameters_[axis]);
+    ++axis;
+  }
+  return make_read(value, subscripts);
+}
+
+NodeRef Nest::make_tensor(DType type, Nodes yields, Emit emit) const {
+  for (const NodeRef& yield : yields) check_scope(*yield, scope_.get());
+  Nodes operands = concatenate<NodeRef>(concatenate<NodeRef>(std::move(yields), shape_), reduced_);
+  auto tensor = make_node(Kind::tensor, type, std::move(operands), std::move(emit));
+  tensor->shape = shape_;
+  return tensor;
+}
+
+NodeRef Nest::generic(const NodeRef& element) const {
+  return make_tensor(
+      element->type, {element},
+      [element, shape = shape_, parameters = parameters_](Emitter& out, const ir::Vals&) {
+        return out.ir.generic(exprs_of(shape), [&](Loops loops) {
+          return out.body({element}, parameters, loops)[0];
+        });
+      });
+}
+
+NodeRef Nest::reduce(ir::Opcode combiner, const NodeRef& initial, const NodeRef& element) const {
+  return make_tensor(ir::is_arg_combiner(combiner) ? i64 : element->type, {initial, element},
+                     [combiner, initial, element, shape = shape_, reduced = reduced_,
+                      parameters = parameters_](Emitter& out, const ir::Vals&) {
+                       const ir::Vals results = out.ir.reduce(
+                           combiner, exprs_of(shape), exprs_of(reduced),
+                           [&](Loops loops) { return out.body({initial}, parameters, loops)[0]; },
+                           [&](Loops loops) { return out.body({element}, parameters, loops)[0]; });
+                       return results.back();
+                     });
+}
+
+std::vector<Tensor> Nest::fold(const Nodes& initial, const Nodes& next) const {
+  const NodeRef first = make_tensor(
+      next[0]->type, concatenate<NodeRef>(initial, next),
+      [initial, next, shape = shape_, reduced = reduced_, parameters = parameters_](
+          Emitter& out, const ir::Vals&) {
+        return out.ir.fold(
+            exprs_of(shape), exprs_of(reduced),
+            [&](Loops loops) { return out.body(initial, parameters, loops); },
+            [&](Loops loops, Loops carried) {
+              return out.body(next, parameters,
+                              concatenate<ir::Val>({loops.begin(), loops.end()}, carried));
+            })[0];
+      });
+  std::vector<Tensor> results;
+  for (std::size_t k = 0; k < next.size(); ++k) {
+    results.emplace_back(make_tensor(
+        next[k]->type, {first},
+        [first, k](Emitter& out, const ir::Vals&) { return out.tensor(first)->def->results[k]; }));
+  }
+  return results;
+}
+
+NodeRef make_read(const NodeRef& tensor, const Nodes& subscripts) {
+  if (subscripts.size() != tensor->shape.size()) {
+    fail(fmt::format("a tensor of shape {} takes {} subscripts, but got {}",
+                     describe_shape(tensor->shape), tensor->shape.size(), subscripts.size()));
+  }
+  for (const NodeRef& subscript : subscripts) {
+    if (is_float(subscript->type) || subscript->type == i1)
+      fail(fmt::format("a subscript must be an integer, but got {}", name_of(subscript->type)));
+  }
+  return make_node(Kind::scalar, tensor->type, concatenate<NodeRef>({tensor}, subscripts),
+                   [](Emitter& out, const ir::Vals& operands) {
+                     std::vector<ir::Expr> indices;
+                     for (const ir::Val index : std::span(operands).subspan(1)) {
+                       indices.emplace_back(index->element() == i64
+                                                ? index
+                                                : out.ir.convert(ir::Opcode::sext, index, i64));
+                     }
+                     return out.ir.read(operands[0], std::move(indices));
+                   });
+}
+
+NodeRef map_elements(const Nodes& operands, const std::function<NodeRef(Nodes)>& compute) {
+  if (std::ranges::none_of(operands, [](const NodeRef& x) { return x->kind == Kind::tensor; }))
+    return compute(operands);
+  const Nest nest(broadcast_shape(operands));
+  Nodes elements;
+  for (const NodeRef& operand : operands) elements.push_back(nest.element_of(operand));
+  return nest.generic(compute(std::move(elements)));
+}
+
+}  // namespace kiln::frontend

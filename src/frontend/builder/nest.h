@@ -1,0 +1,47 @@
+// The loops of a generic, a reduce or a fold, while its body is being built.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "frontend/builder/node.h"
+
+namespace kiln::frontend {
+
+class Nest {
+ public:
+  explicit Nest(Nodes shape, Nodes reduced = {});
+  Nest(const Nest&) = delete;
+  Nest& operator=(const Nest&) = delete;
+  ~Nest() { scope_->is_open = false; }
+
+  // The loop indices, for a lambda that takes `wanted` of them or, if negative, any number.
+  std::vector<Index> indices(int wanted) const;
+
+  // Adds a scalar that a fold carries.
+  NodeRef carry(DType type);
+
+  // The element of `value`, broadcast to the result's shape, at the result's position.
+  NodeRef element_of(const NodeRef& value) const;
+
+  NodeRef generic(const NodeRef& element) const;
+  NodeRef reduce(ir::Opcode combiner, const NodeRef& initial, const NodeRef& element) const;
+  std::vector<Tensor> fold(const Nodes& initial, const Nodes& next) const;
+
+ private:
+  NodeRef add_parameter(Kind kind, DType type);
+  NodeRef make_tensor(DType type, Nodes yields, Emit emit) const;
+
+  Nodes shape_;
+  Nodes reduced_;
+  Nodes parameters_;  // the loops, then the carried scalars
+  std::shared_ptr<Scope> scope_ = std::make_shared<Scope>();
+};
+
+NodeRef make_read(const NodeRef& tensor, const Nodes& subscripts);
+
+// `compute` on the elements of `operands`: one scalar if none is a tensor, and otherwise a tensor
+// of their broadcast shape.
+NodeRef map_elements(const Nodes& operands, const std::function<NodeRef(Nodes)>& compute);
+
+}  // namespace kiln::frontend
