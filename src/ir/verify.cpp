@@ -16,6 +16,8 @@
 //            writes only to buffers, and it writes nothing under an `if`.
 // Nests      Loops begin at 0. A parallel extent is over symbols; a reduced one may also use the
 //            parallel loops.
+// Groups     The members agree on the extents of the shared dimensions, and read each other only at
+//            their own position along them. A group yields results of its members.
 // Ops        Operands, regions and results have the number and types that opcode.h gives.
 #include "ir/verify.h"
 
@@ -454,13 +456,38 @@ class Verifier {
       if (!members.contains(yield->def)) fail("it yields {}, not a member", describe(yield));
     }
     for (const Op* member : region.ops) {
-      expect_count("shared dimensions", member->axes.size(), region.ops[0]->axes.size());
-      for (const int axis : member->axes) {
-        if (axis < 0 || axis >= member->rank || std::ranges::count(member->axes, axis) > 1)
-          fail("the axes of {} must be different parallel loops", describe(member->result()));
+      op_ = member;
+      check_shared_axes(*member, *region.ops[0]);
+      for (const Region& body : member->regions) {
+        walk(body, [&](const Op& inner) {
+          if (inner.code == Opcode::read && members.contains(inner.operands[0]->def))
+            check_own_position(*member, inner);
+        });
       }
     }
+    op_ = &op;
     return types_of(region.yields);
+  }
+
+  void check_shared_axes(const Op& member, const Op& first) const {
+    expect_count("axes", member.axes.size(), first.axes.size());
+    for (std::size_t d = 0; d < member.axes.size(); ++d) {
+      const int axis = member.axes[d];
+      if (axis < 0 || axis >= member.rank || std::ranges::count(member.axes, axis) > 1)
+        fail("its axes must be different parallel loops");
+      const Expr& shared = first.loops[first.axes[d]]->end;
+      if (member.loops[axis]->end != shared)
+        fail("it runs to {} where its group runs to {}", print(member.loops[axis]->end),
+             print(shared));
+    }
+  }
+
+  void check_own_position(const Op& member, const Op& read) const {
+    const Val source = read.operands[0];
+    for (std::size_t d = 0; d < member.axes.size(); ++d) {
+      if (read.indices[source->def->axes[d]] != Expr(member.loops[member.axes[d]]))
+        fail("it reads {} away from its own position in the group", describe(source));
+    }
   }
 
   // ---- Kernel level ----
