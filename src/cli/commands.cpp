@@ -61,26 +61,13 @@ Compiled compile_entry(const Request& request) {
           elapsed.count()};
 }
 
-// All that a call takes.
-struct Arguments {
-  Arguments(const Request& request, const Compiled& compiled)
-      : inputs(make_inputs(compiled.source, request.inputs, request.sizes)),
-        context(request.threads > 0 ? Context(request.threads) : Context()) {
-    for (const Array& input : inputs) input_views.push_back(input.view());
-    for (const Extents& shape : compiled.function.result_shapes(input_views)) {
-      const std::size_t output = outputs.size();
-      outputs.emplace_back(compiled.function.signature().outputs[output].type, shape,
-                           fmt::format("output {}", output));
-      output_views.push_back(outputs.back().view());
-    }
-  }
+Arguments arguments_of(const Request& request, const Compiled& compiled) {
+  return {compiled.function, make_inputs(compiled.source, request.inputs, request.sizes)};
+}
 
-  std::vector<Array> inputs;
-  std::vector<Array> outputs;
-  std::vector<ConstView> input_views;
-  std::vector<View> output_views;
-  Context context;
-};
+Context context_of(const Request& request) {
+  return request.threads > 0 ? Context(request.threads) : Context();
+}
 
 // No file is replaced until all are written.
 void save(std::span<const Array> arrays, std::span<const std::string> paths) {
@@ -103,8 +90,9 @@ void run(const Request& request) {
                 fmt::format("{}: needs {} --output, one for each result, but got {}",
                             compiled.function.name(), results, request.outputs.size()));
   }
-  Arguments arguments(request, compiled);
-  compiled.function(arguments.input_views, arguments.output_views, arguments.context);
+  const Arguments arguments = arguments_of(request, compiled);
+  Context context = context_of(request);
+  compiled.function(arguments.input_views, arguments.output_views, context);
   if (!request.outputs.empty()) return save(arguments.outputs, request.outputs);
   for (std::size_t output = 0; output < results; ++output) {
     const Array& array = arguments.outputs[output];
@@ -134,9 +122,10 @@ void compile(const Request& request) {
 
 void bench(const Request& request) {
   const Compiled compiled = compile_entry(request);
-  Arguments arguments(request, compiled);
-  const Timing timing = time_calls(compiled.function, arguments.input_views, arguments.output_views,
-                                   arguments.context);
+  const Arguments arguments = arguments_of(request, compiled);
+  Context context = context_of(request);
+  const Timing timing =
+      time_calls(compiled.function, arguments.input_views, arguments.output_views, context);
   if (request.json) return print_to_stdout(format_json(timing, compiled.seconds));
   const Limits limits = measure_limits(timing.threads, timing.footprint_bytes);
   print_to_stdout(format_table(timing, compiled.seconds, limits));

@@ -195,4 +195,15 @@ std::vector<Array> make_inputs(const ir::Function& function, std::vector<std::st
   return inputs;
 }
 
+Arguments::Arguments(const CompiledFunction& function, std::vector<Array> given)
+    : inputs(std::move(given)) {
+  for (const Array& input : inputs) input_views.emplace_back(input.view());
+  for (const Extents& shape : function.result_shapes(input_views)) {
+    const std::size_t output = outputs.size();
+    outputs.emplace_back(function.signature().outputs[output].type, shape,
+                         fmt::format("output {}", output));
+    output_views.push_back(outputs.back().view());
+  }
+}
+
 }  // namespace kiln::cli

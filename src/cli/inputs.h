@@ -8,6 +8,7 @@
 
 #include "cli/array.h"
 #include "ir/ir.h"
+#include "kiln/module.h"
 
 namespace kiln::cli {
 
@@ -21,5 +22,15 @@ struct NamedSize {
 // that `function` requires.
 std::vector<Array> make_inputs(const ir::Function& function, std::vector<std::string> sources,
                                std::span<const NamedSize> sizes);
+
+// The tensors of a call: the given inputs, and room for their results.
+struct Arguments {
+  Arguments(const CompiledFunction& function, std::vector<Array> given);
+
+  std::vector<Array> inputs;
+  std::vector<Array> outputs;
+  std::vector<ConstView> input_views;
+  std::vector<View> output_views;
+};
 
 }  // namespace kiln::cli
