@@ -1,0 +1,192 @@
+"""Races kiln against IREE, PyTorch and torch.compile. docs/performance.md has the method."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import contenders
+import report
+from contenders import Contender, Refusal, Runner
+from suite import WORKLOADS, Array, Result
+
+# The peers allocate results and temporaries in every call. With these settings malloc serves them
+# from one heap of huge pages that it never gives back, so a warm call takes no page fault.
+MALLOC_SETTINGS = ":".join(
+    f"glibc.malloc.{setting}"
+    for setting in ("hugetlb=1", "arena_max=1", "mmap_max=0", f"trim_threshold={1 << 40}")
+)
+
+WARM_UP_SECONDS = 0.02
+TURN_SECONDS = 0.06
+LEAST_CALLS = 3
+
+
+@dataclass
+class Entrant:
+    """A runner, and what each of its turns measured."""
+
+    contender: str
+    runner: Runner
+    wrong_elements: int
+    seconds: list[float] = field(default_factory=list)
+    faults_per_call: list[float] = field(default_factory=list)
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="./dev bench",
+        description=__doc__,
+        epilog="./dev bench --kiln-only times kiln alone, in seconds and without Python.",
+    )
+    parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
+    parser.add_argument("--build", type=Path, default=Path("build"), help=argparse.SUPPRESS)
+    parser.add_argument("--target", default="cpu", help="kiln's target (default: cpu)")
+    parser.add_argument("--threads", type=int, help="for every contender (default: all CPUs)")
+    parser.add_argument("--rounds", type=int, default=11, help="turns for each (default: 11)")
+    parser.add_argument("--write", action="store_true", help="update docs/performance.md")
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in WORKLOADS]:
+        parser.error(f"no workload {unknown[0]}; there are {', '.join(WORKLOADS)}")
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if options.write and (options.names or options.target != "cpu"):
+        parser.error("--write needs every workload, on the target cpu")
+    options.names = options.names or list(WORKLOADS)
+    return options
+
+
+def measure_kiln_alone(options: argparse.Namespace) -> dict[str, Any]:
+    """Compile times and the machine's limits, from a process with the usual allocator."""
+    command = [options.build / "benchmarks/kiln_bench", "--json", "--target", options.target]
+    if options.threads is not None:
+        command += ["--threads", str(options.threads)]
+    environment = {name: value for name, value in os.environ.items() if name != "GLIBC_TUNABLES"}
+    done = subprocess.run([*command, *options.names], stdout=subprocess.PIPE, env=environment)
+    if done.returncode != 0:
+        sys.exit("race: kiln_bench failed")
+    return dict(json.loads(done.stdout))
+
+
+def wait_for_idle_threads() -> None:
+    """Every thread pool spins for a while after a call, and would slow the next contender."""
+    pause = 0.01
+    for _ in range(200):
+        before = time.process_time()
+        time.sleep(pause)
+        if time.process_time() - before < pause / 10:
+            return
+    sys.exit("race: a contender's threads never sleep; is OMP_WAIT_POLICY set to active?")
+
+
+def time_calls(call: Callable[[], Any], seconds: float) -> list[float]:
+    times: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while len(times) < LEAST_CALLS or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return times
+
+
+def page_faults() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+
+
+def take_turn(entrant: Entrant) -> None:
+    wait_for_idle_threads()
+    time_calls(entrant.runner.call, WARM_UP_SECONDS)
+    faults = page_faults()
+    times = time_calls(entrant.runner.call, TURN_SECONDS)
+    entrant.faults_per_call.append((page_faults() - faults) / len(times))
+    entrant.seconds.append(statistics.median(times))
+
+
+def count_wrong(runner: Runner, results: Sequence[Result]) -> int:
+    got = runner.read(runner.call())
+    return sum(result.count_wrong(array) for result, array in zip(results, got, strict=True))
+
+
+def aligned_copy(array: Array) -> Array:
+    copy = contenders.allocate(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
+def race(name: str, racers: Sequence[Contender], rounds: int) -> report.Row:
+    workload = WORKLOADS[name](np.random.default_rng(0))
+    workload.inputs = [aligned_copy(array) for array in workload.inputs]
+    row = report.Row(name, workload.least_bytes)
+
+    entrants = []
+    for contender in racers:
+        for runner in contender.runners(name, workload):
+            who = f"{contender.name} ({runner.variant})"
+            if isinstance(runner, Refusal):
+                row.notes.append(f"{who} does not compile it: {runner.reason}")
+                continue
+            wrong = count_wrong(runner, workload.results)
+            if wrong and contender.name == report.KILN:
+                sys.exit(f"race: {wrong:,} elements of kiln's results for {name} are wrong")
+            # A peer that is wrong still races: leaving it out could only flatter kiln.
+            entrants.append(Entrant(contender.name, runner, wrong))
+
+    for first in range(rounds):
+        for i in range(len(entrants)):
+            take_turn(entrants[(first + i) % len(entrants)])
+
+    for entrant in sorted(entrants, key=lambda entrant: statistics.median(entrant.seconds)):
+        runner, milliseconds = entrant.runner, statistics.median(entrant.seconds) * 1e3
+        who = f"{entrant.contender} ({runner.variant})"
+        print(f"{name:16}{who:34}{milliseconds:9.3f} ms", file=sys.stderr)
+        if entrant.contender in row.best:
+            continue
+        row.best[entrant.contender] = report.Time(milliseconds, runner.compile_ms)
+        if entrant.wrong_elements:
+            row.notes.append(f"{who} gets {entrant.wrong_elements:,} elements wrong")
+        if (faults := statistics.median(entrant.faults_per_call)) >= 10:
+            row.notes.append(f"{who} took {faults:.0f} page faults a call")
+    return row
+
+
+def main() -> None:
+    options = parse_options()
+    if os.environ.get("GLIBC_TUNABLES") != MALLOC_SETTINGS:  # glibc reads them at start-up
+        environment = {**os.environ, "GLIBC_TUNABLES": MALLOC_SETTINGS}
+        os.execve(sys.executable, [sys.executable, *sys.argv], environment)
+
+    alone = measure_kiln_alone(options)
+    threads = alone["threads"]
+    with tempfile.TemporaryDirectory() as cache, torch.inference_mode():
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache  # so that compile times are real
+        library = options.build.resolve() / "benchmarks/libkiln_race.so"
+        racers: list[Contender] = [
+            contenders.Kiln(library, options.target, threads),
+            contenders.Iree(threads),
+            contenders.TorchEager(threads),
+            contenders.TorchCompile(threads),
+        ]
+        rows = [race(name, racers, options.rounds) for name in options.names]
+
+    text = report.render(rows, [contender.name for contender in racers], alone)
+    print(f"\n{text}")
+    if options.write:
+        report.write(text)
+
+
+if __name__ == "__main__":
+    main()
