@@ -74,6 +74,11 @@ void save(std::span<const Array> arrays, std::span<const std::string> paths) {
   std::deque<OutputFile> files;
   for (const Array& array : arrays) {
     OutputFile& file = files.emplace_back(paths[files.size()]);
+    if (!file.target().empty() &&
+        std::ranges::count(files, file.target(), &OutputFile::target) > 1) {
+      throw Error(Error::Kind::argument,
+                  fmt::format("two outputs name the same file, '{}'", file.target().string()));
+    }
     write_npy(file, array);
     file.close();
   }

@@ -41,7 +41,9 @@ OutputFile::OutputFile(fs::path path) : path_(std::move(path)) {
     if (descriptor_ < 0) fail();
     return;
   }
-  target_ = *target;
+  std::error_code unresolved;
+  target_ = fs::weakly_canonical(fs::path(".") / *target, unresolved);
+  if (unresolved) target_ = *target;  // opening will say what is wrong
   for (int attempt = 0; descriptor_ < 0; ++attempt) {
     temporary_ = target_.parent_path() / fmt::format(".kiln-{}-{}.tmp", getpid(), attempt);
     descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);

@@ -17,6 +17,9 @@ class OutputFile {
   OutputFile& operator=(const OutputFile&) = delete;
   ~OutputFile();
 
+  // The file that `commit` replaces, past any symbolic links. Empty if the writes are direct.
+  const std::filesystem::path& target() const { return target_; }
+
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
 
@@ -28,7 +31,7 @@ class OutputFile {
   [[noreturn]] void fail() const;
 
   std::filesystem::path path_;
-  std::filesystem::path target_;     // `path_`, past any symbolic links
+  std::filesystem::path target_;
   std::filesystem::path temporary_;  // empty if there is none
   int descriptor_ = -1;
 };

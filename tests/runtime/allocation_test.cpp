@@ -1,0 +1,67 @@
+#include <atomic>
+#include <cstdlib>
+#include <new>
+#include <vector>
+
+#include "kiln/compile.h"
+#include "support/catch.h"
+
+namespace {
+
+std::atomic<int> allocations = 0;  // by any thread
+
+void* allocate(std::size_t bytes, std::size_t alignment) {
+  ++allocations;
+  return std::aligned_alloc(alignment, (bytes / alignment + 1) * alignment);
+}
+
+}  // namespace
+
+// Weak, because the thread sanitizer's runtime may define them too.
+[[gnu::weak]] void* operator new(std::size_t bytes) { return allocate(bytes, 16); }
+[[gnu::weak]] void* operator new(std::size_t bytes, const std::nothrow_t&) noexcept {
+  return allocate(bytes, 16);
+}
+[[gnu::weak]] void* operator new(std::size_t bytes, std::align_val_t alignment) {
+  return allocate(bytes, static_cast<std::size_t>(alignment));
+}
+[[gnu::weak]] void* operator new(std::size_t bytes, std::align_val_t alignment,
+                                 const std::nothrow_t&) noexcept {
+  return allocate(bytes, static_cast<std::size_t>(alignment));
+}
+[[gnu::weak]] void operator delete(void* data) noexcept { std::free(data); }
+[[gnu::weak]] void operator delete(void* data, std::size_t) noexcept { std::free(data); }
+[[gnu::weak]] void operator delete(void* data, std::align_val_t) noexcept { std::free(data); }
+[[gnu::weak]] void operator delete(void* data, std::size_t, std::align_val_t) noexcept {
+  std::free(data);
+}
+
+TEST_CASE("a warm call allocates nothing") {
+  // Rows and then columns make two kernels, with a temporary between them.
+  const kiln::Module module = kiln::compile(kiln::Program::parse(R"(
+    func @weigh(%x: f32[M, N]) -> f32[N] {
+      %rows = reduce add (m < M; n < N) from f32(0) { %x[m, n] }
+      %y = reduce add (n < N; m < M) from f32(0) { %x[m, n] * %rows[m] }
+      return %y
+    })"));
+  const int columns = 512;
+  const std::vector<float> x(1024 * columns, 1);
+  std::vector<float> y(columns);
+  kiln::Context context(3);
+  const auto call = [&](int rows) {
+    const kiln::CompiledFunction weigh = module.function("weigh");
+    weigh({kiln::view(x, {rows, columns})}, {kiln::view(y, {columns})});
+    weigh({kiln::view(x, {rows, columns})}, {kiln::view(y, {columns})}, context);
+  };
+
+  const int cold = allocations;
+  call(1024);
+  const int warm = allocations;
+  for (const int rows : {1024, 0, 1, 37}) call(rows);
+  const int last = allocations;
+
+  if (cold == 0) WARN("a sanitizer has its own operator new, so nothing was counted");
+  CHECK((cold == 0 || warm > cold));
+  CHECK(last == warm);
+  CHECK(y == std::vector<float>(columns, 37 * columns));
+}
