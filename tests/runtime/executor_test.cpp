@@ -33,7 +33,8 @@ constexpr const char* kAdjustable = R"(
     %shared = alloc i8[Shared] slot 0
     kernel (t < Tasks) "adjustable" cost (Cost*Tasks, 7, 9) {
       %own = alloc i8[Own] slot 0
-      store %shared[0] = load %own[0]
+      %v = load %own[0]
+      store %shared[0] = %v
     }
     return
   })";
@@ -83,9 +84,18 @@ TEST_CASE("kernels get their captures, with constants and slots in place") {
       %a = alloc i32[N] slot 0
       %b = alloc i32[N] slot 1
       %y = alloc i32[N]
-      kernel (t < N) cost (1, 1, 1) { store %a[t] = load %table[t] }
-      kernel (t < N) cost (1, 1, 1) { store %b[t] = load %a[t] }
-      kernel (t < N) cost (1, 1, 1) { store %y[t] = load %b[t] }
+      kernel (t < N) cost (1, 1, 1) {
+        %v = load %table[t]
+        store %a[t] = %v
+      }
+      kernel (t < N) cost (1, 1, 1) {
+        %v = load %a[t]
+        store %b[t] = %v
+      }
+      kernel (t < N) cost (1, 1, 1) {
+        %v = load %b[t]
+        store %y[t] = %v
+      }
       return %y
     })",
                                                  {increment, increment, increment});
