@@ -8,11 +8,23 @@ kiln_component(frontend
     builder/nest.cpp
     builder/node.cpp
     builder/values.cpp
+    mlir/affine_map.cpp
+    mlir/arith_ops.cpp
+    mlir/attribute.cpp
+    mlir/control_ops.cpp
+    mlir/file_parser.cpp
     mlir/import.cpp
+    mlir/importer.cpp
+    mlir/linalg_ops.cpp
+    mlir/literal.cpp
+    mlir/nest.cpp
+    mlir/op_parser.cpp
+    mlir/parser.cpp
+    mlir/scanner.cpp
+    mlir/sizes.cpp
+    mlir/structured.cpp
+    mlir/syntax.cpp
+    mlir/tensor_ops.cpp
+    program.cpp
   USES ir
   PRIVATE fmt::fmt kiln_llvm)
-
-# Reading kiln text needs the IR's parser.
-if(EXISTS ${PROJECT_SOURCE_DIR}/src/ir/parse.h AND EXISTS ${PROJECT_SOURCE_DIR}/src/ir/print.h)
-  target_sources(kiln_frontend PRIVATE program.cpp)
-endif()

@@ -1,0 +1,337 @@
+#include "frontend/mlir/importer.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "frontend/mlir/affine_map.h"
+#include "frontend/mlir/ops.h"
+#include "ir/bounds.h"
+
+namespace kiln::mlir {
+namespace {
+
+using ir::Expr;
+using ir::Opcode;
+using ir::Val;
+using ir::Vals;
+
+// Of calls and regions together.
+constexpr int kMaxDepth = 128;
+
+const Block& body_of(const Function& function) {
+  if (function.error) throw *function.error;
+  const Block& body = *function.body;
+  if (types_of(body.yields) != function.result_types) {
+    throw Error(Error::Kind::program,
+                fmt::format("'@{}' returns {}, but its signature says {}", function.name,
+                            text_of(types_of(body.yields)), text_of(function.result_types)),
+                body.end.source());
+  }
+  return body;
+}
+
+void expect_index(const Operation& op, std::size_t operand) {
+  const Variable& variable = op.operand(operand);
+  if (variable.type != Type{i64, true})
+    op.fail(fmt::format("uses '%{}' as index, but its type is {}", variable.name,
+                        variable.type.text()));
+}
+
+bool has_type(Val value, const Type& type) {
+  if (value->element() != type.element || value->type.rank() != type.rank()) return false;
+  return std::ranges::equal(
+      value->type.shape, type.shape,
+      [](const Expr& size, std::int64_t given) { return given == kDynamic || size == given; });
+}
+
+Type written_type(Val value) {
+  Type type{.element = value->element(), .is_tensor = value->type.rank() > 0};
+  for (const Expr& size : value->type.shape)
+    type.shape.push_back(size.as_constant().value_or(kDynamic));
+  return type;
+}
+
+}  // namespace
+
+Importer::Importer(const File& file, const Function& entry, std::size_t budget)
+    : b(std::string(entry.name)), sizes(b), file_(file), entry_(entry), budget_(budget) {}
+
+ir::Function Importer::finish() {
+  b.location = b.function().location = entry_.location;
+  Vals parameters;
+  for (const Variable* argument : body_of(entry_).arguments) {
+    ir::Shape shape;
+    for (const std::int64_t size : argument->type.shape) {
+      shape.push_back(size == kDynamic
+                          ? Expr(b.dimension(fmt::format("{}_{}", argument->name, shape.size())))
+                          : Expr(size));
+    }
+    parameters.push_back(b.parameter(std::string(argument->name), argument->type.element, shape));
+  }
+  return b.finish(run_function(entry_, parameters));
+}
+
+Vals Importer::call(const Operation& op, std::string_view callee) {
+  const auto found = file_.symbols.find({frame_.function->module, callee});
+  if (found == file_.symbols.end() || (!found->second->body && !found->second->error))
+    op.fail(fmt::format("calls '@{}', which is not defined", callee));
+  const Function& function = *found->second;
+  for (const Frame* frame = &frame_; frame; frame = frame->caller) {
+    if (frame->function == &function)
+      op.fail(fmt::format("calls '@{}' recursively, which kiln does not support", callee));
+  }
+  const std::vector<Type> parameters = types_of(body_of(function).arguments);
+  if (types_of(op.operands) != parameters || types_of(op.results) != function.result_types) {
+    op.fail(fmt::format("has the type {} -> {}, but '@{}' has {} -> {}",
+                        text_of(types_of(op.operands)), text_of(types_of(op.results)), callee,
+                        text_of(parameters), text_of(function.result_types)));
+  }
+  Vals arguments;
+  for (const Variable* operand : op.operands) arguments.push_back(value(*operand));
+  return run_function(function, arguments);
+}
+
+Vals Importer::run_function(const Function& function, const Vals& arguments) {
+  Vals values(function.variables.size());
+  const Frame caller = frame_;
+  frame_ = {&function, &values, &caller};
+  run_block(*function.body, arguments);
+  Vals results;
+  for (const Variable* result : function.body->yields) results.push_back(value(*result));
+  frame_ = caller;
+  return results;
+}
+
+void Importer::run_block(const Block& block, const Vals& arguments) {
+  const ir::Location outer = b.location;
+  if (++depth_ > kMaxDepth)
+    throw Error(Error::Kind::program, "calls and regions are nested too deeply", outer.source());
+  for (std::size_t i = 0; i < arguments.size(); ++i)
+    (*frame_.values)[block.arguments[i]->slot] = arguments[i];
+  for (const Operation& op : block.operations) run_op(op);
+  --depth_;
+  b.location = outer;
+}
+
+void Importer::run_op(const Operation& op) {
+  if (budget_-- == 0) op.fail("makes the function too large, once its calls are inlined");
+  b.location = op.location;
+  Vals results;
+  try {
+    results = dispatch(op);
+  } catch (const Error& error) {
+    if (error.location().line != 0) throw;
+    throw Error(error.kind(), error.what(), op.location.source());
+  }
+  if (results.size() != op.results.size())
+    op.fail(
+        fmt::format("gives {} results, but is written with {}", results.size(), op.results.size()));
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    const Variable& variable = *op.results[i];
+    if (!has_type(results[i], variable.type) ||
+        (variable.type.is_tensor && !results[i]->type.is_tensor)) {
+      op.fail(fmt::format("gives {}, but is written with {}", written_type(results[i]).text(),
+                          variable.type.text()));
+    }
+    if (results[i]->type.is_tensor) b.suggest_name(results[i], std::string(variable.name));
+    (*frame_.values)[variable.slot] = results[i];
+  }
+}
+
+Vals Importer::dispatch(const Operation& op) {
+  const Level level = op.info->level;
+  if (level == Level::anywhere) return op.info->import(*this, op);
+  const bool makes_tensor = level == Level::tensor || op.result_type().is_tensor;
+  if (makes_tensor && in_body())
+    op.fail("makes a tensor inside a region, which kiln does not support");
+  return level == Level::tensor || in_body() ? op.info->import(*this, op) : lift(op);
+}
+
+// Runs the handler of a scalar op in a body of its own.
+Vals Importer::lift(const Operation& op) {
+  ir::Shape shape;
+  const bool on_tensors = op.info->level == Level::elementwise && op.result_type().is_tensor;
+  const Variable* first = nullptr;
+  for (const Variable* operand : op.operands) {
+    if (!on_tensors || !operand->type.is_tensor) continue;
+    const ir::Shape& own = value(*operand)->type.shape;
+    if (!first) {
+      first = operand;
+      shape = own;
+    }
+    if (own.size() != shape.size())
+      op.fail(fmt::format("mixes {} and {}", first->type.text(), operand->type.text()));
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      require_equal(shape[axis], own[axis], [&] {
+        return fmt::format("axis {} of '{}' and of '{}' must have one size", axis, first->name,
+                           operand->name);
+      });
+    }
+  }
+  if (on_tensors) shape = result_shape(op, shape);
+
+  Vals results;
+  for (std::size_t count = 1; results.size() < count;) {
+    results.push_back(view(shape, [&](Point point) {
+      if (on_tensors) elementwise_at_ = point;
+      const Vals scalars = op.info->import(*this, op);
+      elementwise_at_.reset();
+      count = scalars.size();
+      const Val result = scalars[results.size()];
+      const auto index = on_tensors ? std::nullopt : as_index(result);
+      return index ? b.index(*index) : result;
+    }));
+  }
+  return results;
+}
+
+Val Importer::tensor(const Operation& op, std::size_t operand) const {
+  const Variable& variable = op.operand(operand);
+  if (!variable.type.is_tensor)
+    op.fail(fmt::format("needs a tensor, but '%{}' is {}", variable.name, variable.type.text()));
+  return value(variable);
+}
+
+// A constant or an index expression from outside is built again here, where it can be folded.
+Val Importer::in_this_body(Val value) {
+  if (!value->type.is_tensor) return value;
+  if (value->is(Opcode::generic)) {
+    const Val element = value->def->body().yields[0];
+    if (const auto constant = element->as_constant()) return b.constant(*constant);
+    if (const auto index = as_index(element)) return b.index(*index);
+  }
+  return b.read(value, {});
+}
+
+Val Importer::scalar(const Operation& op, std::size_t operand) {
+  const Variable& variable = op.operand(operand);
+  if (!variable.type.is_tensor) return in_this_body(value(variable));
+  if (!elementwise_at_)
+    op.fail(fmt::format("needs a scalar, but '%{}' is {}", variable.name, variable.type.text()));
+  return b.read(value(variable), {elementwise_at_->begin(), elementwise_at_->end()});
+}
+
+Vals Importer::scalars(const Operation& op) {
+  Vals values;
+  for (std::size_t i = 0; i < op.operands.size(); ++i) values.push_back(scalar(op, i));
+  return values;
+}
+
+Expr Importer::subscript(const Operation& op, std::size_t operand) {
+  expect_index(op, operand);
+  const Val index = scalar(op, operand);
+  return as_index(index).value_or(index);
+}
+
+std::optional<Expr> Importer::known(const Operation& op, std::size_t operand) {
+  expect_index(op, operand);
+  return sizes.element(value(op.operand(operand)), {});
+}
+
+Expr Importer::size(const Operation& op, std::size_t operand) {
+  const auto size = known(op, operand);
+  if (!size) unknown_size(op, operand);
+  return *size;
+}
+
+void Importer::unknown_size(const Operation& op, std::size_t operand) {
+  op.fail(
+      fmt::format("takes a size from '%{}', which depends on a kernel's result; a size must be "
+                  "integer arithmetic on dimensions, constants and arguments",
+                  op.operand(operand).name));
+}
+
+void Importer::require_equal(const Expr& a, const Expr& c,
+                             const std::function<std::string()>& reason) {
+  if (a != c) b.require(ir::Relation::equal, a, c, reason());
+}
+
+ir::Shape Importer::result_shape(const Operation& op, ir::Shape shape) {
+  const Type& type = op.result_type();
+  if (!type.is_tensor || std::ssize(shape) != type.rank())
+    op.fail(fmt::format("gives a tensor of rank {}, but is written with {}", shape.size(),
+                        type.text()));
+  for (int axis = 0; axis < type.rank(); ++axis) {
+    const auto axis_must = [&](std::string_view what) {
+      return fmt::format("axis {} of the result of '{}' must {}", axis, op.info->name, what);
+    };
+    if (!is_small(shape[axis])) op.fail("gives a size that is too complex");
+    if (type.shape[axis] != kDynamic) {
+      require_equal(shape[axis], type.shape[axis], [&] { return axis_must("fit " + type.text()); });
+      shape[axis] = type.shape[axis];
+    } else if (range(shape[axis]).low < 0) {
+      b.require(ir::Relation::at_most, 0, shape[axis], axis_must("not have a negative size"));
+    }
+  }
+  return shape;
+}
+
+Val Importer::view(const ir::Shape& shape, const std::function<Val(Point)>& element) {
+  return b.generic(shape, [&](std::span<const Val> loops) { return element(ir::as_exprs(loops)); });
+}
+
+Vals Importer::nest(const Nest& nest, const Body& body) {
+  return build_nest(b, nest, [&](Point point, const Vals& accumulators) {
+    Nest::Step step;
+    checks_ = &step.checks;
+    point_ = point;
+    step.yields = body(point, accumulators);
+    checks_ = nullptr;
+    point_ = {};
+    return step;
+  });
+}
+
+Vals Importer::generate(const ir::Shape& shape, std::size_t results, const Body& body) {
+  const Nest::Output output{AffineMap::identity(static_cast<int>(shape.size())).results};
+  return nest({shape, std::vector(results, output)}, body);
+}
+
+Vals Importer::run_region(const Operation& op, const Block& block, const Vals& arguments,
+                          const std::vector<DType>& yields, Val guard) {
+  std::vector<Type> given;
+  for (const Val argument : arguments) given.push_back({argument->element()});
+  const auto check_types = [&](const Variables& variables, const std::vector<Type>& wanted,
+                               std::string_view verb, const ir::Location& where) {
+    const auto agrees = [](const Variable* variable, const Type& type) {
+      return !variable->type.is_tensor && variable->type.element == type.element;
+    };
+    if (std::ranges::equal(variables, wanted, agrees)) return;
+    throw Error(Error::Kind::program,
+                fmt::format("the region of '{}' {} {}, but should {}", op.info->name, verb,
+                            text_of(types_of(variables)),
+                            fmt::format("{} {}", verb.substr(0, verb.size() - 1), text_of(wanted))),
+                where.source());
+  };
+  check_types(block.arguments, given, "takes", op.location);
+
+  const Val outer = guard_;
+  if (guard) guard_ = outer ? b.scalar(Opcode::bit_and, {outer, guard}) : guard;
+  run_block(block, arguments);
+  guard_ = outer;
+
+  std::vector<Type> wanted;
+  for (const DType type : yields) wanted.push_back({type});
+  check_types(block.yields, wanted, "yields", block.end);
+  Vals results;
+  for (const Variable* yield : block.yields) results.push_back(in_this_body(value(*yield)));
+  return results;
+}
+
+void Importer::check(const std::function<Val()>& condition, const std::string& message) {
+  if (!in_body()) {
+    generate({}, 0, [&](Point, const Vals&) { return check(condition, message), Vals(); });
+    return;
+  }
+  Val holds = condition();
+  if (holds->element() != i1) {
+    throw Error(Error::Kind::program,
+                fmt::format("a condition must be i1, but is {}", name_of(holds->element())));
+  }
+  if (guard_) holds = b.scalar(Opcode::bit_or, {holds, b.logical_not(guard_)});
+  if (holds->as_constant() != ir::Scalar{i1, 1}) checks_->push_back({holds, message, b.location});
+}
+
+}  // namespace kiln::mlir

@@ -1,0 +1,107 @@
+// Builds one entry function, by running the handlers of its ops.
+//
+// Outside a body every MLIR value is a tensor, a scalar being one of rank 0. Inside a body a scalar
+// is itself.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "frontend/mlir/nest.h"
+#include "frontend/mlir/sizes.h"
+#include "frontend/mlir/syntax.h"
+#include "ir/builder.h"
+
+namespace kiln::mlir {
+
+using Point = std::span<const ir::Expr>;
+
+class Importer {
+ public:
+  // `budget` limits the number of ops after inlining.
+  Importer(const File& file, const Function& entry, std::size_t budget);
+
+  ir::Function finish();
+
+  // ---- Operands ----
+
+  // As it was bound.
+  ir::Val value(const Variable& variable) const { return (*frame_.values)[variable.slot]; }
+
+  // Throws unless the operand is a tensor.
+  ir::Val tensor(const Operation& op, std::size_t operand) const;
+
+  // A value in the open body. A tensor gives its element, but only to an elementwise op.
+  ir::Val scalar(const Operation& op, std::size_t operand);
+  ir::Vals scalars(const Operation& op);
+
+  // An `index` operand, in the open body.
+  ir::Expr subscript(const Operation& op, std::size_t operand);
+
+  // An `index` operand outside any body. `size` throws if it is not known before the kernels run.
+  std::optional<ir::Expr> known(const Operation& op, std::size_t operand);
+  ir::Expr size(const Operation& op, std::size_t operand);
+  [[noreturn]] static void unknown_size(const Operation& op, std::size_t operand);
+
+  // ---- Results ----
+
+  // `shape`, with the static sizes of the op's result in place of those that must equal them.
+  ir::Shape result_shape(const Operation& op, ir::Shape shape);
+
+  void require_equal(const ir::Expr& a, const ir::Expr& c,
+                     const std::function<std::string()>& reason);
+
+  // ---- Bodies ----
+
+  using Body = std::function<ir::Vals(Point point, const ir::Vals& accumulators)>;
+
+  // Within `body`, regions may be run and checks made.
+  ir::Vals nest(const Nest& nest, const Body& body);
+  ir::Vals generate(const ir::Shape& shape, std::size_t results, const Body& body);
+
+  // A generic whose body runs no region.
+  ir::Val view(const ir::Shape& shape, const std::function<ir::Val(Point)>& element);
+
+  // Runs a region of `op` in the open body, and checks that it yields scalars of these types.
+  // Where `guard` is false, the region's assertions do not count.
+  ir::Vals run_region(const Operation& op, const Block& block, const ir::Vals& arguments,
+                      const std::vector<DType>& yields, ir::Val guard = nullptr);
+
+  // Ends the call with `message` unless `condition`, which is built in a body, holds.
+  void check(const std::function<ir::Val()>& condition, const std::string& message);
+
+  ir::Vals call(const Operation& op, std::string_view callee);
+  bool in_body() const { return checks_ != nullptr; }
+  Point point() const { return point_; }  // the loop indices of the open body
+
+  ir::Builder b;
+  Sizes sizes;
+
+ private:
+  struct Frame {
+    const Function* function = nullptr;
+    ir::Vals* values = nullptr;  // by slot
+    const Frame* caller = nullptr;
+  };
+
+  ir::Vals run_function(const Function& function, const ir::Vals& arguments);
+  void run_block(const Block& block, const ir::Vals& arguments);
+  void run_op(const Operation& op);
+  ir::Vals dispatch(const Operation& op);
+  ir::Vals lift(const Operation& op);
+  ir::Val in_this_body(ir::Val value);
+
+  const File& file_;
+  const Function& entry_;
+  std::size_t budget_;
+  int depth_ = 0;
+  Frame frame_;
+  std::vector<Nest::Check>* checks_ = nullptr;  // of the open body
+  Point point_;
+  ir::Val guard_ = nullptr;
+  std::optional<Point> elementwise_at_;
+};
+
+}  // namespace kiln::mlir

@@ -1,0 +1,362 @@
+// The linalg dialect. An op is a set of indexing maps and a payload (see structured.h).
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "frontend/mlir/ops.h"
+#include "frontend/mlir/structured.h"
+#include "ir/combiner.h"
+
+namespace kiln::mlir {
+namespace {
+
+using ir::Builder;
+using ir::Expr;
+using ir::Opcode;
+using ir::Val;
+using ir::Vals;
+using Maps = std::vector<AffineMap>;
+
+// ---- Indexing maps ----
+
+// The op's `indexing_maps`, if it has them.
+Maps written_maps(const Operation& op, Maps otherwise = {}) {
+  const Attribute* written = op.find_attribute("indexing_maps");
+  if (!written) return otherwise;
+  Maps maps;
+  for (const Attribute& map : written->elements()) maps.push_back(AffineMap::parse(map.value()));
+  return maps;
+}
+
+// For an op in which every operand has the shape of the result, or is a scalar.
+Maps identity_maps(const Operation& op) {
+  const int rank = op.result_type().rank();
+  Maps maps;
+  for (const Variable* operand : op.operands)
+    maps.push_back(operand->type.is_tensor ? AffineMap::identity(rank) : AffineMap{rank});
+  return maps;
+}
+
+// "mnk mk kn mn": the loops, and then the subscripts of each operand.
+Maps lettered_maps(std::string_view letters) {
+  const std::string_view loops = letters.substr(0, letters.find(' '));
+  Maps maps;
+  for (const char letter : letters.substr(loops.size())) {
+    if (letter == ' ') {
+      maps.push_back({static_cast<int>(loops.size())});
+    } else {
+      maps.back().results.emplace_back(AffineMap::input(static_cast<int>(loops.find(letter))));
+    }
+  }
+  return maps;
+}
+
+// An attribute that lists different axes of a tensor.
+std::vector<std::int64_t> axes(const Operation& op, std::string_view name, int rank) {
+  std::vector<std::int64_t> listed = op.attribute(name).integers();
+  for (const std::int64_t axis : listed) {
+    if (axis < 0 || axis >= rank)
+      op.fail(fmt::format("names axis {} of a tensor of rank {}", axis, rank));
+    if (std::ranges::count(listed, axis) > 1) op.fail(fmt::format("names axis {} twice", axis));
+  }
+  return listed;
+}
+
+// The identity map, without the op's `dimensions`.
+AffineMap projection(const Operation& op, int rank) {
+  const std::vector<std::int64_t> dropped = axes(op, "dimensions", rank);
+  AffineMap map = AffineMap::identity(rank);
+  std::erase_if(map.results, [&](const Expr& result) {
+    return std::ranges::count(dropped, *AffineMap::as_input(result)) > 0;
+  });
+  return map;
+}
+
+// ---- Ops with a region ----
+
+Vals with_region(Importer& importer, const Operation& op, const Maps& maps) {
+  std::vector<DType> yields;
+  for (const Variable* result : op.results) yields.push_back(result->type.element);
+  return build_structured(importer, op, maps, [&](Vals elements) {
+    // Before MLIR 22 the region of a map did not take the output's element.
+    if (op.info->name == "linalg.map" && op.region().arguments.size() + 1 == elements.size())
+      elements.pop_back();
+    return importer.run_region(op, op.region(), elements, yields);
+  });
+}
+
+// The maps alone decide which loops are reduced, and in index order any iterator type is right.
+Vals generic(Importer& importer, const Operation& op) {
+  static constexpr std::string_view kIterators[] = {"parallel", "reduction"};
+  const Maps maps = written_maps(op);
+  const std::vector<Attribute> iterators = op.attribute("iterator_types").elements();
+  for (const Attribute& iterator : iterators) iterator.choice(kIterators);
+  if (!maps.empty() && maps[0].inputs != std::ssize(iterators))
+    op.fail(fmt::format("has {} iterator types for {} loops", iterators.size(), maps[0].inputs));
+  return with_region(importer, op, maps);
+}
+
+Vals map(Importer& importer, const Operation& op) {
+  return with_region(importer, op, identity_maps(op));
+}
+
+Vals reduce(Importer& importer, const Operation& op) {
+  const int rank = op.operand(0).type.rank();
+  Maps maps(count_inputs(op), AffineMap::identity(rank));
+  maps.resize(op.operands.size(), projection(op, rank));
+  return with_region(importer, op, maps);
+}
+
+Vals loop_index(Importer& importer, const Operation& op) {
+  const std::int64_t loop = op.attribute("dim").value().integer();
+  const Point point = importer.point();
+  if (loop < 0 || loop >= std::ssize(point))
+    op.fail(fmt::format("asks for loop {}, but {} loops are around it", loop, point.size()));
+  return {importer.b.index(point[loop])};
+}
+
+// ---- Copies ----
+
+// The conversion that a named op applies to each input.
+Val cast(Builder& b, const Operation& op, Val value) {
+  static constexpr std::string_view kCasts[] = {"cast_signed", "cast_unsigned"};
+  const Attribute* attribute = op.find_attribute("cast");
+  const bool is_signed = !attribute || attribute->choice(kCasts) == 0;
+  const DType from = value->element();
+  const DType to = op.result_type().element;
+  Opcode code = is_signed ? Opcode::sext : Opcode::zext;
+  if (is_float(from)) {
+    code = is_float(to) ? Opcode::fcast : is_signed ? Opcode::fptosi : Opcode::fptoui;
+  } else if (is_float(to)) {
+    code = is_signed ? Opcode::sitofp : Opcode::uitofp;
+  } else if (ir::bit_width(to) < ir::bit_width(from)) {
+    code = Opcode::itrunc;
+  }
+  return b.convert(code, value, to);
+}
+
+// For an op with `inputs` inputs and one output.
+Vals named(Importer& importer, const Operation& op, std::size_t inputs, const Maps& maps,
+           const std::function<Val(const Vals&)>& payload) {
+  if (count_inputs(op) != inputs || op.results.size() != 1) {
+    op.fail(fmt::format("needs {} inputs and one output, but has {} and {}", inputs,
+                        count_inputs(op), op.results.size()));
+  }
+  return build_structured(importer, op, maps, [&](const Vals& elements) {
+    const Val result = payload(elements);
+    if (result->element() != elements.back()->element())
+      op.fail(fmt::format("computes {}, but its output is {}", name_of(result->element()),
+                          op.result_type().text()));
+    return Vals{result};
+  });
+}
+
+Vals copy(Importer& importer, const Operation& op) {
+  return named(importer, op, 1, identity_maps(op),
+               [&](const Vals& x) { return cast(importer.b, op, x[0]); });
+}
+
+Vals broadcast(Importer& importer, const Operation& op) {
+  const int rank = op.result_type().rank();
+  return named(importer, op, 1, {projection(op, rank), AffineMap::identity(rank)},
+               [](const Vals& x) { return x[0]; });
+}
+
+Vals transpose(Importer& importer, const Operation& op) {
+  const int rank = op.result_type().rank();
+  const std::vector<std::int64_t> permutation = axes(op, "permutation", rank);
+  if (std::ssize(permutation) != rank)
+    op.fail(fmt::format("permutes {} of {} axes", permutation.size(), rank));
+  AffineMap source = AffineMap::identity(rank);
+  for (int axis = 0; axis < rank; ++axis)
+    source.results[permutation[axis]] = AffineMap::input(axis);
+  return named(importer, op, 1, {source, AffineMap::identity(rank)},
+               [](const Vals& x) { return x[0]; });
+}
+
+// ---- Arithmetic ----
+
+struct NamedFunction {
+  std::string_view name;
+  Opcode on_floats;
+  Opcode on_integers = on_floats;
+  Opcode on_booleans = on_integers;
+};
+
+// Applied to (x, x) for `square`, and to (1, x) for `reciprocal`.
+constexpr NamedFunction kFunctions[] = {
+    {"add", Opcode::add, Opcode::add, Opcode::bit_or},
+    {"sub", Opcode::sub},
+    {"mul", Opcode::mul, Opcode::mul, Opcode::bit_and},
+    {"div", Opcode::div, Opcode::sdiv},
+    {"div_unsigned", Opcode::udiv},
+    {"max_signed", Opcode::maximum, Opcode::smax},
+    {"min_signed", Opcode::minimum, Opcode::smin},
+    {"max_unsigned", Opcode::maximum, Opcode::umax},
+    {"min_unsigned", Opcode::minimum, Opcode::umin},
+    {"powf", Opcode::pow},
+    {"select", Opcode::select},
+    {"abs", Opcode::abs},
+    {"ceil", Opcode::ceil},
+    {"erf", Opcode::erf},
+    {"exp", Opcode::exp},
+    {"floor", Opcode::floor},
+    {"log", Opcode::log},
+    {"negf", Opcode::neg},
+    {"round", Opcode::round},
+    {"rsqrt", Opcode::rsqrt},
+    {"sqrt", Opcode::sqrt},
+    {"tanh", Opcode::tanh},
+    {"square", Opcode::mul},
+    {"reciprocal", Opcode::div},
+};
+
+const NamedFunction& function_named(const Operation& op, std::string_view name) {
+  const auto found = std::ranges::find(kFunctions, name, &NamedFunction::name);
+  if (found == std::end(kFunctions)) op.fail(fmt::format("has no function '{}'", name));
+  return *found;
+}
+
+Val apply(Builder& b, const NamedFunction& function, const Vals& operands) {
+  const DType type = operands.back()->element();
+  return b.scalar(is_float(type) ? function.on_floats
+                  : type == i1   ? function.on_booleans
+                                 : function.on_integers,
+                  operands);
+}
+
+// The row's detail is the function, or else the attribute that names it.
+Vals elementwise(Importer& importer, const Operation& op) {
+  Builder& b = importer.b;
+  const std::string_view detail = op.info->detail;
+  const std::string_view name =
+      detail.starts_with('@') ? op.attribute(detail.substr(1)).keyword() : detail;
+  const NamedFunction& function = function_named(op, name);
+  const bool has_one_input = name == "square" || name == "reciprocal";
+  const std::size_t inputs = has_one_input ? 1 : ir::scalar_op(function.on_floats).arity;
+  return named(importer, op, inputs, written_maps(op, identity_maps(op)), [&](Vals x) {
+    x.pop_back();
+    if (detail == "@fun") {
+      for (Val& input : x) input = cast(b, op, input);
+    }
+    if (name == "square") x.push_back(x[0]);
+    if (name == "reciprocal")
+      x.insert(x.begin(), b.convert(Opcode::fcast, b.real(f32, 1), x[0]->element()));
+    return apply(b, function, x);
+  });
+}
+
+// The row's detail gives the maps, unless the op does.
+Vals contraction(Importer& importer, const Operation& op) {
+  Builder& b = importer.b;
+  return named(importer, op, 2, written_maps(op, lettered_maps(op.info->detail)),
+               [&](const Vals& x) {
+                 const Val product =
+                     apply(b, function_named(op, "mul"), {cast(b, op, x[0]), cast(b, op, x[1])});
+                 return apply(b, function_named(op, "add"), {x[2], product});
+               });
+}
+
+// Small floats are widened first, and rounded once at the end.
+Vals softmax(Importer& importer, const Operation& op) {
+  Builder& b = importer.b;
+  const Val input = importer.tensor(op, 0);
+  const std::int64_t axis = op.attribute("dimension").value().integer();
+  if (axis < 0 || axis >= input->type.rank() || !is_float(input->element()))
+    op.fail(fmt::format("cannot normalize axis {} of {}", axis, op.operand(0).type.text()));
+  const DType wide = input->element() == f64 ? f64 : f32;
+  const int rank = input->type.rank();
+
+  // Each of these takes the subscripts of a row, and then the position along it.
+  using Loops = std::span<const Val>;
+  const auto at_row = [&](Val rows, Point at) { return b.read(rows, {at.begin(), at.end() - 1}); };
+  const auto logit = [&](Point at) {
+    std::vector<Expr> subscripts(at.begin(), at.end() - 1);
+    subscripts.insert(subscripts.begin() + axis, at.back());
+    return b.convert(Opcode::fcast, b.read(input, subscripts), wide);
+  };
+  ir::Shape rows = input->type.shape;
+  rows.erase(rows.begin() + axis);
+  const auto along_rows = [&](Opcode combiner, const std::function<Val(Point)>& element) {
+    return b.reduce(
+        combiner, rows, {input->type.shape[axis]},
+        [&](Loops) { return b.constant(ir::identity(combiner, wide)); },
+        [&](Loops loops) { return element(ir::as_exprs(loops)); })[0];
+  };
+  const Val largest = along_rows(Opcode::maxnum, logit);
+  const auto weight = [&](Point at) {
+    return b.scalar(Opcode::exp, {b.scalar(Opcode::sub, {logit(at), at_row(largest, at)})});
+  };
+  const Val total = along_rows(Opcode::add, weight);
+  return named(importer, op, 1, Maps(2, AffineMap::identity(rank)), [&](const Vals&) {
+    std::vector<Expr> at(importer.point().begin(), importer.point().end());
+    std::rotate(at.begin() + axis, at.begin() + axis + 1, at.end());
+    return b.convert(Opcode::fcast, b.scalar(Opcode::div, {weight(at), at_row(total, at)}),
+                     input->element());
+  });
+}
+
+constexpr OpInfo structured(std::string_view name, Vals (*import)(Importer&, const Operation&),
+                            std::string_view detail = {}) {
+  return {name, "*structured", Level::tensor, import, {}, detail};
+}
+
+constexpr OpInfo kOps[] = {
+    {"linalg.index", "@dim : $result", Level::scalar, loop_index},
+    {"linalg.map", "*payload", Level::tensor, map},
+    {"linalg.reduce", "*payload", Level::tensor, reduce},
+    structured("linalg.generic", generic),
+    structured("linalg.fill", copy),
+    structured("linalg.copy", copy),
+    structured("linalg.broadcast", broadcast),
+    structured("linalg.transpose", transpose),
+    structured("linalg.softmax", softmax),
+
+    structured("linalg.elementwise", elementwise, "@kind"),
+    structured("linalg.elemwise_unary", elementwise, "@fun"),
+    structured("linalg.elemwise_binary", elementwise, "@fun"),
+    structured("linalg.abs", elementwise, "abs"),
+    structured("linalg.add", elementwise, "add"),
+    structured("linalg.ceil", elementwise, "ceil"),
+    structured("linalg.div", elementwise, "div"),
+    structured("linalg.div_unsigned", elementwise, "div_unsigned"),
+    structured("linalg.erf", elementwise, "erf"),
+    structured("linalg.exp", elementwise, "exp"),
+    structured("linalg.floor", elementwise, "floor"),
+    structured("linalg.log", elementwise, "log"),
+    structured("linalg.max", elementwise, "max_signed"),
+    structured("linalg.min", elementwise, "min_signed"),
+    structured("linalg.mul", elementwise, "mul"),
+    structured("linalg.negf", elementwise, "negf"),
+    structured("linalg.powf", elementwise, "powf"),
+    structured("linalg.reciprocal", elementwise, "reciprocal"),
+    structured("linalg.round", elementwise, "round"),
+    structured("linalg.rsqrt", elementwise, "rsqrt"),
+    structured("linalg.select", elementwise, "select"),
+    structured("linalg.sqrt", elementwise, "sqrt"),
+    structured("linalg.square", elementwise, "square"),
+    structured("linalg.sub", elementwise, "sub"),
+    structured("linalg.tanh", elementwise, "tanh"),
+
+    structured("linalg.contract", contraction),
+    structured("linalg.dot", contraction, "k k k "),
+    structured("linalg.matvec", contraction, "mk mk k m"),
+    structured("linalg.vecmat", contraction, "nk k kn n"),
+    structured("linalg.matmul", contraction, "mnk mk kn mn"),
+    structured("linalg.matmul_transpose_a", contraction, "mnk km kn mn"),
+    structured("linalg.matmul_transpose_b", contraction, "mnk mk nk mn"),
+    structured("linalg.mmt4d", contraction, "MNKmnk MKmk NKnk MNmn"),
+    structured("linalg.batch_matvec", contraction, "bmk bmk bk bm"),
+    structured("linalg.batch_vecmat", contraction, "bnk bk bkn bn"),
+    structured("linalg.batch_matmul", contraction, "bmnk bmk bkn bmn"),
+    structured("linalg.batch_matmul_transpose_a", contraction, "bmnk bkm bkn bmn"),
+    structured("linalg.batch_matmul_transpose_b", contraction, "bmnk bmk bnk bmn"),
+    structured("linalg.batch_mmt4d", contraction, "bMNKmnk bMKmk bNKnk bMNmn"),
+    structured("linalg.batch_reduce_matmul", contraction, "bmnk bmk bkn mn"),
+};
+
+}  // namespace
+
+std::span<const OpInfo> linalg_ops() { return kOps; }
+
+}  // namespace kiln::mlir

@@ -1,0 +1,15 @@
+// The spellings of a constant.
+#pragma once
+
+#include "frontend/mlir/syntax.h"
+#include "ir/builder.h"
+
+namespace kiln::mlir {
+
+// A number, `true` or `false`. A hexadecimal float is its bit pattern.
+ir::Scalar read_scalar(Scanner& in, DType type);
+
+// `dense<...>`, `dense_resource<...>` or `sparse<...>`.
+ir::Val read_tensor(ir::Builder& builder, Scanner in, const Type& type);
+
+}  // namespace kiln::mlir

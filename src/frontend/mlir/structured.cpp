@@ -1,0 +1,127 @@
+#include "frontend/mlir/structured.h"
+
+#include <fmt/core.h>
+
+#include "ir/bounds.h"
+
+namespace kiln::mlir {
+namespace {
+
+using ir::Expr;
+using ir::Relation;
+using ir::Val;
+using ir::Vals;
+
+// An axis of an operand, with the subscript that its map gives it.
+struct Access {
+  const Variable* operand;
+  int axis;
+  Expr size;
+  Expr subscript;
+
+  std::string text() const { return fmt::format("axis {} of '{}'", axis, operand->name); }
+};
+
+std::vector<Access> accesses_of(Importer& importer, const Operation& op,
+                                const std::vector<AffineMap>& maps) {
+  if (maps.size() != op.operands.size() || maps.empty())
+    op.fail(fmt::format("has {} operands and {} indexing maps", op.operands.size(), maps.size()));
+  std::vector<Access> accesses;
+  for (std::size_t i = 0; i < maps.size(); ++i) {
+    const Variable* operand = op.operands[i];
+    if (maps[i].inputs != maps[0].inputs)
+      op.fail(fmt::format("has indexing maps over {} loops and over {}", maps[0].inputs,
+                          maps[i].inputs));
+    if (std::ssize(maps[i].results) != operand->type.rank()) {
+      op.fail(fmt::format("needs '%{}' to have rank {}, but it is {}", operand->name,
+                          maps[i].results.size(), operand->type.text()));
+    }
+    for (int axis = 0; axis < operand->type.rank(); ++axis)
+      accesses.push_back(
+          {operand, axis, importer.value(*operand)->type.shape[axis], maps[i].results[axis]});
+  }
+  return accesses;
+}
+
+// A loop is as long as the axes that it subscripts, of which a static one speaks for the others.
+ir::Shape find_extents(Importer& importer, const Operation& op, int loops,
+                       const std::vector<Access>& accesses) {
+  std::vector<const Access*> defining(loops);
+  for (const Access& access : accesses) {
+    const auto loop = AffineMap::as_input(access.subscript);
+    if (!loop) continue;
+    const Access*& first = defining[*loop];
+    if (!first) first = &access;
+    importer.require_equal(first->size, access.size, [&] {
+      return fmt::format("{} and {} share a loop, so they must have one size", first->text(),
+                         access.text());
+    });
+    if (access.size.as_constant()) first = &access;
+  }
+  ir::Shape extents;
+  for (const Access* access : defining) {
+    if (!access)
+      op.fail(fmt::format("has no operand that gives the length of loop {}", extents.size()));
+    extents.push_back(access->size);
+  }
+  return extents;
+}
+
+// For a subscript such as `2 * i + k`. Its extremes lie at corners of the iteration space, unless
+// it takes a remainder; then only those corners are checked, and other reads outside give zero.
+void require_inside(ir::Builder& b, const Access& access, const ir::Shape& extents) {
+  std::vector<Expr> lowest;
+  std::vector<Expr> highest;
+  Expr runs = 1;  // 0 if any loop is empty
+  for (int loop = 0; loop < std::ssize(extents); ++loop) {
+    const auto stride = access.subscript.stride(AffineMap::input(loop));
+    const bool falls = stride && range(*stride).high < 0;
+    lowest.push_back(falls ? extents[loop] - 1 : 0);
+    highest.push_back(falls ? 0 : extents[loop] - 1);
+    runs = runs * min(extents[loop], 1);
+  }
+  const std::string reason = fmt::format("the indexing map must stay inside {}", access.text());
+  const auto at_most = [&](const Expr& x, const Expr& y) {
+    if (!ir::Prover().non_negative(y - x))
+      b.require(Relation::at_most, x * runs, y == access.size ? y : y * runs, reason);
+  };
+  at_most(0, AffineMap::apply(access.subscript, lowest));
+  at_most(AffineMap::apply(access.subscript, highest) + 1, access.size);
+}
+
+}  // namespace
+
+std::size_t count_inputs(const Operation& op) {
+  if (op.results.size() > op.operands.size()) op.fail("has more results than operands");
+  return op.operands.size() - op.results.size();
+}
+
+Vals build_structured(Importer& importer, const Operation& op, const std::vector<AffineMap>& maps,
+                      const Payload& payload) {
+  const std::vector<Access> accesses = accesses_of(importer, op, maps);
+  Nest nest{find_extents(importer, op, maps[0].inputs, accesses)};
+  for (const Access& access : accesses) {
+    if (!AffineMap::as_input(access.subscript)) require_inside(importer.b, access, nest.extents);
+  }
+  const std::size_t inputs = count_inputs(op);
+  for (std::size_t i = inputs; i < maps.size(); ++i) {
+    for (const Expr& subscript : maps[i].results) {
+      if (!AffineMap::as_input(subscript) && !subscript.as_constant())
+        op.fail(fmt::format("must subscript its output '%{}' by loops and constants alone",
+                            op.operand(i).name));
+    }
+    nest.outputs.push_back({maps[i].results, importer.tensor(op, i)});
+  }
+  return importer.nest(nest, [&](Point point, const Vals& accumulators) {
+    Vals elements;
+    for (std::size_t i = 0; i < inputs; ++i) {
+      elements.push_back(op.operand(i).type.is_tensor
+                             ? importer.b.read(importer.tensor(op, i), maps[i](point))
+                             : importer.scalar(op, i));
+    }
+    elements.insert(elements.end(), accumulators.begin(), accumulators.end());
+    return payload(elements);
+  });
+}
+
+}  // namespace kiln::mlir
