@@ -1,0 +1,6 @@
+foreach(example nll_loss rmsnorm_fp8 gather_softmax)
+  add_executable(example_${example} ${example}.cpp)
+  target_link_libraries(example_${example} PRIVATE kiln::kiln)
+  kiln_target_defaults(example_${example})
+  add_test(NAME example_${example} COMMAND example_${example})
+endforeach()

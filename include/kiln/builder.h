@@ -11,10 +11,8 @@
 // throws an `Error` with the caller's line, which is what every `Caller` parameter is for.
 #pragma once
 
-#include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <initializer_list>
 #include <memory>
 #include <optional>
@@ -135,6 +133,7 @@ using Body = detail::Lambda<Scalar>;
 // result(i...) = element(i...)
 Tensor generic(const Shape& shape, const Body& element, Caller at = Caller::current());
 
+// `value` is a number, or has `type` and broadcasts to `shape`.
 Tensor fill(const Shape& shape, const Operand& value, DType type);
 
 // A copy of row-major data, as numbers or as the bytes of `type`. The shape is static.
