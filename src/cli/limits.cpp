@@ -12,11 +12,15 @@ namespace {
 
 constexpr std::int64_t kPage = 4096;
 
+using Floats4 [[gnu::vector_size(16)]] = float;
+using Floats8 [[gnu::vector_size(32)]] = float;
+using Floats16 [[gnu::vector_size(64)]] = float;
+
 // The loops of one vector width. Each leaves its result in `sink`, so that it has to run.
-template <int kBytes, int kAccumulators>
+template <class Vector, int kAccumulators>
 struct Loops {
-  using Vector [[gnu::vector_size(kBytes), gnu::may_alias]] = float;
-  static constexpr int kFlopsPerRound = 2 * kAccumulators * kBytes / 4;
+  static constexpr int kLanes = sizeof(Vector) / sizeof(float);
+  static constexpr int kFlopsPerRound = 2 * kAccumulators * kLanes;
 
   [[gnu::always_inline]] static void multiply_add(std::int64_t rounds, volatile float* sink) {
     const Vector factor = Vector{} + *sink + 0.5F;
@@ -44,7 +48,7 @@ struct Loops {
     Vector total{};
 #pragma GCC unroll 32
     for (int i = 0; i < kCount; ++i) total += sums[i];
-    for (int lane = 0; lane < kBytes / 4; ++lane) *sink = total[lane];
+    for (int lane = 0; lane < kLanes; ++lane) *sink = total[lane];
   }
 };
 
@@ -66,12 +70,12 @@ struct Probes {
 Probes widest_probes() {
 #if defined(__x86_64__)
   if (__builtin_cpu_supports("avx512f"))
-    return KILN_PROBES(__attribute__((target("avx512f,fma"))), 64, 16);
+    return KILN_PROBES(__attribute__((target("avx512f,fma"))), Floats16, 16);
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-    return KILN_PROBES(__attribute__((target("avx2,fma"))), 32, 12);
-  return KILN_PROBES(, 16, 12);
+    return KILN_PROBES(__attribute__((target("avx2,fma"))), Floats8, 12);
+  return KILN_PROBES(, Floats4, 12);
 #else
-  return KILN_PROBES(, 16, 24);
+  return KILN_PROBES(, Floats4, 24);
 #endif
 }
 

@@ -185,7 +185,7 @@ Extents Frame::result_shape(const Plan& plan, std::size_t output) const {
   std::array<std::int64_t, Extents::kMaxRank> sizes{};
   const int rank = static_cast<int>(plan.outputs[output].axes.size());
   for (int axis = 0; axis < rank; ++axis) sizes[axis] = result_size(plan, output, axis);
-  const Extents shape(std::span(sizes).first(rank));
+  const Extents shape = std::span(sizes).first(rank);
   const DType type = plan.signature.outputs[output].type;
   if (evaluate(Instruction::Code::multiply, shape.count(), size_of(type)) < 0) {
     refuse(plan, "output {} would be {}, which is too large: its size in bytes overflows 64 bits",
