@@ -78,11 +78,7 @@ class Binder {
         std::ranges::find(function_.parameters, element.parameter) - function_.parameters.begin();
     const Buffer buffer = Buffer::view(arguments_[position]);
     const std::int64_t offset = evaluate(element.offset);
-    if (offset < 0 || offset >= buffer.count) {
-      fail(fmt::format("a size is read from element {} of {}, which has {} elements", offset,
-                       label(position), buffer.count));
-    }
-    const Scalar value = buffer.get(offset);
+    const Scalar value = offset >= 0 && offset < buffer.count ? buffer.get(offset) : Scalar();
     symbols_[element.symbol] = value.type == i1 ? value.bits != 0 : value.as_signed();
   }
 

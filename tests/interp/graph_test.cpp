@@ -163,8 +163,12 @@ TEST_CASE("arguments must fit the signature and the requirements") {
           "axis 0 of 'w' has size 1, but must be N = 3 (set by axis 1 of 'x')");
   refused({matrix(), make_array<float>(f32, {3}, {1, 2, 3})},
           "test.kiln:3:7: f: pairs: 3 is not a multiple of 2");
-  check_error("func @f(%n: i64) { size K = %n[1] return }", {integer(0)}, Error::Kind::argument,
-              "element 1 of 'n', which has 1 elements");
+}
+
+TEST_CASE("a size that is read from outside its parameter is zero") {
+  const auto results = run(
+      "func @f(%n: i64) -> f32[K] { size K = %n[1] %y = fill f32[K] 0 return %y }", {integer(3)});
+  CHECK(results[0].shape == Integers{0});
 }
 
 TEST_CASE("a size that is negative or impossible ends the call") {
