@@ -13,3 +13,11 @@ target_link_libraries(kiln_race PRIVATE kiln::kiln)
 kiln_target_defaults(kiln_race)
 # kiln's own symbols stay private, so that its calls bind as they do in an executable.
 target_link_options(kiln_race PRIVATE LINKER:--exclude-libs,ALL)
+
+# The race is too slow for every change, so at least its programs must stay readable.
+file(GLOB workloads CONFIGURE_DEPENDS workloads/*.mlir)
+foreach(file ${workloads})
+  cmake_path(GET file STEM name)
+  add_test(NAME workload_${name}
+    COMMAND kiln compile ${file} --entry ${name} --target interp --emit ir -o -)
+endforeach()

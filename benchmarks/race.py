@@ -48,11 +48,7 @@ class Entrant:
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="./dev bench",
-        description=__doc__,
-        epilog="./dev bench --kiln-only times kiln alone, in seconds and without Python.",
-    )
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
     parser.add_argument("--build", type=Path, default=Path("build"), help=argparse.SUPPRESS)
     parser.add_argument("--target", default="cpu", help="kiln's target (default: cpu)")
