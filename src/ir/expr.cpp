@@ -121,6 +121,19 @@ int count_divisions(const Expr& expr) {
   return count;
 }
 
+bool fits(const Expr& expr, int depth_left, int& atoms_left) {
+  for (const Term& term : expr.terms()) {
+    for (const Atom& atom : term.factors) {
+      if (--atoms_left < 0 || depth_left == 0) return false;
+      if (atom.operands && !(fits(atom.lhs(), depth_left - 1, atoms_left) &&
+                             fits(atom.rhs(), depth_left - 1, atoms_left))) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 std::strong_ordering Atom::operator<=>(const Atom& other) const {
@@ -303,6 +316,11 @@ Expr apply(Kind kind, const Expr& a, const Expr& b) {
     case Kind::min: return min(a, b);
     default: return max(a, b);
   }
+}
+
+bool is_manageable(const Expr& expr) {
+  int atoms_left = kMaxExprAtoms;
+  return fits(expr, kMaxExprDepth, atoms_left);
 }
 
 Expr product(std::span<const Expr> factors) {

@@ -95,6 +95,12 @@ Expr min(const Expr& a, const Expr& b);
 Expr max(const Expr& a, const Expr& b);
 Expr apply(Atom::Kind kind, const Expr& a, const Expr& b);
 
+// Everything that walks an index expression recurses, and visits a shared atom at each use, so a
+// frontend refuses one beyond these limits.
+inline constexpr int kMaxExprDepth = 200;
+inline constexpr int kMaxExprAtoms = 10000;
+bool is_manageable(const Expr& expr);
+
 Expr product(std::span<const Expr> factors);
 
 // The row-major element offset. Subscripts that a reshape took apart are put together again.

@@ -13,21 +13,6 @@ namespace {
 using Kind = Token::Kind;
 
 constexpr int kMaxDepth = 200;
-constexpr int kMaxAtoms = 10000;
-
-// Everything that walks an index expression recurses, and visits a shared atom at each use.
-bool is_manageable(const Expr& expr, int depth_left, int& atoms_left) {
-  for (const Term& term : expr.terms()) {
-    for (const Atom& atom : term.factors) {
-      if (--atoms_left < 0 || depth_left == 0) return false;
-      if (atom.operands && !(is_manageable(atom.lhs(), depth_left - 1, atoms_left) &&
-                             is_manageable(atom.rhs(), depth_left - 1, atoms_left))) {
-        return false;
-      }
-    }
-  }
-  return true;
-}
 
 bool uses_loops(const Expr& expr) {
   bool found = false;
@@ -224,10 +209,9 @@ Expr ExpressionParser::combine(const Token& where, Atom::Kind kind, const Expr& 
 }
 
 Expr ExpressionParser::bounded(const Token& where, Expr expr) const {
-  int atoms_left = kMaxAtoms;
-  if (!is_manageable(expr, kMaxDepth, atoms_left)) {
+  if (!is_manageable(expr)) {
     in.fail(where, fmt::format("an index expression may have {} factors and nest {} deep, at most",
-                               kMaxAtoms, kMaxDepth));
+                               kMaxExprAtoms, kMaxExprDepth));
   }
   return expr;
 }
