@@ -97,6 +97,16 @@ TEST_CASE_METHOD(Inputs, "an error that shows only when emitting names its line"
   check_refused([&] { b.finish(); }, "overflows 64 bits", line);
 }
 
+TEST_CASE_METHOD(Inputs, "an index expression cannot grow without bound") {
+  const Index m = b.dim("m");
+  const auto repeat = [&](const std::function<Index(Index)>& step) {
+    Index e = n;
+    for (int k = 0; k < 100000; ++k) e = step(e);
+  };
+  REFUSED(repeat([&](Index e) { return (e * 3 + m) % (m + 7); }), "expression is too large");
+  REFUSED(repeat([&](Index e) { return e / m + e % m; }), "expression is too large");
+}
+
 TEST_CASE_METHOD(Inputs, "a lambda must fit its loops and its state") {
   const auto one = [&](Index i) { return h(i); };
   const auto two = [&](Index i, Index j) { return x(i, j); };

@@ -123,7 +123,11 @@ NodeRef index_of(const Operand& operand, bool any_sign) {
 }
 
 NodeRef apply_to_indices(const Rule& rule, Nodes indices) {
-  const auto compute = rule.indices;
+  const auto compute = [formula = rule.indices](const Expr& x, const Expr& y) {
+    Expr result = formula(x, y);
+    if (ir::is_manageable(result)) return result;
+    throw Error(Error::Kind::program, "the index expression is too large; compute it on a Scalar");
+  };
   if ((rule.name == "/" || rule.name == "%") && indices[1]->size == Expr(0))
     fail("the divisor is 0");
   const auto node = make_node(Kind::index, i64, indices, [compute](Emitter& out, const Vals& x) {
