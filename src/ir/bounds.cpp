@@ -42,6 +42,7 @@ Interval range_of(const Atom& atom) {
   if (atom.kind == Kind::value) {
     const Value& value = *atom.value;
     if (value.role == Role::dimension) return {0, kMaxDimension};
+    if (value.is(Opcode::index)) return range(value.def->indices[0]);
     if (value.role != Role::loop) return {};
     const std::int64_t low = range(value.begin).low;
     return {low, std::max(low, (range(value.end) + Interval{-1, -1}).high)};

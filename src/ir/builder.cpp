@@ -330,11 +330,17 @@ int Builder::frozen_depth(Val buffer) const {
 int Builder::placement(const Op& op) const {
   const int here = static_cast<int>(scopes_.size()) - 1;
   if (is_tensor_op(op)) return here > 0 && scopes_[1].owner == Opcode::group ? 1 : 0;
-  if (has_effect(op) || !op.regions.empty() || op.code == Opcode::alloc) return here;
+  if (has_effect(op) || !op.loops.empty() || op.code == Opcode::alloc) return here;
 
   int needed = is_memory_read(op) ? frozen_depth(op.operands[0]) : 0;
   if (needed < 0) return here;
-  for_each_use(op, [&](Val value) { needed = std::max(needed, depth_of(value)); });
+  const auto need = [&](Val value) { needed = std::max(needed, depth_of(value)); };
+  if (op.code == Opcode::if_else) {
+    std::ranges::for_each(captures(op), need);
+    walk(op.body(), [&](const Op& inner) { needed = is_memory_read(inner) ? here : needed; });
+  } else {
+    for_each_use(op, need);
+  }
   int depth = here;
   while (depth > needed &&
          (scopes_[depth].owner == Opcode::for_loop || scopes_[depth].owner == Opcode::lanes))
