@@ -8,7 +8,8 @@ namespace kiln::passes {
 struct Target {
   int vector_bytes = 16;
   int vector_registers = 16;
-  std::int64_t cache_bytes = std::int64_t{32} << 20;  // of the last level
+  // A kernel that writes more than this would only flush the caches, so it bypasses them.
+  std::int64_t streaming_bytes = std::int64_t{8} << 20;
 
   // Instructions that give exactly the result of the scalar op. Without them, expand-math builds
   // it.

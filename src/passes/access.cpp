@@ -1,0 +1,170 @@
+#include "passes/access.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "passes/cost.h"
+
+namespace kiln::passes {
+
+using namespace ir;
+
+namespace {
+
+// In instructions.
+constexpr double kLoopCost = 4;
+constexpr double kEdgeCost = 6;
+constexpr double kHorizontalCost = 16;
+constexpr double kTransposeCost = 5;
+constexpr double kStridedLaneCost = 1.5;
+constexpr double kGatherLaneCost = 4;
+
+}  // namespace
+
+bool Access::is_gather() const {
+  bool is_computed = false;
+  offset.for_each_value([&](Val value) {
+    is_computed |= value->role == Role::result || value->role == Role::carried;
+  });
+  return is_computed;
+}
+
+AccessPattern::AccessPattern(const Op& nest, const Prover& prover)
+    : nest_(&nest), dependence_(nest), extents_(extents(nest.loops)) {
+  store_.offset = linearize(as_exprs(nest.parallel_loops()), nest.result()->type.shape);
+  store_.in_body = nest.code == Opcode::generic;
+  for (const Region& region : nest.regions) {
+    walk(region, [&](const Op& op) {
+      if (op.code != Opcode::read) return;
+      const Shape& shape = op.operands[0]->type.shape;
+      Access access{&op, linearize(op.indices, shape), {}, &region == &nest.body()};
+      for (int axis = 0; axis < std::ssize(shape); ++axis) {
+        if (!prover.within(op.indices[axis], shape[axis])) access.unproven.push_back(axis);
+      }
+      reads_.push_back(std::move(access));
+    });
+  }
+}
+
+std::optional<Expr> AccessPattern::stride(const Access& access, int loop) const {
+  bool is_computed = false;
+  access.offset.for_each_value([&](Val value) {
+    is_computed |= value != nest_->loops[loop] && dependence_.depends(value, loop);
+  });
+  return is_computed ? std::nullopt : access.offset.stride(nest_->loops[loop]);
+}
+
+bool AccessPattern::sets_an_extent(int loop) const {
+  return std::ranges::any_of(extents_,
+                             [&](const Expr& extent) { return extent.uses(nest_->loops[loop]); });
+}
+
+bool AccessPattern::can_merge(int outer, int inner) const {
+  if ((outer < nest_->rank) != (inner < nest_->rank) || sets_an_extent(outer) ||
+      sets_an_extent(inner))
+    return false;
+  for (const int loop : {outer, inner}) {
+    if (!Prover().non_negative(extents_[loop]) && loop >= nest_->rank) return false;  // -1 * -1
+  }
+
+  // The indices may only appear in subscripts that need no check.
+  bool is_observed = false;
+  const auto observe = [&](Val value) {
+    is_observed |= value == nest_->loops[outer] || value == nest_->loops[inner];
+  };
+  for (const Region& region : nest_->regions) {
+    std::ranges::for_each(region.yields, observe);
+    for (const Op* op : region.ops) {
+      if (op->code != Opcode::read) for_each_use(*op, observe);
+    }
+  }
+  for (const Access& access : reads_) {
+    for (const int axis : access.unproven) access.read->indices[axis].for_each_value(observe);
+  }
+
+  const auto continues = [&](const Access& access) {
+    const auto far = stride(access, outer);
+    const auto near = stride(access, inner);
+    return far && near && *far == *near * extents_[inner];
+  };
+  return !is_observed && continues(store_) && std::ranges::all_of(reads_, continues);
+}
+
+void AccessPattern::merge(int outer, int inner) {
+  extents_[inner] = extents_[outer] * extents_[inner];
+  extents_[outer] = 1;
+}
+
+int AccessPattern::transposed_along(const Access& access, int lane) const {
+  constexpr double kShortest = 8;
+  const auto step = stride(access, lane);
+  if (nest_->code != Opcode::generic || !access.read || !access.unproven.empty() || !step ||
+      *step == 0 || *step == 1 || estimate(extents_[lane]) < kShortest) {
+    return -1;
+  }
+  // The block is copied before the body runs, so its address cannot come from the body.
+  if (access.is_gather()) return -1;
+  for (int loop = 0; loop < nest_->rank; ++loop) {
+    if (stride(access, loop) == Expr(1) && estimate(extents_[loop]) >= kShortest &&
+        !step->uses(nest_->loops[loop]))
+      return loop;
+  }
+  return -1;
+}
+
+bool AccessPattern::can_be_lanes(int loop) const {
+  if (extents_[loop] == 1 || sets_an_extent(loop) ||
+      (nest_->code == Opcode::fold && loop >= nest_->rank))
+    return false;
+  // Lanes run in step, so all must agree on the trip count of a loop in the body.
+  bool diverges = false;
+  for (const Region& region : nest_->regions) {
+    walk(region, [&](const Op& op) {
+      for (const Val inner : op.loops) {
+        for (const Expr& bound : {inner->begin, inner->end}) {
+          bound.for_each_value([&](Val value) { diverges |= dependence_.depends(value, loop); });
+        }
+      }
+    });
+  }
+  return !diverges;
+}
+
+double AccessPattern::cost_per_point(int lane, int lanes) const {
+  const double work = cost(nest_->body()) + 1;
+  if (lane < 0) return work;
+
+  const double reduced_points = estimate(std::span(extents_).subspan(nest_->rank));
+  const auto extra_cost = [&](const Access& access) {
+    const auto step = stride(access, lane);
+    double extra = 0;
+    if (!step) {
+      extra = kGatherLaneCost * lanes;
+    } else if (*step != 0 && *step != 1) {
+      extra = transposed_along(access, lane) >= 0 ? kTransposeCost : kStridedLaneCost * lanes;
+    }
+    return access.in_body ? extra : extra / reduced_points;
+  };
+  double per_vector = work + 2 * extra_cost(store_);
+  for (const Access& access : reads_) per_vector += extra_cost(access);
+
+  const double extent = estimate(extents_[lane]);
+  const double overhead = kLoopCost + (std::fmod(extent, lanes) != 0 ? kEdgeCost : 0) +
+                          (lane >= nest_->rank ? kHorizontalCost : 0);
+  return (per_vector * std::ceil(extent / lanes) + overhead) / extent;
+}
+
+int AccessPattern::lane_loop(int lanes) const {
+  int best = -1;
+  double best_cost = 2 * cost_per_point(-1, lanes);  // scalar loops pay for counting, too
+  for (int loop = 0; loop < std::ssize(extents_); ++loop) {
+    if (!can_be_lanes(loop)) continue;
+    if (const double loop_cost = cost_per_point(loop, lanes); loop_cost <= best_cost) {
+      best = loop;
+      best_cost = loop_cost;
+    }
+  }
+  return best;
+}
+
+}  // namespace kiln::passes

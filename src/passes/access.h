@@ -1,0 +1,64 @@
+// How a generic, reduce or fold walks through memory, and so which of its loops to vectorize.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "ir/bounds.h"
+#include "ir/ir.h"
+#include "passes/dependence.h"
+
+namespace kiln::passes {
+
+struct Access {
+  const ir::Op* read = nullptr;  // null for the store of the results
+  ir::Expr offset;               // row-major, in elements
+  std::vector<int> unproven;     // the axes whose subscripts may be out of range
+  bool in_body = true;           // not in the initial value
+
+  ir::Val tensor() const { return read->operands[0]; }
+
+  // Whether the address uses a value that the body computes.
+  bool is_gather() const;
+};
+
+// Loops are named by their position in the op.
+class AccessPattern {
+ public:
+  AccessPattern(const ir::Op& nest, const ir::Prover& prover);
+
+  const ir::Op& nest() const { return *nest_; }
+  const std::vector<Access>& reads() const { return reads_; }
+  const Access& store() const { return store_; }
+
+  // The extent of each loop, after any merging.
+  const ir::Expr& extent(int loop) const { return extents_[loop]; }
+
+  // How far `access` moves per step of `loop`; nothing if it moves irregularly, as a gather does.
+  std::optional<ir::Expr> stride(const Access& access, int loop) const;
+
+  // Whether running `inner` for the product of both extents, with `outer` at 0, does the same.
+  bool can_merge(int outer, int inner) const;
+  void merge(int outer, int inner);
+
+  // A parallel loop along which `access` is contiguous although it is strided along `lane`, or -1.
+  int transposed_along(const Access& access, int lane) const;
+
+  // The loop whose iterations are best made vector lanes, or -1 if scalar code is as good.
+  int lane_loop(int lanes) const;
+
+  // Instructions per iteration, with `lanes` iterations of `lane` at a time.
+  double cost_per_point(int lane, int lanes) const;
+
+ private:
+  bool can_be_lanes(int loop) const;
+  bool sets_an_extent(int loop) const;
+
+  const ir::Op* nest_;
+  Dependence dependence_;
+  std::vector<ir::Expr> extents_;
+  std::vector<Access> reads_;
+  Access store_;
+};
+
+}  // namespace kiln::passes

@@ -1,0 +1,311 @@
+// Puts every generic, reduce and fold into a group, which will be one kernel.
+//
+//   %max = reduce maximum (i < M; j < N) ... { %x[i, j] }
+//   %y   = generic (i < M, j < N) { %x[i, j] - %max[i] }
+// become one group that shares the dimension i.
+//
+// An op joins the group of a producer, or of a sibling that reads the same tensor, along the
+// dimensions where it reads only its own position. It stays out if that would make a cycle, or give
+// up too much parallelism.
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "ir/rewriter.h"
+#include "passes/cost.h"
+#include "passes/passes.h"
+
+namespace kiln::passes {
+namespace {
+
+using namespace ir;
+
+constexpr double kEnoughTasks = 16;
+constexpr double kSmallPoints = 8192;  // less than a launch on several threads costs
+constexpr int kLargestGroup = 1024;    // ops; LLVM's time grows faster than a function's size
+constexpr int kSiblingsTried = 4;
+
+struct Member {
+  const Op* op;
+  std::vector<int> axes;  // its loop for each shared dimension; -1 while joining, if it has none
+};
+
+struct Group {
+  std::vector<Member> members;
+  std::set<int> producers;  // groups
+  double points = 0;        // of the largest member
+  int size = 0;
+  bool has_partial = false;
+};
+
+std::vector<const Op*> reads_of(const Op& op) {
+  std::vector<const Op*> reads;
+  for (const Region& region : op.regions) {
+    walk(region, [&](const Op& inner) {
+      if (inner.code == Opcode::read) reads.push_back(&inner);
+    });
+  }
+  return reads;
+}
+
+Member alone(const Op& op) {
+  Member member{&op, {}};
+  for (int loop = 0; loop < op.rank; ++loop) {
+    if (op.loops[loop]->end != 1) member.axes.push_back(loop);
+  }
+  return member;
+}
+
+// The iterations that the busiest thread runs, if only the dimensions that `joining` has are
+// shared.
+double serial_points(double points, const Member& joining) {
+  double tasks = 1;
+  for (const int axis : joining.axes)
+    tasks *= axis < 0 ? 1 : estimate(joining.op->loops[axis]->end);
+  return points / std::min(tasks, kEnoughTasks);
+}
+
+// For each shared dimension, the parallel loop of `op` that subscripts a tensor as `member` does.
+std::vector<int> matching_loops(const Member& member, const std::vector<Expr>& member_subscripts,
+                                const Op& op, const std::vector<Expr>& subscripts) {
+  std::vector<int> axes;
+  for (const int axis : member.axes) {
+    const Val shared = member.op->loops[axis];
+    const auto at = std::ranges::find(member_subscripts, Expr(shared));
+    const Val own = at == member_subscripts.end()
+                        ? nullptr
+                        : subscripts[at - member_subscripts.begin()].as_value();
+    const auto loop = static_cast<int>(std::ranges::find(op.loops, own) - op.loops.begin());
+    axes.push_back(loop < op.rank && own->end == shared->end && std::ranges::count(axes, loop) == 0
+                       ? loop
+                       : -1);
+  }
+  return axes;
+}
+
+class Grouper {
+ public:
+  void add(const Op& op) {
+    const std::vector<const Op*> reads = reads_of(op);
+    std::set<int> producers;
+    for (const Op* read : reads) {
+      if (const auto found = group_of_.find(read->operands[0]); found != group_of_.end())
+        producers.insert(found->second);
+    }
+    const int chosen = choose_group(op, reads, producers);
+    Group& group = groups_[chosen];
+    producers.erase(chosen);
+    group.producers.merge(producers);
+    group.points = std::max(group.points, points(op));
+    group.size += 1 + static_cast<int>(op.body().ops.size());
+    group.has_partial |= op.is_partial;
+    for (const Val result : op.results) group_of_[result] = chosen;
+    for (const Op* read : reads) {
+      if (is_streamed(*read, op))
+        readers_[read->operands[0]].push_back({chosen, group.members.size() - 1, read});
+    }
+  }
+
+  // Producers first, and otherwise in the program's order.
+  std::vector<const Group*> in_order() const {
+    std::vector<std::size_t> waiting;
+    std::vector<std::vector<int>> consumers(groups_.size());
+    std::set<int> ready;
+    for (int group = 0; group < std::ssize(groups_); ++group) {
+      if (waiting.emplace_back(groups_[group].producers.size()) == 0) ready.insert(group);
+      for (const int producer : groups_[group].producers) consumers[producer].push_back(group);
+    }
+    std::vector<const Group*> order;
+    while (!ready.empty()) {
+      const int group = ready.extract(ready.begin()).value();
+      order.push_back(&groups_[group]);
+      for (const int consumer : consumers[group]) {
+        if (--waiting[consumer] == 0) ready.insert(consumer);
+      }
+    }
+    return order;
+  }
+
+ private:
+  struct Reader {
+    int group;
+    std::size_t member;
+    const Op* read;
+  };
+
+  // Whether reading the tensor is a real share of the op's traffic, unlike a broadcast weight.
+  static bool is_streamed(const Op& read, const Op& op) {
+    return 4 * estimate(read.operands[0]->type.shape) >= points(op);
+  }
+
+  int choose_group(const Op& op, const std::vector<const Op*>& reads,
+                   const std::set<int>& producers) {
+    std::vector<int> candidates(producers.begin(), producers.end());
+    std::ranges::sort(candidates, std::greater(),
+                      [&](int group) { return std::pair(groups_[group].points, group); });
+    for (const int group : candidates) {
+      if (try_join(group, as_consumer(groups_[group], op, reads), producers)) return group;
+    }
+    for (const Op* read : reads) {
+      if (!is_streamed(*read, op)) continue;
+      const std::vector<Reader>& readers = readers_[read->operands[0]];
+      for (auto reader = readers.rbegin();
+           reader != readers.rend() && reader - readers.rbegin() < kSiblingsTried; ++reader) {
+        if (producers.contains(reader->group)) continue;
+        const Member& sibling = groups_[reader->group].members[reader->member];
+        const Member joining{&op,
+                             matching_loops(sibling, reader->read->indices, op, read->indices)};
+        if (try_join(reader->group, joining, producers)) return reader->group;
+      }
+    }
+    groups_.push_back({.members = {alone(op)}});
+    return static_cast<int>(groups_.size()) - 1;
+  }
+
+  static Member as_consumer(const Group& group, const Op& op, const std::vector<const Op*>& reads) {
+    std::optional<std::vector<int>> agreed;
+    for (const Op* read : reads) {
+      const auto producer = std::ranges::find(group.members, read->operands[0]->def, &Member::op);
+      if (producer == group.members.end()) continue;
+      const auto axes =
+          matching_loops(*producer, as_exprs(producer->op->parallel_loops()), op, read->indices);
+      if (!agreed) agreed = axes;
+      for (std::size_t dimension = 0; dimension < axes.size(); ++dimension) {
+        if ((*agreed)[dimension] != axes[dimension]) (*agreed)[dimension] = -1;
+      }
+    }
+    return {&op, *agreed};
+  }
+
+  bool try_join(int index, const Member& joining, const std::set<int>& producers) {
+    Group& group = groups_[index];
+    if (!is_worthwhile(group, joining) || would_make_cycle(index, producers)) return false;
+    group.members.push_back(joining);
+    for (auto dimension = std::ssize(joining.axes) - 1; dimension >= 0; --dimension) {
+      if (joining.axes[dimension] >= 0) continue;
+      for (Member& member : group.members) member.axes.erase(member.axes.begin() + dimension);
+    }
+    return true;
+  }
+
+  static bool is_worthwhile(const Group& group, const Member& joining) {
+    const Op& op = *joining.op;
+    const auto kept = std::ranges::count_if(joining.axes, [](int axis) { return axis >= 0; });
+    if (group.size + std::ssize(op.body().ops) > kLargestGroup ||
+        (group.has_partial && kept < std::ssize(joining.axes)) ||
+        (op.is_partial && kept < std::ssize(alone(op).axes))) {
+      return false;
+    }
+    const double together = serial_points(std::max(group.points, points(op)), joining);
+    const double apart = std::max(serial_points(group.points, group.members[0]),
+                                  serial_points(points(op), alone(op)));
+    const auto is_static = [](const Op& nest) {
+      return std::ranges::all_of(nest.loops,
+                                 [](Val loop) { return loop->end.as_constant().has_value(); });
+    };
+    const bool is_small = together <= kSmallPoints && is_static(op) &&
+                          std::ranges::all_of(group.members, [&](const Member& member) {
+                            return is_static(*member.op);
+                          });
+    return is_small || together <= 2 * apart;
+  }
+
+  bool would_make_cycle(int group, const std::set<int>& producers) const {
+    std::vector<int> pending(producers.begin(), producers.end());
+    std::erase(pending, group);
+    std::vector<bool> seen(groups_.size());
+    while (!pending.empty()) {
+      const int next = pending.back();
+      pending.pop_back();
+      if (next == group) return true;
+      if (seen[next]) continue;
+      seen[next] = true;
+      pending.insert(pending.end(), groups_[next].producers.begin(), groups_[next].producers.end());
+    }
+    return false;
+  }
+
+  std::vector<Group> groups_;
+  std::unordered_map<Val, int> group_of_;
+  std::unordered_map<Val, std::vector<Reader>> readers_;
+};
+
+// Each result is the caller's own memory, so an argument, a constant or a repeat must be copied.
+Function with_distinct_results(const Function& function) {
+  Builder b(function);
+  Vals results = Rewriter(b).inline_region(function.body);
+  std::unordered_set<Val> seen;
+  for (Val& result : results) {
+    if (result->def && is_loop_nest(*result->def) && seen.insert(result).second) continue;
+    result = b.generic(result->type.shape,
+                       [&](std::span<const Val> at) { return b.read(result, as_exprs(at)); });
+  }
+  return b.finish(results);
+}
+
+class GroupWriter : public Rewriter {
+ public:
+  using Rewriter::Rewriter;
+
+  Function write(const Function& function, const std::vector<const Group*>& groups) {
+    std::unordered_set<Val> escaping(function.body.yields.begin(), function.body.yields.end());
+    for (const Op* op : function.body.ops)
+      escaping.insert(op->operands.begin(), op->operands.end());
+    for (const Group* group : groups) {
+      for (const Member& member : group->members) {
+        for (const Op* read : reads_of(*member.op)) {
+          const Val tensor = read->operands[0];
+          if (std::ranges::count(group->members, tensor->def, &Member::op) == 0)
+            escaping.insert(tensor);
+        }
+      }
+    }
+
+    const auto copy_all = [&](Opcode code) {
+      Region selected;
+      std::ranges::copy_if(function.body.ops, std::back_inserter(selected.ops),
+                           [&](const Op* op) { return op->code == code; });
+      inline_region(selected);
+    };
+    copy_all(Opcode::dense);
+    for (const Group* group : groups) write_group(*group, escaping);
+    copy_all(Opcode::assertion);
+    return b.finish(map(function.body.yields));
+  }
+
+ private:
+  void write_group(const Group& group, const std::unordered_set<Val>& escaping) {
+    std::vector<Op> members;
+    Region body;
+    std::vector<Type> types;
+    for (const Member& member : group.members) {
+      members.emplace_back(*member.op).axes = member.axes;
+      for (const Val result : member.op->results) {
+        if (escaping.contains(result)) types.push_back(body.yields.emplace_back(result)->type);
+      }
+    }
+    for (const Op& member : members) body.ops.push_back(&member);
+
+    Op op{.code = Opcode::group, .location = members.back().location};
+    b.add_region(op, {}, [&] { return inline_region(body); });
+    const Vals results = b.append(std::move(op), types);
+    bind(body.yields, results);
+    for (std::size_t i = 0; i < results.size(); ++i)
+      b.suggest_name(results[i], body.yields[i]->name);
+  }
+};
+
+}  // namespace
+
+Function fuse(const Function& function, const Options& /*options*/) {
+  const Function prepared = with_distinct_results(function);
+  Grouper grouper;
+  for (const Op* op : prepared.body.ops) {
+    if (is_loop_nest(*op)) grouper.add(*op);
+  }
+  Builder builder(prepared);
+  return GroupWriter(builder).write(prepared, grouper.in_order());
+}
+
+}  // namespace kiln::passes

@@ -1,0 +1,106 @@
+// Computes a generic's elements where they are read, instead of storing them.
+//
+//   %t = generic (i < M, j < N) { exp(%x[i, j]) }
+//   %s = reduce add (j < N; i < M) from %zero { %t[i, j] }
+// becomes
+//   %s = reduce add (j < N; i < M) from %zero { exp(%x[i, j]) }
+//
+// A producer stays if inlining would repeat much work: under a broadcast, or when it is expensive
+// and read several times. Its cost includes what was inlined into it, so diamonds cannot blow up.
+#include <unordered_map>
+#include <unordered_set>
+
+#include "ir/bounds.h"
+#include "ir/fold.h"
+#include "ir/rewriter.h"
+#include "passes/cost.h"
+#include "passes/passes.h"
+
+namespace kiln::passes {
+namespace {
+
+using namespace ir;
+
+constexpr int kViewCost = 1;       // one read: never worth storing
+constexpr int kTrivialCost = 3;    // a read and a conversion
+constexpr int kRepeatedCost = 64;  // what may be repeated per element, to save a trip to memory
+constexpr int kLargestBody = 256;  // ops; bounds the copying along a long chain
+
+class Inliner : public Rewriter {
+ public:
+  Inliner(Builder& builder, const Function& function)
+      : Rewriter(builder),
+        prover_(function),
+        stored_(function.body.yields.begin(), function.body.yields.end()) {
+    for (const Op* op : function.body.ops) {
+      stored_.insert(op->operands.begin(), op->operands.end());
+      for (std::size_t region = 0; region < op->regions.size(); ++region) {
+        const bool is_body = region + 1 == op->regions.size();
+        const double count = is_body ? points(*op) : estimate(op->result()->type.shape);
+        walk(op->regions[region], [&](const Op& inner) {
+          if (inner.code == Opcode::read) reads_[inner.operands[0]].add(count);
+        });
+      }
+    }
+  }
+
+ private:
+  struct Reads {
+    int places = 0;
+    double elements = 0;
+
+    void add(double count) {
+      ++places;
+      elements += count;
+    }
+  };
+
+  Vals rewrite(const Op& op) override {
+    if (op.code == Opcode::read && inlined_.contains(op.operands[0])) return {element_at(op)};
+    Vals results = copy(op);
+    if (op.code == Opcode::generic && should_inline(op.result(), *results[0]->def))
+      inlined_.insert(op.result());
+    return results;
+  }
+
+  bool should_inline(Val original, const Op& producer) {
+    const int body_cost = cost(producer.body());
+    if (body_cost <= kViewCost) return true;
+    if (stored_.contains(original) || std::ssize(producer.body().ops) > kLargestBody) return false;
+    const Reads reads = reads_[original];
+    // A single element is loop-invariant wherever it is read, so only its code is repeated.
+    const double repeats = points(producer) == 1 ? reads.places : reads.elements / points(producer);
+    if (body_cost <= kTrivialCost || (reads.places == 1 && repeats <= 1)) return true;
+    return repeats <= reads.places && (reads.places - 1) * body_cost <= kRepeatedCost;
+  }
+
+  Val element_at(const Op& read) {
+    const Op& producer = *map(read.operands[0])->def;
+    Rewriter body(b);
+    Val inside = b.integer(i1, 1);
+    for (int axis = 0; axis < producer.rank; ++axis) {
+      const Expr subscript = lift_arithmetic(map(read.indices[axis]));
+      const Expr& size = producer.loops[axis]->end;
+      body.bind_index(producer.loops[axis], subscript);
+      if (!prover_.within(subscript, size)) {
+        inside = b.scalar(Opcode::bit_and, {inside, b.in_range(subscript, max(size, 0))});
+      }
+    }
+    const Val element = body.inline_region(producer.body())[0];
+    return b.select(inside, element, b.constant({element->element(), 0}));
+  }
+
+  Prover prover_;
+  std::unordered_set<Val> stored_;  // needed as whole tensors anyway
+  std::unordered_map<Val, Reads> reads_;
+  std::unordered_set<Val> inlined_;
+};
+
+}  // namespace
+
+Function inline_producers(const Function& function, const Options& /*options*/) {
+  Builder builder(function);
+  return Inliner(builder, function).run(function);
+}
+
+}  // namespace kiln::passes

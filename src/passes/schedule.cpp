@@ -1,0 +1,322 @@
+#include "passes/schedule.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "ir/print.h"
+#include "passes/cost.h"
+
+namespace kiln::passes {
+namespace {
+
+using namespace ir;
+
+// A tile that several nests pass over in turn should stay in the first-level cache.
+constexpr std::int64_t kRevisitedPoints = 1024;
+constexpr std::int64_t kMostRows = 256;
+constexpr std::int64_t kStripAlignment = 64;
+constexpr std::int64_t kStripPoints = 65536;  // of a strip of columns that is passed over again
+constexpr std::int64_t kFewTasks = 16;
+constexpr std::int64_t kTransposeBytes = 256;  // each side of a transposed tile
+constexpr std::int64_t kReductionBlock = 4;
+constexpr std::int64_t kShortLoop = 32;
+constexpr double kPrefetchPoints = 1 << 18;  // smaller tensors are likely to be in a cache already
+
+const Stage& heaviest(const std::vector<Stage>& stages) {
+  return *std::ranges::max_element(stages, {}, [](const Stage& stage) {
+    return std::pair(points(stage.op()), cost(stage.op().body()));
+  });
+}
+
+// Lists each stage's loops, with the shared dimensions in the order of the heaviest stage's axes.
+void order_loops(std::vector<Stage>& stages) {
+  const std::vector<int>& leading = heaviest(stages).op().axes;
+  std::vector<int> order(leading.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](int dimension) { return leading[dimension]; });
+  for (Stage& stage : stages) {
+    const Op& op = stage.op();
+    for (const int dimension : order) stage.loops.push_back(op.axes[dimension]);
+    for (int loop = 0; loop < std::ssize(op.loops); ++loop) {
+      if (std::ranges::count(op.axes, loop) == 0 && op.loops[loop]->end != 1)
+        stage.loops.push_back(loop);
+    }
+  }
+}
+
+// Merges the loop at `position` into the next one, in all of `stages` or in none.
+bool try_merge(std::span<Stage> stages, int position) {
+  const auto can_merge = [&](const Stage& stage) {
+    return stage.pattern.can_merge(stage.loops[position], stage.loops[position + 1]);
+  };
+  if (!std::ranges::all_of(stages, can_merge)) return false;
+  for (Stage& stage : stages) {
+    stage.pattern.merge(stage.loops[position], stage.loops[position + 1]);
+    stage.loops.erase(stage.loops.begin() + position);
+  }
+  return true;
+}
+
+// Returns the shape of the shared dimensions that are left.
+Shape merge_contiguous_loops(std::vector<Stage>& stages) {
+  int shared = static_cast<int>(stages[0].op().axes.size());
+  for (int position = 0; position + 1 < shared;) {
+    try_merge(stages, position) ? --shared : ++position;
+  }
+  for (Stage& stage : stages) {
+    for (int position = shared; position + 1 < std::ssize(stage.loops);) {
+      if (!try_merge({&stage, 1}, position)) ++position;
+    }
+  }
+  Shape shape;
+  for (int position = 0; position < shared; ++position) shape.push_back(stages[0].extent(position));
+  return shape;
+}
+
+// `expr`, which is over the loops of `from`, over the same loops of `to`.
+Expr translate(const Expr& expr, const Stage& from, const Stage& to) {
+  return expr.substitute([&](Val value) {
+    const Vals& loops = from.op().loops;
+    const auto loop = std::ranges::find(loops, value);
+    if (loop == loops.end()) return Expr(value);
+    const auto position = std::ranges::find(from.loops, loop - loops.begin());
+    return position == from.loops.end()
+               ? Expr(0)
+               : Expr(to.op().loops[to.loops[position - from.loops.begin()]]);
+  });
+}
+
+// Whether `stage` can run in the loops of `nest`, taking what it reads from the nest in registers.
+bool fits(const Nest& nest, const Stage& stage) {
+  const Stage& first = *nest.stages[0];
+  if (nest.lane != stage.lane || first.loops.size() != stage.loops.size()) return false;
+  const bool both_reduce = nest.parallel_count < std::ssize(first.loops) &&
+                           stage.parallel_count() < std::ssize(stage.loops);
+  if (both_reduce && nest.parallel_count != stage.parallel_count()) return false;
+  // A reduction over no loop still runs once per result, not once per point of the nest.
+  const auto is_degenerate = [](const Stage* s) {
+    return s->op().code != Opcode::generic && s->parallel_count() == std::ssize(s->loops);
+  };
+  if (is_degenerate(&stage) || is_degenerate(&first)) return false;
+  for (int position = 0; position < std::ssize(stage.loops); ++position) {
+    if (translate(first.extent(position), first, stage) != stage.extent(position)) return false;
+  }
+  return std::ranges::all_of(stage.pattern.reads(), [&](const Access& access) {
+    const auto producer = std::ranges::find(nest.stages, access.tensor()->def,
+                                            [](const Stage* s) { return &s->op(); });
+    if (producer == nest.stages.end()) return true;
+    return (*producer)->op().code == Opcode::generic && access.in_body && access.unproven.empty() &&
+           translate((*producer)->pattern.store().offset, **producer, stage) ==
+               translate(access.offset, stage, stage);
+  });
+}
+
+void form_nests(Schedule& schedule) {
+  std::unordered_map<const Stage*, std::size_t> nest_of;
+  for (const Stage& stage : schedule.stages) {
+    std::size_t index = 0;
+    for (const Access& access : stage.pattern.reads()) {
+      if (const Stage* producer = schedule.producer_of(access.tensor()))
+        index = std::max(index, nest_of[producer]);
+    }
+    while (index < schedule.nests.size() && !fits(schedule.nests[index], stage)) ++index;
+    if (index == schedule.nests.size())
+      schedule.nests.push_back({.lane = stage.lane, .parallel_count = stage.parallel_count()});
+    Nest& nest = schedule.nests[index];
+    nest.stages.push_back(&stage);
+    nest.parallel_count = std::min(nest.parallel_count, stage.parallel_count());
+    nest_of[&stage] = index;
+    for (const Access& access : stage.pattern.reads()) {
+      const Stage* producer = schedule.producer_of(access.tensor());
+      if (producer && nest_of[producer] != index) schedule.in_scratch.insert(access.tensor());
+    }
+  }
+}
+
+// The iterations of `stage` for one position along the shared dimensions.
+Expr own_points(const Stage& stage, int shared) {
+  Expr count = 1;
+  for (int position = shared; position < std::ssize(stage.loops); ++position)
+    count = count * stage.extent(position);
+  return max(
+      count.substitute([](Val value) { return value->role == Role::loop ? Expr(0) : Expr(value); }),
+      1);
+}
+
+bool is_own_loop_nest(const Nest& nest, int shared) {
+  return std::ssize(nest.stages[0]->loops) > shared;
+}
+
+bool choose_transposed_tile(Schedule& schedule, int lane) {
+  int widest = 1;
+  for (const Stage& stage : schedule.stages) {
+    if (stage.lane != lane || std::ssize(stage.loops) != schedule.shared_count()) continue;
+    for (const Access& access : stage.pattern.reads()) {
+      const auto along =
+          std::ranges::find(stage.loops, stage.pattern.transposed_along(access, stage.loops[lane]));
+      if (along == stage.loops.end() || schedule.producer_of(access.tensor())) continue;
+      const auto dimension = static_cast<int>(along - stage.loops.begin());
+      if (schedule.transposed_dimension < 0) schedule.transposed_dimension = dimension;
+      if (schedule.transposed_dimension != dimension) continue;
+      schedule.transposed_reads.push_back(&access);
+      widest = std::max(widest, size_of(access.tensor()->element()));
+    }
+  }
+  if (schedule.transposed_reads.empty()) return false;
+  schedule.tile[lane] = schedule.tile[schedule.transposed_dimension] =
+      kTransposeBytes / std::max(widest, 2);
+  return true;
+}
+
+// The tile along a shared dimension that holds the lanes. Wide strips read memory in long runs.
+Expr strip_width(const Schedule& schedule, int lane, const Expr& own, bool revisits,
+                 const Expr& budget) {
+  if (own == 1) return budget;
+  Expr others = 1;
+  for (int dimension = 0; dimension < schedule.shared_count(); ++dimension) {
+    if (dimension != lane) others = others * schedule.shape[dimension];
+  }
+  Expr width = revisits ? floordiv(kStripPoints, own) : Expr(kTilePoints);
+  width = min(width, ceildiv(schedule.shape[lane], ceildiv(kFewTasks, max(others, 1))));
+  width = min(max(width, max(budget, kStripAlignment)), kTilePoints);
+  return ceildiv(width, kStripAlignment) * kStripAlignment;
+}
+
+void choose_tile(Schedule& schedule) {
+  const int shared = schedule.shared_count();
+  const Stage& leader = heaviest(schedule.stages);
+  const int lane = leader.lane < shared ? leader.lane : -1;
+  schedule.tile.assign(shared, 1);
+
+  if (lane < 0 || !choose_transposed_tile(schedule, lane)) {
+    const bool revisits = std::ranges::count_if(schedule.nests, [&](const Nest& nest) {
+                            return is_own_loop_nest(nest, shared);
+                          }) > 1;
+    const Expr own = own_points(leader, shared);
+    Expr budget = max(floordiv(revisits ? kRevisitedPoints : kTilePoints, own), 1);
+    const auto take = [&](int dimension, const Expr& size) {
+      schedule.tile[dimension] = size;
+      budget = max(floordiv(budget, max(min(size, schedule.shape[dimension]), 1)), 1);
+    };
+    if (lane >= 0) take(lane, strip_width(schedule, lane, own, revisits, budget));
+    for (int dimension = shared - 1; dimension >= 0; --dimension) {
+      if (dimension == lane) continue;
+      take(dimension, min(budget, kMostRows));
+      if (!schedule.tile[dimension].as_constant()) break;  // a second one would not repay its code
+    }
+  }
+  for (int dimension = 0; dimension < shared; ++dimension) {
+    const auto size = schedule.shape[dimension].as_constant();
+    if (size && range(schedule.tile[dimension]).low >= *size)
+      schedule.tile[dimension] = std::max<std::int64_t>(*size, 1);
+  }
+
+  // Per-row work between the passes over long rows has too few rows to fill a vector.
+  for (Nest& nest : schedule.nests) {
+    if (nest.lane >= 0 && nest.lane < shared && nest.lane != lane &&
+        range(schedule.tile[nest.lane]).low < 4)
+      nest.lane = -1;
+  }
+}
+
+void block_column_reductions(Schedule& schedule) {
+  for (Nest& nest : schedule.nests) {
+    const Stage& first = *nest.stages[0];
+    if (nest.lane < 0 || nest.lane >= nest.parallel_count ||
+        nest.parallel_count == std::ssize(first.loops))
+      continue;
+    const int last = static_cast<int>(first.loops.size()) - 1;
+    const Expr& width =
+        nest.lane < schedule.shared_count() ? schedule.tile[nest.lane] : first.extent(nest.lane);
+    if (range(width).high <= kShortLoop ||
+        range(own_points(first, nest.parallel_count)).high <= kShortLoop)
+      continue;
+
+    // If each lane walks along its own row, it should go on to the end of it.
+    const bool walks_rows = std::ranges::any_of(nest.stages, [&](const Stage* stage) {
+      return std::ranges::any_of(stage->pattern.reads(), [&](const Access& access) {
+        return stage->pattern.stride(access, stage->loops[last]) == Expr(1) &&
+               stage->pattern.stride(access, stage->loops[nest.lane]) != Expr(0);
+      });
+    });
+    if (walks_rows) continue;
+    nest.reduction_block = kReductionBlock;
+    for (const Stage* stage : nest.stages) {
+      if (stage->op().code != Opcode::generic)
+        schedule.in_scratch.insert(stage->op().results.begin(), stage->op().results.end());
+    }
+  }
+}
+
+// While a later nest works on a row that is in the cache, memory would otherwise stand idle.
+void choose_prefetching(Schedule& schedule) {
+  const int shared = schedule.shared_count();
+  const Stage* first = nullptr;
+  Nest* busiest = nullptr;
+  int most = 0;
+  for (Nest& nest : schedule.nests) {
+    const Stage& stage = *nest.stages[0];
+    if (shared == 0 || nest.lane != shared || std::ssize(stage.loops) != shared + 1) continue;
+    if (!first) {
+      first = &stage;
+      continue;
+    }
+    int work = 0;
+    for (const Stage* member : nest.stages) work += cost(member->op().body());
+    if (stage.extent(shared) == first->extent(shared) && work > most) {
+      most = work;
+      busiest = &nest;
+    }
+  }
+  if (busiest && points(first->op()) >= kPrefetchPoints) busiest->prefetches_next_tile = true;
+}
+
+}  // namespace
+
+int Stage::parallel_count() const {
+  return static_cast<int>(std::ranges::count_if(loops, [&](int loop) { return loop < op().rank; }));
+}
+
+Schedule::Schedule(const Op& group, const Prover& prover, const Target& target) {
+  for (const Op* member : group.body().ops) stages.push_back({AccessPattern(*member, prover)});
+  order_loops(stages);
+  shape = merge_contiguous_loops(stages);
+  for (Stage& stage : stages) {
+    const auto lane = std::ranges::find(stage.loops, stage.pattern.lane_loop(target.lanes()));
+    if (lane != stage.loops.end()) stage.lane = static_cast<int>(lane - stage.loops.begin());
+  }
+  form_nests(*this);
+  choose_tile(*this);
+  block_column_reductions(*this);
+  choose_prefetching(*this);
+}
+
+const Stage* Schedule::producer_of(Val tensor) const {
+  const auto found =
+      std::ranges::find(stages, tensor->def, [](const Stage& stage) { return &stage.op(); });
+  return found == stages.end() ? nullptr : &*found;
+}
+
+std::string Schedule::describe() const {
+  std::vector<std::string> parts;
+  for (const Nest& nest : nests) {
+    std::vector<std::string_view> names;
+    for (const Stage* stage : nest.stages) {
+      const Op& op = stage->op();
+      names.push_back(name_of(op.code == Opcode::reduce ? op.combiners[0] : op.code));
+    }
+    const bool is_slow = nest.lane < 0 &&
+                         points(nest.stages[0]->op()) >= points(heaviest(stages).op()) &&
+                         points(nest.stages[0]->op()) > kShortLoop;
+    parts.push_back(fmt::format("{}{}", fmt::join(names, "+"), is_slow ? " (scalar)" : ""));
+  }
+  std::vector<std::string> sizes;
+  for (const Expr& size : tile) sizes.push_back(size.as_constant() ? print(size) : "?");
+  return fmt::format("{}; {}tile [{}]", fmt::join(parts, ", "),
+                     transposed_reads.empty() ? "" : "transposed ", fmt::join(sizes, ", "));
+}
+
+}  // namespace kiln::passes

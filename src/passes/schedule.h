@@ -1,0 +1,65 @@
+// How one group runs on a CPU: its tiles, its loop nests, and the loop of each that is vectorized.
+// Choosing is kept apart from the tile pass, which only obeys.
+#pragma once
+
+#include <string>
+#include <unordered_set>
+#include <vector>
+
+#include "passes/access.h"
+#include "passes/target.h"
+
+namespace kiln::passes {
+
+// About how many iterations make a task.
+inline constexpr std::int64_t kTilePoints = 4096;
+
+// A member of the group.
+struct Stage {
+  AccessPattern pattern;
+  // Its loops: the shared dimensions, then its own parallel ones, then the reduced ones. Any other
+  // loop has extent 1, as written or after merging.
+  std::vector<int> loops;
+  int lane = -1;  // a position in `loops`
+
+  const ir::Op& op() const { return pattern.nest(); }
+  const ir::Expr& extent(int position) const { return pattern.extent(loops[position]); }
+  int parallel_count() const;
+};
+
+// Stages that run in the same loops, once per tile.
+struct Nest {
+  std::vector<const Stage*> stages;
+  int lane = -1;
+  int parallel_count = 0;  // the later loops are reduced
+
+  // With lanes along a parallel loop, a long reduction takes this many steps for one vector, then
+  // for the next, and keeps its totals in memory. So it reads whole rows, not one column. 0 if not.
+  std::int64_t reduction_block = 0;
+
+  bool prefetches_next_tile = false;
+};
+
+struct Schedule {
+  std::vector<Stage> stages;
+  std::vector<Nest> nests;
+  ir::Shape shape;  // of the shared dimensions
+  ir::Shape tile;
+
+  // Reads that are contiguous along `transposed_dimension` go through a transposed copy of the
+  // tile.
+  int transposed_dimension = -1;
+  std::vector<const Access*> transposed_reads;
+
+  std::unordered_set<ir::Val> in_scratch;  // results of which a worker keeps the current tile
+
+  Schedule(const ir::Op& group, const ir::Prover& prover, const Target& target);
+  Schedule(const Schedule&) = delete;
+  Schedule& operator=(const Schedule&) = delete;
+
+  int shared_count() const { return static_cast<int>(shape.size()); }
+  const Stage* producer_of(ir::Val tensor) const;
+  std::string describe() const;
+};
+
+}  // namespace kiln::passes

@@ -1,0 +1,222 @@
+// Splits a reduction with few results into parts, so that threads can share it.
+//
+//   %s    = reduce add (i < 4; j < N) from %start[i] { %x[i, j] }
+// becomes
+//   %part = reduce add (i < 4, p < ceildiv(N, C); j < min(C, N - C * p)) from -0 { %x[i, C * p + j]
+//   } %s    = reduce add (i < 4; p < ceildiv(N, C)) from %start[i] { %part[i, p] }
+//
+// The old index is replaced by `C * p + j` wherever it is used, as a subscript or as a value. The
+// initial value counts once, at the end. C depends on the shapes and the target only, so results do
+// not depend on the thread count. Splitting across lanes is the vectorize pass's work.
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "ir/combiner.h"
+#include "ir/rewriter.h"
+#include "passes/access.h"
+#include "passes/cost.h"
+#include "passes/passes.h"
+#include "passes/schedule.h"
+
+namespace kiln::passes {
+namespace {
+
+using namespace ir;
+
+constexpr std::int64_t kWantedTasks = 128;
+constexpr std::int64_t kEnoughTasks = 64;
+constexpr double kPartInstructions = 4096;   // less work than this does not pay for a task
+constexpr std::int64_t kPartAlignment = 64;  // keeps every part but the last free of edges
+
+// Splitting a row that several ops share costs their fusion, and another trip through memory.
+constexpr std::int64_t kEnoughSharedRows = 16;
+constexpr std::int64_t kLongSharedRow = 32768;
+
+// The reductions that fusion would put in one kernel with another pass over the same rows.
+std::unordered_set<const Op*> reductions_sharing_rows(const Function& function) {
+  std::unordered_set<const Op*> sharing;
+  std::unordered_map<Val, std::vector<const Op*>> sources;  // the reductions behind a per-row value
+  for (const Op* op : function.body.ops) {
+    if (!is_loop_nest(*op)) continue;
+    std::vector<const Op*> own;
+    for (const Val used : captures(*op)) {
+      if (!used->type.is_tensor || !used->def || !is_loop_nest(*used->def)) continue;
+      const double size = estimate(used->type.shape);
+      const auto& behind = sources[used];
+      if (used->is(Opcode::generic) && size > 1 && size == points(*op) && op->rank > 0)
+        sharing.insert(op);
+      if (size < points(*op) && !behind.empty()) {
+        sharing.insert(behind.begin(), behind.end());
+        sharing.insert(op);
+      } else {
+        for (const Op* source : behind) {
+          if (std::ranges::count(own, source) == 0) own.push_back(source);
+        }
+      }
+    }
+    for (const Val result : op->results)
+      sources[result] = op->code == Opcode::generic ? own : std::vector{op};
+  }
+  return sharing;
+}
+
+struct Split {
+  std::vector<int> loops;  // adjacent in memory, and split as one; the last runs fastest
+  Expr length;
+  Expr part_length;
+  int part_axis = 0;  // of the partial results
+};
+
+// The longest run of reduced loops that can be walked as one.
+Split longest_run(AccessPattern& pattern) {
+  Split best;
+  Split run;
+  for (int loop = pattern.nest().rank; loop < std::ssize(pattern.nest().loops); ++loop) {
+    if (pattern.extent(loop) == 1) continue;
+    if (!run.loops.empty() && pattern.can_merge(run.loops.back(), loop)) {
+      pattern.merge(run.loops.back(), loop);
+    } else {
+      run.loops.clear();
+    }
+    run.loops.push_back(loop);
+    run.length = pattern.extent(loop);
+    if (best.loops.empty() || best.loops[0] == run.loops[0] ||
+        estimate(run.length) > estimate(best.length))
+      best = run;
+  }
+  return best;
+}
+
+bool has_rectangular_loops(const Op& op) {
+  return std::ranges::none_of(op.loops, [&](Val loop) {
+    return std::ranges::any_of(op.loops, [&](Val other) { return loop->end.uses(other); });
+  });
+}
+
+std::optional<Split> choose_split(const Op& op, const Prover& prover, const Target& target,
+                                  bool shares_rows) {
+  if (op.is_partial || op.rank == kMaxRank || is_small_float(op.result()->element()) ||
+      !has_rectangular_loops(op)) {
+    return std::nullopt;
+  }
+  AccessPattern pattern(op, prover);
+  Split split = longest_run(pattern);
+  if (split.loops.empty()) return std::nullopt;
+
+  // With lanes along a result axis, a task is a wide strip of results, not one.
+  const int lane = pattern.lane_loop(target.lanes());
+  const bool by_columns = lane >= 0 && lane < op.rank;
+  Expr tasks = 1;
+  int result_axes = 0;
+  double task_points = 1;  // per step of the split loop
+  for (int loop = 0; loop < std::ssize(op.loops); ++loop) {
+    const Expr& extent = pattern.extent(loop);
+    if (loop < op.rank) {
+      result_axes += extent == 1 ? 0 : 1;
+      tasks = tasks * (loop == lane ? ceildiv(extent, kTilePoints) : extent);
+      if (loop == lane) task_points *= std::min<double>(estimate(extent), kTilePoints);
+    } else if (loop != split.loops.back()) {
+      task_points *= estimate(extent);
+    }
+  }
+
+  const bool is_static = tasks.as_constant() && split.length.as_constant();
+  if (range(tasks).low >= (shares_rows ? kEnoughSharedRows : kEnoughTasks) ||
+      (!tasks.as_constant() && result_axes > 1)) {
+    return std::nullopt;
+  }
+  if (shares_rows && (is_static ? points(op) / estimate(tasks) < kLongSharedRow : result_axes > 0))
+    return std::nullopt;
+
+  const std::int64_t alignment = by_columns || lane == split.loops.back() ? kPartAlignment : 1;
+  const double step_cost = task_points * pattern.cost_per_point(lane, target.lanes());
+  const auto shortest = static_cast<std::int64_t>(kPartInstructions / step_cost) + 1;
+  if (range(split.length).high < 2 * std::max(shortest, alignment)) return std::nullopt;
+
+  const Expr parts = ceildiv(kWantedTasks, max(tasks, 1));
+  // The cap lets an arg-combiner count positions in 32 bits.
+  const Expr length =
+      min(max(ceildiv(split.length, max(parts, 1)), shortest), std::int64_t{1} << 30);
+  split.part_length = ceildiv(length, alignment) * alignment;
+  split.part_axis = by_columns ? 0 : op.rank;
+  return split;
+}
+
+class Splitter : public Rewriter {
+ public:
+  Splitter(Builder& builder, const Function& function, const Target& target)
+      : Rewriter(builder),
+        prover_(function),
+        target_(target),
+        sharing_(reductions_sharing_rows(function)) {}
+
+ private:
+  Vals rewrite(const Op& op) override {
+    if (op.code != Opcode::reduce) return copy(op);
+    const auto split = choose_split(op, prover_, target_, sharing_.contains(&op));
+    return split ? combine_parts(op, *split, partial_results(op, *split)) : copy(op);
+  }
+
+  Vals partial_results(const Op& op, const Split& split) {
+    Op partial = copy_header(op);
+    const Val part = b.loop(0, max(ceildiv(split.length, split.part_length), 0));
+    const Val step = b.loop(0, min(split.part_length, split.length - split.part_length * part));
+
+    const Expr index = split.part_length * part + step;
+    Expr stride = 1;
+    for (auto loop = split.loops.rbegin(); loop != split.loops.rend(); ++loop) {
+      const Val original = op.loops[*loop];
+      const Expr position = floordiv(index, stride);
+      bind_index(original, *loop == split.loops.front() ? position : mod(position, original->end));
+      stride = stride * original->end;
+      partial.loops[*loop] = *loop == split.loops.back() ? step : nullptr;
+    }
+    std::erase(partial.loops, nullptr);
+    partial.loops.insert(partial.loops.begin() + split.part_axis, part);
+    partial.rank = op.rank + 1;
+    partial.is_partial = true;
+    b.add_region(partial, {}, [&] {
+      return Vals{b.constant(identity(op.combiners[0], op.result()->element()))};
+    });
+    b.add_region(partial, {}, [&] { return inline_region(op.body()); });
+    return b.append_nest(std::move(partial));
+  }
+
+  Vals combine_parts(const Op& op, const Split& split, const Vals& partial) {
+    const auto read_part = [&](Val tensor, std::span<const Val> at, Val part) {
+      std::vector<Expr> subscripts = as_exprs(at.first(op.rank));
+      subscripts.insert(subscripts.begin() + split.part_axis, part);
+      return b.read(tensor, subscripts);
+    };
+    const Shape& shape = op.result()->type.shape;
+    Vals results = b.reduce(
+        merging(op.combiners[0]), shape, {partial[0]->type.shape[split.part_axis]},
+        [&](std::span<const Val> at) {
+          bind(op.parallel_loops(), at);
+          return inline_region(op.regions[0])[0];
+        },
+        [&](std::span<const Val> at) { return read_part(partial[0], at, at.back()); });
+    if (!is_arg_combiner(op.combiners[0])) return results;
+
+    results[1] = b.generic(shape, [&](std::span<const Val> at) {
+      const Val part = b.read(results[1], as_exprs(at));
+      const Val position = b.index(split.part_length * part + read_part(partial[1], at, part));
+      return b.select(b.scalar(Opcode::slt, {part, b.integer(i64, 0)}), part, position);
+    });
+    return results;
+  }
+
+  Prover prover_;
+  Target target_;
+  std::unordered_set<const Op*> sharing_;
+};
+
+}  // namespace
+
+Function split_reduction(const Function& function, const Options& options) {
+  Builder builder(function);
+  return Splitter(builder, function, options.target).run(function);
+}
+
+}  // namespace kiln::passes

@@ -1,0 +1,335 @@
+// Turns each `lanes` loop into loops over vectors: a main one, several registers wide, and a masked
+// one for the edge.
+//
+//   %s = lanes add (j < N) from %start { load %x[j] }
+// becomes
+//   %wide = for (j in 0 .. N / 32 * 32 step 32) carry (%t = -0 x 32) { %t + load 32 of %x[j] }
+//   %edge = for (j in N / 32 * 32 .. N step 8) carry (%t = %wide folded to 8 lanes) {
+//     select(j + iota < N, %t + load 8 of %x[j] if j + iota < N, %t)
+//   }
+//   %s = %start + (%edge folded to 1 lane)
+//
+// A value that does not depend on the loop stays scalar. Lanes past the edge leave the totals
+// alone: padding the input instead would be wrong, as a body such as exp(x) turns 0 into 1.
+#include <algorithm>
+#include <bit>
+
+#include "ir/bounds.h"
+#include "ir/rewriter.h"
+#include "passes/cost.h"
+#include "passes/lane_totals.h"
+#include "passes/passes.h"
+#include "passes/vector_transpose.h"
+
+namespace kiln::passes {
+namespace {
+
+using namespace ir;
+
+constexpr int kCacheLine = 64;
+
+// Registers side by side hide latency, until they no longer fit or only slow down compilation.
+constexpr int kMostRegisters = 4;
+constexpr int kUnrolledCost = 192;
+
+class Vectorizer : public Rewriter {
+ public:
+  Vectorizer(Builder& builder, const Target& target) : Rewriter(builder), target_(target) {}
+
+ private:
+  // One trip of a vector loop.
+  struct Trip {
+    Val index = nullptr;  // of the original loop
+    Expr first;           // its value in lane 0
+    int lanes = 1;
+    Val mask = nullptr;
+  };
+
+  Vals rewrite(const Op& op) override {
+    if (op.code == Opcode::lanes) return vector_loops(op);
+    if (op.code == Opcode::transpose) {
+      write_vector_transpose(b, copy_header(op), target_);
+      return {};
+    }
+    if (!trip_.index) return copy(op);
+    switch (op.code) {
+      case Opcode::index: return {widen(op.indices[0])};
+      case Opcode::load: return {load(op)};
+      case Opcode::store: store(op); return {};
+      case Opcode::prefetch: prefetch(op); return {};
+      case Opcode::if_else: return branch(op);
+      case Opcode::for_loop: return inner_loop(op);
+      default: return copy(op);
+    }
+  }
+
+  // ---- The loops ----
+
+  // A register's worth of the widest data, though at most 32 bits count: wider take two registers.
+  int register_lanes(const Region& body) const {
+    int widest = 1;
+    walk(body, [&](const Op& op) {
+      for (const Val value : op.operands) widest = std::max(widest, size_of(value->element()));
+      for (const Val value : op.results) widest = std::max(widest, size_of(value->element()));
+    });
+    for (const Val value : body.yields) widest = std::max(widest, size_of(value->element()));
+    return target_.vector_bytes / std::min(widest, 4);
+  }
+
+  int registers_per_trip(const Op& op, const Expr& length, int lanes) const {
+    int weight = 0;
+    bool has_64_bit_data = false;
+    walk(op.body(), [&](const Op& inner) {
+      weight += inner.regions.empty() ? cost(inner) : 0;
+      if (inner.code != Opcode::load && inner.code != Opcode::store) return;
+      has_64_bit_data |= size_of(inner.operands[0]->element()) == 8;
+      // Anything but a contiguous access takes instructions for every lane.
+      const auto stride = inner.indices[0].stride(op.loops[0]);
+      if (!stride || (*stride != 0 && *stride != 1) || is_computed_in(op.body(), inner.indices[0]))
+        weight += 8 * lanes;
+    });
+    int registers = has_64_bit_data ? kMostRegisters / 2 : kMostRegisters;
+    const auto accumulators = std::ssize(op.results);
+    while (registers > 1 &&
+           (registers * weight > kUnrolledCost || registers * lanes > range(length).high ||
+            registers * accumulators > target_.vector_registers / 2)) {
+      registers /= 2;
+    }
+    return registers;
+  }
+
+  static bool is_computed_in(const Region& body, const Expr& expr) {
+    bool found = false;
+    expr.for_each_value([&](Val value) { found |= std::ranges::count(body.ops, value->def) > 0; });
+    return found;
+  }
+
+  Vals vector_loops(const Op& op) {
+    const Expr begin = map(op.loops[0]->begin);
+    const Expr end = map(op.loops[0]->end);
+    const Expr length = max(end - begin, 0);
+    const int narrow = register_lanes(op.body());
+    const int wide = narrow * registers_per_trip(op, length, narrow);
+    const bool fits_32_bits = range(begin).low >= 0 && range(end).high <= (1 << 30);
+
+    std::vector<LaneTotals> totals;
+    std::vector<Vals> states;
+    for (std::size_t k = 0; k < op.combiners.size(); ++k) {
+      totals.emplace_back(b, op.combiners[k], op.operands[k]->element(), fits_32_bits ? i32 : i64);
+      states.push_back(totals[k].start(wide, narrow));
+    }
+    const auto run = [&](const Expr& from, const Expr& to, int lanes, bool is_masked) {
+      Vals initial;
+      for (const Vals& state : states) initial.insert(initial.end(), state.begin(), state.end());
+      const Vals last =
+          b.for_loop(from, to, lanes, initial, [&](Val first, std::span<const Val> carried) {
+            const Vals elements = run_trip(op, first, lanes, is_masked ? &end : nullptr);
+            Vals next;
+            for (std::size_t k = 0; k < totals.size(); ++k) {
+              const auto state = carried.subspan(next.size(), states[k].size());
+              const Vals stepped = totals[k].step(
+                  {state.begin(), state.end()}, b.broadcast(elements[k], lanes), first, trip_.mask);
+              next.insert(next.end(), stepped.begin(), stepped.end());
+            }
+            trip_ = {};
+            return next;
+          });
+      auto value = last.begin();
+      for (std::size_t k = 0; k < totals.size(); ++k) {
+        for (Val& part : states[k]) part = *value++;
+        states[k] = totals[k].narrow(states[k], narrow);
+      }
+    };
+    const Expr middle = begin + floordiv(length, wide) * wide;
+    run(begin, middle, wide, false);
+    run(middle, begin + length, narrow, mod(length, narrow) != 0);
+
+    Vals results;
+    for (std::size_t k = 0; k < totals.size(); ++k) {
+      for (const Val result : totals[k].finish(totals[k].narrow(states[k], 1), map(op.operands[k])))
+        results.push_back(result);
+    }
+    return results;
+  }
+
+  Vals run_trip(const Op& op, Val first, int lanes, const Expr* end) {
+    trip_ = {op.loops[0], first, lanes};
+    if (end) {
+      const Val left = b.convert(Opcode::itrunc, b.index(*end - first), i32);
+      trip_.mask = b.scalar(Opcode::slt, {b.iota(i32, lanes), left});
+    }
+    bind(trip_.index, b.scalar(Opcode::add, {first, b.iota(i64, lanes)}));
+    return inline_region(op.body());
+  }
+
+  // ---- Indices ----
+
+  bool varies(Val original) { return map(original)->type.lanes > 1; }
+
+  bool varies(const Expr& original) {
+    bool found = false;
+    original.for_each_value([&](Val value) { found |= varies(value); });
+    return found;
+  }
+
+  struct Ramp {
+    Expr first;
+    Expr stride;
+  };
+
+  std::optional<Ramp> as_ramp(const Expr& original) {
+    const auto stride = original.stride(trip_.index);
+    if (!stride) return std::nullopt;
+    const Expr rest = original - *stride * trip_.index;
+    if (varies(rest) || varies(*stride)) return std::nullopt;
+    return Ramp{map(rest) + map(*stride) * trip_.first, map(*stride)};
+  }
+
+  // The value of an index expression in every lane.
+  Val widen(const Expr& original) {
+    if (!varies(original)) return b.index(map(original));
+    if (const auto ramp = as_ramp(original)) {
+      return b.scalar(Opcode::add,
+                      {b.index(ramp->first),
+                       b.scalar(Opcode::mul, {b.iota(i64, trip_.lanes), b.index(ramp->stride)})});
+    }
+    Expr regular = original.constant_term();
+    Val sum = b.integer(i64, 0);
+    for (const Term& term : original.terms()) {
+      if (as_ramp(Expr(term))) {
+        regular = regular + Expr(term);
+        continue;
+      }
+      Val part = b.integer(i64, term.coefficient);
+      for (const Atom& atom : term.factors) part = b.scalar(Opcode::mul, {part, widen(atom)});
+      sum = b.scalar(Opcode::add, {sum, part});
+    }
+    return b.scalar(Opcode::add, {sum, widen(regular)});
+  }
+
+  Val widen(const Atom& atom) {
+    if (atom.kind == Atom::Kind::value) return map(atom.value);
+    if (!varies(Expr(atom))) return b.index(map(Expr(atom)));
+    const Val x = widen(atom.lhs());
+    const Val y = widen(atom.rhs());
+    if (atom.kind == Atom::Kind::min) return b.scalar(Opcode::smin, {x, y});
+    if (atom.kind == Atom::Kind::max) return b.scalar(Opcode::smax, {x, y});
+    const Val quotient = floor_quotient(x, y, range(atom.lhs()), range(atom.rhs()));
+    if (atom.kind == Atom::Kind::floordiv) return quotient;
+    return b.scalar(Opcode::sub, {x, b.scalar(Opcode::mul, {quotient, y})});
+  }
+
+  Val floor_quotient(Val x, Val y, Interval x_range, Interval y_range) {
+    const Val zero = b.integer(i64, 0);
+    Val quotient = nullptr;
+    if (x_range.low < 0 || y_range.low < 0) {
+      const Val remainder = b.scalar(Opcode::srem, {x, y});
+      const Val signs_differ =
+          b.scalar(Opcode::slt, {b.scalar(Opcode::bit_xor, {remainder, y}), zero});
+      const Val rounded_up =
+          b.scalar(Opcode::bit_and, {b.scalar(Opcode::ne, {remainder, zero}), signs_differ});
+      quotient = b.scalar(
+          Opcode::add, {b.scalar(Opcode::sdiv, {x, y}), b.convert(Opcode::sext, rounded_up, i64)});
+    } else if (std::max(x_range.high, y_range.high) <= (1 << 30)) {
+      // Vector units divide 32-bit integers far faster.
+      const Vals halves{b.convert(Opcode::itrunc, x, i32), b.convert(Opcode::itrunc, y, i32)};
+      quotient = b.convert(Opcode::zext, b.scalar(Opcode::udiv, halves), i64);
+    } else {
+      quotient = b.scalar(Opcode::udiv, {x, y});
+    }
+    return b.select(b.scalar(Opcode::eq, {y, zero}), zero, quotient);
+  }
+
+  // ---- Ops in the body ----
+
+  Val masked(Val guard) {
+    if (!guard || !trip_.mask) return guard ? guard : trip_.mask;
+    return b.scalar(Opcode::bit_and, {guard, trip_.mask});
+  }
+
+  Val load(const Op& op) {
+    const Val buffer = map(op.operands[0]);
+    const Val guard = op.operands.size() > 1 ? map(op.operands[1]) : nullptr;
+    const Expr& offset = op.indices[0];
+    if (!varies(offset) && (!guard || guard->type.lanes == 1))
+      return b.load(buffer, map(offset), guard);
+    if (const auto ramp = as_ramp(offset))
+      return b.load(buffer, ramp->first, masked(guard), trip_.lanes, ramp->stride);
+    Op gather{.code = Opcode::gather,
+              .operands = {buffer, b.broadcast(widen(offset), trip_.lanes)}};
+    if (const Val mask = masked(guard)) gather.operands.push_back(mask);
+    return b.append(std::move(gather), {Type::scalar(buffer->element(), trip_.lanes)})[0];
+  }
+
+  void store(const Op& op) {
+    const auto ramp = as_ramp(op.indices[0]);
+    if (!ramp)
+      throw Error(Error::Kind::internal, "a store in a 'lanes' loop must have a fixed stride",
+                  op.location.source());
+    const Val guard =
+        op.operands.size() > 2 ? b.broadcast(map(op.operands[2]), trip_.lanes) : nullptr;
+    b.store(map(op.operands[0]), b.broadcast(map(op.operands[1]), trip_.lanes), ramp->first,
+            masked(guard), ramp->stride, map(op.indices[2]));
+  }
+
+  void prefetch(const Op& op) {
+    const auto ramp = as_ramp(op.indices[0]);
+    if (!ramp || trip_.mask) return;
+    for (int lane = 0; lane < trip_.lanes;
+         lane += kCacheLine / size_of(op.operands[0]->element())) {
+      b.append({.code = Opcode::prefetch,
+                .operands = map(op.operands),
+                .indices = {ramp->first + ramp->stride * lane}},
+               {});
+    }
+  }
+
+  bool is_uniform(const Op& op) {
+    return std::ranges::none_of(captures(op), [&](Val value) { return varies(value); });
+  }
+
+  Vals in_every_lane(Vals values) {
+    for (Val& value : values) value = b.broadcast(value, trip_.lanes);
+    return values;
+  }
+
+  // Where lanes disagree, the rare path runs for all of them and each takes what it needs.
+  Vals branch(const Op& op) {
+    if (is_uniform(op)) return copy(op);
+    const Val condition = map(op.operands[0]);
+    const Vals fallbacks = in_every_lane(map(Vals(op.operands.begin() + 1, op.operands.end())));
+    const bool disagree = condition->type.lanes > 1;
+    const Val taken =
+        disagree ? b.append({.code = Opcode::any, .operands = {condition}}, {Type::scalar(i1)})[0]
+                 : condition;
+    return b.if_else(taken, fallbacks, [&] {
+      Vals results = in_every_lane(inline_region(op.body()));
+      for (std::size_t k = 0; disagree && k < results.size(); ++k)
+        results[k] = b.select(condition, results[k], fallbacks[k]);
+      return results;
+    });
+  }
+
+  Vals inner_loop(const Op& op) {
+    if (is_uniform(op)) return copy(op);
+    const Val index = op.loops[0];
+    return b.for_loop(map(index->begin), map(index->end), op.step, in_every_lane(map(op.operands)),
+                      [&](Val new_index, std::span<const Val> carried) {
+                        bind(index, new_index);
+                        bind(op.body().args, carried);
+                        return in_every_lane(inline_region(op.body()));
+                      });
+  }
+
+  const Target& target_;
+  Trip trip_;
+};
+
+}  // namespace
+
+Function vectorize(const Function& function, const Options& options) {
+  Builder builder(function);
+  return Vectorizer(builder, options.target).run(function);
+}
+
+}  // namespace kiln::passes

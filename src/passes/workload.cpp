@@ -1,0 +1,62 @@
+#include "passes/workload.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+namespace kiln::passes {
+namespace {
+
+using namespace ir;
+
+int flops_of(const Op& op) {
+  if (!is_scalar_op(op.code) || !is_float(op.result()->element())) return 0;
+  if (op.code == Opcode::select || scalar_op(op.code).is_conversion()) return 0;
+  return op.code == Opcode::fma ? 2 : 1;
+}
+
+// An extent that depends on other loops counts as its first value.
+Expr iterations(const Op& nest) {
+  return product(extents(nest.loops)).substitute([](Val value) {
+    return value->role == Role::loop ? Expr(0) : Expr(value);
+  });
+}
+
+}  // namespace
+
+Workload estimate_workload(const Op& group, const Schedule& schedule, const Target& target) {
+  constexpr std::int64_t kFraction = 16;  // instructions per point are counted in sixteenths
+  Workload work;
+  std::map<int, Expr> bytes_read;  // by tensor
+  for (const Stage& stage : schedule.stages) {
+    const Op& op = stage.op();
+    const Expr count = iterations(op);
+    const double per_point =
+        stage.pattern.cost_per_point(stage.lane < 0 ? -1 : stage.loops[stage.lane], target.lanes());
+    work.instructions =
+        work.instructions + count * static_cast<std::int64_t>(std::ceil(per_point * kFraction));
+
+    int flops = op.code == Opcode::reduce && is_float(op.result()->element()) ? 1 : 0;
+    const Dependence dependence(op);
+    for (const Op* inner : op.body().ops) {
+      const bool is_hoisted =
+          stage.lane >= 0 && !dependence.depends(inner->result(), stage.loops[stage.lane]);
+      flops += is_hoisted ? 0 : flops_of(*inner);
+    }
+    work.flops = work.flops + count * flops;
+
+    for (const Access& access : stage.pattern.reads()) {
+      const Val tensor = access.tensor();
+      if (schedule.producer_of(tensor)) continue;
+      Expr& bytes = bytes_read[tensor->id];
+      bytes = max(bytes, min(product(tensor->type.shape), count) * size_of(tensor->element()));
+    }
+  }
+  work.instructions = floordiv(work.instructions, kFraction);
+  for (const auto& entry : bytes_read) work.bytes = work.bytes + entry.second;
+  for (const Val tensor : group.body().yields)
+    work.bytes = work.bytes + product(tensor->type.shape) * size_of(tensor->element());
+  return work;
+}
+
+}  // namespace kiln::passes
