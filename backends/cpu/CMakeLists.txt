@@ -1,0 +1,4 @@
+kiln_component(cpu
+  SOURCES generate.cpp jit.cpp machine.cpp
+  USES codegen
+  PRIVATE fmt::fmt kiln_llvm)

@@ -1,0 +1,4 @@
+kiln_component(codegen
+  SOURCES emit_kernel.cpp emit_memory.cpp emit_scalar.cpp
+  USES passes
+  PRIVATE fmt::fmt kiln_llvm)

@@ -1,0 +1,89 @@
+// Runs LLVM over the emitted kernels. They arrive vectorized, so a short pipeline is enough.
+#include <fmt/core.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Module.h>
+#include <llvm/IR/Verifier.h>
+#include <llvm/Passes/PassBuilder.h>
+#include <llvm/Target/TargetMachine.h>
+
+#include "codegen/emit_kernel.h"
+#include "cpu/llvm_machine.h"
+
+namespace kiln::cpu {
+namespace {
+
+constexpr const char* kPipeline =
+    "function(early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))";
+
+void optimize(llvm::Module& module, llvm::TargetMachine& machine) {
+  llvm::LoopAnalysisManager loops;
+  llvm::FunctionAnalysisManager functions;
+  llvm::CGSCCAnalysisManager components;
+  llvm::ModuleAnalysisManager modules;
+  llvm::PassBuilder builder(&machine);
+  builder.registerModuleAnalyses(modules);
+  builder.registerCGSCCAnalyses(components);
+  builder.registerFunctionAnalyses(functions);
+  builder.registerLoopAnalyses(loops);
+  builder.crossRegisterProxies(loops, functions, components, modules);
+  llvm::ModulePassManager passes;
+  llvm::cantFail(builder.parsePassPipeline(passes, kPipeline));
+  passes.run(module, modules);
+}
+
+}  // namespace
+
+std::vector<std::string> kernel_symbols(std::span<const ir::Function> functions) {
+  std::vector<std::string> symbols;
+  for (const ir::Function& function : functions) {
+    std::string name = function.name;
+    std::ranges::replace_if(name, [](char c) { return !llvm::isAlnum(c); }, '_');
+    for (const ir::Op* op : function.body.ops) {
+      if (op->code == ir::Opcode::kernel)
+        symbols.push_back(fmt::format("kiln_{}_{}", name, symbols.size()));
+    }
+  }
+  return symbols;
+}
+
+std::string generate(std::span<const ir::Function> functions, const Machine& machine,
+                     Format format) {
+  const auto target = create_target_machine(machine);
+  llvm::LLVMContext context;
+  context.setDiscardValueNames(format != Format::llvm_ir);
+  llvm::Module module("kiln", context);
+  module.setTargetTriple(target->getTargetTriple());
+  module.setDataLayout(target->createDataLayout());
+
+  const codegen::Features features = features_of(machine);
+  const std::vector<std::string> symbols = kernel_symbols(functions);
+  auto symbol = symbols.begin();
+  for (const ir::Function& function : functions) {
+    for (const ir::Op* op : function.body.ops) {
+      if (op->code != ir::Opcode::kernel) continue;
+      llvm::Function* kernel = codegen::emit_kernel(module, *op, *symbol++, features);
+      kernel->addFnAttr("target-cpu", machine.name);
+      kernel->addFnAttr("target-features", machine.features);
+    }
+  }
+
+  llvm::SmallString<0> output;
+  llvm::raw_svector_ostream stream(output);
+  if (llvm::verifyModule(module, &stream))
+    throw Error(Error::Kind::internal, "invalid LLVM IR: " + output.str().str());
+  optimize(module, *target);
+  if (format == Format::llvm_ir) {
+    module.print(stream, nullptr);
+  } else {
+    llvm::legacy::PassManager passes;
+    const auto kind = format == Format::assembly ? llvm::CodeGenFileType::AssemblyFile
+                                                 : llvm::CodeGenFileType::ObjectFile;
+    if (target->addPassesToEmitFile(passes, stream, nullptr, kind)) {
+      throw Error(Error::Kind::internal, fmt::format("LLVM cannot emit code for {}", machine.name));
+    }
+    passes.run(module);
+  }
+  return output.str().str();
+}
+
+}  // namespace kiln::cpu

@@ -1,0 +1,148 @@
+// Describes a CPU to the passes and to the emitter, from what LLVM knows of it.
+#include <fmt/core.h>
+#include <llvm-c/Target.h>
+#include <llvm/MC/MCSubtargetInfo.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Target/TargetMachine.h>
+#include <llvm/TargetParser/Host.h>
+#include <llvm/TargetParser/X86TargetParser.h>
+
+#include <algorithm>
+#include <mutex>
+
+#include "cpu/llvm_machine.h"
+
+namespace kiln::cpu {
+namespace {
+
+constexpr const char* kX86 = "x86_64-unknown-linux-gnu";
+constexpr const char* kAArch64 = "aarch64-unknown-linux-gnu";
+
+const llvm::Target& llvm_target(const llvm::Triple& triple) {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+    LLVMInitializeAArch64TargetInfo();
+    LLVMInitializeAArch64Target();
+    LLVMInitializeAArch64TargetMC();
+    LLVMInitializeAArch64AsmPrinter();
+  });
+  std::string problem;
+  const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple, problem);
+  if (!target)
+    throw Error(Error::Kind::resource,
+                fmt::format("kiln cannot compile for {}: {}", triple.str(), problem));
+  return *target;
+}
+
+std::unique_ptr<llvm::MCSubtargetInfo> subtarget(const Machine& machine) {
+  const llvm::Triple triple(machine.triple);
+  return std::unique_ptr<llvm::MCSubtargetInfo>(
+      llvm_target(triple).createMCSubtargetInfo(triple, machine.name, machine.features));
+}
+
+bool is_x86(const Machine& machine) { return llvm::Triple(machine.triple).isX86(); }
+
+// The parts of AVX-512 that every CPU with it has had since Skylake.
+bool has_avx512(const llvm::MCSubtargetInfo& cpu) {
+  return cpu.checkFeatures("+avx512f,+avx512bw,+avx512dq,+avx512vl");
+}
+
+Machine described(Machine machine) {
+  passes::Target& target = machine.target;
+  if (!is_x86(machine)) {
+    target.vector_registers = 32;
+    target.has_fma = target.has_rounding = target.has_f16_conversion = true;
+    return machine;
+  }
+  const auto cpu = subtarget(machine);
+  const bool wide = has_avx512(*cpu);
+  target.vector_bytes = wide ? 64 : cpu->checkFeatures("+avx2") ? 32 : 16;
+  target.vector_registers = wide ? 32 : 16;
+  target.has_fma = cpu->checkFeatures("+fma");
+  target.has_rounding = cpu->checkFeatures("+sse4.1");
+  target.has_f16_conversion = cpu->checkFeatures("+f16c");
+  target.has_scale = wide;
+  return machine;
+}
+
+const Machine& host() {
+  static const Machine machine = [] {
+    Machine found{llvm::sys::getProcessTriple(), llvm::sys::getHostCPUName().str()};
+    // LLVM applies these in order, and turning one off turns off all that need it.
+    std::vector<std::string> features;
+    for (const auto& feature : llvm::sys::getHostCPUFeatures())
+      features.push_back((feature.second ? "+" : "-") + feature.first().str());
+    std::ranges::sort(features);
+    for (const std::string& feature : features)
+      found.features += (found.features.empty() ? "" : ",") + feature;
+    return described(found);
+  }();
+  return machine;
+}
+
+}  // namespace
+
+Machine find_machine(std::string_view name) {
+  if (name.empty()) return host();
+  llvm::SmallVector<llvm::StringRef> x86_names;
+  llvm::X86::fillValidCPUArchList(x86_names, /*Only64Bit=*/true);
+  Machine machine{llvm::is_contained(x86_names, llvm::StringRef(name)) ? kX86 : kAArch64};
+  if (!subtarget(machine)->isCPUStringValid(name)) {
+    throw Error(Error::Kind::argument,
+                fmt::format("unknown CPU '{}': use one of LLVM's names for x86-64 or AArch64, such "
+                            "as x86-64-v3, znver4 or neoverse-n1",
+                            name));
+  }
+  if (is_x86(machine) == is_x86(host())) machine.triple = host().triple;
+  machine.name = name;
+  return described(machine);
+}
+
+codegen::Features features_of(const Machine& machine) {
+  codegen::Features features{.vector_bytes = machine.target.vector_bytes,
+                             .is_x86 = is_x86(machine)};
+  if (features.is_x86) {
+    const auto cpu = subtarget(machine);
+    features.masked_access_bytes = has_avx512(*cpu) ? 1 : cpu->checkFeatures("+avx2") ? 4 : 0;
+    features.has_gather = has_avx512(*cpu);
+  }
+  return features;
+}
+
+void check_host_can_run(const Machine& machine) {
+  const auto refuse = [&](std::string_view missing) {
+    throw Error(
+        Error::Kind::resource,
+        fmt::format("this machine cannot run code for {}: it lacks {}", machine.name, missing));
+  };
+  if (machine.triple != host().triple)
+    refuse(fmt::format("the {} instruction set", llvm::Triple(machine.triple).getArchName().str()));
+  if (machine.name == host().name && machine.features == host().features) return;
+
+  // Hypervisors hide many features that no kernel uses, so only those of arithmetic are compared.
+  constexpr llvm::StringRef kUsed[] = {
+      "sse",   "ssse", "avx",  "fma", "f16c", "xop", "tbm",      "bmi",  "lzcnt",  "popcnt",
+      "movbe", "gfni", "egpr", "ndd", "neon", "sve", "fullfp16", "bf16", "dotprod"};
+  const auto needs = subtarget(machine);
+  const auto has = subtarget(host());
+  for (const llvm::SubtargetFeatureKV& feature : needs->getEnabledProcessorFeatures()) {
+    const llvm::StringRef key = feature.Key;
+    const bool is_used =
+        !key.contains('-') &&
+        std::ranges::any_of(kUsed, [&](llvm::StringRef prefix) { return key.starts_with(prefix); });
+    if (is_used && !has->hasFeature(feature.Value)) refuse(key);
+  }
+}
+
+std::unique_ptr<llvm::TargetMachine> create_target_machine(const Machine& machine) {
+  const llvm::Triple triple(machine.triple);
+  return std::unique_ptr<llvm::TargetMachine>(llvm_target(triple).createTargetMachine(
+      triple, machine.name, machine.features, llvm::TargetOptions(), llvm::Reloc::PIC_,
+      llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
+}
+
+}  // namespace kiln::cpu

@@ -1,0 +1,393 @@
+// A vector of the kernel IR may be several registers wide. It is emitted as parts of one register
+// each, op by op, which interleaves their dependence chains and spares LLVM from splitting masks.
+#include "codegen/emit_kernel.h"
+
+#include <fmt/core.h>
+#include <llvm/Analysis/VectorUtils.h>
+#include <llvm/IR/MDBuilder.h>
+#include <llvm/IR/Module.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "codegen/emit_memory.h"
+#include "codegen/emit_scalar.h"
+#include "ir/bounds.h"
+#include "passes/plan_memory.h"
+
+namespace kiln::codegen {
+namespace {
+
+using ir::Op;
+using ir::Opcode;
+using ir::Val;
+using llvm::Value;
+using Parts = llvm::SmallVector<Value*, 4>;
+
+class KernelEmitter {
+ public:
+  KernelEmitter(llvm::Function* function, const Features& features)
+      : function_(function),
+        b(function->getContext()),
+        memory_(b, features),
+        features_(features),
+        part_lanes_(features.vector_bytes / 4) {}
+
+  void emit(const Op& kernel) {
+    b.SetInsertPoint(block("entry"));
+    const ir::Vals arguments = ir::captures(kernel);
+    for (std::size_t k = 0; k < arguments.size(); ++k) {
+      llvm::Type* type =
+          arguments[k]->type.is_tensor ? static_cast<llvm::Type*>(b.getPtrTy()) : b.getInt64Ty();
+      Value* at = b.CreateConstGEP1_64(b.getInt64Ty(), function_->getArg(0), k);
+      values_[arguments[k]] = {b.CreateLoad(type, at, arguments[k]->name)};
+    }
+    Value* slot = function_->getArg(1);
+    for (const ir::Expr& bytes : passes::slot_sizes(kernel.body())) {
+      slots_.push_back(slot);
+      slot = b.CreatePtrAdd(slot, index(bytes));
+    }
+    emit_loop(kernel, function_->getArg(2), function_->getArg(3));
+    memory_.finish();
+    b.CreateRetVoid();
+  }
+
+ private:
+  // ---- Values ----
+
+  llvm::BasicBlock* block(const char* name) {
+    return llvm::BasicBlock::Create(b.getContext(), name, function_);
+  }
+  Value* scalar(Val value) { return values_.at(value)[0]; }
+  Value* index(const ir::Expr& expr) {
+    return emit_index(b, expr, [&](Val value) { return scalar(value); });
+  }
+  int lanes_per_part(Val value) const { return std::min(value->type.lanes, part_lanes_); }
+
+  Parts regroup(const Parts& parts, int lanes) {
+    const int have = lanes_of(parts[0]);
+    if (have == lanes) return parts;
+    Parts regrouped;
+    if (have < lanes) {
+      for (std::size_t k = 0; k < parts.size(); k += lanes / have) {
+        regrouped.push_back(
+            llvm::concatenateVectors(b, llvm::ArrayRef(parts).slice(k, lanes / have)));
+      }
+      return regrouped;
+    }
+    for (Value* part : parts) {
+      for (int first = 0; first < have; first += lanes)
+        regrouped.push_back(
+            b.CreateShuffleVector(part, llvm::createSequentialMask(first, lanes, 0)));
+    }
+    return regrouped;
+  }
+
+  Parts parts(Val value) { return regroup(values_.at(value), lanes_per_part(value)); }
+  Value* whole(Val value) { return regroup(values_.at(value), value->type.lanes)[0]; }
+
+  Parts flattened(std::span<const Val> values) {
+    Parts all;
+    for (const Val value : values) all.append(parts(value));
+    return all;
+  }
+
+  // Makes phis for `values`, with the incoming parts in the order of `flattened`.
+  llvm::SmallVector<llvm::PHINode*> define_by_phis(const ir::Vals& values, const Parts& incoming,
+                                                   llvm::BasicBlock* from) {
+    llvm::SmallVector<llvm::PHINode*> phis;
+    for (const Val value : values) {
+      Parts& own = values_[value] = {};
+      for (int lane = 0; lane < value->type.lanes; lane += lanes_per_part(value)) {
+        Value* first = incoming[phis.size()];
+        phis.push_back(b.CreatePHI(first->getType(), 2));
+        phis.back()->addIncoming(first, from);
+        own.push_back(phis.back());
+      }
+    }
+    return phis;
+  }
+
+  static void add_incoming(llvm::ArrayRef<llvm::PHINode*> phis, const Parts& incoming,
+                           llvm::BasicBlock* from) {
+    for (std::size_t k = 0; k < phis.size(); ++k) phis[k]->addIncoming(incoming[k], from);
+  }
+
+  // ---- Control flow ----
+
+  void emit_region(const ir::Region& region) {
+    for (const Op* op : region.ops) emit_op(*op);
+  }
+
+  // A loop over bytes alone fits four times the lanes in a register. 0 if the loop has no vectors.
+  int part_lanes_for(const ir::Region& body) const {
+    int widest = 0;
+    ir::walk(body, [&](const Op& op) {
+      // The edge mask is computed from i32 lane numbers, which say nothing about the data.
+      if (op.results.empty() || op.result()->type.lanes == 1 || op.code == Opcode::broadcast ||
+          op.code == Opcode::iota)
+        return;
+      widest = std::max(widest, size_of(op.result()->element()));
+    });
+    return features_.vector_bytes / (widest == 0 ? 4 : std::min(widest, 4));
+  }
+
+  // In rotated form, where LLVM can hoist what the body always computes.
+  void emit_loop(const Op& op, Value* begin, Value* end) {
+    const int outer_lanes = std::exchange(part_lanes_, part_lanes_for(op.body()));
+    const Parts initial = flattened(op.operands);
+    llvm::BasicBlock* before = b.GetInsertBlock();
+    llvm::BasicBlock* body = block("loop");
+    llvm::BasicBlock* after = block("after");
+    b.CreateCondBr(b.CreateICmpSLT(begin, end), body, after);
+
+    b.SetInsertPoint(body);
+    llvm::PHINode* counter = b.CreatePHI(b.getInt64Ty(), 2, op.loops[0]->name);
+    values_[op.loops[0]] = {counter};
+    const auto carried = define_by_phis(op.body().args, initial, before);
+    emit_region(op.body());
+    const Parts next = flattened(op.body().yields);
+    Value* advanced = b.CreateNSWAdd(counter, b.getInt64(op.step));
+    llvm::BasicBlock* latch = b.GetInsertBlock();
+    b.CreateCondBr(b.CreateICmpSLT(advanced, end), body, after);
+    counter->addIncoming(begin, before);
+    counter->addIncoming(advanced, latch);
+    add_incoming(carried, next, latch);
+
+    after->moveAfter(latch);
+    b.SetInsertPoint(after);
+    add_incoming(define_by_phis(op.results, initial, before), next, latch);
+    part_lanes_ = outer_lanes;
+  }
+
+  // A loop that runs once is just its body, and a few trips of a small one are written out.
+  bool try_unroll(const Op& op) {
+    constexpr std::int64_t kMostOps = 32;
+    const Val counter = op.loops[0];
+    const std::int64_t length = (counter->end - counter->begin).as_constant().value_or(0);
+    const std::int64_t trips = length > 0 ? (length - 1) / op.step + 1 : 0;
+    const bool is_flat =
+        std::ranges::all_of(op.body().ops, [](const Op* inner) { return inner->regions.empty(); });
+    if (trips == 0 ||
+        (trips > 1 && (!is_flat || trips > 4 || trips * std::ssize(op.body().ops) > kMostOps)))
+      return false;
+
+    const int outer_lanes = std::exchange(part_lanes_, part_lanes_for(op.body()));
+    const auto assign = [&](const ir::Vals& to, const ir::Vals& from) {
+      std::vector<Parts> current;
+      for (const Val value : from) current.push_back(values_.at(value));
+      for (std::size_t k = 0; k < to.size(); ++k) values_[to[k]] = current[k];
+    };
+    for (std::int64_t trip = 0; trip < trips; ++trip) {
+      values_[counter] = {index(counter->begin + trip * op.step)};
+      assign(op.body().args, trip == 0 ? op.operands : op.body().yields);
+      emit_region(op.body());
+    }
+    assign(op.results, op.body().yields);
+    part_lanes_ = outer_lanes;
+    return true;
+  }
+
+  void emit_if(const Op& op) {
+    const Parts fallbacks = flattened(std::span(op.operands).subspan(1));
+    llvm::BasicBlock* before = b.GetInsertBlock();
+    llvm::BasicBlock* rare = block("rare");
+    llvm::BasicBlock* after = block("after");
+    b.CreateCondBr(scalar(op.operands[0]), rare, after,
+                   llvm::MDBuilder(b.getContext()).createUnlikelyBranchWeights());
+    b.SetInsertPoint(rare);
+    emit_region(op.body());
+    const Parts computed = flattened(op.body().yields);
+    llvm::BasicBlock* last = b.GetInsertBlock();
+    b.CreateBr(after);
+    b.SetInsertPoint(after);
+    add_incoming(define_by_phis(op.results, fallbacks, before), computed, last);
+  }
+
+  // ---- Ops ----
+
+  void emit_op(const Op& op) {
+    switch (op.code) {
+      case Opcode::for_loop:
+        if (!try_unroll(op)) emit_loop(op, index(op.loops[0]->begin), index(op.loops[0]->end));
+        break;
+      case Opcode::if_else: emit_if(op); break;
+      case Opcode::store: emit_store(op); break;
+      case Opcode::prefetch: emit_prefetch(op); break;
+      default: values_[op.result()] = emit_value(op);
+    }
+  }
+
+  Parts for_each_part(Val result,
+                      const std::function<Value*(int part, int first_lane, int lanes)>& emit) {
+    Parts results;
+    const int lanes = lanes_per_part(result);
+    for (int part = 0; part * lanes < result->type.lanes; ++part)
+      results.push_back(emit(part, part * lanes, lanes));
+    return results;
+  }
+
+  Parts emit_value(const Op& op) {
+    const Val result = op.result();
+    if (ir::is_scalar_op(op.code)) return emit_elementwise(op);
+    switch (op.code) {
+      case Opcode::constant: return {emit_constant(b.getContext(), *result->as_constant())};
+      case Opcode::index: return {index(op.indices[0])};
+      case Opcode::alloc: return {slots_.at(op.slot)};
+      case Opcode::load:
+      case Opcode::gather: return emit_load(op);
+      case Opcode::shuffle: return emit_shuffle(op);
+      case Opcode::broadcast: {
+        const int lanes =
+            std::min(result->type.lanes, features_.vector_bytes / size_of(result->element()));
+        const int per_part = result->element() == i1 ? lanes_per_part(result)
+                                                     : std::max(lanes, lanes_per_part(result));
+        return Parts(result->type.lanes / per_part,
+                     b.CreateVectorSplat(per_part, scalar(op.operands[0])));
+      }
+      case Opcode::iota:
+        return for_each_part(result, [&](int, int first_lane, int lanes) {
+          llvm::SmallVector<llvm::Constant*> numbers;
+          for (int lane = 0; lane < lanes; ++lane)
+            numbers.push_back(emit_constant(
+                b.getContext(), ir::Scalar::integer(result->element(), first_lane + lane)));
+          return llvm::ConstantVector::get(numbers);
+        });
+      case Opcode::any: return {b.CreateOrReduce(b.CreateOr(parts(op.operands[0])))};
+      default:
+        throw Error(Error::Kind::internal,
+                    fmt::format("'{}' reached the emitter", ir::name_of(op.code)),
+                    op.location.source());
+    }
+  }
+
+  Parts emit_elementwise(const Op& op) {
+    const Val result = op.result();
+    // Narrowing several registers at once lets LLVM pack them.
+    const bool packs = op.code == Opcode::itrunc && result->element() != i1;
+    const int lanes = packs ? std::clamp(features_.vector_bytes / size_of(result->element()),
+                                         lanes_per_part(result), result->type.lanes)
+                            : lanes_per_part(result);
+    llvm::SmallVector<Parts, 3> operands;
+    for (const Val operand : op.operands) operands.push_back(regroup(values_.at(operand), lanes));
+    Parts results;
+    for (std::size_t part = 0; part < operands[0].size(); ++part) {
+      Parts own;
+      for (const Parts& operand : operands) own.push_back(operand[part]);
+      results.push_back(emit_scalar_op(b, op, own));
+    }
+    return results;
+  }
+
+  Parts emit_shuffle(const Op& op) {
+    const int lanes = op.result()->type.lanes;
+    const int first = op.axes[0];
+    const Parts source = parts(op.operands[0]);
+    const int per_part = lanes_of(source[0]);
+    const bool is_slice = first + lanes <= op.operands[0]->type.lanes &&
+                          llvm::equal(op.axes, llvm::createSequentialMask(first, lanes, 0));
+    if (is_slice && first % per_part == 0 && lanes % per_part == 0) {
+      return Parts(source.begin() + first / per_part, source.begin() + (first + lanes) / per_part);
+    }
+    Value* picked = b.CreateShuffleVector(whole(op.operands[0]), whole(op.operands[1]), op.axes);
+    return {lanes == 1 ? b.CreateExtractElement(picked, std::uint64_t{0}) : picked};
+  }
+
+  // ---- Memory ----
+
+  // The guard among the operands, if there is one: a value for each part of `data`.
+  Parts guards(const Op& op, std::size_t position, Val data) {
+    const std::size_t count = data->type.lanes / lanes_per_part(data);
+    if (op.operands.size() <= position) return Parts(count, nullptr);
+    const Val guard = op.operands[position];
+    return guard->type.lanes == 1 ? Parts(count, scalar(guard)) : parts(guard);
+  }
+
+  Value* address(const Op& op, const ir::Expr& offset) {
+    // A constant that stands apart becomes part of the addressing mode.
+    const DType element = op.operands[0]->element();
+    Value* varying =
+        memory_.address(element, scalar(op.operands[0]), index(offset - offset.constant_term()));
+    return offset.constant_term() == 0
+               ? varying
+               : memory_.address(element, varying, b.getInt64(offset.constant_term()));
+  }
+
+  Parts emit_load(const Op& op) {
+    const DType element = op.result()->element();
+    if (op.code == Opcode::gather) {
+      const Parts offsets = parts(op.operands[1]);
+      const Parts guard = guards(op, 2, op.result());
+      return for_each_part(op.result(), [&](int part, int, int) {
+        return memory_.gather(element, scalar(op.operands[0]), offsets[part], guard[part]);
+      });
+    }
+    const Parts guard = guards(op, 1, op.result());
+    Value* first = address(op, op.indices[0]);
+    Value* stride = index(op.indices[1]);
+    return for_each_part(op.result(), [&](int part, int first_lane, int lanes) {
+      return memory_.load(
+          element, lanes,
+          memory_.address(element, first, b.CreateMul(stride, b.getInt64(first_lane))), stride,
+          guard[part]);
+    });
+  }
+
+  void emit_store(const Op& op) {
+    const Val data = op.operands[1];
+    const DType element = data->element();
+    Value* first = address(op, op.indices[0]);
+    Value* stride = index(op.indices[1]);
+    const bool is_plain = op.operands.size() == 2 && op.indices[1] == 1;
+    const int lanes = is_plain ? std::clamp(features_.vector_bytes / size_of(element),
+                                            lanes_per_part(data), data->type.lanes)
+                               : lanes_per_part(data);
+    const Parts vectors = regroup(values_.at(data), lanes);
+    if (is_plain && ir::range(op.indices[2]).high > 0) {
+      memory_.store_streaming(element, vectors, first,
+                              b.CreateICmpSGT(index(op.indices[2]), b.getInt64(0)));
+      return;
+    }
+    const Parts guard = guards(op, 2, data);
+    for (std::size_t part = 0; part < vectors.size(); ++part) {
+      memory_.store(element, vectors[part],
+                    memory_.address(element, first, b.CreateMul(stride, b.getInt64(part * lanes))),
+                    stride, guard[part]);
+    }
+  }
+
+  void emit_prefetch(const Op& op) {
+    constexpr int kRead = 0;
+    constexpr int kAllLevels = 3;
+    constexpr int kData = 1;
+    b.CreateIntrinsic(
+        llvm::Intrinsic::prefetch, {b.getPtrTy()},
+        {address(op, op.indices[0]), b.getInt32(kRead), b.getInt32(kAllLevels), b.getInt32(kData)});
+  }
+
+  llvm::Function* function_;
+  llvm::IRBuilder<> b;
+  MemoryEmitter memory_;
+  Features features_;
+  int part_lanes_;
+  std::vector<Value*> slots_;
+  std::unordered_map<Val, Parts> values_;
+};
+
+}  // namespace
+
+llvm::Function* emit_kernel(llvm::Module& module, const Op& kernel, const std::string& name,
+                            const Features& features) {
+  llvm::IRBuilder<> types(module.getContext());
+  auto* type = llvm::FunctionType::get(
+      types.getVoidTy(),
+      {types.getPtrTy(), types.getPtrTy(), types.getInt64Ty(), types.getInt64Ty()}, false);
+  auto* function = llvm::Function::Create(type, llvm::GlobalValue::ExternalLinkage, name, module);
+  function->addFnAttr(llvm::Attribute::NoUnwind);
+  function->addFnAttr("no-builtins");
+  function->addParamAttr(1, llvm::Attribute::NoAlias);
+  KernelEmitter(function, features).emit(kernel);
+  return function;
+}
+
+}  // namespace kiln::codegen

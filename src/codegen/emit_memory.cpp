@@ -1,0 +1,226 @@
+#include "codegen/emit_memory.h"
+
+#include <llvm/IR/Module.h>
+
+#include "codegen/emit_scalar.h"
+
+namespace kiln::codegen {
+
+using llvm::Value;
+
+namespace {
+
+constexpr int kZeroBytes = 512;  // the longest load: 64 lanes of 8 bytes
+
+bool is_one(const Value* stride) {
+  const auto* constant = llvm::dyn_cast<llvm::ConstantInt>(stride);
+  return constant && constant->isOne();
+}
+
+llvm::Align alignment(DType element) { return llvm::Align(size_of(element)); }
+
+}  // namespace
+
+// LLVM would pack a vector of i1 into bits.
+llvm::Type* MemoryEmitter::stored_type(DType element, int lanes) {
+  return llvm_type(b.getContext(), element == i1 ? i8 : element, lanes);
+}
+
+Value* MemoryEmitter::from_stored(DType element, Value* value) {
+  return element == i1 ? b.CreateIsNotNull(value) : value;
+}
+
+Value* MemoryEmitter::to_stored(DType element, Value* value) {
+  return element == i1 ? b.CreateZExt(value, stored_type(element, lanes_of(value))) : value;
+}
+
+Value* MemoryEmitter::address(DType element, Value* base, Value* offset) {
+  return b.CreateGEP(stored_type(element, 1), base, offset);
+}
+
+bool MemoryEmitter::has_masked_access(DType element) const {
+  return features_.masked_access_bytes > 0 && size_of(element) >= features_.masked_access_bytes;
+}
+
+// A guarded load needs no branch: it reads a block of zeros instead.
+Value* MemoryEmitter::or_zeros(Value* guard, Value* address) {
+  if (!guard) return address;
+  llvm::Module& module = *b.GetInsertBlock()->getModule();
+  llvm::GlobalVariable* zeros = module.getNamedGlobal("zeros");
+  if (!zeros) {
+    auto* type = llvm::ArrayType::get(b.getInt8Ty(), kZeroBytes);
+    zeros = new llvm::GlobalVariable(module, type, true, llvm::GlobalValue::PrivateLinkage,
+                                     llvm::Constant::getNullValue(type), "zeros");
+    zeros->setAlignment(llvm::Align(64));
+  }
+  return b.CreateSelect(guard, address, zeros);
+}
+
+llvm::AllocaInst* MemoryEmitter::temporary(llvm::Type* type) {
+  llvm::BasicBlock& entry = b.GetInsertBlock()->getParent()->getEntryBlock();
+  return llvm::IRBuilder<>(&entry, entry.begin()).CreateAlloca(type);
+}
+
+void MemoryEmitter::branch(Value* condition, Emit if_true, Emit if_false) {
+  const auto block = [&] {
+    return llvm::BasicBlock::Create(b.getContext(), "", b.GetInsertBlock()->getParent());
+  };
+  const std::pair<llvm::BasicBlock*, Emit> arms[] = {{block(), if_true}, {block(), if_false}};
+  llvm::BasicBlock* after = block();
+  b.CreateCondBr(condition, arms[0].first, arms[1].first);
+  for (const auto& [start, emit] : arms) {
+    b.SetInsertPoint(start);
+    emit();
+    b.CreateBr(after);
+  }
+  b.SetInsertPoint(after);
+}
+
+// A loop over the lanes that are on. LLVM's own expansion, a branch per lane, is slow to compile.
+void MemoryEmitter::copy_lanes(DType element, Value* mask, LaneAddress from, LaneAddress to) {
+  Value* bits = b.CreateZExt(b.CreateBitCast(mask, b.getIntNTy(lanes_of(mask))), b.getInt64Ty());
+  llvm::BasicBlock* before = b.GetInsertBlock();
+  auto* loop = llvm::BasicBlock::Create(b.getContext(), "lane", before->getParent());
+  auto* after = llvm::BasicBlock::Create(b.getContext(), "", before->getParent());
+  b.CreateCondBr(b.CreateIsNull(bits), after, loop);
+
+  b.SetInsertPoint(loop);
+  llvm::PHINode* left = b.CreatePHI(bits->getType(), 2);
+  Value* lane = b.CreateBinaryIntrinsic(llvm::Intrinsic::cttz, left, b.getTrue());
+  b.CreateAlignedStore(b.CreateAlignedLoad(stored_type(element, 1), from(lane), alignment(element)),
+                       to(lane), alignment(element));
+  Value* rest = b.CreateAnd(left, b.CreateSub(left, b.getInt64(1)));
+  left->addIncoming(bits, before);
+  left->addIncoming(rest, loop);
+  b.CreateCondBr(b.CreateIsNull(rest), after, loop);
+  b.SetInsertPoint(after);
+}
+
+Value* MemoryEmitter::load_masked(DType element, Value* first, Value* mask) {
+  llvm::Type* type = stored_type(element, lanes_of(mask));
+  Value* zero = llvm::Constant::getNullValue(type);
+  if (has_masked_access(element))
+    return b.CreateMaskedLoad(type, first, alignment(element), mask, zero);
+
+  Value* staged = temporary(type);
+  Value* is_partial = b.CreateNot(b.CreateAndReduce(mask));
+  branch(
+      is_partial,
+      [&] {
+        b.CreateStore(zero, staged);
+        copy_lanes(
+            element, mask, [&](Value* lane) { return address(element, first, lane); },
+            [&](Value* lane) { return address(element, staged, lane); });
+      },
+      [] {});
+  return b.CreateAlignedLoad(type, b.CreateSelect(is_partial, staged, first), alignment(element));
+}
+
+Value* MemoryEmitter::load_each_lane(DType element, int lanes, LaneAddress address_of,
+                                     Value* guard) {
+  Value* vector = llvm::PoisonValue::get(stored_type(element, lanes));
+  for (int lane = 0; lane < lanes; ++lane) {
+    Value* is_on = guard && lanes_of(guard) > 1 ? b.CreateExtractElement(guard, lane) : guard;
+    Value* at = or_zeros(is_on, address_of(b.getInt64(lane)));
+    vector = b.CreateInsertElement(
+        vector, b.CreateAlignedLoad(stored_type(element, 1), at, alignment(element)), lane);
+  }
+  return from_stored(element, vector);
+}
+
+Value* MemoryEmitter::load(DType element, int lanes, Value* first, Value* stride, Value* guard) {
+  if (lanes > 1 && !is_one(stride)) {
+    return load_each_lane(
+        element, lanes,
+        [&](Value* lane) { return address(element, first, b.CreateMul(stride, lane)); }, guard);
+  }
+  if (guard && lanes_of(guard) > 1) return from_stored(element, load_masked(element, first, guard));
+  return from_stored(element, b.CreateAlignedLoad(stored_type(element, lanes),
+                                                  or_zeros(guard, first), alignment(element)));
+}
+
+Value* MemoryEmitter::gather(DType element, Value* base, Value* offsets, Value* guard) {
+  const int lanes = lanes_of(offsets);
+  if (features_.has_gather && size_of(element) >= 4) {
+    llvm::Type* type = stored_type(element, lanes);
+    Value* mask = guard && lanes_of(guard) == 1 ? b.CreateVectorSplat(lanes, guard) : guard;
+    return b.CreateMaskedGather(type, address(element, base, offsets), alignment(element), mask,
+                                llvm::Constant::getNullValue(type));
+  }
+  // Choosing the addresses as a vector takes fewer instructions than choosing each.
+  Value* addresses = address(element, base, offsets);
+  if (guard) {
+    Value* zeros = b.CreateVectorSplat(
+        lanes, or_zeros(b.getFalse(), llvm::Constant::getNullValue(b.getPtrTy())));
+    addresses = b.CreateSelect(guard, addresses, zeros);
+  }
+  return load_each_lane(
+      element, lanes, [&](Value* lane) { return b.CreateExtractElement(addresses, lane); },
+      nullptr);
+}
+
+void MemoryEmitter::store(DType element, Value* value, Value* first, Value* stride, Value* guard) {
+  const int lanes = lanes_of(value);
+  const bool is_contiguous = lanes == 1 || is_one(stride);
+  value = to_stored(element, value);
+  const auto target = [&](Value* lane) {
+    return address(element, first, b.CreateMul(stride, lane));
+  };
+  const auto store_all = [&] {
+    if (is_contiguous) b.CreateAlignedStore(value, first, alignment(element));
+    for (int lane = 0; lane < lanes && !is_contiguous; ++lane) {
+      b.CreateAlignedStore(b.CreateExtractElement(value, lane), target(b.getInt64(lane)),
+                           alignment(element));
+    }
+  };
+  const auto store_some = [&] {
+    Value* staged = temporary(value->getType());
+    b.CreateStore(value, staged);
+    copy_lanes(element, guard, [&](Value* lane) { return address(element, staged, lane); }, target);
+  };
+
+  if (!guard) {
+    store_all();
+  } else if (lanes == 1) {
+    branch(guard, store_all, [] {});
+  } else if (!is_contiguous) {
+    store_some();
+  } else if (has_masked_access(element)) {
+    b.CreateMaskedStore(value, first, alignment(element), guard);
+  } else {
+    branch(b.CreateAndReduce(guard), store_all, store_some);
+  }
+}
+
+void MemoryEmitter::store_streaming(DType element, llvm::ArrayRef<Value*> vectors, Value* first,
+                                    Value* wanted) {
+  const int lanes = lanes_of(vectors[0]);
+  const int bytes = std::min(lanes * size_of(element), features_.vector_bytes);
+  llvm::MDNode* hint =
+      llvm::MDNode::get(b.getContext(), llvm::ConstantAsMetadata::get(b.getInt32(1)));
+  const auto store_all = [&](bool streams) {
+    for (std::size_t k = 0; k < vectors.size(); ++k) {
+      auto* store = b.CreateAlignedStore(to_stored(element, vectors[k]),
+                                         address(element, first, b.getInt64(k * lanes)),
+                                         streams ? llvm::Align(bytes) : alignment(element));
+      if (streams) store->setMetadata(llvm::LLVMContext::MD_nontemporal, hint);
+    }
+  };
+  if (!features_.is_x86 || bytes < 16) {
+    store_all(false);
+    return;
+  }
+  // One test: when streaming is not wanted, no address counts as aligned.
+  Value* low_bits = b.CreateSelect(wanted, b.getInt64(bytes - 1), b.getInt64(~std::uint64_t{0}));
+  branch(
+      b.CreateIsNull(b.CreateAnd(b.CreatePtrToInt(first, b.getInt64Ty()), low_bits)),
+      [&] { store_all(true); }, [&] { store_all(false); });
+  has_streamed_ = true;
+}
+
+void MemoryEmitter::finish() {
+  if (has_streamed_)
+    b.CreateIntrinsic(llvm::Intrinsic::lookupIntrinsicID("llvm.x86.sse.sfence"), {});
+}
+
+}  // namespace kiln::codegen

@@ -1,0 +1,228 @@
+#include "codegen/emit_scalar.h"
+
+#include <fmt/core.h>
+#include <llvm/Analysis/VectorUtils.h>
+#include <llvm/IR/Intrinsics.h>
+
+#include <algorithm>
+
+#include "ir/bounds.h"
+
+namespace kiln::codegen {
+namespace {
+
+using ir::Opcode;
+using llvm::Value;
+using Builder = llvm::IRBuilder<>;
+
+[[noreturn]] void not_expanded(const ir::Op& op) {
+  throw Error(Error::Kind::internal,
+              fmt::format("'{}' on {} reached the emitter", ir::name_of(op.code),
+                          name_of(op.operands.back()->element())),
+              op.location.source());
+}
+
+Value* integer_like(const Value* model, std::int64_t value) {
+  return llvm::ConstantInt::getSigned(model->getType(), value);
+}
+
+Value* emit_by_name(Builder& b, const ir::Op& op, llvm::ArrayRef<Value*> x, llvm::Type* result) {
+  const ir::ScalarOp& row = ir::scalar_op(op.code);
+  const bool on_floats = is_float(op.operands[0]->element());
+  const llvm::StringRef name = on_floats ? row.llvm_on_floats : row.llvm_on_integers;
+  if (name.starts_with("llvm.")) {
+    llvm::SmallVector<Value*> arguments(x);
+    if (op.code == Opcode::ctlz || op.code == Opcode::cttz)
+      arguments.push_back(b.getFalse());  // defined at 0
+    return b.CreateIntrinsic(llvm::Intrinsic::lookupIntrinsicID(name), {result}, arguments);
+  }
+  if (row.is_comparison()) {
+    using Compare = llvm::CmpInst;
+    for (const auto predicate : on_floats ? Compare::FCmpPredicates() : Compare::ICmpPredicates()) {
+      if (Compare::getPredicateName(predicate) == name) return b.CreateCmp(predicate, x[0], x[1]);
+    }
+  }
+  using Instruction = llvm::Instruction;
+  for (unsigned code = Instruction::UnaryOpsBegin; code < Instruction::CastOpsEnd; ++code) {
+    if (name != Instruction::getOpcodeName(code)) continue;
+    if (Instruction::isCast(code))
+      return b.CreateCast(static_cast<Instruction::CastOps>(code), x[0], result);
+    return b.CreateNAryOp(code, x);
+  }
+  not_expanded(op);
+}
+
+Value* emit_division(Builder& b, const ir::Op& op, Value* x, Value* y) {
+  const bool is_signed = op.code == Opcode::sdiv || op.code == Opcode::srem;
+  const bool is_quotient = op.code == Opcode::sdiv || op.code == Opcode::udiv;
+  const unsigned width = x->getType()->getScalarSizeInBits();
+  if (width == 1) return is_quotient ? x : integer_like(x, 0);
+
+  // A lane that a select discards must not trap either.
+  Value* undefined = b.CreateICmpEQ(y, integer_like(y, 0));
+  if (is_signed) {
+    Value* lowest = llvm::ConstantInt::get(x->getType(), llvm::APInt::getSignedMinValue(width));
+    Value* is_minus_one = b.CreateICmpEQ(y, integer_like(y, -1));
+    const auto* known = llvm::dyn_cast<llvm::Constant>(is_minus_one);
+    if (!known || !known->isNullValue())
+      undefined = b.CreateOr(undefined, b.CreateAnd(is_minus_one, b.CreateICmpEQ(x, lowest)));
+  }
+  y = b.CreateSelect(undefined, integer_like(y, 1), y);
+  if (lanes_of(x) == 1 || width == 64 || llvm::isa<llvm::Constant>(y))
+    return emit_by_name(b, op, {x, y}, x->getType());
+
+  // There is no vector division of integers, but that of floats with twice the bits truncates
+  // alike.
+  llvm::Type* real = llvm_type(b.getContext(), width == 8 ? f32 : f64, lanes_of(x));
+  const auto to_real = [&](Value* value) {
+    return is_signed ? b.CreateSIToFP(value, real) : b.CreateUIToFP(value, real);
+  };
+  Value* exact = b.CreateFDiv(to_real(x), to_real(y));
+  Value* quotient =
+      is_signed ? b.CreateFPToSI(exact, x->getType()) : b.CreateFPToUI(exact, x->getType());
+  return is_quotient ? quotient : b.CreateSub(x, b.CreateMul(quotient, y));
+}
+
+Value* emit_float_cast(Builder& b, const ir::Op& op, Value* x, llvm::Type* result) {
+  const DType from = op.operands[0]->element();
+  const DType to = op.result()->element();
+  llvm::Type* half = result->getWithNewType(b.getHalfTy());
+  if (from == f16 && to == f32) return b.CreateFPExt(b.CreateBitCast(x, half), result);
+  if (from == f32 && to == f16) return b.CreateBitCast(b.CreateFPTrunc(x, half), result);
+  if (ir::is_small_float(from) || ir::is_small_float(to)) not_expanded(op);
+  return b.CreateFPCast(x, result);
+}
+
+// AVX-512's vscalef, on as many whole registers as it takes.
+Value* emit_scale(Builder& b, Value* x, Value* exponent) {
+  const int lanes = lanes_of(x);
+  const bool is_double = x->getType()->getScalarType()->isDoubleTy();
+  const int full = is_double ? 8 : 16;
+  const auto id = llvm::Intrinsic::lookupIntrinsicID(
+      is_double ? "llvm.x86.avx512.mask.scalef.pd.512" : "llvm.x86.avx512.mask.scalef.ps.512");
+  constexpr int kCurrentRounding = 4;
+  llvm::SmallVector<Value*> pieces;
+  for (int first = 0; first < lanes; first += full) {
+    const auto piece = [&](Value* value) {
+      if (lanes == 1) return b.CreateVectorSplat(full, value);
+      llvm::SmallVector<int> picks;
+      for (int lane = 0; lane < full; ++lane) picks.push_back((first + lane) % lanes);
+      return b.CreateShuffleVector(value, picks);
+    };
+    Value* all = llvm::Constant::getAllOnesValue(b.getIntNTy(full));
+    pieces.push_back(b.CreateIntrinsic(
+        id, {piece(x), piece(exponent), piece(x), all, b.getInt32(kCurrentRounding)}));
+  }
+  if (lanes == 1) return b.CreateExtractElement(pieces[0], std::uint64_t{0});
+  return b.CreateShuffleVector(llvm::concatenateVectors(b, pieces),
+                               llvm::createSequentialMask(0, lanes, 0));
+}
+
+Value* emit_floor_quotient(Builder& b, const ir::Atom& atom, Value* x, Value* y) {
+  const ir::Interval divisor = ir::range(atom.rhs());
+  Value* zero = b.getInt64(0);
+  Value* is_zero = divisor.low > 0 ? b.getFalse() : b.CreateICmpEQ(y, zero);
+  Value* quotient = nullptr;
+  if (divisor.low >= 0) {
+    // For a negative x, floor(x / y) is ~(~x / y).
+    Value* sign = ir::range(atom.lhs()).low >= 0 ? zero : b.CreateAShr(x, 63);
+    quotient = b.CreateXor(
+        b.CreateUDiv(b.CreateXor(x, sign), b.CreateSelect(is_zero, b.getInt64(1), y)), sign);
+  } else {
+    Value* is_minus_one = b.CreateICmpEQ(y, integer_like(y, -1));
+    Value* safe = b.CreateSelect(b.CreateOr(is_zero, is_minus_one), b.getInt64(1), y);
+    Value* remainder = b.CreateSRem(x, safe);
+    Value* rounded_up = b.CreateAnd(b.CreateICmpNE(remainder, zero),
+                                    b.CreateICmpSLT(b.CreateXor(remainder, safe), zero));
+    quotient = b.CreateSub(b.CreateSDiv(x, safe), b.CreateZExt(rounded_up, x->getType()));
+    quotient = b.CreateSelect(is_minus_one, b.CreateNeg(x), quotient);
+  }
+  return b.CreateSelect(is_zero, zero, quotient);
+}
+
+}  // namespace
+
+llvm::Type* llvm_type(llvm::LLVMContext& context, DType element, int lanes) {
+  llvm::Type* scalar = element == f32   ? llvm::Type::getFloatTy(context)
+                       : element == f64 ? llvm::Type::getDoubleTy(context)
+                                        : llvm::Type::getIntNTy(context, ir::bit_width(element));
+  return lanes == 1 ? scalar : llvm::FixedVectorType::get(scalar, lanes);
+}
+
+int lanes_of(const Value* value) {
+  const auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(value->getType());
+  return vector ? static_cast<int>(vector->getNumElements()) : 1;
+}
+
+llvm::Constant* emit_constant(llvm::LLVMContext& context, ir::Scalar value) {
+  llvm::Constant* bits =
+      llvm::ConstantInt::get(context, llvm::APInt(ir::bit_width(value.type), value.bits));
+  return llvm::ConstantExpr::getBitCast(bits, llvm_type(context, value.type));
+}
+
+Value* emit_scalar_op(Builder& b, const ir::Op& op, llvm::ArrayRef<Value*> x) {
+  llvm::Type* result = llvm_type(b.getContext(), op.result()->element(), lanes_of(x[0]));
+  if (op.code == Opcode::select) return b.CreateSelect(x[0], x[1], x[2]);
+  if (op.code == Opcode::bitcast) return b.CreateBitCast(x[0], result);
+  if (op.code == Opcode::fcast) return emit_float_cast(b, op, x[0], result);
+  if (ir::is_small_float(op.operands[0]->element()) || ir::is_small_float(op.result()->element()))
+    not_expanded(op);
+  switch (op.code) {
+    case Opcode::sdiv:
+    case Opcode::udiv:
+    case Opcode::srem:
+    case Opcode::urem: return emit_division(b, op, x[0], x[1]);
+    case Opcode::shl:
+    case Opcode::lshr:
+    case Opcode::ashr:
+      return emit_by_name(b, op, {x[0], b.CreateAnd(x[1], result->getScalarSizeInBits() - 1)},
+                          result);
+    case Opcode::fptosi:
+    case Opcode::fptoui: return b.CreateFreeze(emit_by_name(b, op, x, result));
+    case Opcode::maxnum:
+    case Opcode::minnum: {
+      // LLVM's own intrinsics differ between machines on a signalling NaN.
+      Value* beats =
+          op.code == Opcode::maxnum ? b.CreateFCmpOGT(x[1], x[0]) : b.CreateFCmpOLT(x[1], x[0]);
+      return b.CreateSelect(b.CreateFCmpUNO(x[0], x[0]), x[1], b.CreateSelect(beats, x[1], x[0]));
+    }
+    case Opcode::scale: return emit_scale(b, x[0], x[1]);
+    default: return emit_by_name(b, op, x, result);
+  }
+}
+
+Value* emit_index(Builder& b, const ir::Expr& expr,
+                  const std::function<Value*(ir::Val)>& value_of) {
+  const auto emit_atom = [&](const ir::Atom& atom) -> Value* {
+    using Kind = ir::Atom::Kind;
+    if (atom.kind == Kind::value) return value_of(atom.value);
+    Value* x = emit_index(b, atom.lhs(), value_of);
+    Value* y = emit_index(b, atom.rhs(), value_of);
+    if (atom.kind == Kind::min) return b.CreateBinaryIntrinsic(llvm::Intrinsic::smin, x, y);
+    if (atom.kind == Kind::max) return b.CreateBinaryIntrinsic(llvm::Intrinsic::smax, x, y);
+    Value* quotient = emit_floor_quotient(b, atom, x, y);
+    return atom.kind == Kind::floordiv ? quotient : b.CreateSub(x, b.CreateMul(quotient, y));
+  };
+
+  // Outer values first, so that the partial sums can leave the inner loops.
+  std::vector<std::pair<int, const ir::Term*>> terms;
+  for (const ir::Term& term : expr.terms()) {
+    int newest = 0;
+    ir::Expr(term).for_each_value([&](ir::Val value) { newest = std::max(newest, value->id); });
+    terms.emplace_back(newest, &term);
+  }
+  std::ranges::sort(terms);
+
+  Value* sum = nullptr;
+  for (const auto& entry : terms) {
+    const ir::Term& term = *entry.second;
+    Value* part = term.coefficient == 1 ? nullptr : b.getInt64(term.coefficient);
+    for (const ir::Atom& atom : term.factors)
+      part = part ? b.CreateMul(emit_atom(atom), part) : emit_atom(atom);
+    sum = sum ? b.CreateAdd(sum, part) : part;
+  }
+  Value* constant = b.getInt64(expr.constant_term());
+  return !sum ? constant : expr.constant_term() == 0 ? sum : b.CreateAdd(sum, constant);
+}
+
+}  // namespace kiln::codegen
