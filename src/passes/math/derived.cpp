@@ -7,10 +7,12 @@
 namespace kiln::passes::math {
 namespace {
 
-// u / x in x^2, where erf(x) = u / sqrt(1 + u^2). That gives erf to 5.2e-8.
-constexpr std::array kErfF32 = {1.12837923,     0.342219055,     0.0804850236,
-                                0.012578018,    0.00147329888,   8.60784785e-05,
-                                2.71819954e-05, -1.87498506e-06, 2.33468754e-07};
+// u / x in x^2, where erf(x) = u / sqrt(u^2 + kErfOffset). That gives erf to 4.1e-8. The offset
+// puts the polynomial and the root just below 2 for a small x, where their roundings cost least.
+constexpr double kErfOffset = 2.703125;
+constexpr std::array kErfF32 = {1.85518885,     0.562650919,     0.132313803,
+                                0.020708302,    0.0023931039,    0.000156752445,
+                                4.05602514e-05, -2.53534699e-06, 3.56134962e-07};
 
 // erf(x) / x in x^2, for |x| <= 1/2, to 1.4e-17.
 constexpr std::array kErfF64 = {
@@ -61,7 +63,7 @@ Num erf(Num x) {
     // One formula serves the whole range. It never exceeds 1 in magnitude, and reaches it exactly.
     const Num bounded = clamp(x, -8, 8);
     const Num u = bounded * polynomial(bounded * bounded, kErfF32);
-    return u / sqrt(mul_add(u, u, 1));
+    return u / sqrt(mul_add(u, u, kErfOffset));
   }
   const Num near_zero = x * polynomial(x * x, kErfF64);
   return select(abs(x) < 0.5, near_zero, copysign(1 - tail(x), x));
