@@ -19,8 +19,8 @@ struct Function;
 // One or more functions, made by a `Builder` or read from text. Immutable, and cheap to copy.
 class Program {
  public:
-  // Reads kiln text or MLIR text, whichever it is. Errors name `file_name`. If some functions of
-  // an MLIR file can be imported and others cannot, the error waits until one of those is used.
+  // Reads kiln text or MLIR text, whichever it is. Errors name `file_name`. If an MLIR file has
+  // several public functions, an error inside one of them waits until that function is used.
   static Program parse(std::string_view text, const std::string& file_name = "<text>");
   static Program load(const std::filesystem::path& file);
 

@@ -54,7 +54,7 @@ Program Program::parse(std::string_view text, const std::string& file_name) {
 
   mlir::Refusals refused;
   Program program = ProgramAccess::make(mlir::import(text, file_name, &refused));
-  if (program.functions_.empty()) throw refused.front().second;
+  if (program.functions_.empty() && refused.size() == 1) throw refused.front().second;
   program.refused_ = std::move(refused);
   return program;
 }

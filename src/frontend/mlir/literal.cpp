@@ -81,8 +81,8 @@ Bytes read_lists(Scanner& in, DType type, Sizes& shape) {
       regular = shape[depth] == length && (element_depth < 0 || depth < element_depth);
     } else {
       append(bytes, read_scalar(in, type));
-      element_depth = depth;
-      regular = depth == std::ssize(shape);
+      if (element_depth < 0) element_depth = depth;
+      regular = depth == element_depth && depth == std::ssize(shape);
     }
     if (!regular) start.fail("the lists of this literal differ in length or depth");
   };

@@ -1,6 +1,6 @@
 // The body is traced once, into a region that belongs to no op. The trace shows how each output
-// depends on the accumulators, and is then replayed into the op that suits that output. The builder
-// drops what the output does not use.
+// depends on the accumulators, and the part that an output uses is then replayed into the op that
+// suits it.
 #include "frontend/mlir/nest.h"
 
 #include <algorithm>
@@ -8,6 +8,7 @@
 #include <optional>
 #include <set>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
 #include "frontend/mlir/affine_map.h"
@@ -167,10 +168,28 @@ class NestBuilder {
     return b.read(written.initial, AffineMap{.results = written.subscripts}(point));
   }
 
-  void replay(ir::Rewriter& rewriter, const Point& point) {
+  // `values`, and every traced value that they are computed from.
+  static std::unordered_set<Val> sources(Vals values) {
+    std::unordered_set<Val> found;
+    while (!values.empty()) {
+      const Val value = values.back();
+      values.pop_back();
+      if (!value->type.is_tensor && found.insert(value).second && value->def)
+        ir::for_each_use(*value->def, [&](Val used) { values.push_back(used); });
+    }
+    return found;
+  }
+
+  // Builds traced values again, in the open body.
+  Vals replay(ir::Rewriter& rewriter, const Point& point, const Vals& values) {
     for (std::size_t loop = 0; loop < point.size(); ++loop)
       rewriter.bind_index(trace_.loops[loop], point[loop]);
-    rewriter.inline_region(trace_.body());
+    ir::Region part{.yields = values};
+    for (const Val value : sources(values)) {
+      if (value->def) part.ops.push_back(value->def);
+    }
+    std::ranges::sort(part.ops, {}, [](const ir::Op* op) { return op->result()->id; });
+    return rewriter.inline_region(part);
   }
 
   // A traced value at `point`, when the accumulators still hold their initial values.
@@ -178,8 +197,7 @@ class NestBuilder {
     ir::Rewriter rewriter(b);
     for (const int output : needs_of(value))
       rewriter.bind(accumulators_[output], initial(output, point));
-    replay(rewriter, point);
-    return rewriter.map(value);
+    return replay(rewriter, point, {value})[0];
   }
 
   Val generic(const Layout& layout, Val value) {
@@ -256,8 +274,10 @@ class NestBuilder {
 
   Val chain_element(const Chain& chain, DType type, const Point& point) {
     using Kind = Chain::Link::Kind;
+    Vals values;
+    for (const Chain::Link& link : chain.links) values.push_back(link.value);
     ir::Rewriter rewriter(b);
-    replay(rewriter, point);
+    replay(rewriter, point, values);
     const Val identity = b.constant(ir::identity(chain.combiner, type));
     Val element = identity;
     for (const Chain::Link& link : chain.links) {
@@ -375,19 +395,20 @@ class NestBuilder {
       if (condition) values.push_back(b.integer(i1, 1));
       return values;
     };
-    return b.fold(extents(layout.kept), extents(layout.reduced), start,
-                  [&](Loops loops, std::span<const Val> carried) {
-                    ir::Rewriter rewriter(b);
-                    auto next = carried.begin();
-                    for (const int output : members) rewriter.bind(accumulators_[output], *next++);
-                    replay(rewriter, point_at(layout, loops));
-                    Vals values;
-                    for (const int output : members)
-                      values.push_back(rewriter.map(step_.yields[output]));
-                    if (condition)
-                      values.push_back(b.scalar(Opcode::bit_and, {*next, rewriter.map(condition)}));
-                    return values;
-                  });
+    const auto step = [&](Loops loops, std::span<const Val> carried) {
+      ir::Rewriter rewriter(b);
+      auto next = carried.begin();
+      Vals values;
+      for (const int output : members) {
+        rewriter.bind(accumulators_[output], *next++);
+        values.push_back(step_.yields[output]);
+      }
+      if (condition) values.push_back(condition);
+      values = replay(rewriter, point_at(layout, loops), values);
+      if (condition) values.back() = b.scalar(Opcode::bit_and, {*next, values.back()});
+      return values;
+    };
+    return b.fold(extents(layout.kept), extents(layout.reduced), start, step);
   }
 
   Val all_of(const ir::Shape& shape, const ir::Builder::Body& body) {
@@ -400,7 +421,13 @@ class NestBuilder {
     const Outputs members = closure(needs_of(check.condition));
     Val holds = nullptr;
     if (members.empty() || layouts_[*members.begin()].reduced.empty()) {
-      holds = all_of(nest_.extents,
+      // Along a loop that the condition ignores, one point speaks for all.
+      const std::unordered_set<Val> used = sources({check.condition});
+      ir::Shape shape = nest_.extents;
+      for (std::size_t loop = 0; loop < shape.size() && members.empty(); ++loop) {
+        if (!used.contains(trace_.loops[loop])) shape[loop] = min(shape[loop], 1);
+      }
+      holds = all_of(shape,
                      [&](Loops loops) { return value_at(check.condition, ir::as_exprs(loops)); });
     } else {
       const Val rows = fold(layouts_[*members.begin()], members, check.condition).back();

@@ -149,7 +149,8 @@ Sizes::Result Sizes::read(Val tensor, const std::vector<Expr>& subscripts) {
   }
   const Expr offset = linearize(subscripts, shape);
   if (tensor->role == ir::Role::parameter) return Expr(b.element_symbol(tensor, offset));
-  if (tensor->is(Opcode::dense) && offset.as_constant()) {
+  if (tensor->is(Opcode::dense) &&
+      std::ranges::all_of(subscripts, [](const Expr& at) { return at.terms().empty(); })) {
     ir::Scalar element{tensor->element()};
     const int width = size_of(element.type);
     std::memcpy(&element.bits, &(*tensor->def->data)[offset.constant_term() * width], width);

@@ -81,12 +81,11 @@ void require_inside(ir::Builder& b, const Access& access, const ir::Shape& exten
     runs = runs * min(extents[loop], 1);
   }
   const std::string reason = fmt::format("the indexing map must stay inside {}", access.text());
-  const auto at_most = [&](const Expr& x, const Expr& y) {
-    if (!ir::Prover().non_negative(y - x))
-      b.require(Relation::at_most, x * runs, y == access.size ? y : y * runs, reason);
-  };
-  at_most(0, AffineMap::apply(access.subscript, lowest));
-  at_most(AffineMap::apply(access.subscript, highest) + 1, access.size);
+  const Expr first = AffineMap::apply(access.subscript, lowest);
+  const Expr end = AffineMap::apply(access.subscript, highest) + 1;
+  if (!ir::Prover().non_negative(first)) b.require(Relation::at_most, 0, first * runs, reason);
+  if (!ir::Prover().non_negative(access.size - end))
+    b.require(Relation::at_most, end * runs, access.size, reason);
 }
 
 }  // namespace
