@@ -55,7 +55,8 @@ TEST_CASE("a warm call allocates nothing") {
   };
 
   const int cold = allocations;
-  call(1024);
+  // The largest shape need not have the largest workspace, so each one is warmed.
+  for (const int rows : {37, 1, 0, 1024}) call(rows);
   const int warm = allocations;
   for (const int rows : {1024, 0, 1, 37}) call(rows);
   const int last = allocations;
