@@ -163,8 +163,9 @@ TEST_CASE("a dynamic size never stretches: the sizes must be equal at the call")
   CHECK((x + z).size(0).as_constant() == 2);
   const Runner runner = finish(b, {x + y + z});
   runner.check({list({1, 2}), list({10, 20}), list({100, 200})}, {list({111, 222})});
-  runner.check_fails({list({1, 2}), list({10}), list({100, 200})}, "1 is not 2");
-  runner.check_fails({list({1}), list({10}), list({100, 200})}, "elementwise_test.cpp");
+  runner.check_fails({list({1, 2}), list({10}), list({100, 200})}, "1 is not 2", "'y' has size 1");
+  runner.check_fails({list({1}), list({10}), list({100, 200})}, "elementwise_test.cpp",
+                     "'x' has size 1");
 }
 
 }  // namespace

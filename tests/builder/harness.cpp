@@ -115,9 +115,11 @@ void Runner::check(const std::vector<Data>& inputs, const std::vector<Data>& exp
   }
 }
 
-void Runner::check_fails(const std::vector<Data>& inputs, const std::string& message) const {
+void Runner::check_fails(const std::vector<Data>& inputs, const std::string& message,
+                         const std::string& alternative) const {
   for (const CompiledFunction& function : functions_)
-    CHECK_THROWS_WITH(run(function, inputs), has(message));
+    CHECK_THROWS_WITH(run(function, inputs),
+                      has(message) || has(alternative.empty() ? message : alternative));
 }
 
 Runner finish(Builder& builder, const std::vector<Operand>& outputs) {

@@ -11,7 +11,7 @@
 
 namespace kiln::test {
 
-inline const std::vector<std::string> kTargets{"interp"};
+inline const std::vector<std::string> kTargets{"interp", "cpu"};
 inline const std::vector<int> kSizes{0, 1, 31, 32, 33};
 
 // A row-major tensor.
@@ -40,8 +40,10 @@ class Runner {
   void check(const std::vector<Data>& inputs, const std::vector<Data>& expected,
              double tolerance = 0) const;
 
-  // Checks that the call throws an error with this in its message.
-  void check_fails(const std::vector<Data>& inputs, const std::string& message) const;
+  // Checks that the call throws an error with `message` in it, or else `alternative`: the
+  // compiler turns an equality of two dimensions into the shapes of the inputs.
+  void check_fails(const std::vector<Data>& inputs, const std::string& message,
+                   const std::string& alternative = {}) const;
 
  private:
   std::vector<CompiledFunction> functions_;

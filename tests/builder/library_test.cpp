@@ -147,7 +147,8 @@ TEST_CASE("rms_norm and layer_norm normalize the last axis") {
     };
     runner.check({xs, ws, bs}, {per_element(xs, rms), per_element(xs, layer)}, tolerance_of(type));
   });
-  runner.check_fails({sample({2, 3}), sample({1}), sample({3})}, "as long as the last axis");
+  runner.check_fails({sample({2, 3}), sample({1}), sample({3})}, "as long as the last axis",
+                     "'weight' has size 1");
 }
 
 TEST_CASE("gather and take_along_axis pick elements") {
