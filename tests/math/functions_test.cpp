@@ -34,7 +34,7 @@ TEST_CASE("functions of one operand") {
   const Column values = join({with_neighbours(specials(type)), thresholds(type),
                               random_bits(type, 300), uniform(type, -reach, reach, 200),
                               uniform(type, -6, 6, 300), uniform(type, -1, 1, 200)});
-  for (auto code = Opcode::rsqrt; code < Opcode::powi; code = Opcode(static_cast<int>(code) + 1)) {
+  for (const Opcode code : math_functions()) {
     if (ir::scalar_op(code).arity == 1) check_everywhere(code, {values});
   }
 }

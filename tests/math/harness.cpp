@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -54,18 +53,8 @@ bool is_same(Scalar got, Scalar want) {
          (is_float(want.type) && std::isnan(got.as_double()) && std::isnan(want.as_double()));
 }
 
-// `want` is an f64, whatever the type of `got`.
 bool is_close(Scalar got, Scalar want) {
-  const double value = got.as_double();
-  const double truth = want.as_double();
-  if (is_same(got, Scalar::real(got.type, truth))) return true;
-  if (truth == 0 || std::signbit(value) != std::signbit(truth)) return false;
-  const double slack = got.type == f32
-                           ? 4 * std::ldexp(1.0, std::clamp(std::ilogb(truth), -126, 127) - 23)
-                           : 1e-12 * std::abs(truth) + std::numeric_limits<double>::denorm_min();
-  if (std::isinf(value))
-    return std::isinf(Scalar::real(got.type, std::abs(truth) + slack).as_double());
-  return std::isfinite(truth) && std::abs(value - truth) <= slack;
+  return error_of(got, want.as_double()) <= allowed_error(got.type);
 }
 
 void compare(const Formula& formula, const std::vector<Column>& operands, const Machine& machine,
@@ -98,26 +87,6 @@ const std::vector<Machine>& machines() {
 const Machine& sse2() { return machines()[0]; }
 const Machine& avx2() { return machines()[3]; }
 const Machine& avx512() { return machines()[4]; }
-
-Formula operation(ir::Opcode code) {
-  return [=](ir::Builder& b, const ir::Vals& operands) { return b.scalar(code, operands); };
-}
-
-Formula conversion(ir::Opcode code, DType to) {
-  return [=](ir::Builder& b, const ir::Vals& operands) { return b.convert(code, operands[0], to); };
-}
-
-ir::Function elementwise(const Formula& formula, const std::vector<DType>& types) {
-  ir::Builder b("elementwise");
-  const ir::Shape shape = {b.dimension("N")};
-  for (const DType type : types) b.parameter("x", type, shape);
-  return b.finish({b.generic(shape, [&](std::span<const ir::Val> loops) {
-    ir::Vals operands;
-    for (const ir::Val parameter : b.function().parameters)
-      operands.push_back(b.read(parameter, {loops[0]}));
-    return formula(b, operands);
-  })});
-}
 
 ir::Function expanded(const ir::Function& function, const Machine& machine) {
   ir::Function result = passes::expand_math(function, {.target = machine.target});

@@ -1,17 +1,15 @@
 // Runs scalar programs over columns of inputs, before and after expand-math.
 #pragma once
 
-#include <functional>
 #include <string>
 #include <vector>
 
-#include "ir/builder.h"
+#include "math/accuracy.h"
 #include "passes/target.h"
 
 namespace kiln::test {
 
 using Column = std::vector<ir::Scalar>;
-using Formula = std::function<ir::Val(ir::Builder&, const ir::Vals& operands)>;
 
 struct Machine {
   std::string name;
@@ -28,12 +26,6 @@ const Machine& avx512();
 
 inline const std::vector<DType> kSmallFloats = {f16,        bf16,   f8E4M3FN,
                                                 f8E4M3FNUZ, f8E5M2, f8E5M2FNUZ};
-
-Formula operation(ir::Opcode code);
-Formula conversion(ir::Opcode code, DType to);
-
-// A function that applies `formula` to each element of vectors of the given types.
-ir::Function elementwise(const Formula& formula, const std::vector<DType>& types);
 
 // The verified result of the pass.
 ir::Function expanded(const ir::Function& function, const Machine& machine);
