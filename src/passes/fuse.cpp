@@ -86,6 +86,8 @@ std::vector<int> matching_loops(const Member& member, const std::vector<Expr>& m
 
 class Grouper {
  public:
+  explicit Grouper(const Options& options) : options_(options) {}
+
   void add(const Op& op) {
     const std::vector<const Op*> reads = reads_of(op);
     std::set<int> producers;
@@ -180,7 +182,13 @@ class Grouper {
 
   bool try_join(int index, const Member& joining, const std::set<int>& producers) {
     Group& group = groups_[index];
-    if (!is_worthwhile(group, joining) || would_make_cycle(index, producers)) return false;
+    const char* reason = objection(group, joining);
+    if (!reason && would_make_cycle(index, producers))
+      reason = "a kernel that it reads has to run between them";
+    if (reason) {
+      options_.remark({*joining.op, "is not fused with", reason, group.members.back().op});
+      return false;
+    }
     group.members.push_back(joining);
     for (auto dimension = std::ssize(joining.axes) - 1; dimension >= 0; --dimension) {
       if (joining.axes[dimension] >= 0) continue;
@@ -189,13 +197,15 @@ class Grouper {
     return true;
   }
 
-  static bool is_worthwhile(const Group& group, const Member& joining) {
+  // Null if joining is worthwhile.
+  static const char* objection(const Group& group, const Member& joining) {
     const Op& op = *joining.op;
     const auto kept = std::ranges::count_if(joining.axes, [](int axis) { return axis >= 0; });
-    if (group.size + std::ssize(op.body().ops) > kLargestGroup ||
-        (group.has_partial && kept < std::ssize(joining.axes)) ||
+    if (group.size + std::ssize(op.body().ops) > kLargestGroup)
+      return "the kernel would be too large to compile quickly";
+    if ((group.has_partial && kept < std::ssize(joining.axes)) ||
         (op.is_partial && kept < std::ssize(alone(op).axes))) {
-      return false;
+      return "the parts of a split reduction must stay parallel";
     }
     const double together = serial_points(std::max(group.points, points(op)), joining);
     const double apart = std::max(serial_points(group.points, group.members[0]),
@@ -208,7 +218,8 @@ class Grouper {
                           std::ranges::all_of(group.members, [&](const Member& member) {
                             return is_static(*member.op);
                           });
-    return is_small || together <= 2 * apart;
+    if (is_small || together <= 2 * apart) return nullptr;
+    return "they share too few dimensions to keep the threads busy";
   }
 
   bool would_make_cycle(int group, const std::set<int>& producers) const {
@@ -226,6 +237,7 @@ class Grouper {
     return false;
   }
 
+  const Options& options_;
   std::vector<Group> groups_;
   std::unordered_map<Val, int> group_of_;
   std::unordered_map<Val, std::vector<Reader>> readers_;
@@ -298,9 +310,9 @@ class GroupWriter : public Rewriter {
 
 }  // namespace
 
-Function fuse(const Function& function, const Options& /*options*/) {
+Function fuse(const Function& function, const Options& options) {
   const Function prepared = with_distinct_results(function);
-  Grouper grouper;
+  Grouper grouper(options);
   for (const Op* op : prepared.body.ops) {
     if (is_loop_nest(*op)) grouper.add(*op);
   }

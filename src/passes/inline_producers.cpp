@@ -28,8 +28,9 @@ constexpr int kLargestBody = 256;  // ops; bounds the copying along a long chain
 
 class Inliner : public Rewriter {
  public:
-  Inliner(Builder& builder, const Function& function)
+  Inliner(Builder& builder, const Function& function, const Options& options)
       : Rewriter(builder),
+        options_(options),
         prover_(function),
         stored_(function.body.yields.begin(), function.body.yields.end()) {
     for (const Op* op : function.body.ops) {
@@ -66,12 +67,19 @@ class Inliner : public Rewriter {
   bool should_inline(Val original, const Op& producer) {
     const int body_cost = cost(producer.body());
     if (body_cost <= kViewCost) return true;
-    if (stored_.contains(original) || std::ssize(producer.body().ops) > kLargestBody) return false;
+    if (stored_.contains(original)) return false;
+    const auto decline = [&](std::string_view reason) {
+      options_.remark({*original->def, "is not inlined", reason});
+      return false;
+    };
+    if (std::ssize(producer.body().ops) > kLargestBody) return decline("its body is too long");
     const Reads reads = reads_[original];
     // A single element is loop-invariant wherever it is read, so only its code is repeated.
     const double repeats = points(producer) == 1 ? reads.places : reads.elements / points(producer);
     if (body_cost <= kTrivialCost || (reads.places == 1 && repeats <= 1)) return true;
-    return repeats <= reads.places && (reads.places - 1) * body_cost <= kRepeatedCost;
+    if (repeats > reads.places) return decline("a reader would compute each element many times");
+    return (reads.places - 1) * body_cost <= kRepeatedCost ||
+           decline("it is expensive, and read in several places");
   }
 
   Val element_at(const Op& read) {
@@ -90,6 +98,7 @@ class Inliner : public Rewriter {
     return b.select(inside, element, b.constant({element->element(), 0}));
   }
 
+  const Options& options_;
   Prover prover_;
   std::unordered_set<Val> stored_;  // needed as whole tensors anyway
   std::unordered_map<Val, Reads> reads_;
@@ -98,9 +107,9 @@ class Inliner : public Rewriter {
 
 }  // namespace
 
-Function inline_producers(const Function& function, const Options& /*options*/) {
+Function inline_producers(const Function& function, const Options& options) {
   Builder builder(function);
-  return Inliner(builder, function).run(function);
+  return Inliner(builder, function, options).run(function);
 }
 
 }  // namespace kiln::passes

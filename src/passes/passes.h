@@ -1,14 +1,26 @@
 // The passes, in the order in which they run. Each one's file opens with what it does.
 #pragma once
 
+#include <functional>
+#include <string_view>
+
 #include "ir/ir.h"
 #include "passes/target.h"
 
 namespace kiln::passes {
 
+// What a pass declined to do with a tensor op, and why. `kiln explain` prints these.
+struct Remark {
+  const ir::Op& op;
+  std::string_view outcome;  // such as "is not fused with"
+  std::string_view reason;
+  const ir::Op* other = nullptr;  // completes `outcome`
+};
+
 struct Options {
   Target target;
   bool strict_fp = false;
+  std::function<void(const Remark&)> remark = [](const Remark&) {};
 };
 
 // Graph level.

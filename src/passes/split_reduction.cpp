@@ -94,11 +94,16 @@ bool has_rectangular_loops(const Op& op) {
   });
 }
 
-std::optional<Split> choose_split(const Op& op, const Prover& prover, const Target& target,
+std::optional<Split> choose_split(const Op& op, const Prover& prover, const Options& options,
                                   bool shares_rows) {
+  const Target& target = options.target;
+  const auto decline = [&](std::string_view reason) {
+    options.remark({op, "is not split across threads", reason});
+    return std::nullopt;
+  };
   if (op.is_partial || op.rank == kMaxRank || is_small_float(op.result()->element()) ||
       !has_rectangular_loops(op)) {
-    return std::nullopt;
+    return decline("its loops or its type do not allow it");
   }
   AccessPattern pattern(op, prover);
   Split split = longest_run(pattern);
@@ -124,15 +129,16 @@ std::optional<Split> choose_split(const Op& op, const Prover& prover, const Targ
   const bool is_static = tasks.as_constant() && split.length.as_constant();
   if (range(tasks).low >= (shares_rows ? kEnoughSharedRows : kEnoughTasks) ||
       (!tasks.as_constant() && result_axes > 1)) {
-    return std::nullopt;
+    return decline("its results make enough tasks");
   }
   if (shares_rows && (is_static ? points(op) / estimate(tasks) < kLongSharedRow : result_axes > 0))
-    return std::nullopt;
+    return decline("that would undo its fusion with another pass over the same rows");
 
   const std::int64_t alignment = by_columns || lane == split.loops.back() ? kPartAlignment : 1;
   const double step_cost = task_points * pattern.cost_per_point(lane, target.lanes());
   const auto shortest = static_cast<std::int64_t>(kPartInstructions / step_cost) + 1;
-  if (range(split.length).high < 2 * std::max(shortest, alignment)) return std::nullopt;
+  if (range(split.length).high < 2 * std::max(shortest, alignment))
+    return decline("it is too short");
 
   const Expr parts = ceildiv(kWantedTasks, max(tasks, 1));
   // The cap lets an arg-combiner count positions in 32 bits.
@@ -145,16 +151,16 @@ std::optional<Split> choose_split(const Op& op, const Prover& prover, const Targ
 
 class Splitter : public Rewriter {
  public:
-  Splitter(Builder& builder, const Function& function, const Target& target)
+  Splitter(Builder& builder, const Function& function, const Options& options)
       : Rewriter(builder),
         prover_(function),
-        target_(target),
+        options_(options),
         sharing_(reductions_sharing_rows(function)) {}
 
  private:
   Vals rewrite(const Op& op) override {
     if (op.code != Opcode::reduce) return copy(op);
-    const auto split = choose_split(op, prover_, target_, sharing_.contains(&op));
+    const auto split = choose_split(op, prover_, options_, sharing_.contains(&op));
     return split ? combine_parts(op, *split, partial_results(op, *split)) : copy(op);
   }
 
@@ -208,7 +214,7 @@ class Splitter : public Rewriter {
   }
 
   Prover prover_;
-  Target target_;
+  const Options& options_;
   std::unordered_set<const Op*> sharing_;
 };
 
@@ -216,7 +222,7 @@ class Splitter : public Rewriter {
 
 Function split_reduction(const Function& function, const Options& options) {
   Builder builder(function);
-  return Splitter(builder, function, options.target).run(function);
+  return Splitter(builder, function, options).run(function);
 }
 
 }  // namespace kiln::passes
