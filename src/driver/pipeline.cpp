@@ -3,30 +3,47 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <vector>
 
 namespace kiln::driver {
 namespace {
 
 using ir::Level;
+using enum Effect;
+using enum Form;
 
 // clang-format off
 constexpr Pass kPipeline[] = {
-    // name              function                  level it leaves
-    {"unify-sizes",      passes::unify_sizes,      Level::graph},
-    {"set-accumulators", passes::set_accumulators, Level::graph},
-    {"simplify",         passes::simplify,         Level::graph},
-    {"inline",           passes::inline_producers, Level::graph},
-    {"relax-arithmetic", passes::relax_arithmetic, Level::graph},
-    {"split-reduction",  passes::split_reduction,  Level::graph},
-    {"fuse",             passes::fuse,             Level::graph},
-    {"keep-rows",        passes::keep_rows,        Level::graph},
-    {"tile",             passes::tile,             Level::kernel},
-    {"expand-math",      passes::expand_math,      Level::kernel},
-    {"vectorize",        passes::vectorize,        Level::kernel},
-    {"plan-memory",      passes::plan_memory,      Level::kernel},
+    // name              function                  takes    leaves         effect
+    {"unify-sizes",      passes::unify_sizes,      nests,   Level::graph,  exact},
+    {"set-accumulators", passes::set_accumulators, nests,   Level::graph,  reordering},
+    {"simplify",         passes::simplify,         nests,   Level::graph,  exact},
+    {"inline",           passes::inline_producers, nests,   Level::graph,  exact},
+    {"relax-arithmetic", passes::relax_arithmetic, nests,   Level::graph,  reordering},
+    {"split-reduction",  passes::split_reduction,  nests,   Level::graph,  reordering},
+    {"fuse",             passes::fuse,             nests,   Level::graph,  exact},
+    {"keep-rows",        passes::keep_rows,        groups,  Level::graph,  exact},
+    {"tile",             passes::tile,             groups,  Level::kernel, reordering},
+    {"expand-math",      passes::expand_math,      lanes,   Level::kernel, reordering},
+    {"vectorize",        passes::vectorize,        lanes,   Level::kernel, reordering},
+    {"plan-memory",      passes::plan_memory,      vectors, Level::kernel, exact},
 };
 // clang-format on
+
+bool has_form(const ir::Function& function, Form form) {
+  const auto& top = function.body.ops;
+  const bool has_nests = std::ranges::any_of(top, [](auto* op) { return ir::is_loop_nest(*op); });
+  const bool has_groups = std::ranges::count(top, ir::Opcode::group, &ir::Op::code) > 0;
+  if (form == nests || form == groups)
+    return ir::level_of(function) == Level::graph && !(form == nests ? has_groups : has_nests);
+  bool fits = !has_nests && !has_groups;
+  ir::walk(function.body, [&](const ir::Op& op) {
+    fits &= form == vectors ? op.code != ir::Opcode::lanes
+                            : op.results.empty() || op.result()->type.lanes == 1;
+  });
+  return fits;
+}
 
 }  // namespace
 
@@ -40,6 +57,18 @@ const Pass& find_pass(std::string_view name) {
   }
   throw Error(Error::Kind::argument, fmt::format("there is no pass '{}'; the passes are: {}", name,
                                                  fmt::join(names, ", ")));
+}
+
+void require_form(const ir::Function& function, Form form, std::string_view stage) {
+  constexpr const char* kForms[] = {
+      "tensor ops that are in no group", "groups, as 'fuse' leaves them",
+      "kernels on scalars, as 'tile' leaves them", "kernels as 'vectorize' leaves them"};
+  ir::verify(function, ir::level_of(function));
+  if (has_form(function, form)) return;
+  throw Error(Error::Kind::program,
+              fmt::format("'{}' cannot start at '{}', which takes {}", function.name, stage,
+                          kForms[static_cast<int>(form)]),
+              function.location.source());
 }
 
 ir::Function run_passes(std::span<const Pass> sequence, ir::Function function,

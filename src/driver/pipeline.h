@@ -1,6 +1,7 @@
 // The passes, as one table.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <span>
 #include <string_view>
@@ -11,10 +12,26 @@
 
 namespace kiln::driver {
 
+// The shapes that a function takes on its way down.
+enum class Form : std::uint8_t {
+  nests,    // tensor ops, in no group
+  groups,   // every loop nest in a group
+  lanes,    // kernels on scalars
+  vectors,  // kernels with no `lanes` loop
+};
+
+// What a pass may do to results, which is what `kiln check` holds it to.
+enum class Effect : std::uint8_t {
+  exact,       // every bit stays
+  reordering,  // it may reorder, fuse or approximate, as docs/numerics.md allows
+};
+
 struct Pass {
   std::string_view name;
   ir::Function (*run)(const ir::Function&, const passes::Options&);
+  Form takes;
   ir::Level leaves;
+  Effect effect;
 };
 
 // Every pass, in order.
@@ -22,6 +39,10 @@ std::span<const Pass> pipeline();
 
 // Throws, and lists the passes, if there is none of this name.
 const Pass& find_pass(std::string_view name);
+
+// For text from the middle of the pipeline: throws unless `function` is valid, and has the form
+// that `stage` takes.
+void require_form(const ir::Function& function, Form form, std::string_view stage);
 
 using AfterPass = std::function<void(const Pass&, const ir::Function&)>;
 
