@@ -32,6 +32,12 @@ bool is_loop_nest(const Op& op) {
   return op.code == Opcode::generic || op.code == Opcode::reduce || op.code == Opcode::fold;
 }
 
+bool has_rectangular_loops(const Op& nest) {
+  return std::ranges::none_of(nest.loops, [&](Val loop) {
+    return std::ranges::any_of(nest.loops, [&](Val other) { return loop->end.uses(other); });
+  });
+}
+
 bool has_effect(const Op& op) {
   switch (op.code) {
     case Opcode::assertion:

@@ -149,6 +149,9 @@ struct Function {
 // Whether `op` is a generic, a reduce or a fold.
 bool is_loop_nest(const Op& op);
 
+// Whether no extent of `nest` depends on another of its loops.
+bool has_rectangular_loops(const Op& nest);
+
 // Whether `op` matters even if nothing uses its results.
 bool has_effect(const Op& op);
 

@@ -1,6 +1,7 @@
 kiln_component(passes
   SOURCES
     access.cpp
+    contraction.cpp
     cost.cpp
     fuse.cpp
     inline_producers.cpp

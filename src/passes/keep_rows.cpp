@@ -109,10 +109,8 @@ class RowKeeper : public Rewriter {
   // Returns the loops that are the member's own, or none if it cannot take part.
   std::vector<int> number_member(const Op& member) {
     std::vector<int> inner;
-    const bool is_rectangular = std::ranges::none_of(member.loops, [&](Val loop) {
-      return std::ranges::any_of(member.loops, [&](Val other) { return loop->end.uses(other); });
-    });
-    if (member.code == Opcode::fold || !is_rectangular || std::ssize(member.loops) > kMaxRank)
+    if (member.code == Opcode::fold || !has_rectangular_loops(member) ||
+        std::ssize(member.loops) > kMaxRank)
       return inner;
 
     Space& space = spaces_[&member];

@@ -20,6 +20,7 @@ struct Remark {
 struct Options {
   Target target;
   bool strict_fp = false;
+  bool data_tiling = true;  // whether contractions may work on packed copies of their factors
   std::function<void(const Remark&)> remark = [](const Remark&) {};
 };
 

@@ -88,12 +88,6 @@ Split longest_run(AccessPattern& pattern) {
   return best;
 }
 
-bool has_rectangular_loops(const Op& op) {
-  return std::ranges::none_of(op.loops, [&](Val loop) {
-    return std::ranges::any_of(op.loops, [&](Val other) { return loop->end.uses(other); });
-  });
-}
-
 std::optional<Split> choose_split(const Op& op, const Prover& prover, const Options& options,
                                   bool shares_rows) {
   const Target& target = options.target;

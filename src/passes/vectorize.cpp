@@ -30,7 +30,7 @@ constexpr int kCacheLine = 64;
 
 // Registers side by side hide latency, until they no longer fit or only slow down compilation.
 constexpr int kMostRegisters = 4;
-constexpr int kUnrolledCost = 192;
+constexpr int kUnrolledCost = 384;
 
 class Vectorizer : public Rewriter {
  public:

@@ -1,0 +1,27 @@
+// Recognises a matrix product from what its factors depend on, however it is spelled.
+#pragma once
+
+#include <optional>
+
+#include "ir/ir.h"
+#include "passes/target.h"
+
+namespace kiln::passes {
+
+// A sum of `row_factor * column_factor`. Each factor is any computation in the body, so casts,
+// transposes and dequantization are part of it. Loops are named by their position in the op.
+struct Contraction {
+  ir::Val row_factor;
+  ir::Val column_factor;
+  int row = -1;     // a loop that only the row factor depends on; -1 in a matrix-vector product
+  int column = -1;  // a loop that only the column factor depends on
+  // The other parallel loops are treated as a batch, and the reduced ones are the depth.
+};
+
+// `extents` are those of the op's loops after merging some; by default, as written.
+std::optional<Contraction> as_contraction(const ir::Op& op, std::span<const ir::Expr> extents = {});
+
+// The columns of the register block, which is also the width of a packed panel.
+int panel_width(DType accumulator, const ir::Expr& columns, const Target& target);
+
+}  // namespace kiln::passes
