@@ -266,7 +266,7 @@ TEST_CASE("after_pass sees every pass, as text that parses") {
 
 TEST_CASE("a pass that breaks the IR is named") {
   const driver::Pass liar{"liar", [](const ir::Function& f, const passes::Options&) { return f; },
-                          ir::Level::kernel};
+                          driver::Form::nests, ir::Level::kernel, driver::Effect::exact};
   const ir::Function function = ir::parse(kProgram, "calls.kiln")[0];
   const Error error = error_of([&] { driver::run_passes({&liar, 1}, function, {}); });
   CHECK(error.kind() == Error::Kind::internal);
