@@ -1,4 +1,4 @@
 kiln_component(interp
-  SOURCES buffer.cpp interpreter.cpp symbols.cpp
+  SOURCES buffer.cpp interpreter.cpp oracle.cpp permitted.cpp permitted_total.cpp symbols.cpp
   USES ir
   PRIVATE fmt::fmt)

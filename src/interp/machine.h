@@ -1,0 +1,470 @@
+// Runs a function of either level. What a scalar is, is up to the domain: plain bits for the
+// interpreter, and the set of permitted values for the oracle. A domain has:
+//
+//   Cell                  one scalar
+//   literal, bits         a cell from a known scalar, and the bits of a known integer
+//   compute               a scalar op
+//   outside               what a read gives that is out of range
+//   get, set, bytes       cells in a buffer that the machine allocates
+//   Total                 a reduction in progress
+//   kHasDoubt             whether an integer can be unknown; if so, is_known, steer and may_fail
+#pragma once
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <unordered_map>
+
+#include "interp/buffer.h"
+#include "interp/symbols.h"
+#include "ir/combiner.h"
+#include "ir/print.h"
+
+namespace kiln::interp::machine {
+
+using namespace ir;
+
+// The offset of element `count` of a strided run. It wraps, as compiled code does.
+inline std::int64_t advance(std::int64_t offset, std::int64_t count, std::int64_t stride) {
+  return static_cast<std::int64_t>(static_cast<std::uint64_t>(offset) +
+                                   static_cast<std::uint64_t>(count) * stride);
+}
+
+template <typename Domain>
+class Machine {
+ public:
+  using Cell = typename Domain::Cell;
+  using Total = typename Domain::Total;
+
+  Machine(const Function& function, Domain& domain)
+      : function_(function), domain_(domain), homes_(function.arena->next_id) {}
+
+  // A result may be a view of an argument.
+  std::vector<Buffer> run(std::span<const Array> arguments) {
+    for (const auto& [symbol, size] : bind_symbols(function_, arguments)) {
+      make_home(symbol);
+      *lanes_of(symbol) = integer_cell(size);
+    }
+    make_homes();
+    for (std::size_t i = 0; i < arguments.size(); ++i)
+      buffer(function_.parameters[i]) = Buffer::view(arguments[i]);
+    allocate_buffers(function_.body);
+    run_and_release(function_.body);
+
+    std::vector<Buffer> results;
+    for (const Val result : function_.body.yields) results.push_back(buffer(result));
+    return results;
+  }
+
+ private:
+  // ---- Values ----
+
+  void make_home(Val value) {
+    homes_[value->id] = value->type.is_tensor ? buffers_.size() : registers_.size();
+    if (value->type.is_tensor) {
+      buffers_.emplace_back();
+    } else {
+      registers_.resize(registers_.size() + value->type.lanes);
+    }
+  }
+
+  void make_homes() {
+    for (const Val parameter : function_.parameters) make_home(parameter);
+    walk(function_.body, [&](const Op& op) {
+      for (const Val loop : op.loops) make_home(loop);
+      for (const Val result : op.results) make_home(result);
+      for (const Region& region : op.regions) {
+        for (const Val arg : region.args) make_home(arg);
+      }
+    });
+  }
+
+  Buffer& buffer(Val tensor) { return buffers_[homes_[tensor->id]]; }
+  Cell* lanes_of(Val value) { return &registers_[homes_[value->id]]; }
+  static Cell integer_cell(std::int64_t value) {
+    return Domain::literal(Scalar::integer(i64, value));
+  }
+  static Cell zero(const Op& op) { return Domain::literal({op.result()->element(), 0}); }
+
+  std::int64_t integer(Val value, int lane = 0) {
+    return static_cast<std::int64_t>(Domain::bits(lanes_of(value)[lane]));
+  }
+
+  std::int64_t index(const Expr& expr) {
+    return expr.evaluate([this](Val value) { return integer(value); });
+  }
+
+  // All at once, since a loop may yield its own arguments in another order.
+  void assign(std::span<const Val> to, std::span<const Val> from) {
+    in_flight_.clear();
+    for (const Val value : from)
+      in_flight_.insert(in_flight_.end(), lanes_of(value), lanes_of(value) + value->type.lanes);
+    const Cell* next = in_flight_.data();
+    for (const Val value : to) {
+      std::copy_n(next, value->type.lanes, lanes_of(value));
+      next += value->type.lanes;
+    }
+  }
+
+  Buffer sized(Val tensor) {
+    std::vector<std::int64_t> shape;
+    for (const Expr& size : tensor->type.shape) shape.push_back(index(size));
+    return Buffer::sized(tensor->element(), std::move(shape), tensor->def->location);
+  }
+
+  // ---- Control ----
+
+  void run(const Region& region) {
+    for (const Op* op : region.ops) run(*op);
+  }
+
+  // Frees each tensor after its last use, so that memory does not grow with a program's length.
+  void run_and_release(const Region& body) {
+    std::unordered_map<Val, const Op*> last_user;
+    for (const Op* op : body.ops) for_each_use(*op, [&](Val value) { last_user[value] = op; });
+    for (const Val result : body.yields) last_user[result] = nullptr;
+    for (const Op* op : body.ops) {
+      run(*op);
+      for_each_use(*op, [&](Val value) {
+        if (value->type.is_tensor && last_user[value] == op) buffer(value) = {};
+      });
+    }
+  }
+
+  void run(const Op& op) {
+    if constexpr (Domain::kHasDoubt) {
+      if (is_steered(op.code)) return run_steered(op);
+    }
+    execute(op);
+  }
+
+  // Whether integers decide what the op does, and not only what it gives.
+  static bool is_steered(Opcode code) {
+    using enum Opcode;
+    return code == read || code == index || code == if_else || code == for_loop || code == load ||
+           code == gather || code == any;
+  }
+
+  void run_steered(const Op& op) {
+    Cell steering = integer_cell(0);
+    const auto consult = [&](Val value) {
+      if (value->type.is_tensor || (value->role != Role::result && value->role != Role::carried))
+        return;
+      for (const Cell& lane : std::span(lanes_of(value), value->type.lanes))
+        Domain::steer(steering, i64, lane);
+    };
+    if (op.code == Opcode::if_else) {
+      consult(op.operands[0]);
+    } else if (op.code == Opcode::for_loop) {
+      op.loops[0]->begin.for_each_value(consult);
+      op.loops[0]->end.for_each_value(consult);
+    } else {
+      for_each_use(op, consult);
+    }
+    if (Domain::is_known(steering)) execute(op);
+    for (const Val result : op.results) {
+      for (Cell& lane : std::span(lanes_of(result), result->type.lanes))
+        Domain::steer(lane, result->element(), steering);
+    }
+  }
+
+  void execute(const Op& op) {
+    switch (op.code) {
+      case Opcode::constant:
+        *lanes_of(op.result()) = Domain::literal({op.result()->element(), op.bits}, &op);
+        return;
+      case Opcode::index: *lanes_of(op.result()) = integer_cell(index(op.indices[0])); return;
+      case Opcode::if_else: return run_if_else(op);
+      case Opcode::for_loop: return run_for(op);
+      case Opcode::dense:
+        buffer(op.result()) = sized(op.result());
+        buffer(op.result()).data = op.data->data();
+        return;
+      case Opcode::generic:
+      case Opcode::reduce:
+      case Opcode::fold: return run_nest(op);
+      case Opcode::read: *lanes_of(op.result()) = read(op); return;
+      case Opcode::group: return run_group(op);
+      case Opcode::assertion: return run_assertion(op);
+      case Opcode::alloc:  // done on entry to its region
+      case Opcode::prefetch: return;
+      case Opcode::kernel: return run_kernel(op);
+      case Opcode::lanes: return run_lanes(op);
+      case Opcode::load: return run_load(op);
+      case Opcode::store: return run_store(op);
+      case Opcode::gather: return run_gather(op);
+      case Opcode::transpose: return run_transpose(op);
+      case Opcode::broadcast:
+      case Opcode::iota:
+      case Opcode::shuffle:
+      case Opcode::any: return each_lane(op, [&](int lane) { return rearranged(op, lane); });
+      default: return each_lane(op, [&](int lane) { return computed(op, lane); });
+    }
+  }
+
+  template <typename Lane>
+  void each_lane(const Op& op, Lane lane_value) {
+    Cell* result = lanes_of(op.result());
+    for (int lane = 0; lane < op.result()->type.lanes; ++lane) result[lane] = lane_value(lane);
+  }
+
+  template <typename Body>
+  void each_index(Val loop, std::int64_t step, Body body) {
+    const std::int64_t end = index(loop->end);
+    for (std::int64_t at = index(loop->begin); at < end;) {
+      *lanes_of(loop) = integer_cell(at);
+      body();
+      if (__builtin_add_overflow(at, step, &at)) return;
+    }
+  }
+
+  // The last loop runs fastest.
+  template <typename Body>
+  void each_point(std::span<const Val> loops, const Body& body) {
+    if (loops.empty()) return body();
+    each_index(loops[0], 1, [&] { each_point(loops.subspan(1), body); });
+  }
+
+  Cell computed(const Op& op, int lane) {
+    std::array<const Cell*, 3> operands{};
+    for (std::size_t i = 0; i < op.operands.size(); ++i)
+      operands[i] = lanes_of(op.operands[i]) + lane;
+    return domain_.compute(op, std::span(operands).first(op.operands.size()));
+  }
+
+  void run_if_else(const Op& op) {
+    if (!integer(op.operands[0])) return assign(op.results, std::span(op.operands).subspan(1));
+    run(op.body());
+    assign(op.results, op.body().yields);
+  }
+
+  // Runs `body` once, and carries its yields over to the next time.
+  void run_step(const Region& body) {
+    run(body);
+    assign(body.args, body.yields);
+  }
+
+  void run_for(const Op& op) {
+    assign(op.body().args, op.operands);
+    each_index(op.loops[0], op.step, [&] { run_step(op.body()); });
+    assign(op.results, op.body().args);
+  }
+
+  // ---- Graph level ----
+
+  void run_assertion(const Op& op) {
+    const Cell condition = Domain::get(buffer(op.operands[0]), 0);
+    if constexpr (Domain::kHasDoubt) {
+      if (!Domain::is_known(condition)) return domain_.may_fail();
+    }
+    if (!Domain::bits(condition))
+      throw Error(Error::Kind::assertion, op.text, op.location.source());
+  }
+
+  Cell read(const Op& op) {
+    const Buffer& tensor = buffer(op.operands[0]);
+    std::int64_t offset = 0;
+    for (std::size_t axis = 0; axis < op.indices.size(); ++axis) {
+      const std::int64_t subscript = index(op.indices[axis]);
+      if (subscript < 0 || subscript >= tensor.shape[axis])
+        return Domain::outside(op, axis, subscript, tensor.shape[axis]);
+      offset = advance(subscript, offset, tensor.shape[axis]);
+    }
+    return Domain::get(tensor, offset);
+  }
+
+  const Cell& yield_of(const Region& region) {
+    run(region);
+    return *lanes_of(region.yields[0]);
+  }
+
+  // Walking the loops of an empty space could take for ever if the other extents are huge.
+  bool is_empty(std::span<const Val> loops) {
+    return std::ranges::any_of(loops, [&](Val loop) { return index(loop->end) <= 0; });
+  }
+
+  void reduce_element(const Op& op, std::int64_t offset) {
+    Total total(domain_, op, op.combiners[0], op.result()->element(), yield_of(op.regions[0]));
+    if (!is_empty(op.reduced_loops())) {
+      std::int64_t position = 0;
+      each_point(op.reduced_loops(), [&] { total.take(yield_of(op.body()), position++); });
+    }
+    Domain::set(buffer(op.results[0]), offset, total.value());
+    if (op.results.size() > 1) Domain::set(buffer(op.results[1]), offset, total.position());
+  }
+
+  void fold_element(const Op& op, std::int64_t offset) {
+    const Vals& carried = op.body().args;
+    run(op.regions[0]);
+    assign(carried, op.regions[0].yields);
+    if (!is_empty(op.reduced_loops())) each_point(op.reduced_loops(), [&] { run_step(op.body()); });
+    for (std::size_t i = 0; i < carried.size(); ++i)
+      Domain::set(buffer(op.results[i]), offset, *lanes_of(carried[i]));
+  }
+
+  void run_nest(const Op& op) {
+    for (const Val result : op.results) {
+      Buffer& tensor = buffer(result) = sized(result);
+      tensor.place_in(allocate(Domain::bytes(tensor), op.location));
+    }
+    if (is_empty(op.parallel_loops())) return;
+    std::int64_t offset = 0;
+    each_point(op.parallel_loops(), [&] {
+      if (op.code == Opcode::reduce) {
+        reduce_element(op, offset);
+      } else if (op.code == Opcode::fold) {
+        fold_element(op, offset);
+      } else {
+        Domain::set(buffer(op.result()), offset, yield_of(op.body()));
+      }
+      ++offset;
+    });
+  }
+
+  void run_group(const Op& op) {
+    run(op.body());
+    for (std::size_t i = 0; i < op.results.size(); ++i)
+      buffer(op.results[i]) = buffer(op.body().yields[i]);
+    for (const Op* member : op.body().ops) {
+      for (const Val result : member->results) buffer(result) = {};
+    }
+  }
+
+  // ---- Kernel level ----
+
+  // Gives memory to the `alloc` ops directly in `region`, and returns it.
+  std::vector<std::shared_ptr<Storage>> allocate_buffers(const Region& region) {
+    std::map<int, Vals> by_slot;
+    int unshared = 0;
+    for (const Op* op : region.ops) {
+      if (op->code == Opcode::alloc)
+        by_slot[op->slot < 0 ? --unshared : op->slot].push_back(op->result());
+    }
+    std::vector<std::shared_ptr<Storage>> memory;
+    for (const auto& [slot, sharers] : by_slot) {
+      std::int64_t bytes = 0;
+      for (const Val sharer : sharers) {
+        buffer(sharer) = sized(sharer);
+        bytes = std::max(bytes, Domain::bytes(buffer(sharer)));
+      }
+      memory.push_back(allocate(bytes, sharers[0]->def->location));
+      for (const Val sharer : sharers) buffer(sharer).place_in(memory.back());
+    }
+    return memory;
+  }
+
+  // Tasks run last to first, and find nothing in scratch, so that one which relies on another
+  // shows.
+  void run_kernel(const Op& op) {
+    const Val task = op.loops[0];
+    const std::int64_t begin = index(task->begin);
+    const std::int64_t end = index(task->end);
+    if (begin >= end) return;
+    const auto scratch = allocate_buffers(op.body());
+    for (std::int64_t at = end; at > begin; --at) {
+      for (const auto& memory : scratch) std::ranges::fill(*memory, kPoison);
+      *lanes_of(task) = integer_cell(at - 1);
+      run(op.body());
+    }
+  }
+
+  void run_lanes(const Op& op) {
+    std::vector<Total> totals;
+    for (std::size_t i = 0; i < op.combiners.size(); ++i)
+      totals.emplace_back(domain_, op, op.combiners[i], op.operands[i]->element(),
+                          *lanes_of(op.operands[i]));
+    each_index(op.loops[0], 1, [&] {
+      run(op.body());
+      for (std::size_t i = 0; i < totals.size(); ++i)
+        totals[i].take(*lanes_of(op.body().yields[i]), integer(op.loops[0]));
+    });
+    auto result = op.results.begin();
+    for (std::size_t i = 0; i < totals.size(); ++i) {
+      *lanes_of(*result++) = totals[i].value();
+      if (is_arg_combiner(op.combiners[i])) *lanes_of(*result++) = totals[i].position();
+    }
+  }
+
+  // Whether the guard at `position` among the operands, if there is one, lets `lane` through.
+  bool is_active(const Op& op, std::size_t position, int lane) {
+    if (position >= op.operands.size()) return true;
+    const Val guard = op.operands[position];
+    return integer(guard, guard->type.lanes == 1 ? 0 : lane) != 0;
+  }
+
+  const Buffer& checked(const Op& op, Val tensor, std::int64_t offset) {
+    const Buffer& memory = buffer(tensor);
+    if (offset >= 0 && offset < memory.count) return memory;
+    throw Error(
+        Error::Kind::internal,
+        fmt::format("{}: '{}' reaches element {} of {}, which has {} elements", function_.name,
+                    name_of(op.code), offset, print(Expr(tensor)), memory.count),
+        op.location.source());
+  }
+
+  Cell load(const Op& op, Val tensor, std::int64_t offset) {
+    return Domain::get(checked(op, tensor, offset), offset);
+  }
+
+  void store(const Op& op, std::int64_t offset, const Cell& value) {
+    Domain::set(checked(op, op.operands[0], offset), offset, value);
+  }
+
+  void run_load(const Op& op) {
+    const std::int64_t offset = index(op.indices[0]);
+    const std::int64_t stride = index(op.indices[1]);
+    each_lane(op, [&](int lane) {
+      return is_active(op, 1, lane) ? load(op, op.operands[0], advance(offset, lane, stride))
+                                    : zero(op);
+    });
+  }
+
+  void run_gather(const Op& op) {
+    each_lane(op, [&](int lane) {
+      const std::int64_t offset = integer(op.operands[1], lane);
+      return is_active(op, 2, lane) ? load(op, op.operands[0], offset) : zero(op);
+    });
+  }
+
+  void run_store(const Op& op) {
+    const Val value = op.operands[1];
+    const std::int64_t offset = index(op.indices[0]);
+    const std::int64_t stride = index(op.indices[1]);
+    for (int lane = 0; lane < value->type.lanes; ++lane) {
+      if (is_active(op, 2, lane)) store(op, advance(offset, lane, stride), lanes_of(value)[lane]);
+    }
+  }
+
+  void run_transpose(const Op& op) {
+    std::array<std::int64_t, 6> indices{};
+    std::ranges::transform(op.indices, indices.begin(), [&](const Expr& e) { return index(e); });
+    const auto [to, to_stride, from, from_stride, rows, columns] = indices;
+    for (std::int64_t row = 0; row < rows; ++row) {
+      for (std::int64_t column = 0; column < columns; ++column) {
+        store(op, advance(advance(to, row, to_stride), column, 1),
+              load(op, op.operands[1], advance(advance(from, column, from_stride), row, 1)));
+      }
+    }
+  }
+
+  Cell rearranged(const Op& op, int lane) {
+    if (op.code == Opcode::iota)
+      return Domain::literal(Scalar::integer(op.result()->element(), lane));
+    const std::span<const Cell> first(lanes_of(op.operands[0]), op.operands[0]->type.lanes);
+    if (op.code == Opcode::broadcast) return first[0];
+    if (op.code == Opcode::any) return std::ranges::max(first, {}, Domain::bits);
+    const std::size_t pick = op.axes[lane];
+    return pick < first.size() ? first[pick] : lanes_of(op.operands[1])[pick - first.size()];
+  }
+
+  const Function& function_;
+  Domain& domain_;
+  std::vector<std::size_t> homes_;  // by id: a place in `buffers_`, or the first in `registers_`
+  std::vector<Buffer> buffers_;
+  std::vector<Cell> registers_;  // one for each lane of each value
+  std::vector<Cell> in_flight_;
+};
+
+}  // namespace kiln::interp::machine
