@@ -14,10 +14,13 @@ using Kind = Token::Kind;
 
 constexpr int kMaxDepth = 200;
 
-bool uses_loops(const Expr& expr) {
-  bool found = false;
-  expr.for_each_value([&](Val value) { found |= value->role == Role::loop; });
-  return found;
+bool is_polynomial_of_symbols(const Expr& expr) {
+  return std::ranges::all_of(expr.terms(), [](const Term& term) {
+    return std::ranges::all_of(term.factors, [](const Atom& atom) {
+      return atom.value &&
+             (atom.value->role == Role::dimension || atom.value->role == Role::element);
+    });
+  });
 }
 
 bool is_number_word(std::string_view word) {
@@ -196,13 +199,13 @@ Expr ExpressionParser::index_factor() {
   return value;
 }
 
-// Sizes are simplified, so that equal shapes compare equal. What the simplifier can prove about
-// loop indices depends on their ids, so that is left to the first pass, and text round-trips.
+// Plain sizes are simplified, so that equal shapes compare equal. What the simplifier can prove of
+// anything else depends on the ids of values, so that is left as written, and text round-trips.
 Expr ExpressionParser::combine(const Token& where, Atom::Kind kind, const Expr& a,
                                const Expr& b) const {
   const bool divides = kind == Atom::Kind::floordiv || kind == Atom::Kind::mod;
   if (divides && b == 0) in.fail(where, "this divides by zero");
-  if (!uses_loops(a) && !uses_loops(b)) return apply(kind, a, b);
+  if (is_polynomial_of_symbols(a) && is_polynomial_of_symbols(b)) return apply(kind, a, b);
   const bool swapped = !divides && b < a;
   return Expr(Atom{kind, nullptr,
                    std::make_shared<std::pair<Expr, Expr>>(swapped ? b : a, swapped ? a : b)});
