@@ -147,10 +147,6 @@ Val fold_conversion(Builder& builder, Opcode code, Val operand, DType result) {
   return nullptr;
 }
 
-// The compiled `exp` and the reference differ in the last bits, and a value must not depend on
-// whether its operand happened to be visible as a constant.
-bool is_approximate(Opcode code) { return code >= Opcode::rsqrt && code <= Opcode::powi; }
-
 }  // namespace
 
 bool is_commutative(Opcode code) {
@@ -184,6 +180,7 @@ void canonicalize_operands(Opcode code, Vals& operands) {
 }
 
 Val fold_scalar(Builder& builder, Opcode code, const Vals& operands, DType result) {
+  // A value must not depend on whether its operand happened to be visible as a constant.
   if (!is_approximate(code) &&
       std::ranges::all_of(operands, [](Val value) { return value->is(Opcode::constant); })) {
     std::vector<Scalar> constants;

@@ -18,4 +18,7 @@ Expr lift_arithmetic(const Expr& expr);
 
 bool is_commutative(Opcode code);
 
+// Whether compiled code and the interpreter may differ in the last bits, as for `exp`.
+constexpr bool is_approximate(Opcode code) { return code >= Opcode::rsqrt && code <= Opcode::powi; }
+
 }  // namespace kiln::ir

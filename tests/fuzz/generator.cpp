@@ -1,0 +1,469 @@
+// A program grows by steps. Each looks at an earlier tensor through a random view, which gives it
+// its loops, and reads other tensors along those loops. A new kind of op is a new row in `kSteps`,
+// and a new way to subscript is a new row in `kViews`.
+#include "fuzz/generator.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+#include "fuzz/random_body.h"
+#include "ir/combiner.h"
+
+namespace kiln::fuzz {
+namespace {
+
+using namespace ir;
+using Loops = std::span<const Val>;
+using Subscripts = std::vector<Expr>;
+
+// Loops over `shape`, and the element of `tensor` that each point sees.
+struct View {
+  Val tensor;
+  Shape shape;
+  std::function<Subscripts(Subscripts)> subscripts = [](Subscripts at) { return at; };
+
+  // Puts `outer`, which maps points of `new_shape` to points of the present shape, in front.
+  void through(Shape new_shape, const std::function<void(Subscripts&)>& outer) {
+    shape = std::move(new_shape);
+    subscripts = [inner = subscripts, outer](Subscripts at) {
+      outer(at);
+      return inner(at);
+    };
+  }
+};
+
+Shape with(Shape shape, int axis, const Expr& size) {
+  shape[axis] = size;
+  return shape;
+}
+
+Shape with_new(Shape shape, int axis, const Expr& size) {
+  shape.insert(shape.begin() + axis, size);
+  return shape;
+}
+
+Shape without(Shape shape, int axis) {
+  shape.erase(shape.begin() + axis);
+  return shape;
+}
+
+class Generator {
+ public:
+  explicit Generator(std::uint64_t seed) : random_(seed), palette_(random_palette(random_)) {}
+
+  Case run() {
+    using Step = void (Generator::*)();
+    constexpr std::pair<Step, int> kSteps[] = {
+        // step, weight
+        {&Generator::add_generic, 10}, {&Generator::add_reduce, 7},    {&Generator::add_fold, 2},
+        {&Generator::add_softmax, 2},  {&Generator::add_assertion, 1},
+    };
+    std::vector<Step> steps;
+    for (const auto& [step, weight] : kSteps) steps.insert(steps.end(), weight, step);
+
+    most_points_ =
+        random_.one_in(palette_.has_math ? 60 : 25) ? 70000 : random_.pick({100, 600, 3000});
+    add_first_parameter();
+    for (int count = random_.pick({1, 1, 2, 2, 3, 4, 6}); count > 0; --count)
+      (this->*random_.pick(steps))();
+
+    Vals results{tensors_.back()};
+    while (random_.one_in(3)) results.push_back(random_.pick(tensors_));
+    return {b.finish(results), sizes_, palette_.has_exact_sums};
+  }
+
+ private:
+  // ---- Sizes ----
+
+  std::int64_t actual(const Expr& size) const {
+    return size.evaluate([&](Val symbol) { return sizes_.at(symbol->name); });
+  }
+
+  // An empty axis counts as 1, since reducing it leaves the others.
+  std::int64_t points(const Shape& shape) const {
+    std::int64_t count = 1;
+    for (const Expr& size : shape) count *= std::max<std::int64_t>(actual(size), 1);
+    return count;
+  }
+
+  std::int64_t size_up_to(std::int64_t limit) {
+    if (random_.one_in(25)) return 0;
+    if (limit < 8 || random_.one_in(5)) return std::min<std::int64_t>(random_.between(1, 7), limit);
+    const int most = static_cast<int>(std::log2(limit));
+    const int power = random_.one_in(2) ? most : random_.between(2, most);
+    const int boundary = (1 << power) * random_.pick({2, 2, 3}) / 2;
+    return std::min<std::int64_t>(boundary + random_.pick({-1, 0, 0, 1, 3}), limit);
+  }
+
+  Expr new_size(std::int64_t value) {
+    if (random_.one_in(2)) return value;
+    const std::string name = "N" + std::to_string(sizes_.size());
+    sizes_[name] = value;
+    if (!random_.one_in(10)) return b.dimension(name);
+    return b.element_symbol(b.parameter("size", value < 128 ? i8 : i64, {}), 0, name);
+  }
+
+  // ---- Tensors ----
+
+  Val add_parameter(const Shape& shape, DType type) {
+    return b.parameter("x" + std::to_string(b.function().parameters.size()), type, shape);
+  }
+
+  void add_first_parameter() {
+    const int rank =
+        random_.one_in(8) ? random_.below(kMaxRank + 1) : random_.pick({1, 2, 2, 2, 3});
+    Shape shape;
+    for (int left = rank; left > 0; --left) {
+      const std::int64_t room = most_points_ / points(shape);
+      const auto fair = static_cast<std::int64_t>(std::pow(room, 1.0 / left) + 0.5);
+      const bool repeats = !shape.empty() && actual(shape.back()) <= room && random_.one_in(5);
+      shape.push_back(repeats ? shape.back() : new_size(size_up_to(fair)));
+    }
+    random_.shuffle(shape);
+    tensors_.push_back(add_parameter(shape, random_.pick(palette_.types)));
+  }
+
+  // A parameter or a constant that spans some of `loops`.
+  Val new_operand(Loops loops, DType type) {
+    Shape shape;
+    for (const Val loop : loops) {
+      if (is_plain(loop) && !random_.one_in(3)) shape.push_back(loop->end);
+    }
+    if (random_.one_in(4)) random_.shuffle(shape);
+    if (random_.one_in(10)) return b.fill(shape, random_scalar(random_, type));
+    const auto is_static = [](const Expr& size) { return size.terms().empty(); };
+    if (std::ranges::all_of(shape, is_static) && points(shape) <= 64 && random_.one_in(3)) {
+      auto data = std::make_shared<std::vector<std::byte>>(actual(product(shape)) * size_of(type));
+      for (std::size_t at = 0; at < data->size(); at += size_of(type)) {
+        const Scalar element = random_scalar(random_, type);
+        std::memcpy(&(*data)[at], &element.bits, size_of(type));
+      }
+      return b.dense(type, shape, data);
+    }
+    if (!shape.empty() && random_.one_in(8)) {
+      const std::string name = "K" + std::to_string(sizes_.size());
+      sizes_[name] = actual(shape[0]);
+      const Val alias = b.dimension(name);
+      b.require(Relation::equal, alias, shape[0], "the sizes must agree");
+      return add_parameter(with(shape, 0, alias), type);
+    }
+    return add_parameter(shape, type);
+  }
+
+  static bool is_plain(Val loop) {
+    bool is_dependent = false;
+    loop->end.for_each_value([&](Val value) { is_dependent |= value->role == Role::loop; });
+    return !is_dependent;
+  }
+
+  Val recent_tensor() { return random_.one_in(3) ? random_.pick(tensors_) : tensors_.back(); }
+
+  // ---- Views. Each changes `axis`, or what is next to it. ----
+
+  void transpose(View& view, int axis) {
+    const int other = random_.below(view.shape.size());
+    view.through(with(with(view.shape, axis, view.shape[other]), other, view.shape[axis]),
+                 [=](Subscripts& at) { std::swap(at[axis], at[other]); });
+  }
+
+  void broadcast(View& view, int axis) {
+    const Val tensor = random_.pick(tensors_);
+    const Expr size = tensor->type.rank() > 0 && !random_.one_in(3)
+                          ? random_.pick(tensor->type.shape)
+                          : Expr(size_up_to(20));
+    axis += view.shape.empty() ? 0 : random_.below(2);
+    view.through(with_new(view.shape, axis, size), [=](Subscripts& at) { at = without(at, axis); });
+  }
+
+  void collapse(View& view, int axis) {
+    if (axis == 0) return;
+    const Expr inner = view.shape[axis];
+    view.through(without(with(view.shape, axis - 1, view.shape[axis - 1] * inner), axis),
+                 [=](Subscripts& at) {
+                   at = with_new(with(at, axis - 1, floordiv(at[axis - 1], inner)), axis,
+                                 mod(at[axis - 1], inner));
+                 });
+  }
+
+  // Both a reshape, where the step is the width, and a sliding window.
+  void window(View& view, int axis) {
+    const int width = random_.pick({2, 3, 4, 8, 16});
+    const int step = random_.pick({width, width, 1, 2});
+    const int padding = random_.pick({0, 0, 1});
+    const Expr count = max(floordiv(view.shape[axis] + 2 * padding - width, step) + 1, 0);
+    view.through(with_new(with(view.shape, axis, count), axis + 1, width), [=](Subscripts& at) {
+      at = without(with(at, axis, at[axis] * step + at[axis + 1] - padding), axis + 1);
+    });
+  }
+
+  void slice(View& view, int axis) {
+    const int start = random_.below(3);
+    const int step = random_.pick({1, 1, 2, 3});
+    view.through(with(view.shape, axis, max(ceildiv(view.shape[axis] - start, step), 0)),
+                 [=](Subscripts& at) { at[axis] = at[axis] * step + start; });
+  }
+
+  void pad(View& view, int axis) {
+    const int before = random_.below(4);
+    const Expr size = view.shape[axis];
+    const int mode = random_.below(4);
+    view.through(with(view.shape, axis, size + before + random_.below(3)), [=](Subscripts& at) {
+      at[axis] = at[axis] - before;
+      if (mode == 0) at[axis] = min(max(at[axis], 0), size - 1);
+      if (mode == 1) at[axis] = mod(at[axis], max(size, 1));
+    });
+  }
+
+  void reverse(View& view, int axis) {
+    const Expr last = view.shape[axis] - 1;
+    const bool picks_one = random_.one_in(3);
+    view.through(picks_one ? with(view.shape, axis, 1) : view.shape,
+                 [=](Subscripts& at) { at[axis] = last - at[axis]; });
+  }
+
+  View random_view() {
+    using Change = void (Generator::*)(View&, int);
+    const std::vector<Change> kViews{
+        &Generator::transpose, &Generator::transpose, &Generator::broadcast,
+        &Generator::broadcast, &Generator::collapse,  &Generator::window,
+        &Generator::slice,     &Generator::pad,       &Generator::reverse};
+    const Val tensor = recent_tensor();
+    View view{tensor, tensor->type.shape};
+    for (int count = random_.pick({0, 0, 0, 1, 1, 1, 2, 3}); count > 0; --count) {
+      View changed = view;
+      if (view.shape.empty()) {
+        broadcast(changed, 0);
+      } else {
+        const Change change = random_.pick(kViews);
+        (this->*change)(changed, random_.below(view.shape.size()));
+      }
+      if (std::ssize(changed.shape) <= kMaxRank && points(changed.shape) <= 2 * most_points_)
+        view = changed;
+    }
+    return view;
+  }
+
+  // A view whose last loops, which are returned, have been moved there to be reduced.
+  Shape split_off_reduced(View& view, int count) {
+    Shape reduced;
+    for (count = std::min<int>(count, std::ssize(view.shape)); count > 0; --count) {
+      const auto last = static_cast<int>(view.shape.size() - reduced.size()) - 1;
+      const int axis = random_.one_in(2) ? last : random_.below(last + 1);
+      reduced.insert(reduced.begin(), view.shape[axis]);
+      view.through(with_new(without(view.shape, axis), last, view.shape[axis]),
+                   [=](Subscripts& at) { at = with_new(without(at, last), axis, at[last]); });
+    }
+    view.shape.resize(view.shape.size() - reduced.size());
+    return reduced;
+  }
+
+  // ---- Bodies ----
+
+  // Along the loops that have the right extents. Any other subscript may be out of range.
+  Val read_along(Val tensor, Loops loops) {
+    Vals unused(loops.begin(), loops.end());
+    Subscripts at;
+    for (const Expr& size : tensor->type.shape) {
+      const auto match = std::ranges::find_if(
+          unused, [&](Val loop) { return is_plain(loop) && actual(loop->end) == actual(size); });
+      if (match != unused.end()) {
+        at.emplace_back(*match);
+        unused.erase(match);
+      } else {
+        at.push_back(unused.empty() || random_.one_in(2) ? Expr(0) : random_.pick(unused));
+      }
+    }
+    if (!at.empty() && random_.one_in(8)) {
+      const int axis = random_.below(at.size());
+      at[axis] = gathered_subscript(tensor->type.shape[axis], loops);
+    }
+    return b.read(tensor, at);
+  }
+
+  Expr gathered_subscript(const Expr& size, Loops loops) {
+    const Val source =
+        random_.one_in(4) ? recent_tensor() : new_operand(loops, random_.pick({i8, i32, i64}));
+    const Expr subscript = body_.convert(read_along(source, loops), i64);
+    return random_.pick<Expr>(
+        {subscript, subscript, mod(subscript, max(size, 1)), min(max(subscript, 0), size - 1)});
+  }
+
+  Val element(Vals inputs, Loops loops, DType type) {
+    for (int count = random_.pick({0, 0, 1, 1, 2}); count > 0; --count) {
+      const int kind = random_.below(7);
+      if (kind == 0 && !loops.empty()) {
+        const Val loop = loops[random_.below(loops.size())];
+        inputs.push_back(b.index(random_.pick<Expr>(
+            {loop, loop, loop->end, mod(Expr(loop) - 2, 3), floordiv(Expr(loop) - loops[0], 2)})));
+      } else {
+        inputs.push_back(read_along(kind < 4 ? recent_tensor() : new_operand(loops, type), loops));
+      }
+    }
+    return body_.mix(inputs, type);
+  }
+
+  Val read(const View& view, Loops loops) {
+    return b.read(view.tensor, view.subscripts(as_exprs(loops)));
+  }
+
+  DType type_after(const View& view) {
+    return random_.one_in(3) ? random_.pick(palette_.types) : view.tensor->element();
+  }
+
+  // ---- Steps ----
+
+  void keep(const Vals& results) {
+    tensors_.insert(tensors_.end(), results.begin(), results.end());
+  }
+
+  void add_generic() {
+    const View view = random_view();
+    const DType type = type_after(view);
+    keep({b.generic(view.shape, [&](Loops at) { return element({read(view, at)}, at, type); })});
+  }
+
+  // A reduce or fold without its regions. Its last extent may depend on its first loop.
+  Op reduction_header(Opcode code, View& view, int reduced_count) {
+    const Shape reduced = split_off_reduced(view, reduced_count);
+    Op op{.code = code, .loops = b.loops(view.shape), .rank = static_cast<int>(view.shape.size())};
+    for (const Expr& size : reduced) {
+      const bool is_ragged = op.rank > 0 && random_.one_in(10);
+      op.loops.push_back(
+          b.loop(0, is_ragged ? min(Expr(op.loops[0]) + random_.between(-1, 1), size) : size));
+    }
+    return op;
+  }
+
+  void add_reduce() {
+    View view = random_view();
+    const DType type = type_after(view);
+    const Opcode combiner = view.shape.empty() ? Opcode::add : body_.combiner(type);
+    const int reduced = is_arg_combiner(combiner) ? 1 : random_.pick({0, 1, 1, 1, 1, 1, 2, 2, 8});
+    Op op = reduction_header(Opcode::reduce, view, reduced);
+    op.combiners = {combiner};
+    b.add_region(op, {}, [&] {
+      if (random_.one_in(2)) return Vals{b.constant(identity(combiner, type))};
+      return Vals{body_.order_free(element({}, op.parallel_loops(), type), combiner)};
+    });
+    b.add_region(op, {}, [&] {
+      return Vals{body_.order_free(element({read(view, op.loops)}, op.loops, type), combiner)};
+    });
+    keep(b.append_nest(op));
+  }
+
+  void add_fold() {
+    View view = random_view();
+    Op op = reduction_header(Opcode::fold, view, random_.pick({0, 1, 1, 1, 2}));
+    Vals carried;
+    for (int count = random_.between(1, 3); count > 0; --count)
+      carried.push_back(b.carried(Type::scalar(type_after(view))));
+    const auto for_each_carried = [&](const std::function<Val(DType)>& make) {
+      Vals values;
+      for (const Val value : carried) values.push_back(make(value->element()));
+      return values;
+    };
+    b.add_region(op, {}, [&] {
+      return for_each_carried([&](DType type) { return element({}, op.parallel_loops(), type); });
+    });
+    b.add_region(op, carried, [&] {
+      return for_each_carried([&](DType type) {
+        return element({random_.pick(carried), read(view, op.loops)}, op.loops, type);
+      });
+    });
+    keep(b.append_nest(op));
+  }
+
+  // Several passes over the same rows. Each sees the last one's total, and may spell a formula
+  // again.
+  void add_softmax() {
+    const Val tensor = recent_tensor();
+    if (tensor->type.rank() == 0) return add_generic();
+    const Shape& shape = tensor->type.shape;
+    const int axis = random_.one_in(2) ? tensor->type.rank() - 1 : random_.below(shape.size());
+    const DType type = random_.pick(palette_.types);
+    const std::uint64_t formula_seed = random_.bits();
+    Vals totals;
+    const auto point = [&](const Subscripts& row, Val column) {
+      Vals values{b.read(tensor, with_new(row, axis, column))};
+      for (const Val total : totals) values.push_back(b.read(total, row));
+      if (!totals.empty()) {
+        Random same(formula_seed);
+        values[1] = RandomBody(b, same, palette_).mix({values[0], values[1]}, type);
+        values.erase(values.begin());
+      }
+      return body_.mix(values, type);
+    };
+    for (int count = random_.between(1, 3); count > 0; --count) {
+      const Opcode combiner = body_.combiner(type);
+      totals.push_back(b.reduce(
+          combiner, without(shape, axis), {shape[axis]},
+          [&](Loops) { return b.constant(identity(combiner, type)); },
+          [&](Loops at) {
+            return body_.order_free(point(as_exprs(at.first(at.size() - 1)), at.back()), combiner);
+          })[0]);
+    }
+    keep(totals);
+    keep(
+        {b.generic(shape, [&](Loops at) { return point(without(as_exprs(at), axis), at[axis]); })});
+  }
+
+  // That some element is not a given value, which is nearly always so; or that none is.
+  void add_assertion() {
+    const View view = random_view();
+    const bool of_all = random_.one_in(4);
+    const Val holds = b.reduce(
+        of_all ? Opcode::bit_and : Opcode::bit_or, {}, view.shape,
+        [&](Loops) { return b.integer(i1, of_all || actual(product(view.shape)) < 4); },
+        [&](Loops at) {
+          return b.scalar(Opcode::ne, {body_.convert(read(view, at), i32), b.integer(i32, 2)});
+        })[0];
+    b.assertion(holds, "assertion " + std::to_string(holds->id));
+  }
+
+  Random random_;
+  Palette palette_;
+  Builder b{"random"};
+  RandomBody body_{b, random_, palette_};
+  std::int64_t most_points_ = 0;
+  std::map<std::string, std::int64_t> sizes_;
+  Vals tensors_;  // that later steps may read
+};
+
+}  // namespace
+
+Case generate(std::uint64_t seed) { return Generator(seed).run(); }
+
+std::vector<interp::Array> make_arguments(const Case& program, std::uint64_t seed) {
+  Random random(seed);
+  std::vector<interp::Array> arguments;
+  for (const Val parameter : program.function.parameters) {
+    const DType type = parameter->element();
+    interp::Array& array = arguments.emplace_back(type);
+    std::int64_t count = 1;
+    for (const Expr& size : parameter->type.shape) {
+      count *= array.shape.emplace_back(
+          size.evaluate([&](Val symbol) { return program.sizes.at(symbol->name); }));
+    }
+    // A NaN in every row would hide what else a reduction does.
+    std::vector<Scalar> choices(std::min<std::int64_t>(count, 251));
+    const bool is_tame = !random.one_in(3);
+    for (Scalar& choice : choices) {
+      choice = random_scalar(random, type);
+      if (is_tame && is_float(type) && !(std::abs(choice.as_double()) <= 4))
+        choice = Scalar::real(type, 0.5);
+    }
+    for (const ElementSymbol& element : program.function.elements) {
+      if (element.parameter == parameter)
+        choices = {Scalar::integer(type, program.sizes.at(element.symbol->name))};
+    }
+    array.data.resize(count * size_of(type));
+    for (std::int64_t at = 0; at < count; ++at)
+      std::memcpy(&array.data[at * size_of(type)], &choices[random.below(choices.size())].bits,
+                  size_of(type));
+  }
+  return arguments;
+}
+
+}  // namespace kiln::fuzz

@@ -1,0 +1,25 @@
+// Seeded random programs.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "interp/interpreter.h"
+#include "ir/ir.h"
+
+namespace kiln::fuzz {
+
+struct Case {
+  ir::Function function;
+  std::map<std::string, std::int64_t> sizes;  // of every symbol
+  bool has_exact_sums = true;                 // see `Palette`
+};
+
+Case generate(std::uint64_t seed);
+
+// Each argument is small whole numbers, or a mixture with or without special values.
+std::vector<interp::Array> make_arguments(const Case& program, std::uint64_t seed);
+
+}  // namespace kiln::fuzz

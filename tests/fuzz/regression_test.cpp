@@ -1,0 +1,42 @@
+// Programs that once went wrong, or that no generator would write. Each runs in every setting.
+#include "fuzz/trial.h"
+#include "support/catch.h"
+
+namespace kiln::fuzz {
+namespace {
+
+struct Regression {
+  const char* name;
+  const char* text;  // as `kiln_fuzz shrink` prints it
+};
+
+constexpr Regression kRegressions[] = {
+    {"a size that only some orders of its symbols simplify", R"(
+// M 10 N 11
+func @f(%unused: i8[N], %x: i32[M, N]) -> i32[] {
+  %y = reduce smin (; i < (N + 2) / 16, j < M, k < 16) from i32(0) { %x[1 % max(1, M), i + k] }
+  return %y
+})"},
+    {"ops that only the compiler is meant to write", R"(
+// M 5 N 37
+func @f(%x: f32[M, N], %e: i8[N]) -> f32[M, N] {
+  %y = group {
+    %m = reduce maximum (i < M; j < N) axes [0] partial from f32(-inf) { %x[i, j] }
+    %q = generic (i < M, j < N) axes [0] { scale(div_recip(%x[i, j], %m[i]), sitofp<f32>(%e[j])) }
+    yield %q
+  }
+  return %y
+})"},
+};
+
+TEST_CASE("programs that once went wrong") {
+  for (const Regression& regression : kRegressions) {
+    for (const Setting& setting : settings()) {
+      INFO(regression.name << " (" << setting.name << ")");
+      CHECK_NOTHROW(run_trial(from_text(regression.text), setting, 1));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace kiln::fuzz

@@ -1,0 +1,387 @@
+// Results are compared bit for bit, all NaNs being equal. A few passes may change bits, in some
+// programs; they cut the pipeline into stretches, and the two ends of each stretch must agree.
+#include "fuzz/trial.h"
+
+#include <fmt/core.h>
+#include <llvm/Object/ObjectFile.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <deque>
+#include <optional>
+#include <sstream>
+
+#include "driver/launch_plan.h"
+#include "driver/pipeline.h"
+#include "fuzz/guarded.h"
+#include "fuzz/random.h"
+#include "fuzz/round_trip.h"
+#include "ir/fold.h"
+#include "ir/literal.h"
+#include "ir/rewriter.h"
+#include "runtime/cpu_executor.h"
+
+namespace kiln::fuzz {
+namespace {
+
+using interp::Array;
+using Arrays = std::vector<Array>;
+
+// ---- Comparing ----
+
+struct Outcome {
+  Arrays results;
+  std::string failed_assertion;
+};
+
+Outcome outcome_of(const std::function<Arrays()>& run) {
+  try {
+    return {run(), {}};
+  } catch (const Error& error) {
+    if (error.kind() != Error::Kind::assertion) throw;
+    return {{}, error.what()};
+  }
+}
+
+ir::Scalar element_of(const Array& array, std::size_t index) {
+  ir::Scalar element{array.type};
+  std::memcpy(&element.bits, &array.data[index * size_of(array.type)], size_of(array.type));
+  return element;
+}
+
+std::optional<std::string> difference(const Outcome& expected, const Outcome& actual) {
+  if (expected.failed_assertion != actual.failed_assertion) {
+    return fmt::format("the failed assertion is '{}', not '{}'", actual.failed_assertion,
+                       expected.failed_assertion);
+  }
+  for (std::size_t result = 0; result < expected.results.size(); ++result) {
+    const Array& wanted = expected.results[result];
+    const Array& found = actual.results.at(result);
+    if (wanted.type != found.type || wanted.shape != found.shape)
+      return fmt::format("result {} has another type", result);
+    for (std::size_t index = 0; index < wanted.data.size() / size_of(wanted.type); ++index) {
+      const ir::Scalar x = element_of(wanted, index);
+      const ir::Scalar y = element_of(found, index);
+      if (x == y || (is_float(x.type) && std::isnan(x.as_double()) && std::isnan(y.as_double())))
+        continue;
+      return fmt::format("element {} of result {} is {} ({:#x}), not {} ({:#x})", index, result,
+                         ir::print_number(y), y.bits, ir::print_number(x), x.bits);
+    }
+  }
+  return std::nullopt;
+}
+
+// ---- Machine code ----
+
+CompiledFunction load(const ir::Function& lowered, const cpu::Machine& machine) {
+  const cpu::LoadedCode code = cpu::load({&lowered, 1}, machine);
+  runtime::Plan plan = driver::plan_launches(lowered);
+  // However little work there is, every thread gets some.
+  const auto huge = static_cast<runtime::Register>(plan.registers.size());
+  plan.registers.push_back(std::int64_t{1} << 40);
+  for (auto& step : plan.steps) {
+    if (auto* launch = std::get_if<runtime::Launch>(&step)) launch->instructions = huge;
+  }
+  std::vector<runtime::Entry> entries;
+  entries.push_back({std::move(plan), runtime::make_cpu_executor(code.kernels, code.owner)});
+  return runtime::Access::make_module(std::move(entries)).function(lowered.name);
+}
+
+Arrays call(const CompiledFunction& function, const Arrays& arguments, Guarded::Flush flush,
+            Context& context) {
+  std::deque<Guarded> memory;
+  std::vector<ConstView> inputs;
+  for (const Array& argument : arguments) {
+    const auto bytes =
+        memory.emplace_back(argument.data.size(), size_of(argument.type), flush).bytes();
+    std::ranges::copy(argument.data, bytes.begin());
+    inputs.emplace_back(bytes.data(), argument.type, argument.shape);
+  }
+  std::vector<View> outputs;
+  for (const Extents& shape : function.result_shapes(inputs)) {
+    const DType type = function.signature().outputs[outputs.size()].type;
+    memory.emplace_back(shape.count() * size_of(type), size_of(type), flush);
+    outputs.emplace_back(memory.back().bytes().data(), type, shape);
+  }
+  function(inputs, outputs, context);
+
+  if (!std::ranges::all_of(memory, &Guarded::has_intact_margins))
+    throw std::logic_error("the compiled code wrote outside a tensor");
+  for (std::size_t input = 0; input < arguments.size(); ++input) {
+    if (!std::ranges::equal(memory[input].bytes(), arguments[input].data))
+      throw std::logic_error(fmt::format("the compiled code changed input {}", input));
+  }
+  Arrays results;
+  for (const View& output : outputs) {
+    const auto bytes = memory[arguments.size() + results.size()].bytes();
+    results.push_back({output.type(),
+                       {output.shape().begin(), output.shape().end()},
+                       {bytes.begin(), bytes.end()}});
+  }
+  return results;
+}
+
+Outcome run_compiled(const ir::Function& lowered, const cpu::Machine& machine,
+                     const Arrays& arguments) {
+  static Context alone(1);
+  static Context together(3);
+  const CompiledFunction function = load(lowered, machine);
+  const auto run = [&](Guarded::Flush flush, Context& context) {
+    return outcome_of([&] { return call(function, arguments, flush, context); });
+  };
+  Outcome first = run(Guarded::Flush::end, alone);
+  for (const Outcome& other :
+       {run(Guarded::Flush::start, together), run(Guarded::Flush::neither, alone)}) {
+    if (first.failed_assertion != other.failed_assertion ||
+        !std::ranges::equal(first.results, other.results, {}, &Array::data, &Array::data)) {
+      throw std::logic_error("the bits depend on the threads or the alignment: " +
+                             difference(first, other).value_or("a NaN differs"));
+    }
+  }
+  return first;
+}
+
+void check_self_contained(const ir::Function& lowered, const cpu::Machine& machine) {
+  const std::string code = cpu::generate({&lowered, 1}, machine, cpu::Format::object);
+  const auto object = llvm::cantFail(llvm::object::ObjectFile::createObjectFile({code, "object"}));
+  for (const auto& symbol : object->symbols()) {
+    if (llvm::cantFail(symbol.getFlags()) & llvm::object::SymbolRef::SF_Undefined)
+      throw std::logic_error("the object code needs " + llvm::cantFail(symbol.getName()).str());
+  }
+}
+
+// ---- The pipeline ----
+
+struct Stage {
+  std::string_view name;
+  ir::Function function;
+};
+
+bool has_math(const ir::Function& function) {
+  bool found = false;
+  ir::walk(function.body, [&](const ir::Op& op) { found |= ir::is_approximate(op.code); });
+  return found;
+}
+
+bool may_change_bits(const Stage& before, const Stage& after, const Case& program, bool strict_fp) {
+  const std::string_view pass = after.name;
+  if (pass == "expand-math") return has_math(before.function);
+  if (pass == "split-reduction" || pass == "tile" || pass == "vectorize")
+    return !strict_fp && !program.has_exact_sums;
+  return pass == (strict_fp ? "set-accumulators" : "relax-arithmetic") &&
+         ir::print(before.function) != ir::print(after.function);
+}
+
+class Trial {
+ public:
+  Trial(const Case& program, const Setting& setting, std::uint64_t seed)
+      : program_(program), setting_(setting), arguments_(make_arguments(program, seed)) {}
+
+  void run() {
+    lower();
+    check_results();
+    for (const Stage& stage : stages_) check_round_trip(stage.function);
+  }
+
+ private:
+  void check_results() {
+    const ir::Function& lowered = stages_.back().function;
+    if (!setting_.can_run) check_self_contained(lowered, setting_.machine);
+
+    std::size_t first = 0;
+    for (std::size_t next = 1; next < stages_.size(); ++next) {
+      if (!may_change_bits(stages_[next - 1], stages_[next], program_, setting_.strict_fp))
+        continue;
+      compare(first, next - 1);
+      first = next;
+    }
+    // Only the interpreter sees an access outside a temporary buffer.
+    compare(first, stages_.size() - 1);
+    if (!setting_.can_run) return;
+    const Outcome compiled = run_compiled(lowered, setting_.machine, arguments_);
+    if (const auto wrong = difference(interpreted(stages_.size() - 1), compiled))
+      throw std::logic_error("in the machine code, " + *wrong);
+  }
+
+  void lower() {
+    ir::verify(program_.function, ir::Level::graph);
+    stages_.push_back({"input", program_.function});
+    driver::run_passes(driver::pipeline(), program_.function,
+                       {setting_.machine.target, setting_.strict_fp},
+                       [&](const driver::Pass& pass, const ir::Function& function) {
+                         stages_.push_back({pass.name, function});
+                       });
+  }
+
+  const Outcome& interpreted(std::size_t stage) {
+    if (!outcomes_.contains(stage)) {
+      outcomes_[stage] =
+          outcome_of([&] { return interp::interpret(stages_[stage].function, arguments_); });
+    }
+    return outcomes_[stage];
+  }
+
+  void compare(std::size_t first, std::size_t last) {
+    if (first == last || !difference(interpreted(first), interpreted(last))) return;
+    for (std::size_t stage = first + 1;; ++stage) {
+      if (const auto wrong = difference(interpreted(first), interpreted(stage)))
+        throw std::logic_error(fmt::format("after '{}', {}", stages_[stage].name, *wrong));
+    }
+  }
+
+  const Case& program_;
+  const Setting& setting_;
+  Arrays arguments_;
+  std::vector<Stage> stages_;
+  std::map<std::size_t, Outcome> outcomes_;
+};
+
+bool host_can_run(const cpu::Machine& machine) {
+  try {
+    cpu::load({}, machine);
+    return true;
+  } catch (const Error& error) {
+    if (error.kind() != Error::Kind::resource) throw;
+    return false;
+  }
+}
+
+// ---- Shrinking ----
+
+// Replaces one value by one of its op's operands or, if it is a tensor, by a new parameter.
+class Cutter : public ir::Rewriter {
+ public:
+  Cutter(ir::Builder& builder, ir::Val cut, ir::Val replacement)
+      : Rewriter(builder), cut_(cut), replacement_(replacement) {}
+
+ private:
+  ir::Vals rewrite(const ir::Op& op) override {
+    ir::Vals results = copy(op);
+    for (std::size_t k = 0; k < results.size(); ++k) {
+      if (op.results[k] != cut_) continue;
+      results[k] = replacement_           ? map(replacement_)
+                   : cut_->type.is_tensor ? b.parameter("cut", cut_->element(), cut_->type.shape)
+                                          : b.integer(cut_->element(), 1);
+    }
+    return results;
+  }
+
+  ir::Val cut_;
+  ir::Val replacement_;
+};
+
+std::vector<ir::Function> variants(const ir::Function& function) {
+  std::vector<ir::Function> found;
+  for (const ir::Op* op : function.body.ops) {
+    for (const ir::Val result : op->results) {
+      ir::Function shorter = function;
+      std::erase_if(shorter.body.ops, [](const ir::Op* each) { return each->results.empty(); });
+      shorter.body.yields = {result};
+      ir::Builder builder(shorter);
+      found.push_back(ir::Rewriter(builder).run(shorter));
+    }
+  }
+  ir::walk(function.body, [&](const ir::Op& op) {
+    for (const ir::Val result : op.results) {
+      ir::Vals replacements = op.operands;
+      std::erase_if(replacements, [&](ir::Val value) { return value->type != result->type; });
+      replacements.push_back(nullptr);
+      for (const ir::Val replacement : replacements) {
+        ir::Builder builder(function);
+        found.push_back(Cutter(builder, result, replacement).run(function));
+      }
+    }
+  });
+  return found;
+}
+
+int count_ops(const ir::Function& function) {
+  int count = 0;
+  ir::walk(function.body,
+           [&](const ir::Op& op) { count += op.code == ir::Opcode::constant ? 1 : 2; });
+  return count;
+}
+
+// The start of the message, which tells one kind of failure from another.
+std::string symptom(const Case& program, const Setting& setting, std::uint64_t seed) {
+  try {
+    run_trial(program, setting, seed);
+    return {};
+  } catch (const std::exception& error) {
+    return std::string(error.what()).substr(0, 12);
+  }
+}
+
+}  // namespace
+
+const std::vector<Setting>& settings() {
+  static const std::vector<Setting> all = [] {
+    std::vector<Setting> found;
+    const auto add = [&](const std::string& name, const cpu::Machine& machine) {
+      const bool can_run = host_can_run(machine);
+      found.push_back({name, machine, false, can_run});
+      found.push_back({name + ",strict", machine, true, can_run});
+    };
+    cpu::Machine host = cpu::find_machine({});
+    add("host", host);
+    host.target.streaming_bytes = 64;
+    add("streaming", host);
+    host.target.vector_bytes = 64;
+    host.target.vector_registers = 32;
+    add("wide", host);
+    for (const char* name :
+         {"x86-64", "x86-64-v2", "x86-64-v3", "znver4", "sapphirerapids", "neoverse-n1"})
+      add(name, cpu::find_machine(name));
+    return found;
+  }();
+  return all;
+}
+
+const Setting& setting_for(std::uint64_t seed) {
+  Random random(~seed);
+  while (true) {
+    const Setting& setting = settings()[random.below(settings().size())];
+    if (random.one_in((setting.can_run ? 1 : 3) * (setting.strict_fp ? 2 : 1))) return setting;
+  }
+}
+
+void run_trial(const Case& program, const Setting& setting, std::uint64_t seed) {
+  Trial(program, setting, seed).run();
+}
+
+std::string to_text(const Case& program) {
+  std::string text = fmt::format("// exact_sums {:d}", program.has_exact_sums);
+  for (const auto& [name, size] : program.sizes) text += fmt::format(" {} {}", name, size);
+  return text + '\n' + ir::print(program.function);
+}
+
+Case from_text(const std::string& text) {
+  Case program{ir::parse(text, "case.kiln").at(0)};
+  std::istringstream words(text.substr(0, text.find("func")));
+  std::string name;
+  words >> name;
+  for (std::int64_t value = 0; words >> name >> value;) program.sizes[name] = value;
+  const auto flag = program.sizes.extract("exact_sums");
+  program.has_exact_sums = flag && flag.mapped() != 0;
+  return program;
+}
+
+Case shrink(Case program, const Setting& setting, std::uint64_t seed) {
+  const std::string original = symptom(program, setting, seed);
+  for (bool has_shrunk = true; std::exchange(has_shrunk, false);) {
+    std::vector<ir::Function> candidates = variants(program.function);
+    std::ranges::sort(candidates, {}, count_ops);
+    for (const ir::Function& function : candidates) {
+      const Case smaller{function, program.sizes, program.has_exact_sums};
+      if (count_ops(function) >= count_ops(program.function)) break;
+      if (symptom(smaller, setting, seed) != original) continue;
+      program = smaller;
+      has_shrunk = true;
+      break;
+    }
+  }
+  return program;
+}
+
+}  // namespace kiln::fuzz
