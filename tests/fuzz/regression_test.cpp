@@ -21,7 +21,7 @@ func @f(%unused: i8[N], %x: i32[M, N]) -> i32[] {
 // M 5 N 37
 func @f(%x: f32[M, N], %e: i8[N]) -> f32[M, N] {
   %y = group {
-    %m = reduce maximum (i < M; j < N) axes [0] partial from f32(-inf) { %x[i, j] }
+    %m = reduce maximum (i < M; j < N) partial axes [0] from f32(-inf) { %x[i, j] }
     %q = generic (i < M, j < N) axes [0] { scale(div_recip(%x[i, j], %m[i]), sitofp<f32>(%e[j])) }
     yield %q
   }
