@@ -44,6 +44,7 @@ struct Report {
   int threads = 0;
   double peak_gflops = 0;
   double bandwidth_gb_per_s = 0;
+  double read_gb_per_s = 0;
 };
 
 // The text of each workload, by name.
@@ -149,10 +150,12 @@ void print_json(const Report& report) {
         row.name, row.run_ms, row.compile_ms, row.kernels, row.workspace_bytes));
   }
   fmt::print(R"({{"version": "{}", "threads": {}, "peak_gflops": {}, "bandwidth_gb_per_s": {}, )"
-             R"("first_compile_ms": {}, "tiny_call_ns": {}, "workloads": {{{}}}}})"
+             R"("read_gb_per_s": {}, "first_compile_ms": {}, "tiny_call_ns": {}, )"
+             R"("workloads": {{{}}}}})"
              "\n",
              KILN_VERSION, report.threads, report.peak_gflops, report.bandwidth_gb_per_s,
-             report.workloads.front().first_compile_ms, report.tiny_call_ns, fmt::join(rows, ", "));
+             report.read_gb_per_s, report.workloads.front().first_compile_ms, report.tiny_call_ns,
+             fmt::join(rows, ", "));
 }
 
 int run(int argc, char** argv) {
@@ -178,6 +181,7 @@ int run(int argc, char** argv) {
   report.tiny_call_ns = measure("square", kTinyProgram, target, context).run_ms * 1e6;
   const cli::Limits limits = cli::measure_limits(report.threads, kBeyondAnyCache);
   report.peak_gflops = limits.flops / 1e9;
+  report.read_gb_per_s = limits.read_bytes / 1e9;
   report.bandwidth_gb_per_s = std::max(limits.read_bytes, limits.copy_bytes) / 1e9;
 
   (json ? print_json : print_table)(report);

@@ -18,7 +18,6 @@ import iree.runtime as iree
 import numpy as np
 import torch
 from numpy.typing import DTypeLike
-from torch._inductor.cpu_vec_isa import pick_vec_isa
 
 from suite import Array, Tensor, Workload, program_of
 
@@ -98,7 +97,7 @@ class Kiln:
         ]
         handle = ctypes.c_void_p(
             self.library.kiln_race_open(
-                bytes(program_of(name)),
+                (workload.text or program_of(name).read_text()).encode(),
                 self.target.encode(),
                 self.threads,
                 (KilnTensor * len(tensors))(*tensors),
@@ -139,7 +138,13 @@ IREE_VARIANTS = {
     "O3, loop passes": IREE_LOOP_FLAGS,
     "O3, loop passes, split": (*IREE_LOOP_FLAGS, "--iree-dispatch-creation-enable-split-reduction"),
 }
+IREE_PRODUCT_VARIANTS = {
+    "O3": (),
+    "O3, data tiling": ("--iree-opt-data-tiling", "--iree-llvmcpu-enable-ukernels=all"),
+    "O3, fused data tiling": ("--iree-dispatch-creation-data-tiling",),
+}
 IREE_TYPES = {
+    "int8": iree.HalElementType.INT_8,
     "int64": iree.HalElementType.INT_64,
     "float16": iree.HalElementType.FLOAT_16,
     "bfloat16": iree.HalElementType.BFLOAT_16,
@@ -158,6 +163,8 @@ class Iree:
         self.device = iree.get_driver("local-task").create_default_device(allocators=["caching"])
 
     def runners(self, name: str, workload: Workload) -> Iterator[Runner | Refusal]:
+        if workload.expression is None:
+            return
         arguments = iree.VmVariantList(len(workload.inputs))
         for array in workload.inputs:
             memory = iree.MemoryType.DEVICE_LOCAL | iree.MemoryType.HOST_VISIBLE
@@ -181,7 +188,7 @@ class Iree:
             return arrays
 
         compiler = Path(sys.executable).with_name("iree-compile")
-        for variant, flags in IREE_VARIANTS.items():
+        for variant, flags in (IREE_PRODUCT_VARIANTS if workload.flops else IREE_VARIANTS).items():
             start = time.perf_counter()
             compiled = subprocess.run(
                 [compiler, program_of(name), *IREE_FLAGS, *flags], capture_output=True
@@ -222,6 +229,8 @@ class TorchEager:
         torch.set_num_threads(threads)
 
     def runners(self, name: str, workload: Workload) -> Iterator[Runner]:
+        if workload.expression is None:
+            return
         inputs = [to_torch(array) for array in workload.inputs]
         yield Runner("plain", functools.partial(workload.expression, *inputs), from_torch)
         for function in workload.in_place:
@@ -233,6 +242,8 @@ class TorchCompile:
     name = "torch.compile"
 
     def __init__(self, threads: int) -> None:
+        from torch._inductor.cpu_vec_isa import pick_vec_isa  # takes seconds to import
+
         torch.set_num_threads(threads)
         # When a test program for an instruction set fails to build or load, Inductor falls back
         # to a narrower one, or to scalar code, and says nothing.
@@ -248,6 +259,8 @@ class TorchCompile:
         torch.compile(lambda x: x.exp().sum())(torch.ones(1 << 16))
 
     def runners(self, name: str, workload: Workload) -> Iterator[Runner]:
+        if workload.expression is None:
+            return
         compiled = torch.compile(workload.expression, fullgraph=True, dynamic=False)
         call = functools.partial(compiled, *[to_torch(array) for array in workload.inputs])
         start = time.perf_counter()

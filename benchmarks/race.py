@@ -1,4 +1,4 @@
-"""Races kiln against IREE, PyTorch and torch.compile. docs/performance.md has the method."""
+"""Races kiln against IREE, PyTorch and oneDNN. docs/performance.md has the method."""
 
 from __future__ import annotations
 
@@ -10,9 +10,11 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import textwrap
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +22,12 @@ import numpy as np
 import torch
 
 import contenders
+import products  # noqa: F401 (registers its workloads)
 import report
+import sweep
 from contenders import Contender, Refusal, Runner
-from suite import WORKLOADS, Array, Result
+from onednn import OneDnn
+from suite import GROUPS, WORKLOADS, Array, Result, Workload
 
 # The peers allocate results and temporaries in every call. With these settings malloc serves them
 # from one heap of huge pages that it never gives back, so a warm call takes no page fault.
@@ -30,6 +35,8 @@ MALLOC_SETTINGS = ":".join(
     f"glibc.malloc.{setting}"
     for setting in ("hugetlb=1", "arena_max=1", "mmap_max=0", f"trim_threshold={1 << 40}")
 )
+
+PEERS = ("IREE", "PyTorch", "torch.compile", "oneDNN")
 
 WARM_UP_SECONDS = 0.02
 TURN_SECONDS = 0.06
@@ -53,15 +60,28 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--build", type=Path, default=Path("build"), help=argparse.SUPPRESS)
     parser.add_argument("--target", default="cpu", help="kiln's target (default: cpu)")
     parser.add_argument("--threads", type=int, help="for every contender (default: all CPUs)")
-    parser.add_argument("--rounds", type=int, default=11, help="turns for each (default: 11)")
+    parser.add_argument("--rounds", type=int, help="turns for each (default: 11; 5 in a sweep)")
+    parser.add_argument("--peer", action="append", choices=PEERS, help="race only this; may repeat")
+    parser.add_argument("--sweep", nargs="*", metavar="SHAPE", help=sweep.SYNTAX)
     parser.add_argument("--write", action="store_true", help="update docs/performance.md")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in WORKLOADS]:
         parser.error(f"no workload {unknown[0]}; there are {', '.join(WORKLOADS)}")
+    if malformed := [text for text in options.sweep or [] if not sweep.Shape.parse(text)]:
+        parser.error(f"{malformed[0]} is not a shape: {sweep.SYNTAX}")
+    if options.sweep is not None and (options.names or options.peer):
+        parser.error("--sweep takes shapes, not workloads or peers")
+    if options.rounds is None:
+        options.rounds = 11 if options.sweep is None else 5
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
-    if options.write and (options.names or options.target != "cpu"):
-        parser.error("--write needs every workload, on the target cpu")
+    if options.write and (
+        options.names or options.sweep or options.peer or options.target != "cpu"
+    ):
+        parser.error("--write needs every workload or shape and every peer, on the target cpu")
+    if options.sweep is not None:
+        # kiln_bench is run for the machine's limits alone, and needs some workload.
+        options.names, options.peer = ["softmax"], [OneDnn.name]
     options.names = options.names or list(WORKLOADS)
     return options
 
@@ -123,10 +143,9 @@ def aligned_copy(array: Array) -> Array:
     return copy
 
 
-def race(name: str, racers: Sequence[Contender], rounds: int) -> report.Row:
-    workload = WORKLOADS[name](np.random.default_rng(0))
+def race(name: str, workload: Workload, racers: Sequence[Contender], rounds: int) -> report.Row:
     workload.inputs = [aligned_copy(array) for array in workload.inputs]
-    row = report.Row(name, workload.least_bytes)
+    row = report.Row(name, GROUPS.get(name, ""), workload.least_bytes, workload.flops)
 
     entrants = []
     for contender in racers:
@@ -148,8 +167,15 @@ def race(name: str, racers: Sequence[Contender], rounds: int) -> report.Row:
     for entrant in sorted(entrants, key=lambda entrant: statistics.median(entrant.seconds)):
         runner, milliseconds = entrant.runner, statistics.median(entrant.seconds) * 1e3
         who = f"{entrant.contender} ({runner.variant})"
-        print(f"{name:16}{who:34}{milliseconds:9.3f} ms", file=sys.stderr)
+        if name in WORKLOADS:
+            print(f"{name:16}{who:48}{milliseconds:9.3f} ms", file=sys.stderr)
         if entrant.contender in row.best:
+            continue
+        if entrant.wrong_elements and workload.must_be_right:
+            row.notes.append(
+                f"{who} takes {report.figure(milliseconds)} ms, but is left out because it gets "
+                f"{entrant.wrong_elements:,} elements wrong"
+            )
             continue
         row.best[entrant.contender] = report.Time(milliseconds, runner.compile_ms)
         if entrant.wrong_elements:
@@ -159,29 +185,71 @@ def race(name: str, racers: Sequence[Contender], rounds: int) -> report.Row:
     return row
 
 
+def enter_contenders(options: argparse.Namespace, alone: dict[str, Any]) -> list[Contender]:
+    """Also records their versions in `alone`."""
+    threads, folder = alone["threads"], options.build.resolve() / "benchmarks"
+    peers = options.peer or PEERS
+    racers: list[Contender] = [contenders.Kiln(folder / "libkiln_race.so", options.target, threads)]
+    versions = alone["versions"] = {report.KILN: alone["version"]}
+    if contenders.Iree.name in peers:
+        racers.append(contenders.Iree(threads))
+        versions["IREE"] = version("iree-base-compiler")
+    for mode in (contenders.TorchEager, contenders.TorchCompile):
+        if mode.name in peers:
+            racers.append(mode(threads))
+            versions["PyTorch"] = version("torch")
+    if OneDnn.name in peers:
+        library = folder / "libkiln_race_onednn.so"
+        absent = "race: oneDNN is not installed; docs/performance.md says how to get it"
+        if library.exists():
+            racers.append(onednn := OneDnn(library, threads))
+            versions[onednn.name] = onednn.version
+        elif options.peer or options.write:
+            sys.exit(absent)
+        else:
+            print(absent, file=sys.stderr)
+    return racers
+
+
+def run_suite(options: argparse.Namespace, racers: list[Contender], alone: dict[str, Any]) -> None:
+    rows = [
+        race(name, WORKLOADS[name](np.random.default_rng(0)), racers, options.rounds)
+        for name in options.names
+    ]
+    text = report.render(rows, [contender.name for contender in racers], alone)
+    print(f"\n{text}")
+    if options.write:
+        report.write("results", text)
+
+
+def run_sweep(options: argparse.Namespace, racers: list[Contender], alone: dict[str, Any]) -> None:
+    rows = []
+    for name in options.sweep or sweep.SHAPES:
+        shape = sweep.Shape.parse(name)
+        assert shape is not None
+        rows.append(race(name, shape.workload(np.random.default_rng(0)), racers, options.rounds))
+        print(sweep.line(rows[-1]), flush=True)
+    text = textwrap.fill(f"{sweep.summary(rows)} {report.conditions(alone)}", 100)
+    print(f"\n{text}")
+    if options.write:
+        report.PLOT.write_text(sweep.plot(rows))
+        report.write("sweep", f"![kiln's speed over oneDNN's]({report.PLOT.name})\n\n{text}")
+
+
 def main() -> None:
     options = parse_options()
     if os.environ.get("GLIBC_TUNABLES") != MALLOC_SETTINGS:  # glibc reads them at start-up
         environment = {**os.environ, "GLIBC_TUNABLES": MALLOC_SETTINGS}
+        # oneDNN may need a newer C++ library than the system's, and a process has only one.
+        if (newer := options.build / "benchmarks/onednn/lib/libstdc++.so.6").exists():
+            environment["LD_PRELOAD"] = f"{newer.resolve()} {os.environ.get('LD_PRELOAD', '')}"
         os.execve(sys.executable, [sys.executable, *sys.argv], environment)
 
     alone = measure_kiln_alone(options)
-    threads = alone["threads"]
     with tempfile.TemporaryDirectory() as cache, torch.inference_mode():
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache  # so that compile times are real
-        library = options.build.resolve() / "benchmarks/libkiln_race.so"
-        racers: list[Contender] = [
-            contenders.Kiln(library, options.target, threads),
-            contenders.Iree(threads),
-            contenders.TorchEager(threads),
-            contenders.TorchCompile(threads),
-        ]
-        rows = [race(name, racers, options.rounds) for name in options.names]
-
-    text = report.render(rows, [contender.name for contender in racers], alone)
-    print(f"\n{text}")
-    if options.write:
-        report.write(text)
+        run = run_suite if options.sweep is None else run_sweep
+        run(options, enter_contenders(options, alone), alone)
 
 
 if __name__ == "__main__":

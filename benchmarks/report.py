@@ -11,13 +11,12 @@ import sys
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 KILN = "kiln"
 PAGE = Path(__file__).resolve().parent.parent / "docs/performance.md"
-BEGIN, END = "<!-- begin results -->", "<!-- end results -->"
+PLOT = PAGE.with_name("sweep.svg")
 
 
 @dataclass
@@ -29,7 +28,9 @@ class Time:
 @dataclass
 class Row:
     workload: str
+    group: str
     least_bytes: int
+    flops: int
     best: dict[str, Time] = field(default_factory=dict)  # by contender, if it compiled
     notes: list[str] = field(default_factory=list)
 
@@ -57,16 +58,35 @@ def table(lines: Sequence[Sequence[str]]) -> str:
     )
 
 
-def run_times(rows: Sequence[Row], contenders: Sequence[str], bandwidth: float) -> str:
-    lines = [["Run time, ms", *contenders, "Speed-up", "GB/s", "Of bandwidth"]]
-    for row in rows:
-        times = [figure(row.best[name].run_ms) if name in row.best else "-" for name in contenders]
-        rate = row.least_bytes / row.best[KILN].run_ms / 1e6
-        speed_up = figure(row.speed_up, "x")
-        lines.append([row.workload, *times, speed_up, figure(rate), f"{rate / bandwidth:.0%}"])
+def mean_speed_up(rows: Sequence[Row]) -> float | None:
     speed_ups = [row.speed_up for row in rows if row.speed_up is not None]
-    mean = statistics.geometric_mean(speed_ups) if speed_ups else None
-    lines.append(["geometric mean", *[""] * len(contenders), figure(mean, "x"), "", ""])
+    return statistics.geometric_mean(speed_ups) if speed_ups else None
+
+
+def shares(row: Row, alone: dict[str, Any]) -> dict[str, str]:
+    """kiln's rates, against the machine's limits."""
+    bytes_rate, flops_rate = (n / row.best[KILN].run_ms / 1e6 for n in (row.least_bytes, row.flops))
+    if not row.flops:
+        share = bytes_rate / alone["bandwidth_gb_per_s"]
+        return {"GB/s": figure(bytes_rate), "Of bandwidth": f"{share:.0%}"}
+    return {
+        "GFLOP/s": figure(flops_rate),
+        "Of FMA peak": f"{flops_rate / alone['peak_gflops']:.0%}",
+        "Of read bandwidth": f"{bytes_rate / alone['read_gb_per_s']:.0%}",
+    }
+
+
+def run_times(rows: Sequence[Row], contenders: Sequence[str], alone: dict[str, Any]) -> str:
+    """The table of one group."""
+    names = [name for name in contenders if any(name in row.best for row in rows)]
+    rates = list(shares(rows[0], alone))
+    lines = [[f"{rows[0].group.capitalize()}, ms", *names, "Speed-up", *rates]]
+    for row in rows:
+        times = [figure(row.best[name].run_ms) if name in row.best else "-" for name in names]
+        speed_up = figure(row.speed_up, "x")
+        lines.append([row.workload, *times, speed_up, *shares(row, alone).values()])
+    if mean := mean_speed_up(rows):
+        lines.append(["geometric mean", *[""] * len(names), figure(mean, "x"), *[""] * len(rates)])
     return table(lines)
 
 
@@ -101,9 +121,9 @@ def conditions(alone: dict[str, Any]) -> str:
         f"Measured on {datetime.date.today()}: {cpu}{vectors}, {alone['threads']} threads, "
         f"{'with' if has_huge_pages else 'without'} huge pages. "
         f"The machine's limits were {figure(alone['peak_gflops'])} GFLOP/s in f32 multiply-adds "
-        f"and {figure(alone['bandwidth_gb_per_s'])} GB/s from memory. "
-        f"Versions: kiln {alone['version']}, IREE {version('iree-base-compiler')}, "
-        f"PyTorch {version('torch')}."
+        f"and {figure(alone['bandwidth_gb_per_s'])} GB/s from memory "
+        f"({figure(alone['read_gb_per_s'])} GB/s reading only). "
+        f"Versions: {', '.join(f'{name} {number}' for name, number in alone['versions'].items())}."
     )
 
 
@@ -113,9 +133,10 @@ def render(rows: Sequence[Row], contenders: Sequence[str], alone: dict[str, Any]
         f"({rows[0].workload}). A warm call of a tiny kernel takes "
         f"{figure(alone['tiny_call_ns'])} ns."
     )
+    groups = dict.fromkeys(row.group for row in rows)
     sections = [
         textwrap.fill(conditions(alone), 100),
-        run_times(rows, contenders, alone["bandwidth_gb_per_s"]),
+        *(run_times([r for r in rows if r.group == group], contenders, alone) for group in groups),
         "\n".join(f"- {row.workload}: {note}." for row in rows for note in row.notes),
         compile_times(rows, contenders, alone),
         textwrap.fill(overheads, 100),
@@ -123,9 +144,10 @@ def render(rows: Sequence[Row], contenders: Sequence[str], alone: dict[str, Any]
     return "\n\n".join(filter(None, sections))
 
 
-def write(text: str) -> None:
-    before, begin, rest = PAGE.read_text().partition(BEGIN)
-    _, end, after = rest.partition(END)
-    if not begin or not end:
-        sys.exit(f"race: {PAGE} lacks the marks {BEGIN} and {END}")
-    PAGE.write_text(f"{before}{BEGIN}\n{text}\n{END}{after}")
+def write(section: str, text: str) -> None:
+    begin, end = f"<!-- begin {section} -->", f"<!-- end {section} -->"
+    before, has_begin, rest = PAGE.read_text().partition(begin)
+    _, has_end, after = rest.partition(end)
+    if not has_begin or not has_end:
+        sys.exit(f"race: {PAGE} lacks the marks {begin} and {end}")
+    PAGE.write_text(f"{before}{begin}\n{text}\n{end}{after}")

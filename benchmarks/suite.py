@@ -1,4 +1,4 @@
-"""The workloads of the race. Each is a function here and the file of its name in workloads/."""
+"""The race's workloads. Each is a function here or in products.py, and a file in workloads/."""
 
 from __future__ import annotations
 
@@ -38,15 +38,36 @@ class Result:
 
 
 @dataclass
+class Product:
+    """`a @ b`, then each of the other steps in turn. The operands may be transposed views."""
+
+    a: Array
+    b: Array
+    bias: Array | None = None
+    gelu: bool = False
+    scale: float = 1
+    addend: Array | None = None
+
+
+@dataclass
 class Workload:
     inputs: Sequence[Array]
     results: Sequence[Result]
-    # The PyTorch expression, for eager mode and for torch.compile.
-    expression: Callable[..., Any]
+    # The PyTorch expression, for eager mode and for torch.compile. With none, neither they nor
+    # IREE race.
+    expression: Callable[..., Any] | None
     # Other ways to get the results in eager mode. They take the inputs, then buffers to fill.
     in_place: Sequence[Callable[..., Any]] = ()
     # The input bytes that no algorithm can avoid reading, if that is not all of them.
     bytes_read: int | None = None
+    # From the inputs to what oneDNN is to compute.
+    product: Callable[..., Product] | None = None
+    # Two for each multiply-add of a matrix product.
+    flops: int = 0
+    # Whether a peer's variant is left out if its result is wrong.
+    must_be_right: bool = False
+    # The program, if it is not a file in workloads/.
+    text: str | None = None
 
     @property
     def least_bytes(self) -> int:
@@ -54,12 +75,19 @@ class Workload:
         return read + sum(r.exact.size * np.dtype(r.dtype).itemsize for r in self.results)
 
 
-WORKLOADS: dict[str, Callable[[Generator], Workload]] = {}
+Maker = Callable[[Generator], Workload]
+WORKLOADS: dict[str, Maker] = {}
+GROUPS: dict[str, str] = {}  # by workload; each group has a table and a mean of its own
+MEMORY = "memory-bound"
 
 
-def workload(make: Callable[[Generator], Workload]) -> Callable[[Generator], Workload]:
-    WORKLOADS[make.__name__] = make
-    return make
+def workload(group: str) -> Callable[[Maker], Maker]:
+    def register(make: Maker) -> Maker:
+        WORKLOADS[make.__name__] = make
+        GROUPS[make.__name__] = group
+        return make
+
+    return register
 
 
 def program_of(name: str) -> Path:
@@ -86,7 +114,7 @@ def loss_inputs(random: Generator) -> tuple[Array, Array, Array]:
     return gaussian(random, (4096, 8192)), targets, np.nonzero(targets != IGNORED)[0]
 
 
-@workload
+@workload(MEMORY)
 def nll_loss(random: Generator) -> Workload:
     x, targets, rows = loss_inputs(random)
     x -= 10
@@ -98,7 +126,7 @@ def nll_loss(random: Generator) -> Workload:
     )
 
 
-@workload
+@workload(MEMORY)
 def cross_entropy(random: Generator) -> Workload:
     x, targets, rows = loss_inputs(random)
     losses = log_sum_exp(x)[rows, 0] - x[rows, targets[rows]]
@@ -109,7 +137,7 @@ def cross_entropy(random: Generator) -> Workload:
     )
 
 
-@workload
+@workload(MEMORY)
 def rmsnorm_fp8(random: Generator) -> Workload:
     shape = (4, 8, 32, 4096)
     residual, update = gaussian(random, shape, bfloat16), gaussian(random, shape)
@@ -141,7 +169,7 @@ def rmsnorm_fp8(random: Generator) -> Workload:
     )
 
 
-@workload
+@workload(MEMORY)
 def gather_softmax(random: Generator) -> Workload:
     # The probabilities are subnormal in f16. A narrow range keeps each above 40 steps of 2^-24,
     # so that rounding it changes its logarithm by less than 1/80.
@@ -156,7 +184,7 @@ def gather_softmax(random: Generator) -> Workload:
     )
 
 
-@workload
+@workload(MEMORY)
 def softmax(random: Generator) -> Workload:
     x = 2 * gaussian(random, (4096, 1024))
     return Workload(
@@ -167,7 +195,7 @@ def softmax(random: Generator) -> Workload:
     )
 
 
-@workload
+@workload(MEMORY)
 def layernorm(random: Generator) -> Workload:
     x = 1 + gaussian(random, (4096, 768))
     weights, biases = gaussian(random, (2, 768))
@@ -179,7 +207,7 @@ def layernorm(random: Generator) -> Workload:
     )
 
 
-@workload
+@workload(MEMORY)
 def swiglu(random: Generator) -> Workload:
     gate, up = gaussian(random, (2, 512, 11008), bfloat16)
     exact = wide(up) * wide(gate) * (1 + np.tanh(wide(gate) / 2)) / 2
@@ -191,7 +219,7 @@ def swiglu(random: Generator) -> Workload:
     )
 
 
-@workload
+@workload(MEMORY)
 def column_sum(random: Generator) -> Workload:
     x = gaussian(random, (4096, 4096))
     return Workload(
@@ -202,7 +230,7 @@ def column_sum(random: Generator) -> Workload:
     )
 
 
-@workload
+@workload(MEMORY)
 def transpose(random: Generator) -> Workload:
     x = gaussian(random, (4096, 4096))
     return Workload(
@@ -213,7 +241,7 @@ def transpose(random: Generator) -> Workload:
     )
 
 
-@workload
+@workload(MEMORY)
 def argmax(random: Generator) -> Workload:
     x = gaussian(random, (32, 128256))
     return Workload(
