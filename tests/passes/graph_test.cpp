@@ -1,0 +1,314 @@
+// The passes of the graph level. `checked` tests each one's meaning; the cases here test its form.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "harness.h"
+#include "ir/print.h"
+
+namespace kiln::test {
+namespace {
+
+using ir::Opcode;
+
+passes::Options strict() {
+  passes::Options options = options_for();
+  options.strict_fp = true;
+  return options;
+}
+
+int count_partial(const ir::Function& function) {
+  return static_cast<int>(
+      std::ranges::count(find_ops(function, Opcode::reduce), true, &ir::Op::is_partial));
+}
+
+TEST_CASE("unify-sizes turns equalities into shapes, and keeps the other requirements") {
+  const auto after = checked(
+      "unify-sizes", R"(
+    func @f(%x: f32[N], %y: f32[K], %z: f32[L], %w: f32[M]) -> f32[K] {
+      require K == N
+      require L == 2 * K
+      require N <= M
+      %r = generic (i < K) { %x[i] + %y[i] + %z[2 * i + 1] + %w[i] }
+      return %r
+    })",
+      {{{"N", 0}, {"K", 0}, {"L", 0}, {"M", 1}}, {{"N", 33}, {"K", 33}, {"L", 66}, {"M", 33}}});
+  CHECK_THAT(ir::print(after), has("%x: f32[N], %y: f32[N], %z: f32[2*N], %w: f32[M]"));
+  CHECK(after.requirements.size() == 1);
+  CHECK_THROWS_AS(interp::interpret(
+                      after, {{make_array<int>(f32, {1}, {1}), make_array<int>(f32, {2}, {1, 2}),
+                               make_array<int>(f32, {2}, {1, 2}), make_array<int>(f32, {1}, {1})}}),
+                  Error);
+}
+
+TEST_CASE("unify-sizes reports equalities that contradict each other") {
+  CHECK_THROWS_WITH(lowered(parse_one(R"(
+    func @f(%x: f32[N]) -> f32[N] {
+      require N == 4
+      require N == 5 "five are needed"
+      return %x
+    })")),
+                    has("five are needed"));
+}
+
+TEST_CASE("set-accumulators sums small floats in f32, or as written if strict") {
+  constexpr std::string_view kText = R"(
+    func @f(%x: bf16[M, N]) -> bf16[M] {
+      %s = reduce add (i < M; j < N) from bf16(3) { %x[i, j] }
+      return %s
+    })";
+  const std::vector<interp::Array> ones{make_array(bf16, {1, 1021}, std::vector(1021, 1))};
+
+  const auto wide = checked("set-accumulators", kText);
+  CHECK(find_ops(wide, Opcode::reduce).at(0)->result()->element() == f32);
+  CHECK(values_of<int>(interp::interpret(wide, ones)[0]) == std::vector{1024});
+
+  const auto in_order = checked("set-accumulators", kText, {{{"M", 2}, {"N", 33}}}, strict());
+  CHECK(count_ops(in_order, Opcode::reduce) == 0);
+  // 256 + 1 rounds back to 256.
+  CHECK(values_of<int>(interp::interpret(in_order, ones)[0]) == std::vector{256});
+}
+
+TEST_CASE("set-accumulators leaves reductions that no order changes, even if strict") {
+  const auto after = checked("set-accumulators", R"(
+    func @f(%x: f32[N], %k: i8[N]) -> (f32[], i8[]) {
+      %top = reduce maximum (; j < N) from f32(-inf) { %x[j] }
+      %sum = reduce add (; j < N) from i8(0) { %k[j] }
+      return %top, %sum
+    })",
+                             {}, strict());
+  CHECK(count_ops(after, Opcode::reduce) == 2);
+}
+
+TEST_CASE("simplify merges equal tensor ops, and then their users") {
+  const auto after = checked("simplify", R"(
+    func @f(%x: f32[M, N]) -> f32[M] {
+      %a = generic (i < M, j < N) { %x[i, j] * f32(3) }
+      %b = generic (p < M, q < N) { f32(3) * %x[p, q] }
+      %c = reduce add (i < M; j < N) from f32(0) { %a[i, j] }
+      %d = reduce add (i < M; j < N) from f32(0) { %b[i, j] }
+      %y = generic (i < M) { %c[i] + %d[i] }
+      return %y
+    })");
+  CHECK(count_ops(after, Opcode::generic) == 2);
+  CHECK(count_ops(after, Opcode::reduce) == 1);
+}
+
+TEST_CASE("simplify keeps ops that differ in any one part") {
+  const std::string other = GENERATE("reduce add (i < N; j < N) from f32(1) { %x[i, j] }",
+                                     "reduce add (i < N; j < N) from f32(-0.0) { %x[i, j] }",
+                                     "reduce add (i < N; j < N) from f32(0) { %x[j, i] }",
+                                     "reduce add (i < N; j < i) from f32(0) { %x[i, j] }",
+                                     "reduce maximum (i < N; j < N) from f32(0) { %x[i, j] }");
+  const auto after = checked("simplify", fmt::format(R"(
+    func @f(%x: f32[N, N]) -> (f32[N], f32[N]) {{
+      %a = reduce add (i < N; j < N) from f32(0) {{ %x[i, j] }}
+      %b = {}
+      return %a, %b
+    }})",
+                                                     other));
+  CHECK(count_ops(after, Opcode::reduce) == 2);
+}
+
+TEST_CASE("simplify reads constants, but not outside them") {
+  const auto after = checked("simplify", R"(
+    func @f(%x: i32[N]) -> i32[1, N] {
+      %c = dense i32[2, 2] [5, 6, 7, 8]
+      %y = generic (i < 1, j < N) { %x[j] * %c[i + 1, i] + %c[0, 2] }
+      return %y
+    })");
+  CHECK_THAT(ir::print(after), has("7") && !has("%c[1, 0]"));
+}
+
+TEST_CASE("inline computes cheap producers in their readers, and reads zero outside them") {
+  const auto after = checked("inline", R"(
+    func @f(%x: f32[M, N], %ids: i64[N]) -> f32[N] {
+      %shifted = generic (i < M, j < N) { %x[i, j] + f32(9) }
+      %turned = generic (j < N, i < M) { %shifted[i, j] }
+      %s = reduce add (j < N; i < M) from f32(0) { %turned[j - 1, i] + %turned[%ids[j], i + 1] }
+      return %s
+    })");
+  CHECK(count_ops(after, Opcode::generic) == 0);
+}
+
+TEST_CASE("inline keeps an expensive producer under a broadcast, and says why") {
+  passes::Options options = options_for();
+  std::string reasons;
+  options.remark = [&](const passes::Remark& remark) { reasons += remark.reason; };
+  const auto after = checked("inline", R"(
+    func @f(%x: f32[M, N], %w: f32[N]) -> f32[M, N] {
+      %e = generic (j < N) { exp(%w[j]) }
+      %y = generic (i < M, j < N) { %x[i, j] * %e[j] }
+      return %y
+    })",
+                             {}, options);
+  CHECK(count_ops(after, Opcode::generic) == 2);
+  CHECK_THAT(reasons, has("many times"));
+}
+
+TEST_CASE("inline does not blow up a chain of diamonds") {
+  constexpr int kLevels = 30;
+  std::string text = "func @f(%t0: i32[N]) -> i32[N] {\n";
+  for (int k = 0; k < kLevels; ++k)
+    text += fmt::format("%t{0} = generic (i < N) {{ %t{1}[i / 2] + %t{1}[2 * i] }}\n", k + 1, k);
+  const auto after = checked("inline", text + fmt::format("return %t{} }}", kLevels));
+  CHECK(count_ops(after, Opcode::read) < 20 * kLevels);
+}
+
+TEST_CASE("relax-arithmetic fuses a product into its only use") {
+  constexpr std::string_view kText = R"(
+    func @f(%x: f32[N], %y: f32[N], %z: f32[N]) -> (f32[N], f32[N], f32[N], f32[]) {
+      %a = generic (i < N) { %x[i] * %y[i] + %z[i] }
+      %b = generic (i < N) { %x[i] * %z[i] - %y[i] }
+      %c = generic (i < N) { %x[i] - %y[i] * %z[i] }
+      %d = reduce add (; i < N) from f32(0) { %x[i] * %x[i] }
+      return %a, %b, %c, %d
+    })";
+  const auto fused = checked("relax-arithmetic", kText);
+  CHECK(count_ops(fused, Opcode::fma) == 3);
+  CHECK(find_ops(fused, Opcode::reduce).at(0)->combiners == std::vector{Opcode::fma});
+
+  CHECK(count_ops(checked("relax-arithmetic", kText, {}, strict()), Opcode::fma) == 0);
+  CHECK(count_ops(checked("relax-arithmetic", kText, {}, passes::Options()), Opcode::fma) == 0);
+}
+
+TEST_CASE("relax-arithmetic rounds a product that has another use, however it is written") {
+  const auto after = checked("relax-arithmetic", R"(
+    func @f(%x: f32[N], %s: f32[]) -> (f32[N], f32[N]) {
+      %a = generic (i < N) { %x[i] * %s }
+      %b = generic (i < N) { %s * %x[i] + f32(1) }
+      return %a, %b
+    })");
+  CHECK(count_ops(after, Opcode::fma) == 0);
+}
+
+TEST_CASE("relax-arithmetic multiplies by a reciprocal only where that is allowed") {
+  const auto reciprocals = [](std::string_view body, const passes::Options& options) {
+    // The divisors are powers of two, so that both forms give the same bits.
+    const std::string text = fmt::format(R"(
+      func @f(%x: f32[M, N], %k: i32[M], %all: i32[M, N]) -> f32[M, N] {{
+        %s = generic (i < M) {{ sitofp<f32>(shl(i32(1), %k[i])) }}
+        %t = generic (i < M, j < N) {{ sitofp<f32>(shl(i32(1), %all[i, j])) }}
+        %y = generic (i < M, j < N) {{ {} }}
+        return %y
+      }})",
+                                         body);
+    return count_ops(checked("relax-arithmetic", text, {}, options), Opcode::div_recip);
+  };
+  CHECK(reciprocals("%x[i, j] / %s[i]", options_for()) == 1);
+  CHECK(reciprocals("%x[i, j] / %s[i]", strict()) == 0);
+  CHECK(reciprocals("%x[i, j] / %t[i, j]", options_for()) == 0);
+  CHECK(reciprocals("floor(%x[i, j] / %s[i] + f32(0.5))", options_for()) == 0);
+  CHECK(reciprocals("select(oeq(%x[i, j] / %s[i], 1), f32(1), f32(0))", options_for()) == 0);
+}
+
+TEST_CASE("split-reduction keeps indices right, and counts the initial value once") {
+  const std::string reduction =
+      GENERATE("%s = reduce add (; j < N) from i64(100) { %x[j] * j }",
+               "%s = reduce add (; j < N - 5) from i64(100) { %x[j + 7] + 1 }",
+               "%s = reduce smin (; j < N) from i64(3) { %x[j] + j }",
+               "%s = reduce xor (; j < N) from i64(21) { %x[j] * j }",
+               "%best, %s = reduce sgt (; j < N) from i64(-1) { %x[j] + smin(j, 20000) / 1000 }",
+               "%best, %s = reduce slt (; j < N) from i64(0) { %x[j] }");
+  const auto after =
+      checked("split-reduction",
+              fmt::format("func @f(%x: i64[N]) -> i64[] {{\n {}\n return %s }}", reduction),
+              {{{"N", 0}}, {{"N", 1}}, {{"N", 31}}, {{"N", 32}}, {{"N", 33}}, {{"N", 30011}}});
+  CHECK(count_partial(after) == 1);
+}
+
+TEST_CASE("split-reduction splits columns, and several loops as one") {
+  const std::string reduction =
+      GENERATE("reduce add (j < N; i < M) from f32(1) { %x[i, j] }",
+               "reduce add (k < N; i < M, j < N) from f32(1) { %x[i, j] }");
+  const auto after = checked(
+      "split-reduction",
+      fmt::format("func @f(%x: f32[M, N]) -> f32[N] {{\n %s = {}\n return %s }}", reduction),
+      {{{"M", 0}, {"N", 3}},
+       {{"M", 3}, {"N", 0}},
+       {{"M", 33}, {"N", 31}},
+       {{"M", 4099}, {"N", 3}}});
+  CHECK(count_partial(after) == 1);
+}
+
+TEST_CASE("split-reduction leaves what is short, ordered or parallel enough") {
+  const auto after = lowered(parse_one(R"(
+    func @f(%x: f32[512, 65536]) -> (f32[512], f32[], f32[]) {
+      %rows = reduce add (i < 512; j < 65536) from f32(0) { %x[i, j] }
+      %short = reduce add (; j < 100) from f32(0) { %x[0, j] }
+      %ordered = fold (; j < 65536) carry (%a = f32(0)) { %a * f32(0.5) + %x[0, j] }
+      return %rows, %short, %ordered
+    })"),
+                             "split-reduction");
+  CHECK(count_partial(after) == 0);
+}
+
+TEST_CASE("fuse groups the ops that share rows") {
+  const auto after = checked("fuse", R"(
+    func @f(%x: f32[M, N]) -> (f32[M, N], f32[M]) {
+      %top = reduce maximum (i < M; j < N) from f32(-inf) { %x[i, j] }
+      %sibling = reduce add (i < M; j < N) from f32(0) { %x[i, j] }
+      %y = generic (i < M, j < N) { %x[i, j] - %top[i] }
+      return %y, %sibling
+    })");
+  REQUIRE(count_ops(after, Opcode::group) == 1);
+  CHECK(find_ops(after, Opcode::group)[0]->results.size() == 2);
+}
+
+TEST_CASE("fuse keeps apart an op that reads other rows") {
+  const std::string subscript = GENERATE("i + 1", "j", "%ids[i]");
+  const auto after = checked("fuse", fmt::format(R"(
+    func @f(%x: f32[M, N], %ids: i64[M]) -> f32[M, N] {{
+      %sum = reduce add (i < M; j < N) from f32(0) {{ %x[i, j] }}
+      %y = generic (i < M, j < N) {{ %x[i, j] - %sum[{}] }}
+      return %y
+    }})",
+                                                 subscript));
+  CHECK(count_ops(after, Opcode::group) == 2);
+}
+
+TEST_CASE("fuse makes no cycle") {
+  const auto after = checked("fuse", R"(
+    func @f(%x: f32[M, N]) -> f32[M, N] {
+      %rows = reduce add (i < M; j < N) from f32(0) { %x[i, j] }
+      %columns = reduce add (j < N; i < M) from f32(0) { %x[i, j] * %rows[i] }
+      %y = generic (i < M, j < N) { %rows[i] + %columns[j] }
+      return %y
+    })");
+  CHECK(count_ops(after, Opcode::group) >= 2);
+}
+
+TEST_CASE("fuse gives each result memory of its own, and keeps assertions") {
+  const auto after = checked("fuse", R"(
+    func @f(%x: i32[N]) -> (i32[N], i32[N], i32[N]) {
+      %ok = reduce and (; i < N) from i1(true) { sge(%x[i], 0) }
+      assert %ok "no element may be negative"
+      %y = generic (i < N) { %x[i] + 1 }
+      return %x, %y, %y
+    })");
+  CHECK(count_ops(after, Opcode::generic) == 3);
+  CHECK_THROWS_WITH(interp::interpret(after, {{make_array<int>(i32, {2}, {1, -1})}}),
+                    has("no element may be negative"));
+}
+
+TEST_CASE("keep-rows computes an expensive value once, if both uses are the same value") {
+  const auto after = [](std::string_view first, std::string_view second) {
+    return checked("keep-rows", fmt::format(R"(
+      func @f(%x: f32[M, N]) -> f32[M, N] {{
+        %sum = reduce add (i < M; j < N) from f32(0) {{ {} }}
+        %y = generic (i < M, j < N) {{ {} / %sum[i] }}
+        return %y
+      }})",
+                                            first, second));
+  };
+  const auto kept = after("exp(%x[i, j])", "exp(%x[i, j])");
+  CHECK(count_ops(kept, Opcode::exp) == 1);
+  CHECK(find_ops(kept, Opcode::group).at(0)->results.size() == 1);
+
+  CHECK(count_ops(after("exp(%x[i, j])", "exp(%x[i, N - 1 - j])"), Opcode::exp) == 2);
+  CHECK(count_ops(after("abs(%x[i, j])", "abs(%x[i, j])"), Opcode::abs) == 2);
+}
+
+}  // namespace
+}  // namespace kiln::test

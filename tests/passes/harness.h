@@ -1,0 +1,39 @@
+// Runs passes on kiln text, for a target that does not depend on the host.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "passes/passes.h"
+#include "support/programs.h"
+
+namespace kiln::test {
+
+using Sizes = std::map<std::string, std::int64_t>;
+
+// For a processor with fused multiply-add and vectors of this many bytes.
+passes::Options options_for(int vector_bytes = 32);
+
+// What the pipeline makes of `function`, up to and including the pass `last`.
+ir::Function lowered(const ir::Function& function, std::string_view last = "plan-memory",
+                     const passes::Options& options = options_for());
+
+// The result of one pass, which must be valid, round-trip, and give the same bits as its input in
+// the interpreter. A pass that takes groups or kernels gets them from the passes from `fuse` on.
+// By default the dimensions take every combination of 0, 1, 31, 32 and 33, and each is long once.
+ir::Function checked(std::string_view pass, std::string_view text, std::vector<Sizes> cases = {},
+                     const passes::Options& options = options_for());
+
+// At any depth.
+std::vector<const ir::Op*> find_ops(const ir::Function& function, ir::Opcode code);
+
+// The lanes of the widest vector; 1 if there is none.
+int most_lanes(const ir::Function& function);
+
+// The buffers between kernels that are not results.
+ir::Vals temporaries(const ir::Function& function);
+
+}  // namespace kiln::test
