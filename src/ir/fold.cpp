@@ -203,9 +203,25 @@ Val fold_scalar(Builder& builder, Opcode code, const Vals& operands, DType resul
   return idempotent && operands[0] == operands[1] ? operands[0] : nullptr;
 }
 
+bool may_wrap(const Expr& expr) {
+  bool uses_data = false;
+  expr.for_each_value(
+      [&](Val value) { uses_data |= value->role != Role::loop && value->role != Role::dimension; });
+  return uses_data && !range(expr).is_bounded();
+}
+
 Expr lift_arithmetic(const Expr& expr) {
+  Vals enclosed;  // in a quotient, remainder, minimum or maximum
+  for (const Term& term : expr.terms()) {
+    for (const Atom& atom : term.factors) {
+      if (atom.operands) Expr(atom).for_each_value([&](Val value) { enclosed.push_back(value); });
+    }
+  }
   try {
-    return expr.substitute([](Val value) { return lift(value); });
+    return expr.substitute([&](Val value) {
+      const Expr lifted = lift(value);
+      return std::ranges::count(enclosed, value) > 0 && may_wrap(lifted) ? Expr(value) : lifted;
+    });
   } catch (const Error&) {
     return expr;
   }

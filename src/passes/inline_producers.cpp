@@ -87,12 +87,13 @@ class Inliner : public Rewriter {
     Rewriter body(b);
     Val inside = b.integer(i1, 1);
     for (int axis = 0; axis < producer.rank; ++axis) {
-      const Expr subscript = lift_arithmetic(map(read.indices[axis]));
+      Expr subscript = lift_arithmetic(map(read.indices[axis]));
       const Expr& size = producer.loops[axis]->end;
-      body.bind_index(producer.loops[axis], subscript);
       if (!prover_.within(subscript, size)) {
         inside = b.scalar(Opcode::bit_and, {inside, b.in_range(subscript, max(size, 0))});
+        if (may_wrap(subscript)) subscript = b.index(subscript);
       }
+      body.bind_index(producer.loops[axis], subscript);
     }
     const Val element = body.inline_region(producer.body())[0];
     return b.select(inside, element, b.constant({element->element(), 0}));

@@ -156,6 +156,29 @@ TEST_CASE("inline does not blow up a chain of diamonds") {
   CHECK(count_ops(after, Opcode::read) < 20 * kLevels);
 }
 
+TEST_CASE("inline sees the subscript that wrapping arithmetic gives") {
+  const auto before = parse_one(R"(
+    func @f(%x: i64[N], %h: i64[]) -> (i64[], i64[]) {
+      %halves = generic (i < N) { %x[i / 2] }
+      %y = generic () {
+        %twice = %h * 2
+        %halves[%twice]
+      }
+      %z = generic () {
+        %sixfold = %h * 6
+        %x[(%sixfold / 3) % 4 + %sixfold / 6]
+      }
+      return %y, %z
+    })");
+  // Twice this is 2, and six times it is 6.
+  constexpr std::int64_t kHash = std::numeric_limits<std::int64_t>::min() + 1;
+  const auto results = interp::interpret(
+      lowered(before, "inline"),
+      {{make_array<int>(i64, {4}, {10, 11, 12, 13}), make_array<std::int64_t>(i64, {}, {kHash})}});
+  CHECK(values_of<int>(results[0]) == std::vector{11});
+  CHECK(values_of<int>(results[1]) == std::vector{13});
+}
+
 TEST_CASE("relax-arithmetic fuses a product into its only use") {
   constexpr std::string_view kText = R"(
     func @f(%x: f32[N], %y: f32[N], %z: f32[N]) -> (f32[N], f32[N], f32[N], f32[]) {
