@@ -14,6 +14,7 @@
 #include "ir/fold.h"
 #include "ir/rewriter.h"
 #include "passes/cost.h"
+#include "passes/dependence.h"
 #include "passes/passes.h"
 
 namespace kiln::passes {
@@ -25,6 +26,19 @@ constexpr int kViewCost = 1;       // one read: never worth storing
 constexpr int kTrivialCost = 3;    // a read and a conversion
 constexpr int kRepeatedCost = 64;  // what may be repeated per element, to save a trip to memory
 constexpr int kLargestBody = 256;  // ops; bounds the copying along a long chain
+
+bool sets_a_trip_count(const Op& generic, int axis) {
+  const Dependence dependence(generic);
+  bool found = false;
+  walk(generic.body(), [&](const Op& op) {
+    for (const Val loop : op.loops) {
+      (loop->end - loop->begin).for_each_value([&](Val value) {
+        found |= dependence.depends(value, axis);
+      });
+    }
+  });
+  return found;
+}
 
 class Inliner : public Rewriter {
  public:
@@ -92,6 +106,9 @@ class Inliner : public Rewriter {
       if (!prover_.within(subscript, size)) {
         inside = b.scalar(Opcode::bit_and, {inside, b.in_range(subscript, max(size, 0))});
         if (may_wrap(subscript)) subscript = b.index(subscript);
+        // The element is computed even when it is discarded, so a wild subscript must not set the
+        // length of a loop.
+        if (sets_a_trip_count(producer, axis)) subscript = min(max(subscript, 0), size);
       }
       body.bind_index(producer.loops[axis], subscript);
     }

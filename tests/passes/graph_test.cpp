@@ -179,6 +179,23 @@ TEST_CASE("inline sees the subscript that wrapping arithmetic gives") {
   CHECK(values_of<int>(results[1]) == std::vector{13});
 }
 
+TEST_CASE("inline does not run a producer's loop for an element that is out of range") {
+  const auto after = lowered(parse_one(R"(
+    func @f(%x: i64[N], %ids: i64[2]) -> i64[2] {
+      %prefix = generic (i < N) {
+        %sum = for (k < i) carry (%s = i64(0)) { %s + %x[k] }
+        %sum
+      }
+      %y = generic (i < 2) { %prefix[%ids[i]] }
+      return %y
+    })"),
+                             "inline");
+  const auto results =
+      interp::interpret(after, {{make_array<int>(i64, {3}, {1, 2, 4}),
+                                 make_array<std::int64_t>(i64, {2}, {2, std::int64_t{1} << 60})}});
+  CHECK(values_of<int>(results[0]) == std::vector{3, 0});
+}
+
 TEST_CASE("relax-arithmetic fuses a product into its only use") {
   constexpr std::string_view kText = R"(
     func @f(%x: f32[N], %y: f32[N], %z: f32[N]) -> (f32[N], f32[N], f32[N], f32[]) {
