@@ -6,6 +6,7 @@
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/TargetParser/Host.h>
 #include <llvm/TargetParser/X86TargetParser.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <mutex>
@@ -56,6 +57,7 @@ Machine described(Machine machine) {
   if (!is_x86(machine)) {
     target.vector_registers = 32;
     target.has_fma = target.has_rounding = target.has_f16_conversion = true;
+    target.has_dot_i8 = subtarget(machine)->checkFeatures("+dotprod");
     return machine;
   }
   const auto cpu = subtarget(machine);
@@ -66,6 +68,10 @@ Machine described(Machine machine) {
   target.has_rounding = cpu->checkFeatures("+sse4.1");
   target.has_f16_conversion = cpu->checkFeatures("+f16c");
   target.has_scale = wide;
+  target.has_dot_i16 = true;
+  target.has_dot_u8i8 = cpu->checkFeatures(wide ? "+avx512vnni" : "+avxvnni");
+  target.has_dot_bf16 = wide && cpu->checkFeatures("+avx512bf16");
+  if (wide) target.core_cache_bytes = std::int64_t{1} << 20;
   return machine;
 }
 
@@ -79,7 +85,12 @@ const Machine& host() {
     std::ranges::sort(features);
     for (const std::string& feature : features)
       found.features += (found.features.empty() ? "" : ",") + feature;
-    return described(found);
+    found = described(found);
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    if (const long bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0)
+      found.target.core_cache_bytes = bytes;
+#endif
+    return found;
   }();
   return machine;
 }
@@ -108,6 +119,7 @@ codegen::Features features_of(const Machine& machine) {
   if (features.is_x86) {
     const auto cpu = subtarget(machine);
     features.masked_access_bytes = has_avx512(*cpu) ? 1 : cpu->checkFeatures("+avx2") ? 4 : 0;
+    features.instruction_bytes = has_avx512(*cpu) ? 64 : cpu->checkFeatures("+avx2") ? 32 : 16;
     features.has_gather = has_avx512(*cpu);
   }
   return features;

@@ -274,7 +274,7 @@ class KernelEmitter {
     for (std::size_t part = 0; part < operands[0].size(); ++part) {
       Parts own;
       for (const Parts& operand : operands) own.push_back(operand[part]);
-      results.push_back(emit_scalar_op(b, op, own));
+      results.push_back(emit_scalar_op(b, op, own, features_));
     }
     return results;
   }

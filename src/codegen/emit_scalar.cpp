@@ -93,29 +93,63 @@ Value* emit_float_cast(Builder& b, const ir::Op& op, Value* x, llvm::Type* resul
   return b.CreateFPCast(x, result);
 }
 
-// AVX-512's vscalef, on as many whole registers as it takes.
-Value* emit_scale(Builder& b, Value* x, Value* exponent) {
-  const int lanes = lanes_of(x);
-  const bool is_double = x->getType()->getScalarType()->isDoubleTy();
-  const int full = is_double ? 8 : 16;
-  const auto id = llvm::Intrinsic::lookupIntrinsicID(
-      is_double ? "llvm.x86.avx512.mask.scalef.pd.512" : "llvm.x86.avx512.mask.scalef.ps.512");
-  constexpr int kCurrentRounding = 4;
-  llvm::SmallVector<Value*> pieces;
+// Applies an instruction that exists for `full` lanes only, to as many registers as it takes.
+Value* on_whole_registers(Builder& b, llvm::ArrayRef<Value*> operands, int full,
+                          llvm::function_ref<Value*(llvm::ArrayRef<Value*>)> emit) {
+  const int lanes = lanes_of(operands[0]);
+  llvm::SmallVector<Value*> results;
   for (int first = 0; first < lanes; first += full) {
-    const auto piece = [&](Value* value) {
-      if (lanes == 1) return b.CreateVectorSplat(full, value);
-      llvm::SmallVector<int> picks;
-      for (int lane = 0; lane < full; ++lane) picks.push_back((first + lane) % lanes);
-      return b.CreateShuffleVector(value, picks);
-    };
-    Value* all = llvm::Constant::getAllOnesValue(b.getIntNTy(full));
-    pieces.push_back(b.CreateIntrinsic(
-        id, {piece(x), piece(exponent), piece(x), all, b.getInt32(kCurrentRounding)}));
+    llvm::SmallVector<int> picks;
+    for (int lane = 0; lane < full; ++lane) picks.push_back((first + lane) % lanes);
+    llvm::SmallVector<Value*> pieces;
+    for (Value* operand : operands)
+      pieces.push_back(lanes == 1 ? b.CreateVectorSplat(full, operand)
+                                  : b.CreateShuffleVector(operand, picks));
+    results.push_back(emit(pieces));
   }
-  if (lanes == 1) return b.CreateExtractElement(pieces[0], std::uint64_t{0});
-  return b.CreateShuffleVector(llvm::concatenateVectors(b, pieces),
-                               llvm::createSequentialMask(0, lanes, 0));
+  if (lanes == 1) return b.CreateExtractElement(results[0], std::uint64_t{0});
+  Value* all = results.size() == 1 ? results[0] : llvm::concatenateVectors(b, results);
+  return b.CreateShuffleVector(all, llvm::createSequentialMask(0, lanes, 0));
+}
+
+Value* call(Builder& b, llvm::StringRef intrinsic, llvm::ArrayRef<Value*> arguments,
+            llvm::ArrayRef<llvm::Type*> overloads = {}) {
+  return b.CreateIntrinsic(llvm::Intrinsic::lookupIntrinsicID(intrinsic), overloads, arguments);
+}
+
+Value* emit_scale(Builder& b, llvm::ArrayRef<Value*> operands) {
+  constexpr int kCurrentRounding = 4;
+  const bool is_double = operands[0]->getType()->getScalarType()->isDoubleTy();
+  const int full = is_double ? 8 : 16;
+  return on_whole_registers(b, operands, full, [&](llvm::ArrayRef<Value*> x) {
+    Value* all = llvm::Constant::getAllOnesValue(b.getIntNTy(full));
+    return call(b, fmt::format("llvm.x86.avx512.mask.scalef.{}.512", is_double ? "pd" : "ps"),
+                {x[0], x[1], x[0], all, b.getInt32(kCurrentRounding)});
+  });
+}
+
+Value* emit_dot(Builder& b, Opcode code, llvm::ArrayRef<Value*> operands, int vector_bytes) {
+  return on_whole_registers(b, operands, vector_bytes / 4, [&](llvm::ArrayRef<Value*> x) {
+    llvm::Type* part = code == Opcode::dot_bf16  ? b.getBFloatTy()
+                       : code == Opcode::dot_i16 ? b.getInt16Ty()
+                                                 : b.getInt8Ty();
+    llvm::Type* parts =
+        llvm::FixedVectorType::get(part, vector_bytes * 8 / part->getScalarSizeInBits());
+    Value* y = b.CreateBitCast(x[1], parts);
+    Value* z = b.CreateBitCast(x[2], parts);
+    switch (code) {
+      case Opcode::dot_i8:
+        return call(b, "llvm.aarch64.neon.sdot", {x[0], y, z}, {x[0]->getType(), parts});
+      case Opcode::dot_u8i8:
+        return call(b, fmt::format("llvm.x86.avx512.vpdpbusd.{}", vector_bytes * 8), {x[0], y, z});
+      case Opcode::dot_bf16: return call(b, "llvm.x86.avx512bf16.dpbf16ps.512", {x[0], y, z});
+      default:
+        const char* name = vector_bytes == 64   ? "llvm.x86.avx512.pmaddw.d.512"
+                           : vector_bytes == 32 ? "llvm.x86.avx2.pmadd.wd"
+                                                : "llvm.x86.sse2.pmadd.wd";
+        return b.CreateAdd(x[0], call(b, name, {y, z}));
+    }
+  });
 }
 
 Value* emit_floor_quotient(Builder& b, const ir::Atom& atom, Value* x, Value* y) {
@@ -160,7 +194,9 @@ llvm::Constant* emit_constant(llvm::LLVMContext& context, ir::Scalar value) {
   return llvm::ConstantExpr::getBitCast(bits, llvm_type(context, value.type));
 }
 
-Value* emit_scalar_op(Builder& b, const ir::Op& op, llvm::ArrayRef<Value*> x) {
+Value* emit_scalar_op(Builder& b, const ir::Op& op, llvm::ArrayRef<Value*> x,
+                      const Features& features) {
+  if (ir::is_dot(op.code)) return emit_dot(b, op.code, x, features.instruction_bytes);
   llvm::Type* result = llvm_type(b.getContext(), op.result()->element(), lanes_of(x[0]));
   if (op.code == Opcode::select) return b.CreateSelect(x[0], x[1], x[2]);
   if (op.code == Opcode::bitcast) return b.CreateBitCast(x[0], result);
@@ -186,7 +222,7 @@ Value* emit_scalar_op(Builder& b, const ir::Op& op, llvm::ArrayRef<Value*> x) {
           op.code == Opcode::maxnum ? b.CreateFCmpOGT(x[1], x[0]) : b.CreateFCmpOLT(x[1], x[0]);
       return b.CreateSelect(b.CreateFCmpUNO(x[0], x[0]), x[1], b.CreateSelect(beats, x[1], x[0]));
     }
-    case Opcode::scale: return emit_scale(b, x[0], x[1]);
+    case Opcode::scale: return emit_scale(b, x);
     default: return emit_by_name(b, op, x, result);
   }
 }

@@ -6,6 +6,7 @@
 
 #include <functional>
 
+#include "codegen/features.h"
 #include "ir/ir.h"
 
 namespace kiln::codegen {
@@ -18,7 +19,7 @@ llvm::Constant* emit_constant(llvm::LLVMContext& context, ir::Scalar value);
 
 // `operands` are scalars, or vectors of one length.
 llvm::Value* emit_scalar_op(llvm::IRBuilder<>& b, const ir::Op& op,
-                            llvm::ArrayRef<llvm::Value*> operands);
+                            llvm::ArrayRef<llvm::Value*> operands, const Features& features);
 
 llvm::Value* emit_index(llvm::IRBuilder<>& b, const ir::Expr& expr,
                         const std::function<llvm::Value*(ir::Val)>& value_of);

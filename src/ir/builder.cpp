@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "ir/bounds.h"
+#include "ir/combiner.h"
 #include "ir/fold.h"
 
 namespace kiln::ir {
@@ -250,6 +251,21 @@ void Builder::store(Val buffer, Val value, const Expr& offset, Val guard, const 
   Op op{.code = Opcode::store, .operands = {buffer, value}, .indices = {offset, stride, stream}};
   if (guard) op.operands.push_back(guard);
   append(std::move(op), {});
+}
+
+Vals Builder::lanes(const Expr& count, std::vector<Opcode> combiners, const Vals& initial,
+                    const std::function<Vals(Val)>& body) {
+  Op op{.code = Opcode::lanes,
+        .operands = initial,
+        .loops = {loop(0, count)},
+        .combiners = std::move(combiners)};
+  add_region(op, {}, [&] { return body(op.loops[0]); });
+  std::vector<Type> types;
+  for (std::size_t k = 0; k < initial.size(); ++k) {
+    types.push_back(initial[k]->type);
+    if (is_arg_combiner(op.combiners[k])) types.push_back(Type::scalar(i64));
+  }
+  return append(std::move(op), types);
 }
 
 Val Builder::broadcast(Val value, int lanes) {

@@ -90,6 +90,8 @@ class Builder {
            const Expr& stride = 1);
   void store(Val buffer, Val value, const Expr& offset, Val guard = nullptr, const Expr& stride = 1,
              const Expr& stream = 0);
+  Vals lanes(const Expr& count, std::vector<Opcode> combiners, const Vals& initial,
+             const std::function<Vals(Val index)>& body);
   Val broadcast(Val value, int lanes);
   Val iota(DType type, int lanes);
   Val shuffle(Val a, Val b, std::vector<int> picks);

@@ -103,6 +103,19 @@ Division divide_terms(const Expr& a, const Expr& b) {
   return result;
 }
 
+// Finds a common factor of `b` and most of `a`, such that what is left of `a` is less than it.
+std::optional<std::pair<std::int64_t, Division>> common_factor(const Expr& a, const Expr& b) {
+  if (b.as_constant().value_or(0) <= 1) return std::nullopt;
+  for (const Term& term : a.terms()) {
+    const std::int64_t factor = std::gcd(term.coefficient % b.constant_term(), b.constant_term());
+    if (factor == 1) continue;
+    Division division = divide_terms(a, factor);
+    const Interval left = range(division.rest);
+    if (left.low >= 0 && left.high < factor) return std::pair(factor, std::move(division));
+  }
+  return std::nullopt;
+}
+
 Expr expand_mods(const Expr& expr) {
   return map_atoms(expr, [](const Atom& atom) {
     if (atom.kind != Kind::mod) return Expr(atom);
@@ -273,6 +286,9 @@ Expr floordiv(const Expr& a, const Expr& b) {
   const auto [quotient, rest] = divide_terms(a, b);
   if (rest == 0 || Prover().within(rest, b)) return quotient;
 
+  if (const auto common = common_factor(rest, b))
+    return quotient + floordiv(common->second.quotient, b.constant_term() / common->first);
+
   // (x / c + y) / b is (x + c * y) / (c * b): one form for the subscripts of any reshape.
   for (const Term& term : rest.terms()) {
     const Atom& inner = term.factors[0];
@@ -290,6 +306,10 @@ Expr mod(const Expr& a, const Expr& b) {
   if (b == 0) return a;
   Expr rest = divide_terms(a, b).rest;
   if (rest == 0 || Prover().within(rest, b)) return rest;
+  if (const auto common = common_factor(rest, b)) {
+    return mod(common->second.quotient, b.constant_term() / common->first) * common->first +
+           common->second.rest;
+  }
   return make_atom(Kind::mod, rest, b);
 }
 
@@ -331,6 +351,10 @@ Expr linearize(std::span<const Expr> subscripts, std::span<const Expr> shape) {
   Expr offset;
   for (std::size_t axis = 0; axis < shape.size(); ++axis)
     offset = offset * shape[axis] + subscripts[axis];
+  return rejoin(offset);
+}
+
+Expr rejoin(const Expr& offset) {
   const int divisions = count_divisions(offset);
   if (divisions == 0) return offset;
   Expr expanded = expand_mods(offset);

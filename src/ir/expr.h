@@ -103,7 +103,10 @@ bool is_manageable(const Expr& expr);
 
 Expr product(std::span<const Expr> factors);
 
-// The row-major element offset. Subscripts that a reshape took apart are put together again.
+// Puts together again what a reshape took apart: `N * (k / N) + k % N` is `k`.
+Expr rejoin(const Expr& offset);
+
+// The row-major element offset, rejoined.
 Expr linearize(std::span<const Expr> subscripts, std::span<const Expr> shape);
 
 }  // namespace kiln::ir

@@ -83,6 +83,12 @@ std::optional<bool> compare_indices(Opcode code, Val x, Val y) {
 Val fold_select(Builder& builder, Val condition, Val if_true, Val if_false) {
   if (const auto known = condition->as_constant()) return known->bits ? if_true : if_false;
   if (if_true == if_false) return if_true;
+  // Frontends write `size == 1 ? 0 : i` for an axis that may be broadcast. With i < size, it is i.
+  if (condition->is(Opcode::eq) && is_zero_bits(if_true) && if_false->role == Role::loop &&
+      if_false->begin == 0 && condition->def->operands[1]->as_constant() == Scalar{i64, 1} &&
+      lift(condition->def->operands[0]) == if_false->end) {
+    return if_false;
+  }
   if (condition->is(Opcode::bit_xor) && is_all_ones(condition->def->operands[1])) {
     return builder.select(condition->def->operands[0], if_false, if_true);
   }

@@ -89,6 +89,8 @@ enum class Opcode : std::uint8_t {
 
 constexpr bool is_scalar_op(Opcode code) { return code < Opcode::constant; }
 
+constexpr bool is_dot(Opcode code) { return code >= Opcode::dot_i16 && code <= Opcode::dot_bf16; }
+
 // The name in kiln text, and back.
 std::string_view name_of(Opcode code);
 std::optional<Opcode> opcode_named(std::string_view name);

@@ -110,6 +110,34 @@ Scalar float_to_integer(double value, DType type) {
                          value < 0 && value >= -0x1p63 ? static_cast<std::int64_t>(value) : 0);
 }
 
+Scalar integer_dot(Opcode code, std::span<const Scalar> operands) {
+  const DType part = code == Opcode::dot_i16 ? i16 : i8;
+  std::int64_t sum = operands[0].as_signed();
+  for (int shift = 0; shift < 32; shift += bit_width(part)) {
+    const Scalar x = Scalar::integer(part, operands[1].as_signed() >> shift);
+    const Scalar y = Scalar::integer(part, operands[2].as_signed() >> shift);
+    sum += (code == Opcode::dot_u8i8 ? static_cast<std::int64_t>(x.bits) : x.as_signed()) *
+           y.as_signed();
+  }
+  return Scalar::integer(i32, sum);
+}
+
+// As x86 does it: two multiply-adds, the upper halves first.
+Scalar bf16_dot(std::span<const Scalar> operands) {
+  const auto flushed = [](float x) {
+    return std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(0.0F, x) : x;
+  };
+  float sum = flushed(static_cast<float>(operands[0].as_double()));
+  for (const int shift : {0, 16}) {
+    const auto half = [&](Scalar pair) {
+      return flushed(
+          std::bit_cast<float>(static_cast<std::uint32_t>(pair.bits << shift) & 0xFFFF0000));
+    };
+    sum = flushed(std::fma(half(operands[1]), half(operands[2]), sum));
+  }
+  return Scalar::real(f32, sum);
+}
+
 Scalar evaluate_built_in(Opcode code, std::span<const Scalar> operands, DType result) {
   const Scalar a = operands[0];
   switch (code) {
@@ -128,6 +156,10 @@ Scalar evaluate_built_in(Opcode code, std::span<const Scalar> operands, DType re
       const bool negative = std::signbit(a.as_double()) && (exponent & 1);
       return arithmetic_result(result, static_cast<double>(negative ? -magnitude : magnitude));
     }
+    case Opcode::dot_i16:
+    case Opcode::dot_i8:
+    case Opcode::dot_u8i8: return integer_dot(code, operands);
+    case Opcode::dot_bf16: return bf16_dot(operands);
     case Opcode::sext:
     case Opcode::itrunc: return Scalar::integer(result, a.as_signed());
     case Opcode::fcast: return Scalar::real(result, a.as_double());
@@ -214,7 +246,8 @@ std::optional<std::string> type_error(Opcode code, std::span<const DType> operan
                        operands.size());
   }
   const bool needs_wide = code == Opcode::div_recip || code == Opcode::scale;
-  if (types_fit(op.form, operands, result) && !(needs_wide && is_small_float(result)))
+  if (types_fit(op.form, operands, result) && !(needs_wide && is_small_float(result)) &&
+      !(is_dot(code) && bit_width(result) != 32))
     return std::nullopt;
   std::string types;
   for (const DType type : operands)

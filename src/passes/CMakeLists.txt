@@ -1,11 +1,15 @@
 kiln_component(passes
   SOURCES
     access.cpp
+    blocking.cpp
     contraction.cpp
+    contraction_writer.cpp
     cost.cpp
     fuse.cpp
     inline_producers.cpp
     keep_rows.cpp
+    kernel_writer.cpp
+    lane_pattern.cpp
     lane_totals.cpp
     math/algebra.cpp
     math/derived.cpp

@@ -30,7 +30,7 @@ bool Access::is_gather() const {
 }
 
 AccessPattern::AccessPattern(const Op& nest, const Prover& prover)
-    : nest_(&nest), dependence_(nest), extents_(extents(nest.loops)) {
+    : nest_(&nest), dependence_(nest), extents_(ir::extents(nest.loops)) {
   store_.offset = linearize(as_exprs(nest.parallel_loops()), nest.result()->type.shape);
   store_.in_body = nest.code == Opcode::generic;
   for (const Region& region : nest.regions) {

@@ -33,6 +33,7 @@ class AccessPattern {
 
   // The extent of each loop, after any merging.
   const ir::Expr& extent(int loop) const { return extents_[loop]; }
+  const ir::Shape& extents() const { return extents_; }
 
   // How far `access` moves per step of `loop`; nothing if it moves irregularly, as a gather does.
   std::optional<ir::Expr> stride(const Access& access, int loop) const;
@@ -44,6 +45,8 @@ class AccessPattern {
   // A parallel loop along which `access` is contiguous although it is strided along `lane`, or -1.
   int transposed_along(const Access& access, int lane) const;
 
+  bool can_be_lanes(int loop) const;
+
   // The loop whose iterations are best made vector lanes, or -1 if scalar code is as good.
   int lane_loop(int lanes) const;
 
@@ -51,7 +54,6 @@ class AccessPattern {
   double cost_per_point(int lane, int lanes) const;
 
  private:
-  bool can_be_lanes(int loop) const;
   bool sets_an_extent(int loop) const;
 
   const ir::Op* nest_;

@@ -13,6 +13,7 @@
 #include <unordered_set>
 
 #include "ir/rewriter.h"
+#include "passes/contraction.h"
 #include "passes/cost.h"
 #include "passes/passes.h"
 
@@ -37,6 +38,7 @@ struct Group {
   double points = 0;        // of the largest member
   int size = 0;
   bool has_partial = false;
+  bool has_contraction = false;
 };
 
 std::vector<const Op*> reads_of(const Op& op) {
@@ -102,6 +104,7 @@ class Grouper {
     group.points = std::max(group.points, points(op));
     group.size += 1 + static_cast<int>(op.body().ops.size());
     group.has_partial |= op.is_partial;
+    group.has_contraction |= as_contraction(op).has_value();
     for (const Val result : op.results) group_of_[result] = chosen;
     for (const Op* read : reads) {
       if (is_streamed(*read, op))
@@ -203,6 +206,10 @@ class Grouper {
     const auto kept = std::ranges::count_if(joining.axes, [](int axis) { return axis >= 0; });
     if (group.size + std::ssize(op.body().ops) > kLargestGroup)
       return "the kernel would be too large to compile quickly";
+    const bool is_epilogue = op.code == Opcode::generic && kept == std::ssize(joining.axes) &&
+                             kept == std::ssize(alone(op).axes);
+    if (group.has_contraction ? !is_epilogue : as_contraction(op).has_value())
+      return "a contraction shares its kernel only with elementwise work on its result";
     if ((group.has_partial && kept < std::ssize(joining.axes)) ||
         (op.is_partial && kept < std::ssize(alone(op).axes))) {
       return "the parts of a split reduction must stay parallel";

@@ -7,12 +7,14 @@
 //
 // A producer stays if inlining would repeat much work: under a broadcast, or when it is expensive
 // and read several times. Its cost includes what was inlined into it, so diamonds cannot blow up.
+#include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "ir/bounds.h"
 #include "ir/fold.h"
 #include "ir/rewriter.h"
+#include "passes/contraction.h"
 #include "passes/cost.h"
 #include "passes/dependence.h"
 #include "passes/passes.h"
@@ -47,13 +49,28 @@ class Inliner : public Rewriter {
         options_(options),
         prover_(function),
         stored_(function.body.yields.begin(), function.body.yields.end()) {
+    std::unordered_set<Val> follows_contraction;  // better computed as its epilogue
     for (const Op* op : function.body.ops) {
       stored_.insert(op->operands.begin(), op->operands.end());
+      const auto contraction = as_contraction(*op);
+      const auto dependence = contraction ? std::optional<Dependence>(*op) : std::nullopt;
+      const auto is_epilogue = [&] {
+        return op->code == Opcode::generic && std::ranges::any_of(captures(*op), [&](Val used) {
+                 return follows_contraction.contains(used);
+               });
+      };
+      if (contraction || is_epilogue()) follows_contraction.insert(op->result());
       for (std::size_t region = 0; region < op->regions.size(); ++region) {
         const bool is_body = region + 1 == op->regions.size();
         const double count = is_body ? points(*op) : estimate(op->result()->type.shape);
         walk(op->regions[region], [&](const Op& inner) {
-          if (inner.code == Opcode::read) reads_[inner.operands[0]].add(count);
+          if (inner.code != Opcode::read) return;
+          // The column factor is computed once for many rows: as it is packed, or in registers.
+          const Val tensor = inner.operands[0];
+          const bool is_packed = is_body && contraction &&
+                                 dependence->depends(inner.result(), contraction->column) &&
+                                 !follows_contraction.contains(tensor);
+          reads_[tensor].add(is_packed ? std::min(count, estimate(tensor->type.shape)) : count);
         });
       }
     }

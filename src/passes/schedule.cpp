@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ir/combiner.h"
 #include "ir/print.h"
 #include "passes/cost.h"
 
@@ -98,7 +99,7 @@ bool fits(const Nest& nest, const Stage& stage) {
   if (both_reduce && nest.parallel_count != stage.parallel_count()) return false;
   // A reduction over no loop still runs once per result, not once per point of the nest.
   const auto is_degenerate = [](const Stage* s) {
-    return s->op().code != Opcode::generic && s->parallel_count() == std::ssize(s->loops);
+    return !s->is_elementwise() && s->parallel_count() == std::ssize(s->loops);
   };
   if (is_degenerate(&stage) || is_degenerate(&first)) return false;
   for (int position = 0; position < std::ssize(stage.loops); ++position) {
@@ -108,7 +109,7 @@ bool fits(const Nest& nest, const Stage& stage) {
     const auto producer = std::ranges::find(nest.stages, access.tensor()->def,
                                             [](const Stage* s) { return &s->op(); });
     if (producer == nest.stages.end()) return true;
-    return (*producer)->op().code == Opcode::generic && access.in_body && access.unproven.empty() &&
+    return (*producer)->is_elementwise() && access.in_body && access.unproven.empty() &&
            translate((*producer)->pattern.store().offset, **producer, stage) ==
                translate(access.offset, stage, stage);
   });
@@ -274,16 +275,46 @@ void choose_prefetching(Schedule& schedule) {
   if (busiest && points(first->op()) >= kPrefetchPoints) busiest->prefetches_next_tile = true;
 }
 
+std::optional<Contraction> find_contraction(std::vector<Stage>& stages, int shared) {
+  Stage& first = stages[0];
+  const auto is_epilogue = [&](const Stage& stage) {
+    return stage.op().code == Opcode::generic && std::ssize(stage.loops) == shared;
+  };
+  if (first.parallel_count() != shared ||
+      !std::all_of(stages.begin() + 1, stages.end(), is_epilogue))
+    return std::nullopt;
+  auto contraction = as_contraction(first.op(), first.pattern.extents());
+  if (!contraction) return std::nullopt;
+
+  const auto dimension_of = [&](int loop) {
+    return loop < 0 ? -1
+                    : static_cast<int>(std::ranges::find(first.loops, loop) - first.loops.begin());
+  };
+  contraction->row = dimension_of(contraction->row);
+  contraction->column = dimension_of(contraction->column);
+  first.depth.assign(first.loops.begin() + shared, first.loops.end());
+  first.loops.resize(shared);
+  for (Stage& stage : stages)
+    stage.lane =
+        stage.pattern.can_be_lanes(stage.loops[contraction->column]) ? contraction->column : -1;
+  return contraction;
+}
+
 }  // namespace
 
 int Stage::parallel_count() const {
   return static_cast<int>(std::ranges::count_if(loops, [&](int loop) { return loop < op().rank; }));
 }
 
-Schedule::Schedule(const Op& group, const Prover& prover, const Target& target) {
+Schedule::Schedule(const Op& group, const Prover& prover, const Target& target) : group(group) {
   for (const Op* member : group.body().ops) stages.push_back({AccessPattern(*member, prover)});
   order_loops(stages);
   shape = merge_contiguous_loops(stages);
+  contraction = find_contraction(stages, shared_count());
+  if (contraction) {
+    form_nests(*this);
+    return;
+  }
   for (Stage& stage : stages) {
     const auto lane = std::ranges::find(stage.loops, stage.pattern.lane_loop(target.lanes()));
     if (lane != stage.loops.end()) stage.lane = static_cast<int>(lane - stage.loops.begin());
@@ -300,23 +331,35 @@ const Stage* Schedule::producer_of(Val tensor) const {
   return found == stages.end() ? nullptr : &*found;
 }
 
-std::string Schedule::describe() const {
+std::string Schedule::describe_nests() const {
   std::vector<std::string> parts;
   for (const Nest& nest : nests) {
-    std::vector<std::string_view> names;
+    std::vector<std::string> names;
     for (const Stage* stage : nest.stages) {
       const Op& op = stage->op();
-      names.push_back(name_of(op.code == Opcode::reduce ? op.combiners[0] : op.code));
+      if (op.code == Opcode::reduce && stage->depth.empty()) {
+        names.push_back(fmt::format("reduce {}", name_of(merging(op.combiners[0]))));
+      } else {
+        names.emplace_back(stage->depth.empty() ? name_of(op.code) : "contraction");
+      }
     }
     const bool is_slow = nest.lane < 0 &&
                          points(nest.stages[0]->op()) >= points(heaviest(stages).op()) &&
                          points(nest.stages[0]->op()) > kShortLoop;
-    parts.push_back(fmt::format("{}{}", fmt::join(names, "+"), is_slow ? " (scalar)" : ""));
+    parts.push_back(fmt::format("{}{}", fmt::join(names, " + "), is_slow ? " (scalar)" : ""));
   }
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
+std::string describe_sizes(const Shape& shape) {
   std::vector<std::string> sizes;
-  for (const Expr& size : tile) sizes.push_back(size.as_constant() ? print(size) : "?");
-  return fmt::format("{}; {}tile [{}]", fmt::join(parts, ", "),
-                     transposed_reads.empty() ? "" : "transposed ", fmt::join(sizes, ", "));
+  for (const Expr& size : shape) sizes.push_back(size.as_constant() ? print(size) : "?");
+  return fmt::format("[{}]", fmt::join(sizes, ", "));
+}
+
+std::string Schedule::describe() const {
+  return fmt::format("{}; {}tile {}", describe_nests(),
+                     transposed_reads.empty() ? "" : "transposed ", describe_sizes(tile));
 }
 
 }  // namespace kiln::passes

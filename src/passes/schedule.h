@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "passes/access.h"
+#include "passes/contraction.h"
 #include "passes/target.h"
 
 namespace kiln::passes {
@@ -22,6 +23,11 @@ struct Stage {
   std::vector<int> loops;
   int lane = -1;  // a position in `loops`
 
+  // The reduced loops of a contraction. They are not in `loops`: its register blocks run first,
+  // and the stage then only hands each total on.
+  std::vector<int> depth;
+
+  bool is_elementwise() const { return op().code == ir::Opcode::generic || !depth.empty(); }
   const ir::Op& op() const { return pattern.nest(); }
   const ir::Expr& extent(int position) const { return pattern.extent(loops[position]); }
   int parallel_count() const;
@@ -41,10 +47,15 @@ struct Nest {
 };
 
 struct Schedule {
+  const ir::Op& group;
   std::vector<Stage> stages;
   std::vector<Nest> nests;
   ir::Shape shape;  // of the shared dimensions
   ir::Shape tile;
+
+  // If the first stage is a contraction, and the others its epilogue: the same, with `row` and
+  // `column` as shared dimensions. A `Blocking` then gives the tile.
+  std::optional<Contraction> contraction;
 
   // Reads that are contiguous along `transposed_dimension` go through a transposed copy of the
   // tile.
@@ -60,6 +71,10 @@ struct Schedule {
   int shared_count() const { return static_cast<int>(shape.size()); }
   const Stage* producer_of(ir::Val tensor) const;
   std::string describe() const;
+  std::string describe_nests() const;
 };
+
+// "[64, ?]"
+std::string describe_sizes(const ir::Shape& shape);
 
 }  // namespace kiln::passes

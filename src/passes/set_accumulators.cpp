@@ -46,8 +46,17 @@ class AccumulatorSetter : public Rewriter {
   Vals widened(const Op& op) {
     Op wide = copy_header(op);
     for (const Region& region : op.regions) {
-      b.add_region(wide, {},
-                   [&] { return Vals{b.convert(Opcode::fcast, inline_region(region)[0], f32)}; });
+      b.add_region(wide, {}, [&] {
+        const Val value = inline_region(region)[0];
+        const auto widen = [&](Val narrow) { return b.convert(Opcode::fcast, narrow, f32); };
+        // A contraction's products need not be rounded.
+        if (&region == &op.body() && merging(op.combiners[0]) == Opcode::add &&
+            value->is(Opcode::mul)) {
+          return Vals{b.scalar(Opcode::mul,
+                               {widen(value->def->operands[0]), widen(value->def->operands[1])})};
+        }
+        return Vals{widen(value)};
+      });
     }
     Vals results = b.append_nest(std::move(wide));
     results[0] = b.generic(results[0]->type.shape, [&](std::span<const Val> at) {

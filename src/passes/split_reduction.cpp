@@ -15,6 +15,7 @@
 #include "ir/combiner.h"
 #include "ir/rewriter.h"
 #include "passes/access.h"
+#include "passes/contraction.h"
 #include "passes/cost.h"
 #include "passes/passes.h"
 #include "passes/schedule.h"
@@ -153,7 +154,7 @@ class Splitter : public Rewriter {
 
  private:
   Vals rewrite(const Op& op) override {
-    if (op.code != Opcode::reduce) return copy(op);
+    if (op.code != Opcode::reduce || as_contraction(op)) return copy(op);
     const auto split = choose_split(op, prover_, options_, sharing_.contains(&op));
     return split ? combine_parts(op, *split, partial_results(op, *split)) : copy(op);
   }

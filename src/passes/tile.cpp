@@ -10,431 +10,52 @@
 //   }
 //
 // A result that stays in the group takes one tile of scratch memory, or none if it is used only in
-// the loop that computes it. Reads that cannot be proved to be in range get a guard.
-#include <algorithm>
-#include <numeric>
-#include <unordered_map>
-
-#include "ir/rewriter.h"
-#include "passes/combine.h"
-#include "passes/cost.h"
+// the loop that computes it. Reads that cannot be proved to be in range get a guard. A contraction
+// becomes register blocks, in one kernel for few rows and another for many if the call decides.
+#include "passes/contraction_writer.h"
 #include "passes/passes.h"
-#include "passes/schedule.h"
-#include "passes/workload.h"
 
 namespace kiln::passes {
 namespace {
 
 using namespace ir;
 
-class KernelWriter : public Rewriter {
- public:
-  // `outer` knows the buffers of the tensors that the group reads.
-  KernelWriter(Builder& builder, Rewriter& outer, const Op& group, const Prover& prover,
-               const Target& target)
-      : Rewriter(builder),
-        outer_(outer),
-        group_(group),
-        schedule_(group, prover, target),
-        target_(target) {
-    for (const Stage& stage : schedule_.stages) {
-      for (const Access& access : stage.pattern.reads()) accesses_[access.read] = &access;
-    }
-  }
-
-  Vals write() {
-    Vals buffers;
-    Expr written;
-    for (const Val tensor : group_.body().yields) {
-      buffers.push_back(outputs_[tensor] =
-                            b.alloc(tensor->element(), tensor->type.shape, tensor->name));
-      written = written + product(tensor->type.shape) * size_of(tensor->element());
-    }
-    streams_ = written - target_.streaming_bytes;
-
-    Shape counts;
-    for (int d = 0; d < schedule_.shared_count(); ++d)
-      counts.push_back(max(ceildiv(schedule_.shape[d], schedule_.tile[d]), 0));
-    const Workload work = estimate_workload(group_, schedule_, target_);
-    Op kernel{.code = Opcode::kernel,
-              .indices = {work.instructions, work.bytes, work.flops},
-              .loops = {b.loop(0, product(counts), "task")},
-              .text = schedule_.describe()};
-    b.add_region(kernel, {}, [&] {
-      locate_tile(kernel.loops[0], counts);
-      prepare_buffers();
-      for (const Nest& nest : schedule_.nests) write_nest(nest);
-      return Vals{};
-    });
-    b.append(std::move(kernel), {});
-    return buffers;
-  }
-
- private:
-  using Totals = Vals;  // the running results of the nest's reductions, one after another
-
-  // ---- The tile ----
-
-  // Divisions are done once, here, and named, so that addresses in the loops stay simple.
-  void locate_tile(Val task, const Shape& counts) {
-    const auto named = [&](const Expr& expr) {
-      return expr.as_constant() ? expr : Expr(b.index(expr));
-    };
-    Expr rest = task;
-    tile_ = origin_ = size_ = schedule_.tile;
-    for (int d = schedule_.shared_count() - 1; d >= 0; --d) {
-      const Expr count = named(counts[d]);
-      const Expr position = count == 1 ? Expr(0) : d == 0 ? rest : named(mod(rest, count));
-      if (d > 0) rest = named(floordiv(rest, count));
-      const bool is_whole = tile_[d].as_constant() && mod(schedule_.shape[d], tile_[d]) == 0;
-      tile_[d] = named(tile_[d]);
-      origin_[d] = position * tile_[d];
-      size_[d] = is_whole ? tile_[d] : named(min(tile_[d], schedule_.shape[d] - origin_[d]));
-    }
-  }
-
-  // The shape of one tile of a stage's result, given the tile's size along each shared dimension.
-  Shape tile_shape(const Stage& stage, const Shape& tile) const {
-    Shape shape = stage.op().result()->type.shape;
-    for (const int axis : stage.op().axes) shape[axis] = 1;
-    for (int d = 0; d < schedule_.shared_count(); ++d) shape[stage.loops[d]] = tile[d];
-    return shape;
-  }
-
-  void prepare_buffers() {
-    for (const Stage& stage : schedule_.stages) {
-      for (const Val result : stage.op().results) {
-        if (!schedule_.in_scratch.contains(result)) continue;
-        scratch_[result] =
-            b.alloc(result->element(), tile_shape(stage, schedule_.tile), result->name);
-      }
-      for (const Access& access : stage.pattern.reads()) {
-        if (!schedule_.producer_of(access.tensor())) b.freeze(outer_.map(access.tensor()));
-        if (std::ranges::count(schedule_.transposed_reads, &access) > 0)
-          transpose_tile(stage, access);
-      }
-    }
-  }
-
-  void transpose_tile(const Stage& stage, const Access& access) {
-    const int across = schedule_.transposed_dimension;
-    enter(stage, std::vector<Expr>(stage.loops.size()));
-    const Val from = outer_.map(access.tensor());
-    const Expr offset = map(access.offset);
-    const Expr stride = map(*stage.pattern.stride(access, stage.loops[stage.lane]));
-    Val& copy = tile_copies_[{from->id, offset, stride}];
-    if (!copy) {
-      copy = b.alloc(from->element(), {tile_[across], tile_[stage.lane]});
-      b.append(
-          {.code = Opcode::transpose,
-           .operands = {copy, from},
-           .indices = {0, tile_[stage.lane], offset, stride, size_[across], size_[stage.lane]}},
-          {});
-      b.freeze(copy);
-    }
-    transposed_[&access] = copy;
-  }
-
-  // ---- Loops ----
-
-  // Makes `stage` the current one, at the given position in the tile.
-  void enter(const Stage& stage, const std::vector<Expr>& position) {
-    stage_ = &stage;
-    for (const Val loop : stage.op().loops) bind_index(loop, 0);
-    for (int p = 0; p < std::ssize(stage.loops); ++p) {
-      bind_index(stage.op().loops[stage.loops[p]],
-                 p < schedule_.shared_count() ? origin_[p] + position[p] : position[p]);
-    }
-  }
-
-  Expr extent(int p) {
-    if (p < schedule_.shared_count()) return size_[p];
-    enter(*nest_->stages[0], at_);
-    return map(stage_->extent(p));
-  }
-
-  // Runs `step` in plain loops over `positions`, outermost first.
-  Totals loops(std::span<const int> positions, const Totals& totals,
-               const std::function<Totals(const Totals&)>& step) {
-    if (positions.empty()) return step(totals);
-    const auto iteration = [&](const Expr& index, std::span<const Val> carried) {
-      at_[positions[0]] = index;
-      return loops(positions.subspan(1), Totals(carried.begin(), carried.end()), step);
-    };
-    const Expr end = extent(positions[0]);
-    return end == 1 ? iteration(0, totals) : b.for_loop(0, end, 1, totals, iteration);
-  }
-
-  // Runs `body` in the nest's vectorized loop, if it has one.
-  Vals lanes(std::vector<Opcode> combiners, const Vals& initial,
-             const std::function<Vals()>& body) {
-    if (nest_->lane < 0) return body();
-    Op op{.code = Opcode::lanes,
-          .operands = initial,
-          .loops = {b.loop(0, extent(nest_->lane))},
-          .combiners = std::move(combiners)};
-    at_[nest_->lane] = op.loops[0];
-    b.add_region(op, {}, body);
-    std::vector<Type> types;
-    for (std::size_t k = 0; k < initial.size(); ++k) {
-      types.push_back(initial[k]->type);
-      if (is_arg_combiner(op.combiners[k])) types.push_back(Type::scalar(i64));
-    }
-    return b.append(std::move(op), types);
-  }
-
-  void for_each_lane(const std::function<void()>& body) {
-    lanes({}, {}, [&] {
-      body();
-      return Vals{};
-    });
-  }
-
-  void write_nest(const Nest& nest) {
-    nest_ = &nest;
-    at_.assign(nest.stages[0]->loops.size(), 0);
-    std::vector<int> parallel;
-    std::vector<int> reduced;
-    for (int p = 0; p < std::ssize(at_); ++p) {
-      if (p != nest.lane) (p < nest.parallel_count ? parallel : reduced).push_back(p);
-    }
-    loops(parallel, {}, [&](const Totals&) {
-      if (nest.lane >= nest.parallel_count) {
-        finish(loops(reduced, start(),
-                     [&](const Totals& totals) { return reduce_across_lanes(totals); }));
-      } else if (nest.reduction_block > 0) {
-        reduce_in_blocks(reduced);
-      } else {
-        for_each_lane([&] {
-          finish(loops(reduced, start(), [&](const Totals& totals) { return step(totals); }));
-        });
-      }
-      return Totals{};
-    });
-    for (const Stage* stage : nest.stages) {
-      for (const Val result : stage->op().results) {
-        if (scratch_.contains(result)) b.freeze(scratch_[result]);
-      }
-    }
-  }
-
-  Totals reduce_across_lanes(const Totals& totals) {
-    std::vector<Opcode> combiners;
-    Vals initial;
-    std::size_t next = 0;
-    for_each_reduction([&](const Op& op) {
-      combiners.push_back(op.combiners[0]);
-      initial.push_back(totals[next]);
-      next += op.results.size();
-    });
-    return lanes(combiners, initial, [&] {
-      Vals elements;
-      run_bodies([&](const Op& op) { elements.push_back(inline_region(op.body())[0]); });
-      return elements;
-    });
-  }
-
-  void reduce_in_blocks(std::span<const int> reduced) {
-    const auto load_totals = [&] {
-      Totals totals;
-      for_each_reduction([&](const Op& op) {
-        for (const Val result : op.results)
-          totals.push_back(b.load(scratch_[result], own_scratch_offset()));
-      });
-      return totals;
-    };
-    for_each_lane([&] { finish(start(), /*is_final=*/false); });
-    loops(reduced.first(reduced.size() - 1), {}, [&](const Totals&) {
-      const Expr end = extent(reduced.back());
-      const std::int64_t block = nest_->reduction_block;
-      return b.for_loop(0, end, block, {}, [&](Val first, std::span<const Val>) {
-        const Expr steps = mod(end, block) == 0 ? Expr(block) : min(block, end - first);
-        for_each_lane([&] {
-          finish(b.for_loop(0, steps, 1, load_totals(),
-                            [&](Val index, std::span<const Val> totals) {
-                              at_[reduced.back()] = Expr(first) + index;
-                              return step({totals.begin(), totals.end()});
-                            }),
-                 /*is_final=*/false);
-        });
-        return Totals{};
-      });
-    });
-    for_each_lane([&] { finish(load_totals(), /*is_final=*/true, /*is_kept=*/false); });
-  }
-
-  // ---- Bodies ----
-
-  void for_each_reduction(const std::function<void(const Op&)>& visit) {
-    for (const Stage* stage : nest_->stages) {
-      if (stage->op().code == Opcode::generic) continue;
-      enter(*stage, at_);
-      visit(stage->op());
-    }
-  }
-
-  // Computes and stores the generics at the current point, and calls `reduction` for the others.
-  void run_bodies(const std::function<void(const Op&)>& reduction) {
-    if (nest_->prefetches_next_tile) prefetch_next_tile();
-    for (const Stage* stage : nest_->stages) {
-      enter(*stage, at_);
-      const Op& op = stage->op();
-      if (op.code == Opcode::generic) {
-        store_result(op.result(), in_registers_[op.result()] = inline_region(op.body())[0]);
-      } else {
-        reduction(op);
-      }
-    }
-    in_registers_.clear();
-  }
-
-  Totals start() {
-    Totals totals;
-    for_each_reduction([&](const Op& op) {
-      for (const Val value : inline_region(op.regions[0])) totals.push_back(value);
-      if (op.code == Opcode::reduce && is_arg_combiner(op.combiners[0]))
-        totals.push_back(b.integer(i64, -1));
-    });
-    return totals;
-  }
-
-  Totals step(const Totals& totals) {
-    Totals next;
-    run_bodies([&](const Op& op) {
-      const auto own = std::span(totals).subspan(next.size(), op.results.size());
-      bind(op.body().args, own);
-      Vals values = inline_region(op.body());
-      if (op.code == Opcode::reduce) {
-        values = combine(b, op.combiners[0], own, values[0],
-                         is_arg_combiner(op.combiners[0]) ? map(op.loops.back()) : nullptr);
-      }
-      next.insert(next.end(), values.begin(), values.end());
-    });
-    return next;
-  }
-
-  void finish(const Totals& totals, bool is_final = true, bool is_kept = true) {
-    std::size_t next = 0;
-    for_each_reduction([&](const Op& op) {
-      for (const Val result : op.results) store_result(result, totals[next++], is_final, is_kept);
-    });
-  }
-
-  // ---- Memory ----
-
-  void store_result(Val result, Val value, bool is_final = true, bool is_kept = true) {
-    if (is_kept && scratch_.contains(result))
-      b.store(scratch_[result], value, own_scratch_offset());
-    if (is_final && outputs_.contains(result)) {
-      b.store(outputs_[result], value, map(stage_->pattern.store().offset), nullptr, 1, streams_);
-    }
-  }
-
-  Expr scratch_offset(const Stage& producer, const std::vector<Expr>& subscripts) {
-    const Shape shape = tile_shape(producer, tile_);
-    std::vector<Expr> own = subscripts;
-    std::vector<Expr> shared(subscripts.size());
-    for (const int axis : producer.op().axes) own[axis] = 0;
-    for (int d = 0; d < schedule_.shared_count(); ++d) shared[producer.loops[d]] = at_[d];
-    return map(linearize(own, shape)) + linearize(shared, shape);
-  }
-
-  Expr own_scratch_offset() {
-    return scratch_offset(*stage_, as_exprs(stage_->op().parallel_loops()));
-  }
-
-  Vals rewrite(const Op& op) override {
-    if (op.code != Opcode::read) return copy(op);
-    const Access& access = *accesses_[&op];
-    const Val tensor = access.tensor();
-    if (in_registers_.contains(tensor)) return {in_registers_[tensor]};
-    if (transposed_.contains(&access)) {
-      return {
-          b.load(transposed_[&access],
-                 at_[schedule_.transposed_dimension] * tile_[stage_->lane] + at_[stage_->lane])};
-    }
-    Val guard = b.integer(i1, 1);
-    for (const int axis : access.unproven) {
-      guard =
-          b.scalar(Opcode::bit_and,
-                   {guard, b.in_range(map(op.indices[axis]), max(tensor->type.shape[axis], 0))});
-    }
-    if (const Stage* producer = schedule_.producer_of(tensor)) {
-      return {b.load(scratch_[tensor], scratch_offset(*producer, op.indices), guard)};
-    }
-    return {b.load(outer_.map(tensor), map(access.offset), guard)};
-  }
-
-  // Asks for what the earlier nests will read at this point of the next tile.
-  void prefetch_next_tile() {
-    const int row = schedule_.shared_count() - 1;
-    std::vector<std::pair<Val, Expr>> requested;
-    for (const Nest* nest = schedule_.nests.data(); nest != nest_; ++nest) {
-      for (const Stage* stage : nest->stages) {
-        if (stage->loops.size() != at_.size() || stage->lane != nest_->lane) continue;
-        enter(*stage, at_);
-        for (const Access& access : stage->pattern.reads()) {
-          const auto down = stage->pattern.stride(access, stage->loops[row]);
-          if (!access.unproven.empty() || access.is_gather() ||
-              schedule_.producer_of(access.tensor()) || !down || *down == 0 ||
-              stage->pattern.stride(access, stage->loops[stage->lane]) != Expr(1)) {
-            continue;
-          }
-          const std::pair request{outer_.map(access.tensor()),
-                                  map(access.offset + *down * tile_[row])};
-          if (std::ranges::count(requested, request) > 0) continue;
-          requested.push_back(request);
-          b.append(
-              {.code = Opcode::prefetch, .operands = {request.first}, .indices = {request.second}},
-              {});
-        }
-      }
-    }
-  }
-
-  Rewriter& outer_;
-  const Op& group_;
-  const Schedule schedule_;
-  const Target& target_;
-  std::unordered_map<const Op*, const Access*> accesses_;
-
-  std::unordered_map<Val, Val> outputs_;  // buffers, by the result that they hold
-  std::unordered_map<Val, Val> scratch_;
-  std::map<std::tuple<int, Expr, Expr>, Val> tile_copies_;
-  std::unordered_map<const Access*, Val> transposed_;
-  Expr streams_;
-
-  // Along each shared dimension: the size of a full tile, and the start and size of this one.
-  Shape tile_;
-  Shape origin_;
-  Shape size_;
-
-  const Nest* nest_ = nullptr;
-  const Stage* stage_ = nullptr;
-  std::vector<Expr> at_;  // the index of each of the nest's loops, counted from the tile's start
-  std::unordered_map<Val, Val> in_registers_;
-};
-
 class Tiler : public Rewriter {
  public:
-  Tiler(Builder& builder, const Function& function, const Target& target)
-      : Rewriter(builder), prover_(function), target_(target) {}
+  Tiler(Builder& builder, const Function& function, const Options& options)
+      : Rewriter(builder), prover_(function), options_(options) {}
 
  private:
   Vals rewrite(const Op& op) override {
     if (op.code != Opcode::group) return copy(op);
-    return KernelWriter(b, *this, op, prover_, target_).write();
+    Vals results;
+    KernelWriter::Buffers outputs;
+    for (const Val tensor : op.body().yields) {
+      outputs[tensor] =
+          results.emplace_back(b.alloc(tensor->element(), tensor->type.shape, tensor->name));
+    }
+    const Schedule schedule(op, prover_, options_.target);
+    if (!schedule.contraction) {
+      KernelWriter(b, *this, schedule, outputs, options_.target)
+          .write(schedule.tile, 1, schedule.describe());
+      return results;
+    }
+    for (const Blocking& blocking : choose_blockings(schedule, options_)) {
+      ContractionWriter(b, *this, schedule, outputs, options_.target, blocking)
+          .write(blocking.tile, blocking.applies, blocking.describe(schedule));
+    }
+    return results;
   }
 
   Prover prover_;
-  Target target_;
+  const Options& options_;
 };
 
 }  // namespace
 
 Function tile(const Function& function, const Options& options) {
   Builder builder(function);
-  return Tiler(builder, function, options.target).run(function);
+  return Tiler(builder, function, options).run(function);
 }
 
 }  // namespace kiln::passes

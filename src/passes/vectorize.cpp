@@ -15,8 +15,10 @@
 #include <bit>
 
 #include "ir/bounds.h"
+#include "ir/fold.h"
 #include "ir/rewriter.h"
 #include "passes/cost.h"
+#include "passes/lane_pattern.h"
 #include "passes/lane_totals.h"
 #include "passes/passes.h"
 #include "passes/vector_transpose.h"
@@ -53,7 +55,11 @@ class Vectorizer : public Rewriter {
     }
     if (!trip_.index) return copy(op);
     switch (op.code) {
-      case Opcode::index: return {widen(op.indices[0])};
+      case Opcode::index: return {index(op.indices[0])};
+      case Opcode::sdiv:
+      case Opcode::udiv:
+      case Opcode::srem:
+      case Opcode::urem: return quotient_or_remainder(op);
       case Opcode::load: return {load(op)};
       case Opcode::store: store(op); return {};
       case Opcode::prefetch: prefetch(op); return {};
@@ -76,23 +82,31 @@ class Vectorizer : public Rewriter {
     return target_.vector_bytes / std::min(widest, 4);
   }
 
-  int registers_per_trip(const Op& op, const Expr& length, int lanes) const {
+  int registers_per_trip(const Op& op, const Expr& length, int lanes) {
     int weight = 0;
     bool has_64_bit_data = false;
+    auto accumulators = std::ssize(op.results);
     walk(op.body(), [&](const Op& inner) {
+      if (inner.code == Opcode::for_loop)
+        accumulators = std::max(accumulators, std::ssize(inner.results));
       weight += inner.regions.empty() ? cost(inner) : 0;
       if (inner.code != Opcode::load && inner.code != Opcode::store) return;
       has_64_bit_data |= size_of(inner.operands[0]->element()) == 8;
       // Anything but a contiguous access takes instructions for every lane.
       const auto stride = inner.indices[0].stride(op.loops[0]);
-      if (!stride || (*stride != 0 && *stride != 1) || is_computed_in(op.body(), inner.indices[0]))
+      const auto is_compact = [&] {
+        const auto pattern = lane_pattern(b, inner.indices[0], op.loops[0], lanes);
+        return inner.code == Opcode::load && pattern && pattern->is_compact();
+      };
+      if (is_computed_in(op.body(), inner.indices[0]) ||
+          !(stride == Expr(0) || stride == Expr(1) || is_compact()))
         weight += 8 * lanes;
     });
     int registers = has_64_bit_data ? kMostRegisters / 2 : kMostRegisters;
-    const auto accumulators = std::ssize(op.results);
-    while (registers > 1 &&
-           (registers * weight > kUnrolledCost || registers * lanes > range(length).high ||
-            registers * accumulators > target_.vector_registers / 2)) {
+    while (
+        registers > 1 &&
+        (registers * weight > kUnrolledCost || registers * lanes > range(length).high ||
+         registers * accumulators * (has_64_bit_data ? 2 : 1) > target_.vector_registers * 3 / 4)) {
       registers /= 2;
     }
     return registers;
@@ -185,6 +199,28 @@ class Vectorizer : public Rewriter {
     return Ramp{map(rest) + map(*stride) * trip_.first, map(*stride)};
   }
 
+  std::optional<LanePattern> pattern_in_trip(const Expr& original) {
+    auto pattern = lane_pattern(b, original, trip_.index, trip_.lanes);
+    if (!pattern) return std::nullopt;
+    bind(pattern->trip, b.index(floordiv(trip_.first, trip_.lanes)));
+    bind(pattern->lane, b.iota(i64, trip_.lanes));
+    return varies(pattern->shared) ? std::nullopt : pattern;
+  }
+
+  // What depends on the lane alone can leave the loop.
+  Val index(const Expr& original) {
+    const auto pattern =
+        varies(original) && !as_ramp(original) ? pattern_in_trip(original) : std::nullopt;
+    return pattern ? b.scalar(Opcode::add, {widen(pattern->own), widen(pattern->shared)})
+                   : widen(original);
+  }
+
+  Vals quotient_or_remainder(const Op& op) {
+    if (op.result()->element() != i64) return copy(op);
+    const Expr lifted = lift_arithmetic(op.result());
+    return lifted.uses(op.result()) ? copy(op) : Vals{index(lifted)};
+  }
+
   // The value of an index expression in every lane.
   Val widen(const Expr& original) {
     if (!varies(original)) return b.index(map(original));
@@ -253,8 +289,13 @@ class Vectorizer : public Rewriter {
     const Expr& offset = op.indices[0];
     if (!varies(offset) && (!guard || guard->type.lanes == 1))
       return b.load(buffer, map(offset), guard);
-    if (const auto ramp = as_ramp(offset))
-      return b.load(buffer, ramp->first, masked(guard), trip_.lanes, ramp->stride);
+    const auto ramp = as_ramp(offset);
+    if (!(ramp && ramp->stride == 1) && (!guard || guard->type.lanes == 1)) {
+      const auto pattern = pattern_in_trip(offset);
+      if (pattern && pattern->is_compact() && (!trip_.mask || pattern->own == 0))
+        return load_compact(b, buffer, map(pattern->shared), *pattern, guard);
+    }
+    if (ramp) return b.load(buffer, ramp->first, masked(guard), trip_.lanes, ramp->stride);
     Op gather{.code = Opcode::gather,
               .operands = {buffer, b.broadcast(widen(offset), trip_.lanes)}};
     if (const Val mask = masked(guard)) gather.operands.push_back(mask);

@@ -24,15 +24,18 @@ Expr iterations(const Op& nest) {
 
 }  // namespace
 
-Workload estimate_workload(const Op& group, const Schedule& schedule, const Target& target) {
+Workload estimate_workload(const Schedule& schedule, const Target& target) {
   constexpr std::int64_t kFraction = 16;  // instructions per point are counted in sixteenths
   Workload work;
   std::map<int, Expr> bytes_read;  // by tensor
   for (const Stage& stage : schedule.stages) {
     const Op& op = stage.op();
     const Expr count = iterations(op);
+    const bool is_contraction = !stage.depth.empty();
     const double per_point =
-        stage.pattern.cost_per_point(stage.lane < 0 ? -1 : stage.loops[stage.lane], target.lanes());
+        is_contraction ? 2.0 / target.lanes()
+                       : stage.pattern.cost_per_point(stage.lane < 0 ? -1 : stage.loops[stage.lane],
+                                                      target.lanes());
     work.instructions =
         work.instructions + count * static_cast<std::int64_t>(std::ceil(per_point * kFraction));
 
@@ -43,7 +46,7 @@ Workload estimate_workload(const Op& group, const Schedule& schedule, const Targ
           stage.lane >= 0 && !dependence.depends(inner->result(), stage.loops[stage.lane]);
       flops += is_hoisted ? 0 : flops_of(*inner);
     }
-    work.flops = work.flops + count * flops;
+    work.flops = work.flops + count * (is_contraction ? 2 : flops);
 
     for (const Access& access : stage.pattern.reads()) {
       const Val tensor = access.tensor();
@@ -54,7 +57,7 @@ Workload estimate_workload(const Op& group, const Schedule& schedule, const Targ
   }
   work.instructions = floordiv(work.instructions, kFraction);
   for (const auto& entry : bytes_read) work.bytes = work.bytes + entry.second;
-  for (const Val tensor : group.body().yields)
+  for (const Val tensor : schedule.group.body().yields)
     work.bytes = work.bytes + product(tensor->type.shape) * size_of(tensor->element());
   return work;
 }

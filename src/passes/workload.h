@@ -12,6 +12,6 @@ struct Workload {
   ir::Expr flops;
 };
 
-Workload estimate_workload(const ir::Op& group, const Schedule& schedule, const Target& target);
+Workload estimate_workload(const Schedule& schedule, const Target& target);
 
 }  // namespace kiln::passes

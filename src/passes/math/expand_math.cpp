@@ -96,6 +96,15 @@ bool is_moderate(ir::Val x) {
   return ir::is_small_float(x->element()) && x->element() != bf16;
 }
 
+bool has_dot(const Target& target, Opcode code) {
+  switch (code) {
+    case Opcode::dot_i16: return target.has_dot_i16;
+    case Opcode::dot_i8: return target.has_dot_i8;
+    case Opcode::dot_u8i8: return target.has_dot_u8i8;
+    default: return target.has_dot_bf16;
+  }
+}
+
 class Expander : public ir::Rewriter {
  public:
   Expander(ir::Builder& builder, const Target& target)
@@ -104,6 +113,11 @@ class Expander : public ir::Rewriter {
  private:
   ir::Vals rewrite(const ir::Op& op) override {
     if (!ir::is_scalar_op(op.code) || op.code == Opcode::bitcast) return copy(op);
+    if (ir::is_dot(op.code) && !has_dot(context_.target, op.code)) {
+      throw Error(Error::Kind::program,
+                  "the target has no instruction for '" + std::string(ir::name_of(op.code)) + "'",
+                  op.location.source());
+    }
     const DType type = op.result()->element();
     if (!ir::is_small_float(type)) return {unrounded(op, type).value()};
     const SmallFloat result = small_result(op, type);

@@ -1,0 +1,291 @@
+#include "passes/blocking.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "passes/cost.h"
+
+namespace kiln::passes {
+namespace {
+
+using namespace ir;
+
+// Six rows of a panel fill three quarters of the registers. Four still hide a multiply-add's
+// latency.
+constexpr int kBlockRows = 6;
+constexpr int kShortBlockRows = 4;
+
+const std::int64_t kDepthBytes = 2048;  // of one row of a block: six stay in the first-level cache
+constexpr std::int64_t kMostTileRows = 512;
+constexpr std::int64_t kFewestTileRows = 48;  // with fewer, packing a panel again costs too much
+constexpr std::int64_t kMostTileColumns = 512;
+constexpr std::int64_t kWantedTasks = 8;
+
+// Up to so many rows, streaming beats packing.
+constexpr std::int64_t kFewRowsAlongDepth = 32;
+constexpr std::int64_t kFewRowsAlongColumns = 12;
+
+// Streaming along the columns reads so many rows of the factor side by side, in runs this long.
+constexpr std::int64_t kStreamedSteps = 8;
+constexpr std::int64_t kShortestRun = 256;
+constexpr std::int64_t kLongestRun = 2048;
+
+Expr clamp(const Expr& value, const Expr& low, const Expr& high) {
+  return min(max(value, low), high);
+}
+
+// The size, a multiple of `unit`, of each of `parts` nearly equal parts.
+Expr share(const Expr& total, const Expr& parts, std::int64_t unit) {
+  return max(ceildiv(ceildiv(total, unit), max(parts, 1)), 1) * unit;
+}
+
+// The size of a tile, a multiple of `unit`, for about `parts` of them. Known sizes are evened out;
+// for others that would make the expression slow to compile.
+Expr part_size(const Expr& total, const Expr& parts, std::int64_t least, std::int64_t most,
+               std::int64_t unit) {
+  const Expr size =
+      clamp(ceildiv(ceildiv(total, unit), parts), ceildiv(least, unit), ceildiv(most, unit)) * unit;
+  return size.as_constant() && total.as_constant() ? share(total, ceildiv(total, size), unit)
+                                                   : size;
+}
+
+class Chooser {
+ public:
+  Chooser(const Schedule& schedule, const Options& options)
+      : stage_(schedule.stages[0]),
+        contraction_(*schedule.contraction),
+        target_(options.target),
+        may_pack_(options.data_tiling),
+        type_(stage_.op().result()->element()),
+        rows_(contraction_.row < 0 ? Expr(1) : schedule.shape[contraction_.row]),
+        columns_(schedule.shape[contraction_.column]),
+        panel_(panel_width(type_, columns_, target_)) {
+    for (int d = 0; d < schedule.shared_count(); ++d) {
+      if (d != contraction_.row && d != contraction_.column) batch_ = batch_ * schedule.shape[d];
+    }
+    common_.depth = 1;
+    for (const int loop : stage_.depth)
+      common_.depth = common_.depth * max(stage_.pattern.extent(loop), 0);
+    common_.rows = describe_factor(contraction_.row_factor, contraction_.row);
+    common_.columns = describe_factor(contraction_.column_factor, contraction_.column);
+    common_.rows.is_packed =
+        may_pack_ && !(is_plain_read(common_.rows.value) && common_.rows.runs_along_depth &&
+                       stage_.depth.size() == 1);
+    common_.multiply_add = stage_.op().combiners[0];
+    common_.tile.assign(schedule.shared_count(), 1);
+  }
+
+  std::vector<Blocking> choose() const {
+    if (is_in_panels() && is_plain_read(common_.columns.value)) return {in_panels(/*packs=*/false)};
+    const std::int64_t few =
+        common_.columns.runs_along_depth && estimate(common_.depth) >= 4 * target_.lanes()
+            ? kFewRowsAlongDepth
+        : common_.columns.runs_along_depth ? 0
+                                           : kFewRowsAlongColumns;
+    if (!may_pack_ || range(rows_).high <= few) return {streaming()};
+    if (range(rows_).low > few || few == 0) return {in_panels(/*packs=*/true)};
+    std::vector<Blocking> both{streaming(), in_panels(/*packs=*/true)};
+    both[1].applies = clamp(rows_ - few, 0, 1);
+    both[0].applies = 1 - both[1].applies;
+    return both;
+  }
+
+ private:
+  // ---- The factors ----
+
+  // The read that moves the most memory.
+  const Access* largest_read(Val factor) const {
+    std::unordered_set<Val> feeds{factor};
+    const auto& ops = stage_.op().body().ops;
+    for (auto op = ops.rbegin(); op != ops.rend(); ++op) {
+      if (feeds.contains((*op)->result()))
+        for_each_use(**op, [&](Val used) { feeds.insert(used); });
+    }
+    const Access* largest = nullptr;
+    for (const Access& access : stage_.pattern.reads()) {
+      if (feeds.contains(access.read->result()) &&
+          (!largest ||
+           estimate(access.tensor()->type.shape) > estimate(largest->tensor()->type.shape)))
+        largest = &access;
+    }
+    return largest;
+  }
+
+  static Expr last_subscript(const Access& access) {
+    const auto& subscripts = access.read->indices;
+    const auto last = std::find_if(subscripts.rbegin(), subscripts.rend(),
+                                   [](const Expr& subscript) { return subscript != 0; });
+    return last == subscripts.rend() ? 0 : *last;
+  }
+
+  Factor describe_factor(Val value, int dimension) const {
+    const Access* read = largest_read(value);
+    return {value,
+            dimension < 0 ||
+                (read && !last_subscript(*read).uses(stage_.op().loops[stage_.loops[dimension]])),
+            read};
+  }
+
+  bool is_plain_read(Val factor) const {
+    return factor->is(Opcode::read) && largest_read(factor)->unproven.empty() &&
+           !largest_read(factor)->is_gather();
+  }
+
+  bool is_in_panels() const {
+    const Access* read = common_.columns.largest_read;
+    return read && !read->is_gather() &&
+           last_subscript(*read) ==
+               mod(stage_.op().loops[stage_.loops[contraction_.column]], panel_) &&
+           !stage_.pattern.stride(*read, stage_.loops[contraction_.column]);
+  }
+
+  void choose_dot_product(Blocking& blocking) const {
+    const auto both = [&](auto is_suitable) {
+      return is_suitable(contraction_.row_factor) && is_suitable(contraction_.column_factor);
+    };
+    const auto widens = [](Opcode code, DType from) {
+      return [=](Val factor) {
+        return factor->is(code) && factor->def->operands[0]->element() == from;
+      };
+    };
+    const auto fits_i16 = [&](Val factor) {
+      return widens(Opcode::sext, i8)(factor) || widens(Opcode::zext, i8)(factor) ||
+             widens(Opcode::sext, i16)(factor);
+    };
+    if (type_ == i32 && both(widens(Opcode::sext, i8)) &&
+        (target_.has_dot_i8 || target_.has_dot_u8i8)) {
+      blocking.multiply_add = target_.has_dot_i8 ? Opcode::dot_i8 : Opcode::dot_u8i8;
+      blocking.steps_per_word = 4;
+    } else if (type_ == i32 && both(fits_i16) && target_.has_dot_i16) {
+      blocking.multiply_add = Opcode::dot_i16;
+      blocking.steps_per_word = 2;
+    } else if (type_ == f32 && both(widens(Opcode::fcast, bf16)) && target_.has_dot_bf16) {
+      blocking.multiply_add = Opcode::dot_bf16;
+      blocking.steps_per_word = 2;
+    }
+  }
+
+  // ---- The strategies ----
+
+  // A known number of rows is shared evenly between blocks, if that leaves no edge.
+  void choose_rows(Blocking& blocking, int most, RegisterBlock edge, int edge_rows) const {
+    blocking.block.rows = most;
+    if (const auto rows = rows_.as_constant()) {
+      const std::int64_t blocks = std::max<std::int64_t>((*rows + most - 1) / most, 1);
+      blocking.block.rows =
+          static_cast<int>(std::max<std::int64_t>((*rows + blocks - 1) / blocks, 1));
+      if (*rows % blocking.block.rows == 0 || *rows % blocking.block.rows > edge_rows) return;
+    }
+    blocking.edge_block = edge;
+    blocking.edge_rows = edge_rows;
+  }
+
+  void set_tile(Blocking& blocking, const Expr& rows, const Expr& columns) const {
+    if (contraction_.row >= 0) blocking.tile[contraction_.row] = rows;
+    blocking.tile[contraction_.column] = columns;
+  }
+
+  Expr parts_wanted(const Expr& parts_so_far) const {
+    return ceildiv(kWantedTasks, max(batch_ * parts_so_far, 1));
+  }
+
+  Blocking in_panels(bool packs) const {
+    Blocking blocking = common_;
+    blocking.columns.is_packed = packs;
+    blocking.panel = panel_;
+    if (packs) choose_dot_product(blocking);
+    choose_rows(blocking, kBlockRows, {kShortBlockRows}, kShortBlockRows);
+
+    const std::int64_t word = size_of(type_);
+    std::int64_t words = kDepthBytes / word;
+    if (const auto depth = blocking.depth.as_constant()) {
+      const std::int64_t all = (*depth + blocking.steps_per_word - 1) / blocking.steps_per_word;
+      words = share(all, std::max<std::int64_t>((all + words / 2 - 1) / words, 1), target_.lanes())
+                  .constant_term();
+    }
+    blocking.depth_block = words * blocking.steps_per_word;
+
+    // The packed panels take half of the core's cache. Threads first divide the columns, which
+    // costs nothing unless the rows have to be packed for each, and then the rows.
+    const std::int64_t widest =
+        std::clamp<std::int64_t>(target_.core_cache_bytes * 4 / 8 / (words * word), panel_,
+                                 kMostTileColumns) /
+        panel_ * panel_;
+    const std::int64_t narrowest =
+        std::min<std::int64_t>(widest, blocking.rows.is_packed ? 128 : 2 * panel_);
+    const std::int64_t tallest = share(kMostTileRows, 1, blocking.block.rows).constant_term();
+    set_tile(blocking,
+             part_size(rows_, parts_wanted(ceildiv(columns_, narrowest)), kFewestTileRows, tallest,
+                       blocking.block.rows),
+             part_size(columns_, parts_wanted(ceildiv(rows_, tallest)), narrowest, widest, panel_));
+    return blocking;
+  }
+
+  Blocking streaming() const {
+    Blocking blocking = common_;
+    blocking.has_lanes_along_depth = blocking.columns.runs_along_depth;
+    Expr columns;
+    if (blocking.has_lanes_along_depth) {
+      // Each load of one factor then serves several multiply-adds, and the registers are full.
+      const int wide = cost_of_body() > 12 ? 2 : 4;
+      choose_rows(blocking, kShortBlockRows, {1, wide}, 2);
+      const int registers = target_.vector_registers * 3 / 4 / (size_of(type_) / 4);
+      blocking.block.columns = std::clamp(registers / blocking.block.rows, 1, wide);
+      blocking.depth_block = max(blocking.depth, 1);
+      constexpr int kUnit = 12;  // whole blocks of either shape
+      const auto fitting = static_cast<std::int64_t>(target_.core_cache_bytes / 2.0 /
+                                                     size_of(type_) / estimate(blocking.depth));
+      columns = part_size(columns_, parts_wanted(1), kUnit,
+                          std::clamp<std::int64_t>(fitting, kUnit, kMostTileColumns), kUnit);
+    } else if (is_in_panels()) {
+      choose_rows(blocking, kShortBlockRows, {1}, 1);
+      blocking.depth_block = max(blocking.depth, 1);
+      blocking.panel = panel_;
+      columns = part_size(columns_, parts_wanted(1), panel_,
+                          std::max<std::int64_t>(kMostTileColumns / 4, panel_), panel_);
+    } else {
+      choose_rows(blocking, kShortBlockRows, {1}, 2);
+      blocking.depth_block = kStreamedSteps;
+      columns =
+          part_size(columns_, parts_wanted(2), kShortestRun, kLongestRun, 4 * target_.lanes());
+    }
+    // All the rows, unless packing is off and they are many.
+    set_tile(blocking, share(std::min(range(rows_).high, kFewestTileRows), 1, blocking.block.rows),
+             columns);
+    return blocking;
+  }
+
+  int cost_of_body() const { return cost(stage_.op().body()); }
+
+  const Stage& stage_;
+  const Contraction& contraction_;
+  const Target& target_;
+  bool may_pack_;
+  DType type_;
+  Expr rows_;
+  Expr columns_;
+  Expr batch_ = 1;
+  int panel_;
+  Blocking common_;
+};
+
+}  // namespace
+
+std::string Blocking::describe(const Schedule& schedule) const {
+  const std::string shape =
+      has_lanes_along_depth ? fmt::format("streams {}x{} dot products", block.rows, block.columns)
+      : panel == 0          ? fmt::format("streams {} rows", block.rows)
+                            : fmt::format("{}x{} blocks of {} panels", block.rows, panel,
+                                          columns.is_packed ? "packed" : "ready");
+  return fmt::format("{}; {}{}; tile {}", schedule.describe_nests(), shape,
+                     steps_per_word > 1 ? fmt::format(" by {}", name_of(multiply_add)) : "",
+                     describe_sizes(tile));
+}
+
+std::vector<Blocking> choose_blockings(const Schedule& schedule, const Options& options) {
+  return Chooser(schedule, options).choose();
+}
+
+}  // namespace kiln::passes

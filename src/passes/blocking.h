@@ -1,0 +1,53 @@
+// How a contraction runs on a CPU: its strategy, register block and cache blocks.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "passes/passes.h"
+#include "passes/schedule.h"
+
+namespace kiln::passes {
+
+struct RegisterBlock {
+  int rows = 1;
+  int columns =
+      1;  // with lanes along the depth; with lanes along the columns, they are the columns
+};
+
+// A factor, and the order in which reading it is cheap.
+struct Factor {
+  ir::Val value = nullptr;
+  bool runs_along_depth = false;
+  const Access* largest_read = nullptr;
+  bool is_packed = false;  // computed into scratch memory first, instead of in the register block
+};
+
+struct Blocking {
+  // With many rows, lanes go along the columns of a packed panel. With few, packing costs more than
+  // it saves, so the column factor streams past once, with lanes along its own layout.
+  bool has_lanes_along_depth = false;
+  Factor rows;
+  Factor columns;
+
+  // Packs several steps of the depth into 32 bits, for a dot-product instruction.
+  ir::Opcode multiply_add = ir::Opcode::fma;
+  int steps_per_word = 1;
+
+  RegisterBlock block;
+  RegisterBlock edge_block;  // repeated over the last rows, if they are at most `edge_rows`
+  int edge_rows = 0;
+  int panel = 0;  // the columns of a panel; 0 if lanes run across the whole tile
+
+  ir::Expr depth;
+  ir::Expr depth_block;
+  ir::Shape tile;
+  ir::Expr applies = 1;  // or 0, where the sizes at the call favour another blocking
+
+  std::string describe(const Schedule& schedule) const;
+};
+
+// For any sizes, exactly one of them applies.
+std::vector<Blocking> choose_blockings(const Schedule& schedule, const Options& options);
+
+}  // namespace kiln::passes

@@ -1,0 +1,388 @@
+#include "passes/contraction_writer.h"
+
+#include "passes/combine.h"
+
+namespace kiln::passes {
+
+using namespace ir;
+
+namespace {
+
+// Keeps the rows of a scratch matrix out of each other's cache sets.
+constexpr std::int64_t kRowPadding = 16;
+constexpr std::int64_t kPrefetchSteps = 8;
+
+// x86 multiplies unsigned by signed bytes. Flipping the sign bits of the row factor adds 128 to
+// each byte, and 128 times the sum of each column is taken off again.
+constexpr std::int64_t kSignBits = 0x80808080;
+
+}  // namespace
+
+ContractionWriter::ContractionWriter(Builder& builder, Rewriter& outer, const Schedule& schedule,
+                                     const Buffers& outputs, const Target& target,
+                                     const Blocking& blocking)
+    : KernelWriter(builder, outer, schedule, outputs, target),
+      blocking_(blocking),
+      product_(schedule.stages[0]),
+      row_(schedule.contraction->row),
+      column_(schedule.contraction->column),
+      type_(product_.op().result()->element()),
+      start_(product_.op().regions[0].yields[0]->as_constant()) {}
+
+// ---- Loops ----
+
+void ContractionWriter::repeat(const Expr& count, const Loop& body) {
+  if (count == 1) return body(0);
+  b.for_loop(0, count, 1, {}, [&](Val index, std::span<const Val>) {
+    body(index);
+    return Vals{};
+  });
+}
+
+void ContractionWriter::if_positive(const Expr& condition, const std::function<void()>& body) {
+  if (range(condition).high > 0) repeat(min(condition, 1), [&](const Expr&) { body(); });
+}
+
+void ContractionWriter::in_lanes(const Expr& count, const Loop& body) {
+  b.lanes(count, {}, {}, [&](Val index) {
+    body(index);
+    return Vals{};
+  });
+}
+
+// ---- Factors. Rows and columns count from the tile's start, and steps from the block's. ----
+
+void ContractionWriter::move_to(const Expr& row, const Expr& column, const Expr& step) {
+  at_.assign(schedule_.shared_count(), 0);
+  if (row_ >= 0) at_[row_] = row;
+  at_[column_] = column;
+  enter(product_, at_);
+  // The reduced loops are walked as one.
+  const Expr position = depth_block_ * blocking_.depth_block + step;
+  Expr stride = 1;
+  for (auto loop = product_.depth.rbegin(); loop != product_.depth.rend(); ++loop) {
+    const Expr& extent = product_.pattern.extent(*loop);
+    const Expr index = floordiv(position, stride);
+    bind_index(product_.op().loops[*loop],
+               *loop == product_.depth.front() ? index : mod(index, extent));
+    stride = stride * extent;
+  }
+}
+
+Val ContractionWriter::factor_at(const Factor& factor, const Expr& row, const Expr& column,
+                                 const Expr& step) {
+  move_to(row, column, step);
+  return inline_region({.ops = product_.op().body().ops, .yields = {factor.value}})[0];
+}
+
+void ContractionWriter::prefetch(const Factor& factor, const Expr& row, const Expr& column,
+                                 const Expr& step) {
+  const Access* read = factor.largest_read;
+  if (!read || read->is_gather()) return;
+  move_to(row, column, step);
+  b.append({.code = Opcode::prefetch,
+            .operands = {outer_.map(read->tensor())},
+            .indices = {rejoin(map(read->offset))}},
+           {});
+}
+
+// A word takes steps that lie far apart, so that packing reads each factor contiguously.
+Val ContractionWriter::word_at(const Factor& factor, const Expr& row, const Expr& column,
+                               const Words& words, const Expr& index) {
+  if (blocking_.steps_per_word == 1) return factor_at(factor, row, column, index);
+  const int width = 32 / blocking_.steps_per_word;
+  const Factor narrow{type_ == f32 ? factor.value->def->operands[0] : factor.value};
+  Val word = b.integer(i32, 0);
+  for (int part = 0; part < words.steps; ++part) {
+    Val bits = factor_at(narrow, row, column, words.first_step + words.count * part + index);
+    if (type_ == f32) bits = b.convert(Opcode::zext, b.convert(Opcode::bitcast, bits, i16), i32);
+    bits = b.scalar(Opcode::bit_and, {bits, b.integer(i32, (1 << width) - 1)});
+    word = b.scalar(Opcode::bit_or,
+                    {word, b.scalar(Opcode::shl, {bits, b.integer(i32, part * width)})});
+  }
+  if (blocking_.multiply_add == Opcode::dot_u8i8 && &factor == &blocking_.rows)
+    word = b.scalar(Opcode::bit_xor, {word, b.integer(i32, kSignBits)});
+  return b.convert(Opcode::bitcast, word, type_);
+}
+
+// `row` counts from the start of the block of rows.
+Val ContractionWriter::row_word(const Expr& row, const Expr& index) {
+  if (!blocking_.rows.is_packed) return factor_at(blocking_.rows, first_row_ + row, 0, index);
+  return b.load(packed_rows_, row * (word_capacity_ + kRowPadding) + index);
+}
+
+Expr ContractionWriter::panel_offset(const Expr& panel, const Expr& index) const {
+  return (panel * word_capacity_ + index) * blocking_.panel;
+}
+
+// With one block of the depth, every block of rows can use the same totals.
+Expr ContractionWriter::totals_offset(const Expr& row, const Expr& column) const {
+  return (first_row_ * min(depth_blocks_ - 1, 1) + row) * (tile_[column_] + kRowPadding) + column;
+}
+
+// ---- Packing ----
+
+void ContractionWriter::pack_columns_along_columns(const Words& words) {
+  const int width = blocking_.panel;
+  const Expr whole = named(floordiv(size_[column_], width));
+  repeat(words.count, [&](const Expr& index) {
+    const auto pack = [&](const Expr& panel, const Expr& count) {
+      in_lanes(count, [&](const Expr& lane) {
+        b.store(packed_columns_, word_at(blocking_.columns, 0, panel * width + lane, words, index),
+                panel_offset(panel, words.first + index) + lane);
+        // Each step reads a short run of another page, which the hardware does not foresee.
+        for (int part = 0; part < words.steps && kPrefetchSteps; ++part) {
+          prefetch(blocking_.columns, 0, panel * width + lane,
+                   words.count * part + index + kPrefetchSteps);
+        }
+      });
+    };
+    repeat(whole, [&](const Expr& panel) { pack(panel, width); });
+    const Expr rest = mod(size_[column_], width);
+    if_positive(rest, [&] {
+      // Stale bits could be subnormal numbers, which are slow.
+      in_lanes(width, [&](const Expr& lane) {
+        b.store(packed_columns_, b.constant({type_, 0}),
+                panel_offset(whole, words.first + index) + lane);
+      });
+      pack(whole, rest);
+    });
+  });
+}
+
+void ContractionWriter::pack_columns_along_depth() {
+  const int width = blocking_.panel;
+  const Expr stride = word_capacity_ + kRowPadding;
+  repeat(ceildiv(size_[column_], width), [&](const Expr& panel) {
+    repeat(width, [&](const Expr& own) {
+      const Expr wanted = panel * width + own;
+      const Expr column =
+          mod(size_[column_], width) == 0 ? wanted : named(min(wanted, size_[column_] - 1));
+      for (const Words& words : words_) {
+        in_lanes(words.count, [&](const Expr& index) {
+          b.store(staged_columns_, word_at(blocking_.columns, 0, column, words, index),
+                  own * stride + words.first + index);
+          if (2) prefetch(blocking_.columns, 0, column + 2, index);
+        });
+      }
+    });
+    b.append({.code = Opcode::transpose,
+              .operands = {packed_columns_, staged_columns_},
+              .indices = {panel_offset(panel, 0), width, 0, stride, word_count_, width}},
+             {});
+  });
+}
+
+void ContractionWriter::pack_columns() {
+  if (blocking_.columns.runs_along_depth) {
+    pack_columns_along_depth();
+  } else {
+    for (const Words& words : words_) pack_columns_along_columns(words);
+  }
+  if (!corrections_) return;
+  repeat(ceildiv(size_[column_], blocking_.panel), [&](const Expr& panel) {
+    in_lanes(blocking_.panel, [&](const Expr& lane) {
+      const Vals sum = b.for_loop(
+          0, word_count_, 1, {b.integer(i32, 0)}, [&](Val index, std::span<const Val> total) {
+            return Vals{multiply_add(total[0], b.integer(i32, kSignBits),
+                                     b.load(packed_columns_, panel_offset(panel, index) + lane))};
+          });
+      b.store(corrections_, sum[0], panel * blocking_.panel + lane);
+    });
+  });
+}
+
+void ContractionWriter::pack_rows() {
+  for (const Words& words : words_) {
+    const auto pack = [&](const Expr& row, const Expr& index) {
+      b.store(packed_rows_, word_at(blocking_.rows, first_row_ + row, 0, words, index),
+              row * (word_capacity_ + kRowPadding) + words.first + index);
+    };
+    if (blocking_.rows.runs_along_depth) {
+      repeat(row_count_, [&](const Expr& row) {
+        in_lanes(words.count, [&](const Expr& index) { pack(row, index); });
+      });
+      continue;
+    }
+    repeat(words.count, [&](const Expr& index) {
+      for (int row = 0; row < blocking_.block.rows; ++row)
+        pack(named(min(row, row_count_ - 1)), index);
+    });
+  }
+}
+
+// ---- Register blocks ----
+
+Val ContractionWriter::multiply_add(Val total, Val row, Val column) {
+  if (is_dot(blocking_.multiply_add)) return b.scalar(blocking_.multiply_add, {total, row, column});
+  return combine(b, blocking_.multiply_add, {&total, 1}, b.scalar(Opcode::mul, {row, column}))[0];
+}
+
+void ContractionWriter::block_along_columns(const std::vector<Expr>& rows, const Expr& first_row,
+                                            const Expr& panel, const Expr& width) {
+  const Val start = b.constant(start_.value_or(identity(Opcode::add, type_)));
+  const Val continues = b.scalar(Opcode::sgt, {b.index(depth_block_), b.integer(i64, 0)});
+  in_lanes(width, [&](const Expr& lane) {
+    const Expr column = panel * blocking_.panel + lane;
+    const auto offset = [&](std::size_t row) {
+      return totals_offset(first_row + static_cast<int>(row), column);
+    };
+    Vals totals;
+    for (std::size_t row = 0; row < rows.size(); ++row) {
+      // A guard alone gives zeros, and is cheaper than a choice in every register.
+      Val total = depth_block_ == 0 ? start : b.load(totals_, offset(row), continues);
+      if (start->def->bits != 0) total = b.select(continues, total, start);
+      totals.push_back(corrections_ ? b.scalar(Opcode::sub, {total, b.load(corrections_, column)})
+                                    : total);
+    }
+    totals = b.for_loop(0, word_count_, 1, totals, [&](Val index, std::span<const Val> before) {
+      const Val word = blocking_.columns.is_packed
+                           ? b.load(packed_columns_, panel_offset(panel, index) + lane)
+                           : factor_at(blocking_.columns, 0, column, index);
+      Vals after;
+      for (std::size_t row = 0; row < rows.size(); ++row)
+        after.push_back(multiply_add(before[row], row_word(rows[row], index), word));
+      return after;
+    });
+    for (std::size_t row = 0; row < rows.size(); ++row) b.store(totals_, totals[row], offset(row));
+  });
+}
+
+void ContractionWriter::block_along_depth(const std::vector<Expr>& rows, const Expr& first_row,
+                                          int columns, const Expr& first_column) {
+  const std::size_t count = rows.size() * columns;
+  const Vals start(count, b.constant(start_.value_or(identity(Opcode::add, type_))));
+  const Vals totals =
+      b.lanes(word_count_, std::vector(count, blocking_.multiply_add), start, [&](Val index) {
+        Vals words;
+        for (int own = 0; own < columns; ++own) {
+          const Expr column = first_column + own;
+          words.push_back(factor_at(blocking_.columns, 0,
+                                    own == 0 || mod(size_[column_], columns) == 0
+                                        ? column
+                                        : named(min(column, size_[column_] - 1)),
+                                    index));
+        }
+        Vals products;
+        for (const Expr& row : rows) {
+          const Val row_value = row_word(row, index);
+          for (const Val word : words) products.push_back(b.scalar(Opcode::mul, {row_value, word}));
+        }
+        return products;
+      });
+  for (int k = 0; k < std::ssize(totals); ++k)
+    b.store(totals_, totals[k], totals_offset(first_row + k / columns, first_column + k % columns));
+}
+
+// Rows past the edge repeat the last one; their totals are never read.
+void ContractionWriter::write_block(RegisterBlock block, const Expr& first_row) {
+  std::vector<Expr> rows{first_row};
+  for (int row = 1; row < block.rows; ++row)
+    rows.push_back(named(min(first_row + row, row_count_ - 1)));
+  const Expr& columns = size_[column_];
+  if (blocking_.has_lanes_along_depth) {
+    repeat(ceildiv(columns, block.columns), [&](const Expr& index) {
+      block_along_depth(rows, first_row, block.columns, index * block.columns);
+    });
+  } else if (const int width = blocking_.panel; width == 0) {
+    block_along_columns(rows, first_row, 0, columns);
+  } else {
+    const bool is_whole = blocking_.columns.is_packed || mod(columns, width) == 0;
+    repeat(ceildiv(columns, width), [&](const Expr& panel) {
+      block_along_columns(rows, first_row, panel,
+                          is_whole ? Expr(width) : min(width, columns - panel * width));
+    });
+  }
+}
+
+// ---- The task ----
+
+Val ContractionWriter::element(const Stage& stage) {
+  if (&stage != &product_) return KernelWriter::element(stage);
+  const Val total = b.load(totals_, totals_offset(row_ < 0 ? Expr(0) : at_[row_], at_[column_]));
+  return start_ ? total : b.scalar(Opcode::add, {inline_region(stage.op().regions[0])[0], total});
+}
+
+void ContractionWriter::write_rows() {
+  if (blocking_.rows.is_packed) pack_rows();
+  if_positive(blocking_.edge_rows == 0 ? Expr(1) : row_count_ - blocking_.edge_rows,
+              [&] { write_block(blocking_.block, 0); });
+  if (blocking_.edge_rows > 0) {
+    const int step = blocking_.edge_block.rows;
+    if_positive(blocking_.edge_rows + 1 - row_count_, [&] {
+      repeat(step >= blocking_.edge_rows ? Expr(1) : ceildiv(row_count_, step),
+             [&](const Expr& index) { write_block(blocking_.edge_block, index * step); });
+    });
+  }
+
+  // The epilogue sees these rows as its tile, while their totals are in the first-level cache.
+  if_positive(depth_block_ + 2 - depth_blocks_, [&] {
+    const Shape origin = origin_;
+    const Shape size = size_;
+    if (row_ >= 0) {
+      origin_[row_] = origin_[row_] + first_row_;
+      size_[row_] = row_count_;
+    }
+    for (const Nest& nest : schedule_.nests) write_nest(nest);
+    origin_ = origin;
+    size_ = size;
+  });
+}
+
+void ContractionWriter::allocate() {
+  // Steps that do not fill a word take one each.
+  const int per_word = blocking_.steps_per_word;
+  word_capacity_ = floordiv(blocking_.depth_block, per_word) +
+                   (mod(blocking_.depth, per_word) == 0 ? 0 : per_word - 1);
+  depth_blocks_ = max(ceildiv(blocking_.depth, blocking_.depth_block), 1);
+  if (blocking_.depth_block == max(blocking_.depth, 1)) depth_blocks_ = 1;
+
+  const Expr& columns = blocking_.tile[column_];
+  const int block_rows = std::max(blocking_.block.rows, blocking_.edge_block.rows);
+  const Expr held_rows =
+      (row_ < 0 ? Expr(0) : blocking_.tile[row_]) * min(depth_blocks_ - 1, 1) + block_rows;
+  totals_ = b.alloc(type_, {held_rows, columns + kRowPadding}, "totals");
+  if (blocking_.rows.is_packed)
+    packed_rows_ = b.alloc(type_, {block_rows, word_capacity_ + kRowPadding}, "rows");
+  if (blocking_.columns.is_packed) {
+    packed_columns_ = b.alloc(type_, {columns, word_capacity_}, "panels");
+    staged_columns_ = b.alloc(type_, {blocking_.panel, word_capacity_ + kRowPadding}, "columns");
+  }
+  if (blocking_.multiply_add == Opcode::dot_u8i8)
+    corrections_ = b.alloc(i32, {columns}, "corrections");
+  depth_blocks_ = named(depth_blocks_);
+}
+
+void ContractionWriter::enter_depth_block(const Expr& block) {
+  depth_block_ = block;
+  const Expr& full = blocking_.depth_block;
+  const bool is_whole = full.as_constant() && blocking_.depth.as_constant() &&
+                        blocking_.depth != 0 && mod(blocking_.depth, full) == 0;
+  const Expr steps = depth_blocks_ == 1 ? blocking_.depth
+                     : is_whole         ? full
+                                        : named(min(full, blocking_.depth - block * full));
+  const int per_word = blocking_.steps_per_word;
+  const Expr whole = named(floordiv(steps, per_word));
+  const Expr rest = mod(blocking_.depth, per_word) == 0 ? Expr(0) : named(mod(steps, per_word));
+  words_ = {{0, whole, 0, per_word}};
+  if (rest != 0) words_.push_back({whole, rest, whole * per_word, 1});
+  word_count_ = whole + rest;
+}
+
+void ContractionWriter::write_task() {
+  allocate();
+  const Expr rows = row_ < 0 ? Expr(1) : size_[row_];
+  const int block_rows = blocking_.block.rows;
+  repeat(depth_blocks_, [&](const Expr& block) {
+    enter_depth_block(block);
+    if (blocking_.columns.is_packed) pack_columns();
+    repeat(ceildiv(rows, block_rows), [&](const Expr& index) {
+      first_row_ = index * block_rows;
+      row_count_ =
+          mod(rows, block_rows) == 0 ? Expr(block_rows) : named(min(block_rows, rows - first_row_));
+      write_rows();
+    });
+  });
+}
+
+}  // namespace kiln::passes

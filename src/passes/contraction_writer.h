@@ -1,0 +1,90 @@
+// Writes the kernel for a contraction and its epilogue, as a blocking says. One task is:
+//
+//   for each block of the depth
+//     pack the column factor into panels
+//     for each block of rows
+//       pack the row factor
+//       for each panel: add a register block of products to the totals
+//       after the last block of the depth: run the epilogue on these rows
+//
+// Packing computes the factor, so a cast, a transpose or a dequantization happens on the way. The
+// totals are scratch memory, padded to whole blocks, so a register block has no edge of its own.
+#pragma once
+
+#include "passes/blocking.h"
+#include "passes/kernel_writer.h"
+
+namespace kiln::passes {
+
+class ContractionWriter : public KernelWriter {
+ public:
+  ContractionWriter(ir::Builder& builder, ir::Rewriter& outer, const Schedule& schedule,
+                    const Buffers& outputs, const Target& target, const Blocking& blocking);
+
+ private:
+  using Loop = std::function<void(const ir::Expr& index)>;
+
+  // Consecutive words of a packed factor, of which the first holds step `first_step` of the block.
+  struct Words {
+    ir::Expr first;
+    ir::Expr count;
+    ir::Expr first_step;
+    int steps = 1;  // in each word, `count` apart
+  };
+
+  void write_task() override;
+  ir::Val element(const Stage& stage) override;
+
+  void repeat(const ir::Expr& count, const Loop& body);
+  void if_positive(const ir::Expr& condition, const std::function<void()>& body);
+  void in_lanes(const ir::Expr& count, const Loop& body);
+
+  void move_to(const ir::Expr& row, const ir::Expr& column, const ir::Expr& step);
+  void prefetch(const Factor& factor, const ir::Expr& row, const ir::Expr& column,
+                const ir::Expr& step);
+  ir::Val factor_at(const Factor& factor, const ir::Expr& row, const ir::Expr& column,
+                    const ir::Expr& step);
+  ir::Val word_at(const Factor& factor, const ir::Expr& row, const ir::Expr& column,
+                  const Words& words, const ir::Expr& index);
+  ir::Val row_word(const ir::Expr& row, const ir::Expr& index);
+  ir::Expr panel_offset(const ir::Expr& panel, const ir::Expr& index) const;
+  ir::Expr totals_offset(const ir::Expr& row, const ir::Expr& column) const;
+
+  void allocate();
+  void enter_depth_block(const ir::Expr& block);
+  void pack_columns();
+  void pack_columns_along_depth();
+  void pack_columns_along_columns(const Words& words);
+  void pack_rows();
+  void write_rows();
+  void write_block(RegisterBlock block, const ir::Expr& first_row);
+  void block_along_columns(const std::vector<ir::Expr>& rows, const ir::Expr& first_row,
+                           const ir::Expr& panel, const ir::Expr& width);
+  void block_along_depth(const std::vector<ir::Expr>& rows, const ir::Expr& first_row, int columns,
+                         const ir::Expr& first_column);
+  ir::Val multiply_add(ir::Val total, ir::Val row, ir::Val column);
+
+  const Blocking& blocking_;
+  const Stage& product_;
+  int row_;  // shared dimensions; there may be no row
+  int column_;
+  DType type_;
+  std::optional<ir::Scalar> start_;  // the initial value, if it is a constant
+
+  ir::Val totals_ = nullptr;
+  ir::Val packed_rows_ = nullptr;
+  ir::Val packed_columns_ = nullptr;
+  ir::Val staged_columns_ = nullptr;
+  ir::Val corrections_ = nullptr;
+  ir::Expr word_capacity_;  // of a packed row or column
+  ir::Expr depth_blocks_;
+
+  // The current block of the depth, and the current block of rows.
+  ir::Expr depth_block_;
+  ir::Expr word_count_;
+  std::vector<Words> words_;
+  ir::Expr first_row_;
+  ir::Expr row_count_;
+};
+
+}  // namespace kiln::passes

@@ -1,0 +1,91 @@
+// Writes the kernel for one group, as its schedule says.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <tuple>
+#include <unordered_map>
+
+#include "ir/rewriter.h"
+#include "passes/schedule.h"
+
+namespace kiln::passes {
+
+class KernelWriter : public ir::Rewriter {
+ public:
+  using Buffers = std::unordered_map<ir::Val, ir::Val>;  // by the result that they hold
+
+  // `outer` knows the buffers of the tensors that the group reads.
+  KernelWriter(ir::Builder& builder, ir::Rewriter& outer, const Schedule& schedule,
+               const Buffers& outputs, const Target& target);
+
+  // The kernel has a task per tile if `applies` is 1, and none if it is 0.
+  void write(const ir::Shape& tile, const ir::Expr& applies, const std::string& description);
+
+ protected:
+  virtual void write_task();
+
+  // The value of an elementwise stage at the current point.
+  virtual ir::Val element(const Stage& stage);
+
+  void write_nest(const Nest& nest);
+
+  // Makes `stage` the current one, at the given position in the tile.
+  void enter(const Stage& stage, const std::vector<ir::Expr>& position);
+
+  // Computes `expr` once, so that addresses in the loops stay simple. Its divisor stays visible.
+  ir::Expr named(const ir::Expr& expr);
+
+  ir::Rewriter& outer_;
+  const Schedule& schedule_;
+  const Target& target_;
+
+  // Along each shared dimension: the size of a full tile, and the start and size of this one.
+  ir::Shape tile_;
+  ir::Shape origin_;
+  ir::Shape size_;
+
+  std::vector<ir::Expr> at_;  // the index of each of the nest's loops, from the tile's start
+
+ private:
+  using Totals = ir::Vals;  // the running results of the nest's reductions, one after another
+
+  void locate_tile(ir::Val task, const ir::Shape& tile, const ir::Shape& counts);
+  ir::Shape tile_shape(const Stage& stage, const ir::Shape& tile) const;
+  void prepare_buffers(const ir::Shape& tile);
+  void transpose_tile(const Stage& stage, const Access& access);
+
+  ir::Expr extent(int p);
+  Totals loops(std::span<const int> positions, const Totals& totals,
+               const std::function<Totals(const Totals&)>& step);
+  ir::Vals lanes(std::vector<ir::Opcode> combiners, const ir::Vals& initial,
+                 const std::function<ir::Vals()>& body);
+  void for_each_lane(const std::function<void()>& body);
+  Totals reduce_across_lanes(const Totals& totals);
+  void reduce_in_blocks(std::span<const int> reduced);
+
+  void for_each_reduction(const std::function<void(const ir::Op&)>& visit);
+  void run_bodies(const std::function<void(const ir::Op&)>& reduction);
+  Totals start();
+  Totals step(const Totals& totals);
+  void finish(const Totals& totals, bool is_final = true, bool is_kept = true);
+
+  void store_result(ir::Val result, ir::Val value, bool is_final = true, bool is_kept = true);
+  ir::Expr scratch_offset(const Stage& producer, const std::vector<ir::Expr>& subscripts);
+  ir::Expr own_scratch_offset();
+  ir::Vals rewrite(const ir::Op& op) override;
+  void prefetch_next_tile();
+
+  std::unordered_map<const ir::Op*, const Access*> accesses_;
+  const Buffers& outputs_;
+  Buffers scratch_;
+  std::map<std::tuple<int, ir::Expr, ir::Expr>, ir::Val> tile_copies_;
+  std::unordered_map<const Access*, ir::Val> transposed_;
+  ir::Expr streams_;
+
+  const Nest* nest_ = nullptr;
+  const Stage* stage_ = nullptr;
+  std::unordered_map<ir::Val, ir::Val> in_registers_;
+};
+
+}  // namespace kiln::passes

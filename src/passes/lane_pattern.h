@@ -1,0 +1,32 @@
+// Sees through the index expressions of reshapes, repeats and small strides, for the vectorizer.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "ir/builder.h"
+
+namespace kiln::passes {
+
+// An expression as a part that all lanes share, and a fixed amount for each lane. With 8 lanes,
+// k / 2 is 4 * trip + lane / 2, and all of k / 32 is shared.
+struct LanePattern {
+  ir::Val trip;  // the number of the vector
+  ir::Val lane;
+  ir::Expr shared;
+  ir::Expr own;                       // over `lane` alone
+  std::vector<std::int64_t> amounts;  // its values
+
+  // Whether two loads of at most a vector each cover what the lanes read.
+  bool is_compact() const;
+};
+
+// For a loop over `index` that is run `lanes` at a time.
+std::optional<LanePattern> lane_pattern(ir::Builder& b, const ir::Expr& expr, ir::Val index,
+                                        int lanes);
+
+// The elements at `first` plus each amount of a compact pattern. A scalar if they are all one.
+ir::Val load_compact(ir::Builder& b, ir::Val buffer, const ir::Expr& first,
+                     const LanePattern& pattern, ir::Val guard);
+
+}  // namespace kiln::passes
