@@ -24,6 +24,7 @@ add_subdirectory(src/codegen)
 add_subdirectory(src/runtime)
 add_subdirectory(backends/cpu)
 add_subdirectory(src/driver)
+add_subdirectory(src/check)
 add_subdirectory(src/cli)
 
 if(KILN_BUILD_TESTS)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kiln/builder.h"
+#include "kiln/check.h"
 #include "kiln/compile.h"
 #include "kiln/dtype.h"
 #include "kiln/error.h"

@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "ir/scalar.h"
+#include "interp/permitted.h"
 #include "runtime/plan.h"
 
 namespace kiln::cli {
@@ -17,10 +17,7 @@ std::string format_element(const Array& array, std::int64_t offset) {
   const DType type = array.type();
   ir::Scalar value{type, 0};
   std::memcpy(&value.bits, array.data() + offset * size_of(type), size_of(type));
-  if (type == i1) return value.bits != 0 ? "true" : "false";
-  if (!is_float(type)) return std::to_string(value.as_signed());
-  return type == f64 ? fmt::to_string(value.as_double())
-                     : fmt::to_string(static_cast<float>(value.as_double()));
+  return interp::describe(value);
 }
 
 // `position` is the row-major position of this part among those of its depth.

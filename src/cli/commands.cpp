@@ -1,15 +1,12 @@
 #include "cli/commands.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <chrono>
 #include <cstdio>
 #include <deque>
 #include <map>
-#include <system_error>
 
 #include "cli/bench.h"
 #include "cli/npy.h"
@@ -17,13 +14,6 @@
 
 namespace kiln::cli {
 namespace {
-
-void print_to_stdout(std::string_view text) {
-  if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0)
-    return;
-  throw Error(Error::Kind::resource,
-              "cannot write to standard output: " + std::generic_category().message(errno));
-}
 
 CompileOptions options_of(const Request& request) {
   CompileOptions options = request.options;
@@ -46,19 +36,11 @@ Compiled compile_entry(const Request& request) {
   const auto start = std::chrono::steady_clock::now();
   const Program program = Program::load(request.program);
   CompileOptions options = options_of(request);
-  if (options.entry.empty()) {
-    const std::vector<std::string> names = program.function_names();
-    if (names.size() != 1) {
-      throw Error(Error::Kind::argument,
-                  fmt::format("'{}' has {} functions; choose one with --entry: {}", request.program,
-                              names.size(), fmt::join(names, ", ")));
-    }
-    options.entry = names[0];
-  }
+  const ir::Function source = driver::select_function(program, options.entry);
+  options.entry = source.name;
   const Module module = kiln::compile(program, options);
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  return {driver::select_functions(program, options.entry)[0], module.function(options.entry),
-          elapsed.count()};
+  return {source, module.function(options.entry), elapsed.count()};
 }
 
 Arguments arguments_of(const Request& request, const Compiled& compiled) {
@@ -119,10 +101,7 @@ void compile(const Request& request) {
   }
   const std::string content =
       driver::emit(Program::load(request.program), options_of(request), artifacts.at(request.emit));
-  if (request.file == "-") return print_to_stdout(content);
-  OutputFile file(request.file);
-  file.write(content);
-  file.commit();
+  write_text(request.file, content);
 }
 
 void bench(const Request& request) {

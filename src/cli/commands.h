@@ -23,11 +23,26 @@ struct Request {
 
   // `compile`.
   std::string emit = "module";
-  std::string file;
+  std::string file = "-";  // also for `opt` and `explain`
+
+  // `check`.
+  std::string from;
+  std::string reproducer = "kiln-reproducer";
+  bool full_size = false;
+
+  // `opt`.
+  std::vector<std::string> passes;
+
+  // `explain`.
+  bool html = false;
 };
 
 void run(const Request& request);
 void compile(const Request& request);
 void bench(const Request& request);
+
+bool check(const Request& request);  // whether it passed
+void opt(const Request& request);
+void explain(const Request& request);
 
 }  // namespace kiln::cli

@@ -25,13 +25,15 @@ NamedSize parse_size(const std::string& text) {
   throw CLI::ValidationError("--dim", "'" + text + "' is not NAME=SIZE with a size of 0 or more");
 }
 
-std::string pass_name_error(const std::string& name) {
-  try {
-    if (name != "all") driver::find_pass(name);
-    return {};
-  } catch (const Error& error) {
-    return error.what();
-  }
+std::function<std::string(const std::string&)> names_pass_or(const char* other) {
+  return [other](const std::string& name) -> std::string {
+    try {
+      if (!other || name != other) driver::find_pass(name);
+      return {};
+    } catch (const Error& error) {
+      return error.what();
+    }
+  };
 }
 
 CLI::App& add_command(CLI::App& app, const char* name, const char* description, Request& request) {
@@ -45,19 +47,19 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* description, 
       ->type_name("TARGET");
   command.add_flag("--strict-fp", request.options.strict_fp,
                    "Round as written, and reduce in index order");
+  return command;
+}
+
+void add_dump_option(CLI::App& command, Request& request) {
   command
       .add_option("--dump-after", request.dump_after,
                   "Print the IR to stderr after this pass, or after all")
       ->type_name("PASS|all")
       ->allow_extra_args(false)
-      ->check(pass_name_error);
-  return command;
+      ->check(names_pass_or("all"));
 }
 
-void add_call_options(CLI::App& command, Request& request) {
-  command.add_option("--threads", request.threads, "Default: one for each usable CPU")
-      ->type_name("N")
-      ->check(CLI::Range(1, runtime::ThreadPool::kMaxThreads).description(""));
+void add_input_options(CLI::App& command, Request& request) {
   command
       .add_option("--input", request.inputs, "The next input; 'random' alone stands for them all")
       ->type_name("FILE.npy|random")
@@ -73,6 +75,18 @@ void add_call_options(CLI::App& command, Request& request) {
       ->allow_extra_args(false);
 }
 
+void add_call_options(CLI::App& command, Request& request) {
+  add_dump_option(command, request);
+  command.add_option("--threads", request.threads, "Default: one for each usable CPU")
+      ->type_name("N")
+      ->check(CLI::Range(1, runtime::ThreadPool::kMaxThreads).description(""));
+  add_input_options(command, request);
+}
+
+void add_output_option(CLI::App& command, Request& request) {
+  command.add_option("-o", request.file, "The file to write; default: stdout")->type_name("FILE");
+}
+
 int run_command_line(int argc, char** argv) {
   Request request;
   CLI::App app("Compiles tensor programs to fused machine code.", "kiln");
@@ -86,6 +100,7 @@ int run_command_line(int argc, char** argv) {
       ->allow_extra_args(false);
 
   CLI::App& compiling = add_command(app, "compile", "Write a program's IR or code", request);
+  add_dump_option(compiling, request);
   compiling.add_option("-o", request.file, "The file to write, or - for stdout")
       ->type_name("FILE")
       ->required();
@@ -96,6 +111,29 @@ int run_command_line(int argc, char** argv) {
   CLI::App& timing = add_command(app, "bench", "Time a function and each of its kernels", request);
   add_call_options(timing, request);
   timing.add_flag("--json", request.json, "Print one JSON object");
+
+  CLI::App& checking = add_command(app, "check", "Find the pass that changes the answer", request);
+  add_input_options(checking, request);
+  checking.add_option("--from", request.from, "Start at this pass, or at codegen")
+      ->type_name("PASS")
+      ->check(names_pass_or("codegen"));
+  checking
+      .add_option("--reproducer", request.reproducer,
+                  "Where to write one; default: kiln-reproducer")
+      ->type_name("DIRECTORY");
+  checking.add_flag("--full-size", request.full_size, "Do not scale a large program down");
+
+  CLI::App& rewriting = add_command(app, "opt", "Run single passes, and print the IR", request);
+  rewriting.add_option("--pass", request.passes, "The next pass to run")
+      ->type_name("NAME")
+      ->allow_extra_args(false)
+      ->check(names_pass_or(nullptr));
+  add_output_option(rewriting, request);
+
+  CLI::App& explaining =
+      add_command(app, "explain", "List the kernels, and why they are so", request);
+  explaining.add_flag("--html", request.html, "Write a page with the graph and each pass's IR");
+  add_output_option(explaining, request);
 
   try {
     app.parse(argc, argv);
@@ -108,6 +146,12 @@ int run_command_line(int argc, char** argv) {
     compile(request);
   } else if (timing) {
     bench(request);
+  } else if (checking) {
+    return check(request) ? 0 : kFailure;
+  } else if (rewriting) {
+    opt(request);
+  } else if (explaining) {
+    explain(request);
   } else {
     std::cerr << app.help();
     return kBadUsage;

@@ -81,4 +81,18 @@ void OutputFile::fail() const {
   throw Error(Error::Kind::resource, fmt::format("cannot write '{}': {}", path_.string(), cause));
 }
 
+void print_to_stdout(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0)
+    return;
+  throw Error(Error::Kind::resource,
+              "cannot write to standard output: " + std::generic_category().message(errno));
+}
+
+void write_text(const std::filesystem::path& path, std::string_view text) {
+  if (path == "-") return print_to_stdout(text);
+  OutputFile file(path);
+  file.write(text);
+  file.commit();
+}
+
 }  // namespace kiln::cli

@@ -36,4 +36,9 @@ class OutputFile {
   int descriptor_ = -1;
 };
 
+void print_to_stdout(std::string_view text);
+
+// To a file, or to stdout if `path` is "-".
+void write_text(const std::filesystem::path& path, std::string_view text);
+
 }  // namespace kiln::cli

@@ -89,6 +89,23 @@ std::vector<ir::Function> select_functions(const Program& program, const std::st
                                                  entry, fmt::join(program.function_names(), ", ")));
 }
 
+ir::Function select_function(const Program& program, const std::string& entry) {
+  const std::vector<std::string> names = program.function_names();
+  if (!entry.empty() || names.size() == 1) return select_functions(program, entry)[0];
+  throw Error(Error::Kind::argument,
+              fmt::format("the program has {} functions; choose one with --entry: {}", names.size(),
+                          fmt::join(names, ", ")));
+}
+
+Backend find_backend(const std::string& target, bool strict_fp) {
+  const std::optional<cpu::Machine> machine = find_machine(target);
+  if (!machine) return {{.strict_fp = strict_fp}};
+  return {{machine->target, strict_fp}, [machine](const ir::Function& function) {
+            return runtime::Access::make_module(load_on_cpu({&function, 1}, *machine))
+                .function(function.name);
+          }};
+}
+
 std::string emit(const Program& program, const CompileOptions& options, Artifact artifact) {
   const std::optional<cpu::Machine> machine = find_machine(options.target);
   if (!machine && artifact != Artifact::kiln_ir)

@@ -32,15 +32,7 @@ class InterpExecutor final : public runtime::Executor {
 
  private:
   std::vector<interp::Array> interpret(std::span<const ConstView> inputs) const try {
-    std::vector<interp::Array> arguments;
-    for (const ConstView& input : inputs) {
-      const auto* data = static_cast<const std::byte*>(input.data());
-      const std::int64_t bytes = input.shape().count() * size_of(input.type());
-      runtime::require_memory(bytes, "the interpreter's copy of an input");
-      arguments.push_back(
-          {input.type(), {input.shape().begin(), input.shape().end()}, {data, data + bytes}});
-    }
-    return interp::interpret(function_, arguments);
+    return interp::interpret(function_, copy_arguments(inputs));
   } catch (const std::bad_alloc&) {
     throw Error(Error::Kind::resource, function_.name + ": the interpreter is out of memory");
   }
@@ -49,6 +41,24 @@ class InterpExecutor final : public runtime::Executor {
 };
 
 }  // namespace
+
+std::vector<interp::Array> copy_arguments(std::span<const ConstView> inputs) {
+  std::vector<interp::Array> arguments;
+  for (const ConstView& input : inputs) {
+    const auto* data = static_cast<const std::byte*>(input.data());
+    const std::int64_t bytes = runtime::evaluate(runtime::Instruction::Code::multiply,
+                                                 input.shape().count(), size_of(input.type()));
+    if (bytes < 0 || (bytes > 0 && !data)) {
+      throw Error(Error::Kind::argument,
+                  fmt::format("input {} ({}) is null, or has an impossible size", arguments.size(),
+                              runtime::describe(input.type(), input.shape())));
+    }
+    runtime::require_memory(bytes, "the interpreter's copy of an input");
+    arguments.push_back(
+        {input.type(), {input.shape().begin(), input.shape().end()}, {data, data + bytes}});
+  }
+  return arguments;
+}
 
 std::unique_ptr<const runtime::Executor> make_interp_executor(ir::Function function) {
   return std::make_unique<InterpExecutor>(std::move(function));

@@ -31,21 +31,33 @@ constexpr Pass kPipeline[] = {
 };
 // clang-format on
 
-bool has_form(const ir::Function& function, Form form) {
-  const auto& top = function.body.ops;
-  const bool has_nests = std::ranges::any_of(top, [](auto* op) { return ir::is_loop_nest(*op); });
-  const bool has_groups = std::ranges::count(top, ir::Opcode::group, &ir::Op::code) > 0;
-  if (form == nests || form == groups)
-    return ir::level_of(function) == Level::graph && !(form == nests ? has_groups : has_nests);
-  bool fits = !has_nests && !has_groups;
-  ir::walk(function.body, [&](const ir::Op& op) {
-    fits &= form == vectors ? op.code != ir::Opcode::lanes
-                            : op.results.empty() || op.result()->type.lanes == 1;
+// From fusion on, each result is a tensor of its own that a kernel writes.
+bool has_own_results(const ir::Function& function, ir::Opcode maker) {
+  const ir::Vals& results = function.body.yields;
+  return std::ranges::all_of(results, [&](ir::Val result) {
+    return result->is(maker) && result->def->slot < 0 && std::ranges::count(results, result) == 1;
   });
-  return fits;
 }
 
 }  // namespace
+
+bool has_form(const ir::Function& function, Form form) {
+  using ir::Opcode;
+  const auto& top = function.body.ops;
+  const bool has_nests = std::ranges::any_of(top, [](auto* op) { return ir::is_loop_nest(*op); });
+  const bool has_groups = std::ranges::count(top, Opcode::group, &ir::Op::code) > 0;
+  const bool is_graph = ir::level_of(function) == Level::graph;
+  if (form == nests) return is_graph && !has_groups;
+  if (form == groups) return is_graph && !has_nests && has_own_results(function, Opcode::group);
+  bool fits = !has_nests && !has_groups && has_own_results(function, Opcode::alloc);
+  ir::walk(function.body, [&](const ir::Op& op) {
+    fits &= form == lanes ? op.results.empty() || op.result()->type.lanes == 1
+                          : op.code != Opcode::lanes;
+    if (op.code == Opcode::alloc && form == planned)
+      fits &= op.slot >= 0 || std::ranges::count(function.body.yields, op.result()) > 0;
+  });
+  return fits;
+}
 
 std::span<const Pass> pipeline() { return kPipeline; }
 
@@ -62,7 +74,8 @@ const Pass& find_pass(std::string_view name) {
 void require_form(const ir::Function& function, Form form, std::string_view stage) {
   constexpr const char* kForms[] = {
       "tensor ops that are in no group", "groups, as 'fuse' leaves them",
-      "kernels on scalars, as 'tile' leaves them", "kernels as 'vectorize' leaves them"};
+      "kernels on scalars, as 'tile' leaves them", "kernels as 'vectorize' leaves them",
+      "kernels as 'plan-memory' leaves them"};
   ir::verify(function, ir::level_of(function));
   if (has_form(function, form)) return;
   throw Error(Error::Kind::program,

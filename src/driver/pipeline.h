@@ -18,7 +18,10 @@ enum class Form : std::uint8_t {
   groups,   // every loop nest in a group
   lanes,    // kernels on scalars
   vectors,  // kernels with no `lanes` loop
+  planned,  // and a slot for every temporary buffer
 };
+
+bool has_form(const ir::Function& function, Form form);
 
 // What a pass may do to results, which is what `kiln check` holds it to.
 enum class Effect : std::uint8_t {

@@ -78,11 +78,11 @@ struct Sets {
   bool has_doubtful_assertion = false;
 };
 
+}  // namespace
+
 bool is_same(Scalar a, Scalar b) {
   return a == b || (is_float(a.type) && std::isnan(a.as_double()) && std::isnan(b.as_double()));
 }
-
-}  // namespace
 
 std::string describe(const Location& location) {
   if (location.line == 0) return "an unknown place";

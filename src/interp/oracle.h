@@ -61,6 +61,9 @@ class Oracle {
   bool may_fail_ = false;
 };
 
+// Bit for bit, except that all NaNs are alike.
+bool is_same(ir::Scalar a, ir::Scalar b);
+
 // "file:line:column", or "an unknown place".
 std::string describe(const ir::Location& location);
 

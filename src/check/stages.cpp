@@ -1,0 +1,168 @@
+#include "check/stages.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "interp/buffer.h"
+#include "ir/print.h"
+
+namespace kiln::checking {
+namespace {
+
+using interp::Array;
+using interp::Buffer;
+
+std::vector<Array> call(const CompiledFunction& code, std::span<const Array> arguments) {
+  std::vector<ConstView> inputs;
+  for (const Array& array : arguments)
+    inputs.emplace_back(array.data.data(), array.type, array.shape);
+  std::vector<Array> results;
+  for (const Extents& shape : code.result_shapes(inputs)) {
+    const DType type = code.signature().outputs[results.size()].type;
+    const Buffer sized = Buffer::sized(type, {shape.begin(), shape.end()}, {});
+    results.push_back({type, sized.shape, std::move(*interp::allocate(sized.bytes(), {}))});
+  }
+  std::vector<View> outputs;
+  for (Array& array : results) outputs.emplace_back(array.data.data(), array.type, array.shape);
+  code(inputs, outputs);
+  return results;
+}
+
+void measure(Stage& stage, const interp::Oracle& oracle, std::span<const Array> results,
+             std::span<const Array> before) {
+  for (std::size_t k = 0; k < std::min(results.size(), oracle.results().size()); ++k) {
+    const interp::Oracle::Result& wanted = oracle.results()[k];
+    if (results[k].type != wanted.type || results[k].shape != wanted.shape) continue;
+    const Buffer actual = Buffer::view(results[k]);
+    const Buffer earlier = before.empty() ? actual : Buffer::view(before[k]);
+    for (std::int64_t offset = 0; offset < actual.count; ++offset) {
+      const ir::Scalar value = actual.get(offset);
+      const interp::Permitted& permitted = wanted.elements[offset];
+      stage.changed += interp::is_same(value, earlier.get(offset)) ? 0 : 1;
+      if (!permitted.is_finite() || permitted.is_unbounded()) continue;
+      const double error =
+          is_float(value.type)
+              ? value.as_double() - (permitted.low + (permitted.high / 2 - permitted.low / 2))
+              : static_cast<double>(value.as_signed()) -
+                    static_cast<double>(ir::Scalar{value.type, permitted.bits}.as_signed());
+      stage.largest_error =
+          std::max(stage.largest_error, std::isnan(error) ? INFINITY : std::fabs(error));
+    }
+  }
+}
+
+// The kernel or op that writes `result`.
+std::string describe_writer(const ir::Function& function, ir::Val result) {
+  int number = 0;
+  for (const ir::Op* op : function.body.ops) {
+    if (op->code != ir::Opcode::kernel) continue;
+    bool writes = false;
+    ir::walk(op->body(), [&](const ir::Op& inner) {
+      writes |= inner.code == ir::Opcode::store && inner.operands[0] == result;
+    });
+    if (writes)
+      return fmt::format("kernel {} ({}), from {}", number, op->text,
+                         interp::describe(op->location));
+    ++number;
+  }
+  const ir::Op* op = result->def;
+  if (!op || op->code == ir::Opcode::alloc) return "no op or kernel";
+  if (op->code == ir::Opcode::group)
+    op = op->body().yields[std::ranges::find(op->results, result) - op->results.begin()]->def;
+  return fmt::format("the {} at {}", name_of(op->code), interp::describe(op->location));
+}
+
+}  // namespace
+
+Reference::Reference(const ir::Function& function, std::span<const Array> arguments,
+                     bool strict_fp) {
+  try {
+    oracle.emplace(function, arguments, strict_fp);
+  } catch (const Error& error) {
+    if (error.kind() != Error::Kind::assertion) throw;
+    assertion = error;
+  }
+}
+
+Stages::Stages(const Toolchain& toolchain, const ir::Function& source)
+    : strict_fp_(toolchain.backend.options.strict_fp) {
+  stages_.push_back({.name = kSource, .effect = driver::Effect::reordering, .function = source});
+  std::string text = ir::print(source);
+  try {
+    for (const driver::Pass& pass : toolchain.passes) {
+      Stage& stage = stages_.emplace_back(Stage{pass.name, pass.effect, stages_.back().function});
+      stage.function = driver::run_passes({&pass, 1}, stage.function, toolchain.backend.options);
+      const std::string earlier = std::exchange(text, ir::print(stage.function));
+      stage.is_unchanged = text == earlier;
+    }
+    if (!toolchain.backend.load) return;
+    Stage& stage =
+        stages_.emplace_back(Stage{.name = kCodegen, .function = stages_.back().function});
+    stage.code = toolchain.backend.load(stage.function);
+  } catch (const Error& error) {
+    if (error.kind() != Error::Kind::resource) {
+      stages_.back().error = error.what();
+    } else if (stages_.back().name == kCodegen) {
+      skipped_ = error.what();
+      stages_.pop_back();
+    } else {
+      throw;
+    }
+  }
+}
+
+std::optional<Failure> Stages::compare(std::span<const Array> arguments,
+                                       const Reference& reference) {
+  std::vector<Array> before;
+  for (std::size_t index = 0; index < stages_.size(); ++index) {
+    Stage& stage = stages_[index];
+    if (!stage.error.empty()) return Failure{index, stage.error};
+    std::vector<Array> results;
+    try {
+      if (stage.is_unchanged && reference.assertion) continue;
+      results = stage.is_unchanged ? before
+                : stage.code       ? call(*stage.code, arguments)
+                                   : interp::interpret(stage.function, arguments);
+    } catch (const Error& error) {
+      if (error.kind() == Error::Kind::resource) throw;
+      if (error.kind() != Error::Kind::assertion) return Failure{index, error.what()};
+      if (reference.assertion) continue;
+      // The source follows --strict-fp only once its accumulators are set.
+      if (reference.oracle->may_fail() || index == 0) return std::nullopt;
+      return Failure{index, fmt::format("an assertion fails that must hold: {}", error.what())};
+    }
+    if (reference.assertion) {
+      if (index == 0) return std::nullopt;
+      return Failure{
+          index, fmt::format("an assertion holds that must fail: {}", reference.assertion->what())};
+    }
+    measure(stage, *reference.oracle, results, before);
+    if (index > 0 || !strict_fp_) {
+      const bool is_exact = stage.effect == driver::Effect::exact;
+      const interp::Verdict verdict =
+          reference.oracle->judge(results, is_exact ? before : std::span<const Array>());
+      if (const auto& wrong = verdict.mismatch) {
+        return Failure{index,
+                       fmt::format("{} ({} of {} elements wrong)", wrong->message, verdict.wrong,
+                                   reference.oracle->count()),
+                       wrong->result};
+      }
+    }
+    before = std::move(results);
+  }
+  return std::nullopt;
+}
+
+std::string Stages::describe(const Failure& failure) const {
+  const ir::Function& function = stages_[failure.stage].function;
+  std::string text = fmt::format("  {}\n", failure.message);
+  if (failure.result && *failure.result < function.body.yields.size())
+    text += fmt::format("  written by {}\n",
+                        describe_writer(function, function.body.yields[*failure.result]));
+  return text;
+}
+
+}  // namespace kiln::checking

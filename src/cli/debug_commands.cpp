@@ -1,0 +1,68 @@
+// The subcommands that look inside the compiler.
+#include "cli/commands.h"
+#include "cli/explain.h"
+#include "cli/output_file.h"
+#include "cli/reproducer.h"
+#include "driver/emit.h"
+#include "driver/pipeline.h"
+#include "frontend/program_access.h"
+
+namespace kiln::cli {
+namespace {
+
+driver::Backend backend_of(const Request& request) {
+  return driver::find_backend(request.options.target, request.options.strict_fp);
+}
+
+CheckReport report_of(const Request& request, const CheckOptions& options) {
+  const Program program = Program::load(request.program);
+  if (std::ranges::count(request.inputs, "random") == std::ssize(request.inputs))
+    return check_randomly(program, options);
+  const std::vector<Array> inputs =
+      make_inputs(driver::select_function(program, options.entry), request.inputs, request.sizes);
+  std::vector<ConstView> views;
+  for (const Array& input : inputs) views.emplace_back(input.view());
+  return kiln::check(program, views, options);
+}
+
+}  // namespace
+
+bool check(const Request& request) {
+  CheckOptions options{.target = request.options.target,
+                       .strict_fp = request.options.strict_fp,
+                       .entry = request.options.entry,
+                       .from = request.from,
+                       .full_size = request.full_size};
+  for (const NamedSize& named : request.sizes) options.sizes[named.name] = named.size;
+  const CheckReport report = report_of(request, options);
+  print_to_stdout(report.text);
+  if (report.reproducer)
+    print_to_stdout(write_reproducer(*report.reproducer, options, request.reproducer));
+  return report.passed;
+}
+
+void opt(const Request& request) {
+  const passes::Options options = backend_of(request).options;
+  std::vector<ir::Function> functions =
+      driver::select_functions(Program::load(request.program), request.options.entry);
+  for (ir::Function& function : functions) {
+    for (const std::string& name : request.passes) {
+      const driver::Pass& pass = driver::find_pass(name);
+      driver::require_form(function, pass.takes, pass.name);
+      function = driver::run_passes({&pass, 1}, function, options);
+    }
+  }
+  write_text(request.file, ProgramAccess::make(std::move(functions)).text());
+}
+
+void explain(const Request& request) {
+  const driver::Backend backend = backend_of(request);
+  if (!backend.load)
+    throw Error(Error::Kind::argument, "the target interp makes no kernels to explain");
+  const Explanation explanation = explain_function(
+      driver::select_function(Program::load(request.program), request.options.entry),
+      backend.options);
+  write_text(request.file, request.html ? format_page(explanation) : format_text(explanation));
+}
+
+}  // namespace kiln::cli

@@ -1,0 +1,50 @@
+#include "cli/reproducer.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <deque>
+
+#include "check/stages.h"
+#include "cli/npy.h"
+
+namespace kiln::cli {
+
+std::string write_reproducer(const Reproducer& reproducer, const CheckOptions& options,
+                             const std::filesystem::path& directory) {
+  std::error_code error;
+  std::filesystem::create_directories(directory, error);
+  if (error) {
+    throw Error(Error::Kind::resource, fmt::format("cannot make the directory '{}': {}",
+                                                   directory.string(), error.message()));
+  }
+  std::deque<OutputFile> files;
+  files.emplace_back(directory / "source.kiln").write(reproducer.source);
+  files.emplace_back(directory / "before.kiln").write(reproducer.before);
+  std::string inputs;
+  for (std::size_t k = 0; k < reproducer.inputs.size(); ++k) {
+    const Reproducer::Input& input = reproducer.inputs[k];
+    const std::string name = fmt::format("in{}.npy", k);
+    const Array array(input.type, input.shape, name);
+    std::ranges::copy(input.data, array.data());
+    write_npy(files.emplace_back(directory / name), array);
+    files.back().close();
+    inputs += " --input " + name;
+  }
+  for (OutputFile& file : files) file.commit();
+
+  const std::string& stage = reproducer.stage;
+  const std::string flags =
+      fmt::format("{}{}", options.target == "cpu" ? "" : " --target " + options.target,
+                  options.strict_fp ? " --strict-fp" : "");
+  std::string text = fmt::format("wrote a reproducer; in {}, run\n  kiln check source.kiln{}{}{}\n",
+                                 directory.string(), flags,
+                                 options.from.empty() ? "" : " --from " + options.from, inputs);
+  if (stage == checking::kSource) return text;
+  text += fmt::format("  kiln check before.kiln{} --from {}{}\n", flags, stage, inputs);
+  if (stage != checking::kCodegen)
+    text += fmt::format("  kiln opt before.kiln{} --pass {}\n", flags, stage);
+  return text;
+}
+
+}  // namespace kiln::cli

@@ -1,0 +1,16 @@
+// A reproducer as files.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "kiln/check.h"
+
+namespace kiln::cli {
+
+// Writes source.kiln, before.kiln and in0.npy ... into `directory`, and returns the commands that
+// replay them.
+std::string write_reproducer(const Reproducer& reproducer, const CheckOptions& options,
+                             const std::filesystem::path& directory);
+
+}  // namespace kiln::cli
