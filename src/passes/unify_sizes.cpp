@@ -4,10 +4,13 @@
 // becomes
 //   func @f(%x: f32[M, N], %bias: f32[N]) { ... }
 //
-// Nothing goes unchecked: a call compares every dimension with the signature.
+// Nothing goes unchecked: a call compares every dimension with the signature. And since later
+// passes may never allocate an intermediate tensor, that its sizes are not negative becomes a
+// requirement here.
 #include <algorithm>
 #include <map>
 
+#include "ir/bounds.h"
 #include "ir/rewriter.h"
 #include "passes/passes.h"
 
@@ -60,9 +63,23 @@ class Solver {
   std::map<Val, Expr> solutions_;
 };
 
-}  // namespace
+Function with_sizes_checked(const Function& function) {
+  const Prover prover(function);
+  Builder b(function);
+  walk(function.body, [&](const Op& op) {
+    if (!is_loop_nest(op) || std::ranges::count(function.body.yields, op.result()) > 0) return;
+    b.location = op.location;
+    for (const Expr& size : op.result()->type.shape) {
+      if (!prover.non_negative(size))
+        b.require(Relation::at_most, 0, size, "a tensor must not have a negative size");
+    }
+  });
+  Function checked = function;
+  checked.requirements = b.function().requirements;
+  return checked;
+}
 
-Function unify_sizes(const Function& function, const Options& /*options*/) {
+Function with_equalities_solved(const Function& function) {
   Solver solver(function);
   for (const Requirement& requirement : function.requirements) {
     if (requirement.relation == Relation::equal) solver.equate(requirement.lhs, requirement.rhs);
@@ -88,6 +105,12 @@ Function unify_sizes(const Function& function, const Options& /*options*/) {
               requirement.reason);
   }
   return rewriter.run(function);
+}
+
+}  // namespace
+
+Function unify_sizes(const Function& function, const Options& /*options*/) {
+  return with_sizes_checked(with_equalities_solved(function));
 }
 
 }  // namespace kiln::passes

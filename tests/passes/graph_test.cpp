@@ -52,6 +52,20 @@ TEST_CASE("unify-sizes reports equalities that contradict each other") {
                     has("five are needed"));
 }
 
+TEST_CASE("a negative size is an error even if the tensor is never stored") {
+  const auto before = parse_one(R"(
+    func @f(%x: f32[N]) -> f32[N] {
+      %tail = generic (i < N - 4) { %x[i + 4] }
+      %y = generic (i < N) { %tail[i] }
+      return %y
+    })");
+  const auto after = lowered(before);
+  CHECK(temporaries(after).empty());
+  CHECK_NOTHROW(interp::interpret(after, random_arguments(before, {{"N", 4}})));
+  CHECK_THROWS_WITH(interp::interpret(after, random_arguments(before, {{"N", 1}})),
+                    has("test.kiln:3") && has("negative size") && has("-3"));
+}
+
 TEST_CASE("set-accumulators sums small floats in f32, or as written if strict") {
   constexpr std::string_view kText = R"(
     func @f(%x: bf16[M, N]) -> bf16[M] {
