@@ -3,6 +3,8 @@
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
+#include <llvm/Pass.h>
+#include <llvm/PassInfo.h>
 #include <llvm/Passes/PassBuilder.h>
 #include <llvm/Target/TargetMachine.h>
 
@@ -14,6 +16,21 @@ namespace {
 
 constexpr const char* kPipeline =
     "function(early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))";
+
+// LLVM's code generator, less the passes that cost the most time and gain nothing here: the emitter
+// forms addresses that need no strength reduction, and these cores reorder instructions themselves.
+class QuickCodeGenerator : public llvm::legacy::PassManager {
+ public:
+  void add(llvm::Pass* pass) override {
+    const llvm::PassInfo* info = llvm::Pass::lookupPassInfo(pass->getPassID());
+    const llvm::StringRef name = info ? info->getPassArgument() : "";
+    if (name == "loop-reduce" || name == "canon-freeze" || name == "post-RA-sched") {
+      delete pass;
+    } else {
+      PassManager::add(pass);
+    }
+  }
+};
 
 void optimize(llvm::Module& module, llvm::TargetMachine& machine) {
   llvm::LoopAnalysisManager loops;
@@ -75,7 +92,7 @@ std::string generate(std::span<const ir::Function> functions, const Machine& mac
   if (format == Format::llvm_ir) {
     module.print(stream, nullptr);
   } else {
-    llvm::legacy::PassManager passes;
+    QuickCodeGenerator passes;
     const auto kind = format == Format::assembly ? llvm::CodeGenFileType::AssemblyFile
                                                  : llvm::CodeGenFileType::ObjectFile;
     if (target->addPassesToEmitFile(passes, stream, nullptr, kind)) {

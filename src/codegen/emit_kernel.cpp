@@ -145,7 +145,9 @@ class KernelEmitter {
     llvm::PHINode* counter = b.CreatePHI(b.getInt64Ty(), 2, op.loops[0]->name);
     values_[op.loops[0]] = {counter};
     const auto carried = define_by_phis(op.body().args, initial, before);
+    const Val outer_loop = std::exchange(innermost_loop_, op.loops[0]);
     emit_region(op.body());
+    innermost_loop_ = outer_loop;
     const Parts next = flattened(op.body().yields);
     Value* advanced = b.CreateNSWAdd(counter, b.getInt64(op.step));
     llvm::BasicBlock* latch = b.GetInsertBlock();
@@ -303,14 +305,18 @@ class KernelEmitter {
     return guard->type.lanes == 1 ? Parts(count, scalar(guard)) : parts(guard);
   }
 
+  // In three steps: a pointer that can leave the innermost loop, an index, and a displacement.
   Value* address(const Op& op, const ir::Expr& offset) {
-    // A constant that stands apart becomes part of the addressing mode.
-    const DType element = op.operands[0]->element();
-    Value* varying =
-        memory_.address(element, scalar(op.operands[0]), index(offset - offset.constant_term()));
-    return offset.constant_term() == 0
-               ? varying
-               : memory_.address(element, varying, b.getInt64(offset.constant_term()));
+    ir::Expr moving;
+    for (const ir::Term& term : offset.terms()) {
+      if (ir::Expr(term).uses(innermost_loop_)) moving = moving + ir::Expr(term);
+    }
+    Value* pointer = scalar(op.operands[0]);
+    for (const ir::Expr& part :
+         {offset - moving - offset.constant_term(), moving, ir::Expr(offset.constant_term())}) {
+      if (part != 0) pointer = memory_.address(op.operands[0]->element(), pointer, index(part));
+    }
+    return pointer;
   }
 
   Parts emit_load(const Op& op) {
@@ -370,6 +376,7 @@ class KernelEmitter {
   MemoryEmitter memory_;
   Features features_;
   int part_lanes_;
+  Val innermost_loop_ = nullptr;
   std::vector<Value*> slots_;
   std::unordered_map<Val, Parts> values_;
 };

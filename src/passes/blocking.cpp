@@ -196,7 +196,9 @@ class Chooser {
     blocking.columns.is_packed = packs;
     blocking.panel = panel_;
     if (packs) choose_dot_product(blocking);
-    choose_rows(blocking, kBlockRows, {kShortBlockRows}, kShortBlockRows);
+    const bool is_one_register = panel_ * size_of(type_) <= target_.vector_bytes;
+    choose_rows(blocking, is_one_register ? 2 * kShortBlockRows : kBlockRows, {kShortBlockRows},
+                kShortBlockRows);
 
     const std::int64_t word = size_of(type_);
     std::int64_t words = kDepthBytes / word;
@@ -214,7 +216,7 @@ class Chooser {
                                  kMostTileColumns) /
         panel_ * panel_;
     const std::int64_t narrowest =
-        std::min<std::int64_t>(widest, blocking.rows.is_packed ? 128 : 2 * panel_);
+        std::min<std::int64_t>(widest, blocking.rows.is_packed ? 128 : panel_);
     const std::int64_t tallest = share(kMostTileRows, 1, blocking.block.rows).constant_term();
     set_tile(blocking,
              part_size(rows_, parts_wanted(ceildiv(columns_, narrowest)), kFewestTileRows, tallest,

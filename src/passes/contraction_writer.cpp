@@ -108,7 +108,20 @@ Val ContractionWriter::word_at(const Factor& factor, const Expr& row, const Expr
 // `row` counts from the start of the block of rows.
 Val ContractionWriter::row_word(const Expr& row, const Expr& index) {
   if (!blocking_.rows.is_packed) return factor_at(blocking_.rows, first_row_ + row, 0, index);
-  return b.load(packed_rows_, row * (word_capacity_ + kRowPadding) + index);
+  return b.load(packed_rows_, packed_row_offset(row, index));
+}
+
+int ContractionWriter::packed_row_capacity() const {
+  const int rows = std::max(blocking_.block.rows, blocking_.edge_block.rows);
+  return blocking_.rows.runs_along_depth
+             ? rows
+             : (rows + target_.lanes() - 1) / target_.lanes() * target_.lanes();
+}
+
+// The packed rows keep the order of the factor.
+Expr ContractionWriter::packed_row_offset(const Expr& row, const Expr& index) const {
+  return blocking_.rows.runs_along_depth ? row * (word_capacity_ + kRowPadding) + index
+                                         : index * packed_row_capacity() + row;
 }
 
 Expr ContractionWriter::panel_offset(const Expr& panel, const Expr& index) const {
@@ -196,7 +209,7 @@ void ContractionWriter::pack_rows() {
   for (const Words& words : words_) {
     const auto pack = [&](const Expr& row, const Expr& index) {
       b.store(packed_rows_, word_at(blocking_.rows, first_row_ + row, 0, words, index),
-              row * (word_capacity_ + kRowPadding) + words.first + index);
+              packed_row_offset(row, words.first + index));
     };
     if (blocking_.rows.runs_along_depth) {
       repeat(row_count_, [&](const Expr& row) {
@@ -204,10 +217,10 @@ void ContractionWriter::pack_rows() {
       });
       continue;
     }
-    repeat(words.count, [&](const Expr& index) {
-      for (int row = 0; row < blocking_.block.rows; ++row)
-        pack(named(min(row, row_count_ - 1)), index);
-    });
+    // A whole vector, with some rows of the next block, is quicker to copy than part of one.
+    const Expr rows = named(min(packed_row_capacity(), size_[row_] - first_row_));
+    repeat(words.count,
+           [&](const Expr& index) { in_lanes(rows, [&](const Expr& row) { pack(row, index); }); });
   }
 }
 
@@ -343,7 +356,7 @@ void ContractionWriter::allocate() {
       (row_ < 0 ? Expr(0) : blocking_.tile[row_]) * min(depth_blocks_ - 1, 1) + block_rows;
   totals_ = b.alloc(type_, {held_rows, columns + kRowPadding}, "totals");
   if (blocking_.rows.is_packed)
-    packed_rows_ = b.alloc(type_, {block_rows, word_capacity_ + kRowPadding}, "rows");
+    packed_rows_ = b.alloc(type_, {packed_row_capacity(), word_capacity_ + kRowPadding}, "rows");
   if (blocking_.columns.is_packed) {
     packed_columns_ = b.alloc(type_, {columns, word_capacity_}, "panels");
     staged_columns_ = b.alloc(type_, {blocking_.panel, word_capacity_ + kRowPadding}, "columns");

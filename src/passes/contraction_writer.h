@@ -47,6 +47,8 @@ class ContractionWriter : public KernelWriter {
   ir::Val word_at(const Factor& factor, const ir::Expr& row, const ir::Expr& column,
                   const Words& words, const ir::Expr& index);
   ir::Val row_word(const ir::Expr& row, const ir::Expr& index);
+  int packed_row_capacity() const;
+  ir::Expr packed_row_offset(const ir::Expr& row, const ir::Expr& index) const;
   ir::Expr panel_offset(const ir::Expr& panel, const ir::Expr& index) const;
   ir::Expr totals_offset(const ir::Expr& row, const ir::Expr& column) const;
 

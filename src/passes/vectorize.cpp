@@ -60,6 +60,7 @@ class Vectorizer : public Rewriter {
       case Opcode::udiv:
       case Opcode::srem:
       case Opcode::urem: return quotient_or_remainder(op);
+      case Opcode::ult: return bounds_check(op);
       case Opcode::load: return {load(op)};
       case Opcode::store: store(op); return {};
       case Opcode::prefetch: prefetch(op); return {};
@@ -213,6 +214,26 @@ class Vectorizer : public Rewriter {
         varies(original) && !as_ramp(original) ? pattern_in_trip(original) : std::nullopt;
     return pattern ? b.scalar(Opcode::add, {widen(pattern->own), widen(pattern->shared)})
                    : widen(original);
+  }
+
+  // Consecutive subscripts are in range between two lanes, which 32-bit comparisons can pick.
+  Vals bounds_check(const Op& op) {
+    const Val subscript = op.operands[0];
+    if (subscript->element() != i64 || varies(op.operands[1]) ||
+        range(lift_arithmetic(op.operands[1])).low < 0)
+      return copy(op);
+    const auto ramp =
+        as_ramp(subscript->is(Opcode::index) ? subscript->def->indices[0] : Expr(subscript));
+    if (!ramp || ramp->stride != 1 || range(ramp->first).low < -kMaxDimension) return copy(op);
+    const auto lane_of = [&](const Expr& position) {
+      return b.convert(Opcode::itrunc, b.index(min(max(position - ramp->first, 0), trip_.lanes)),
+                       i32);
+    };
+    const Val lanes = b.iota(i32, trip_.lanes);
+    const Val below = b.scalar(Opcode::slt, {lanes, lane_of(map(op.operands[1]))});
+    return {range(ramp->first).low >= 0
+                ? below
+                : b.scalar(Opcode::bit_and, {below, b.scalar(Opcode::sge, {lanes, lane_of(0)})})};
   }
 
   Vals quotient_or_remainder(const Op& op) {
