@@ -32,7 +32,7 @@ struct ProgramAccess {
       if (function->name == name) return function;
     }
     for (const auto& [refused, error] : program.refused_) {
-      if (refused == name) throw error;
+      if (refused == name) throw Error(error);
     }
     return nullptr;
   }

@@ -49,7 +49,7 @@ Tensor reduce_axes(Combiner combiner, const Tensor& x, const Axes& axes, bool ke
     (is_reduced[axis] ? reduced : kept).push_back(x.size(axis));
     padded.push_back(is_reduced[axis] ? 1 : x.size(axis));
   }
-  const Tensor result = reduce(combiner, kept, reduced, [&](Indices loops) {
+  Tensor result = reduce(combiner, kept, reduced, [&](Indices loops) {
     auto outer = loops.begin();
     auto inner = outer + std::ssize(kept);
     Shape subscripts;
