@@ -269,12 +269,13 @@ void ContractionWriter::block_along_depth(const std::vector<Expr>& rows, const E
       b.lanes(word_count_, std::vector(count, blocking_.multiply_add), start, [&](Val index) {
         Vals words;
         for (int own = 0; own < columns; ++own) {
-          const Expr column = first_column + own;
-          words.push_back(factor_at(blocking_.columns, 0,
-                                    own == 0 || mod(size_[column_], columns) == 0
-                                        ? column
-                                        : named(min(column, size_[column_] - 1)),
-                                    index));
+          const Expr wanted = first_column + own;
+          const Expr column = own == 0 || mod(size_[column_], columns) == 0
+                                  ? wanted
+                                  : named(min(wanted, size_[column_] - 1));
+          words.push_back(factor_at(blocking_.columns, 0, column, index));
+          if (0) prefetch(blocking_.columns, 0, column + columns, index);
+          if (0) prefetch(blocking_.columns, 0, column, Expr(index) + 0);
         }
         Vals products;
         for (const Expr& row : rows) {

@@ -1,0 +1,228 @@
+// Contractions: which kernels they get, and that those are right at every edge of every block.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "cpu/compiler.h"
+#include "kiln/kiln.h"
+#include "passes/harness.h"
+
+namespace kiln::test {
+namespace {
+
+using ir::Opcode;
+
+// `factors` are the two parameters, and `product` the body over the loops m, n and k.
+std::string matmul(std::string_view factors, std::string_view product,
+                   std::string_view type = "f32", std::string_view start = "0") {
+  return fmt::format(R"(
+    func @f({0}) -> {2}[M, N] {{
+      %c = reduce add (m < M, n < N; k < K) from {2}({3}) {{ {1} }}
+      return %c
+    }})",
+                     factors, product, type, start);
+}
+
+const std::string kPlain = matmul("%a: f32[M, K], %b: f32[K, N]", "%a[m, k] * %b[k, n]");
+const std::string kLinear = matmul("%a: f32[M, K], %b: f32[N, K]", "%a[m, k] * %b[n, k]");
+const std::string kBytes = matmul("%a: i8[M, K], %b: i8[K, N]",
+                                  "sext<i32>(%a[m, k] - 4) * sext<i32>(%b[k, n] * 37)", "i32", "5");
+const std::string kBrain =
+    matmul("%a: bf16[K, M], %b: bf16[N, K]", "fcast<f32>(%a[k, m]) * fcast<f32>(%b[n, k])");
+
+// Each strategy, every number of rows in a block, partial panels, and several blocks of the depth.
+const std::vector<Sizes> kEdges = {
+    {{"M", 0}, {"N", 5}, {"K", 3}},   {{"M", 2}, {"N", 0}, {"K", 3}},
+    {{"M", 3}, {"N", 17}, {"K", 0}},  {{"M", 34}, {"N", 3}, {"K", 0}},
+    {{"M", 1}, {"N", 70}, {"K", 37}}, {{"M", 7}, {"N", 13}, {"K", 9}},
+    {{"M", 10}, {"N", 1}, {"K", 8}},  {{"M", 35}, {"N", 18}, {"K", 7}},
+    {{"M", 33}, {"N", 2}, {"K", 530}}};
+
+std::vector<std::string> descriptions(const ir::Function& function) {
+  std::vector<std::string> texts;
+  for (const ir::Op* kernel : find_ops(function, Opcode::kernel)) texts.push_back(kernel->text);
+  return texts;
+}
+
+// Returns the fully lowered function.
+ir::Function check_lowering(const std::string& text, const std::vector<Sizes>& cases,
+                            const passes::Options& options = options_for()) {
+  const ir::Function before = parse_one(text);
+  ir::Function after = lowered(before, "plan-memory", options);
+  check_round_trip(after);
+  for (const Sizes& sizes : cases) {
+    INFO(fmt::format("{}\nsizes {}", text, sizes));
+    const auto arguments = random_arguments(before, sizes);
+    REQUIRE(interp::interpret(after, arguments) == interp::interpret(before, arguments));
+  }
+  return after;
+}
+
+void check_machine_code(const std::string& text, const std::vector<Sizes>& cases,
+                        const CompileOptions& options = {}) {
+  const ir::Function function = parse_one(text);
+  const CompiledFunction compiled = compile(Program::parse(text), options).function("f");
+  for (const Sizes& sizes : cases) {
+    INFO(fmt::format("{}\nsizes {}", text, sizes));
+    const auto arguments = random_arguments(function, sizes);
+    const auto expected = interp::interpret(function, arguments);
+    auto results = expected;
+    std::vector<ConstView> inputs;
+    std::vector<View> outputs;
+    for (const interp::Array& array : arguments)
+      inputs.emplace_back(array.data.data(), array.type, array.shape);
+    for (interp::Array& array : results) {
+      std::ranges::fill(array.data, std::byte{0x55});
+      outputs.emplace_back(array.data.data(), array.type, array.shape);
+    }
+    compiled(inputs, outputs);
+    REQUIRE(results == expected);
+  }
+}
+
+TEST_CASE("a product with a dynamic number of rows has one kernel for few and one for many") {
+  const int vector_bytes = GENERATE(16, 32, 64);
+  passes::Options options = options_for(vector_bytes);
+  options.target.vector_registers = vector_bytes == 32 ? 16 : 32;
+  const auto plain = descriptions(check_lowering(kPlain, kEdges, options));
+  REQUIRE(plain.size() == 2);
+  CHECK_THAT(plain[0], has("streams 4 rows"));
+  CHECK_THAT(plain[1], has(vector_bytes == 64 ? "6x64 blocks of packed panels"
+                                              : "6x16 blocks of packed panels"));
+  CHECK_THAT(descriptions(check_lowering(kLinear, kEdges, options))[0], has("dot products"));
+}
+
+TEST_CASE("without data tiling nothing is packed, and the results are the same") {
+  passes::Options options = options_for();
+  options.data_tiling = false;
+  for (const std::string& text : {kPlain, kBrain}) {
+    const ir::Function function = check_lowering(text, kEdges, options);
+    CHECK(count_ops(function, Opcode::kernel) == 1);
+    CHECK(count_ops(function, Opcode::alloc) == 2);  // the result and the totals
+  }
+}
+
+TEST_CASE("narrow factors use the target's dot product") {
+  const auto [flag, code] = GENERATE(std::pair(&passes::Target::has_dot_i16, Opcode::dot_i16),
+                                     std::pair(&passes::Target::has_dot_i8, Opcode::dot_i8),
+                                     std::pair(&passes::Target::has_dot_u8i8, Opcode::dot_u8i8),
+                                     std::pair(&passes::Target::has_dot_bf16, Opcode::dot_bf16));
+  passes::Options options = options_for();
+  options.target.*flag = true;
+  std::vector<Sizes> cases = kEdges;
+  cases.push_back({{"M", 33}, {"N", 1}, {"K", 2051}});
+  CHECK(count_ops(check_lowering(code == Opcode::dot_bf16 ? kBrain : kBytes, cases, options),
+                  code) > 0);
+  CHECK(count_ops(lowered(parse_one(kPlain), "tile", options), code) == 0);
+}
+
+TEST_CASE("each processor gets its own dot-product instruction") {
+  const auto [name, text, instruction] =
+      GENERATE(table<std::string, std::string, std::string>({{"x86-64", kBytes, "pmaddwd"},
+                                                             {"x86-64-v3", kBytes, "vpmaddwd"},
+                                                             {"alderlake", kBytes, "vpdpbusd"},
+                                                             {"znver4", kBytes, "vpdpbusd"},
+                                                             {"znver4", kBrain, "vdpbf16ps"},
+                                                             {"neoverse-n1", kBytes, "sdot"}}));
+  const cpu::Machine machine = cpu::find_machine(name);
+  const ir::Function function = lowered(parse_one(text), "plan-memory", {.target = machine.target});
+  CHECK(cpu::generate({&function, 1}, machine, cpu::Format::assembly).find(instruction) !=
+        std::string::npos);
+}
+
+TEST_CASE("compiled products are right across tiles, for each type and layout") {
+  std::vector<Sizes> cases = kEdges;
+  cases.push_back({{"M", 521}, {"N", 19}, {"K", 5}});
+  cases.push_back({{"M", 40}, {"N", 531}, {"K", 6}});
+  cases.push_back({{"M", 2}, {"N", 2100}, {"K", 11}});
+  const std::string text =
+      GENERATE(as<std::string>(), kPlain, kLinear, kBytes, kBrain,
+               matmul("%a: f64[K, M], %b: f64[K, N]", "%a[k, m] * %b[k, n]", "f64", "-2"),
+               matmul("%a: f16[M, K], %b: f16[N, K]", "%a[m, k] * %b[n, k]", "f16"));
+  check_machine_code(text, cases);
+}
+
+TEST_CASE("a prologue and an epilogue run inside the kernel") {
+  const std::string text = R"(
+    func @f(%x: f32[M, 128], %bytes: i8[N, 64], %scales: f16[N, 4], %bias: f32[N], %c: f32[M, N]) -> (f32[M, N], i8[M, N]) {
+      %w = generic (n < N, k < 128) {
+        %bits = and(lshr(zext<i32>(%bytes[n, k / 2] * 37), itrunc<i32>(index(k % 2 * 4))), i32(15))
+        sitofp<f32>(%bits - 8) * fcast<f32>(%scales[n, k / 32])
+      }
+      %y = reduce add (m < M, n < N; k < 128) from %c[m, n] { %x[m, k] * %w[n, k] }
+      %z = generic (m < M, n < N) { maximum(%y[m, n] + %bias[n], f32(0)) }
+      %q = generic (m < M, n < N) { fptosi<i8>(minimum(%z[m, n], f32(127))) }
+      return %z, %q
+    })";
+  const std::vector<Sizes> cases = {
+      {{"M", 1}, {"N", 21}}, {{"M", 7}, {"N", 3}}, {{"M", 35}, {"N", 17}}};
+  const ir::Function function = check_lowering(text, cases);
+  CHECK(count_ops(function, Opcode::kernel) == 2);  // of which a call runs one
+  CHECK(temporaries(function).empty());
+  CHECK(count_ops(function, Opcode::gather) == 0);
+  check_machine_code(text, cases);
+}
+
+TEST_CASE("a contraction is recognised however its loops are spelled") {
+  const std::string text =
+      GENERATE(as<std::string>(),
+               // Batched, with the result transposed.
+               R"(func @f(%a: f32[3, 14, 9], %b: f32[3, 9, 20]) -> f32[20, 3, 14] {
+        %c = reduce add (n < 20, h < 3, m < 14; k < 9) from f32(0) { %b[h, k, n] * %a[h, m, k] }
+        return %c })",
+               // Two loops of each kind, as packed operands have.
+               R"(func @f(%a: f32[2, 5, 8, 2], %b: f32[3, 5, 16, 2]) -> f32[2, 3, 8, 16] {
+        %c = reduce add (i < 2, j < 3, m < 8, n < 16; p < 5, k < 2) from f32(1) { %a[i, p, m, k] * %b[j, p, n, k] }
+        return %c })",
+               // A padded convolution.
+               R"(func @f(%x: f32[3, 4, 19], %w: f32[14, 3, 3, 3]) -> f32[14, 4, 19] {
+        %c = reduce add (f < 14, i < 4, j < 19; c < 3, p < 3, q < 3) from f32(0) { %x[c, i + p - 1, j + q - 1] * %w[f, c, p, q] }
+        return %c })",
+               // A matrix and a vector, either way round.
+               R"(func @f(%a: f32[67, 45], %x: f32[45]) -> f32[67] {
+        %c = reduce add (m < 67; k < 45) from f32(0) { %a[m, k] * %x[k] }
+        return %c })",
+               R"(func @f(%a: f32[45, 67], %x: f32[45]) -> f32[67] {
+        %c = reduce add (m < 67; k < 45) from %x[m] { %x[k] * %a[k, m] }
+        return %c })",
+               // Gathered rows, and few columns.
+               R"(func @f(%a: f32[5, 40], %ids: i64[50], %b: f32[40, 3]) -> f32[50, 3] {
+        %c = reduce add (m < 50, n < 3; k < 40) from f32(0) {
+          %id = %ids[m]
+          %a[%id, k] * %b[k, n]
+        }
+        return %c })",
+               // A column factor that is in panels already.
+               R"(func @f(%a: f32[15, 9], %b: f32[3, 9, 16]) -> f32[15, 41] {
+        %c = reduce add (m < 15, n < 41; k < 9) from f32(0) { %a[m, k] * %b[n / 16, k, n % 16] }
+        return %c })");
+  const auto kernels = descriptions(check_lowering(text, {{}}));
+  REQUIRE(kernels.size() == 1);
+  CHECK_THAT(kernels[0], has("contraction"));
+  check_machine_code(text, {{}});
+}
+
+TEST_CASE("strict floating point keeps a product in index order") {
+  passes::Options options = options_for();
+  options.strict_fp = true;
+  const ir::Function function = lowered(parse_one(kPlain), "tile", options);
+  CHECK(count_ops(function, Opcode::fma) == 0);
+  CHECK_THAT(descriptions(function)[0], has("fold"));
+}
+
+TEST_CASE("reads through a repeat, a small stride or a reversal need no gather") {
+  const std::string subscript = GENERATE(as<std::string>(), "i / 2", "i / 32", "2 * i + 1",
+                                         "95 - i", "i / 4 * 4 + 3 - i % 4");
+  const std::string text = fmt::format(R"(
+    func @f(%x: i16[192]) -> f32[96] {{
+      %y = generic (i < 96) {{ sitofp<f32>(%x[{}]) }}
+      return %y
+    }})",
+                                       subscript);
+  const ir::Function function = check_lowering(text, {{}});
+  CHECK(count_ops(function, Opcode::gather) == 0);
+  for (const ir::Op* load : find_ops(function, Opcode::load)) CHECK(load->indices[1] == 1);
+  check_machine_code(text, {{}});
+}
+
+}  // namespace
+}  // namespace kiln::test
