@@ -1,5 +1,6 @@
 #include "codegen/emit_memory.h"
 
+#include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/Module.h>
 
 #include "codegen/emit_scalar.h"
@@ -15,6 +16,18 @@ constexpr int kZeroBytes = 512;  // the longest load: 64 lanes of 8 bytes
 bool is_one(const Value* stride) {
   const auto* constant = llvm::dyn_cast<llvm::ConstantInt>(stride);
   return constant && constant->isOne();
+}
+
+// The number of lanes that are on, if that is known and they come first.
+std::optional<int> known_prefix(Value* mask) {
+  auto* constant = llvm::dyn_cast_or_null<llvm::Constant>(mask);
+  if (!constant || lanes_of(mask) == 1) return std::nullopt;
+  int count = 0;
+  for (int lane = 0; lane < lanes_of(mask); ++lane) {
+    const llvm::Constant* bit = constant->getAggregateElement(lane);
+    if (!bit || (bit->isOneValue() && lane != count++)) return std::nullopt;
+  }
+  return count;
 }
 
 llvm::Align alignment(DType element) { return llvm::Align(size_of(element)); }
@@ -173,6 +186,7 @@ void MemoryEmitter::store(DType element, Value* value, Value* first, Value* stri
                            alignment(element));
     }
   };
+  const auto store_masked = [&] { b.CreateMaskedStore(value, first, alignment(element), guard); };
   const auto store_some = [&] {
     Value* staged = temporary(value->getType());
     b.CreateStore(value, staged);
@@ -183,12 +197,21 @@ void MemoryEmitter::store(DType element, Value* value, Value* first, Value* stri
     store_all();
   } else if (lanes == 1) {
     branch(guard, store_all, [] {});
+  } else if (const auto count = known_prefix(guard);
+             count && is_contiguous && features_.masked_access_bytes != 1) {
+    for (int lane = 0, piece = lanes; lane < *count; lane += piece) {
+      while (piece > *count - lane) piece /= 2;
+      b.CreateAlignedStore(b.CreateShuffleVector(value, llvm::createSequentialMask(lane, piece, 0)),
+                           target(b.getInt64(lane)), alignment(element));
+    }
   } else if (!is_contiguous) {
     store_some();
-  } else if (has_masked_access(element)) {
-    b.CreateMaskedStore(value, first, alignment(element), guard);
+  } else if (features_.masked_access_bytes == 1) {
+    store_masked();
   } else {
-    branch(b.CreateAndReduce(guard), store_all, store_some);
+    // Without mask registers, even a masked store that exists takes many cycles.
+    branch(b.CreateAndReduce(guard), store_all,
+           has_masked_access(element) ? Emit(store_masked) : Emit(store_some));
   }
 }
 

@@ -45,6 +45,7 @@ class AccessPattern {
   // A parallel loop along which `access` is contiguous although it is strided along `lane`, or -1.
   int transposed_along(const Access& access, int lane) const;
 
+  bool sets_an_extent(int loop) const;
   bool can_be_lanes(int loop) const;
 
   // The loop whose iterations are best made vector lanes, or -1 if scalar code is as good.
@@ -54,8 +55,6 @@ class AccessPattern {
   double cost_per_point(int lane, int lanes) const;
 
  private:
-  bool sets_an_extent(int loop) const;
-
   const ir::Op* nest_;
   Dependence dependence_;
   std::vector<ir::Expr> extents_;

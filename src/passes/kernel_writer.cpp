@@ -19,14 +19,13 @@ KernelWriter::KernelWriter(Builder& builder, Rewriter& outer, const Schedule& sc
 }
 
 void KernelWriter::write(const Shape& tile, const Expr& applies, const std::string& description) {
-  streams_ = -target_.streaming_bytes;
-  for (const auto& output : outputs_)
-    streams_ = streams_ + product(output.first->type.shape) * size_of(output.first->element());
+  const Workload work = estimate_workload(schedule_, target_);
+  streams_ = min(work.bytes - target_.streaming_bytes + 1,
+                 work.bytes_written - target_.streaming_bytes / 4);
 
   Shape counts;
   for (int d = 0; d < schedule_.shared_count(); ++d)
     counts.push_back(max(ceildiv(schedule_.shape[d], tile[d]), 0));
-  const Workload work = estimate_workload(schedule_, target_);
   Op kernel{.code = Opcode::kernel,
             .indices = {work.instructions, work.bytes, work.flops},
             .loops = {b.loop(0, product(counts) * applies, "task")},
@@ -287,10 +286,26 @@ void KernelWriter::finish(const Totals& totals, bool is_final, bool is_kept) {
 
 // ---- Memory ----
 
+// A cache line that gets both streaming and ordinary stores is flushed half written. A short run
+// streams only if it has no edge, whose stores are ordinary.
+Expr KernelWriter::streams(Val result) {
+  constexpr std::int64_t kLongRunBytes = 2048;
+  if (nest_->lane < 0 || nest_->lane >= nest_->parallel_count) return 0;
+  const Expr run = nest_->lane < schedule_.shared_count()
+                       ? min(tile_[nest_->lane], schedule_.shape[nest_->lane])
+                       : map(stage_->extent(nest_->lane));
+  const Expr& whole = stage_->extent(nest_->lane);
+  const int size = size_of(result->element());
+  if (mod(whole * size, target_.vector_bytes) == 0 && mod(whole, target_.lanes()) == 0)
+    return streams_;
+  return min(streams_, run * size - kLongRunBytes + 1);
+}
+
 void KernelWriter::store_result(Val result, Val value, bool is_final, bool is_kept) {
   if (is_kept && scratch_.contains(result)) b.store(scratch_[result], value, own_scratch_offset());
   if (is_final && outputs_.contains(result)) {
-    b.store(outputs_.at(result), value, map(stage_->pattern.store().offset), nullptr, 1, streams_);
+    b.store(outputs_.at(result), value, map(stage_->pattern.store().offset), nullptr, 1,
+            streams(result));
   }
 }
 

@@ -70,6 +70,7 @@ class KernelWriter : public ir::Rewriter {
   Totals step(const Totals& totals);
   void finish(const Totals& totals, bool is_final = true, bool is_kept = true);
 
+  ir::Expr streams(ir::Val result);
   void store_result(ir::Val result, ir::Val value, bool is_final = true, bool is_kept = true);
   ir::Expr scratch_offset(const Stage& producer, const std::vector<ir::Expr>& subscripts);
   ir::Expr own_scratch_offset();

@@ -176,6 +176,8 @@ bool choose_transposed_tile(Schedule& schedule, int lane) {
 Expr strip_width(const Schedule& schedule, int lane, const Expr& own, bool revisits,
                  const Expr& budget) {
   if (own == 1) return budget;
+  // Short rows, one in each lane, lie together in memory anyway.
+  if (range(own).high <= kShortLoop / 2) return ceildiv(budget, kStripAlignment) * kStripAlignment;
   Expr others = 1;
   for (int dimension = 0; dimension < schedule.shared_count(); ++dimension) {
     if (dimension != lane) others = others * schedule.shape[dimension];
@@ -204,7 +206,8 @@ void choose_tile(Schedule& schedule) {
     };
     if (lane >= 0) take(lane, strip_width(schedule, lane, own, revisits, budget));
     for (int dimension = shared - 1; dimension >= 0; --dimension) {
-      if (dimension == lane) continue;
+      // The parts of a split reduction are tasks already.
+      if (dimension == lane || leader.pattern.sets_an_extent(leader.loops[dimension])) continue;
       take(dimension, min(budget, kMostRows));
       if (!schedule.tile[dimension].as_constant()) break;  // a second one would not repay its code
     }

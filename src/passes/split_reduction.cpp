@@ -32,6 +32,7 @@ constexpr std::int64_t kPartAlignment = 64;  // keeps every part but the last fr
 
 // Splitting a row that several ops share costs their fusion, and another trip through memory.
 constexpr std::int64_t kEnoughSharedRows = 16;
+constexpr std::int64_t kSharedStrip = 64;  // columns
 constexpr std::int64_t kLongSharedRow = 32768;
 
 // The reductions that fusion would put in one kernel with another pass over the same rows.
@@ -114,7 +115,8 @@ std::optional<Split> choose_split(const Op& op, const Prover& prover, const Opti
     const Expr& extent = pattern.extent(loop);
     if (loop < op.rank) {
       result_axes += extent == 1 ? 0 : 1;
-      tasks = tasks * (loop == lane ? ceildiv(extent, kTilePoints) : extent);
+      tasks = tasks *
+              (loop == lane ? ceildiv(extent, shares_rows ? kSharedStrip : kTilePoints) : extent);
       if (loop == lane) task_points *= std::min<double>(estimate(extent), kTilePoints);
     } else if (loop != split.loops.back()) {
       task_points *= estimate(extent);

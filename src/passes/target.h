@@ -10,8 +10,8 @@ struct Target {
   int vector_registers = 16;
   std::int64_t core_cache_bytes = std::int64_t{512} << 10;  // the largest that a core has to itself
 
-  // A kernel that writes more than this would only flush the caches, so it bypasses them.
-  std::int64_t streaming_bytes = std::int64_t{8} << 20;
+  // A kernel that moves this much would only flush the caches, so its large results bypass them.
+  std::int64_t streaming_bytes = std::int64_t{32} << 20;
 
   // Instructions that give exactly the result of the scalar op. Without them, expand-math builds
   // it.

@@ -58,7 +58,9 @@ Workload estimate_workload(const Schedule& schedule, const Target& target) {
   work.instructions = floordiv(work.instructions, kFraction);
   for (const auto& entry : bytes_read) work.bytes = work.bytes + entry.second;
   for (const Val tensor : schedule.group.body().yields)
-    work.bytes = work.bytes + product(tensor->type.shape) * size_of(tensor->element());
+    work.bytes_written =
+        work.bytes_written + product(tensor->type.shape) * size_of(tensor->element());
+  work.bytes = work.bytes + work.bytes_written;
   return work;
 }
 

@@ -9,6 +9,7 @@ namespace kiln::passes {
 struct Workload {
   ir::Expr instructions;
   ir::Expr bytes;  // each element that is read counts once, and so does each that is written
+  ir::Expr bytes_written;
   ir::Expr flops;
 };
 
