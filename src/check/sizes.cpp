@@ -134,7 +134,7 @@ double work_of(const Function& function, const Symbols& sizes) {
     double count = 1;
     for (const Expr& size : parameter->type.shape)
       count *= static_cast<double>(evaluate(size, sizes));
-    work += count;
+    work += count / 8;  // making an element is cheap beside interpreting an op
   }
   return work;
 }

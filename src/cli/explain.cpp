@@ -27,6 +27,11 @@ Identity identity_of(const Op& op) {
           may_be_fold ? Opcode::fold : kind};
 }
 
+// Mostly initial values, which would only crowd the graph.
+bool is_fill(const Op& op) {
+  return op.code == Opcode::generic && op.body().yields[0]->is(Opcode::constant);
+}
+
 std::string kind_of(const Op& op) {
   if (op.code != Opcode::reduce) return std::string(name_of(op.code));
   return fmt::format("{} {}", op.is_partial ? "partial" : "reduce", name_of(op.combiners[0]));
@@ -93,13 +98,14 @@ class Explainer {
 
   void add_nodes(const Function& function) {
     auto& nodes = result_.nodes;
+    const std::set<Val> returned(function.body.yields.begin(), function.body.yields.end());
     std::unordered_map<Val, int> node_of;
     for (const Val parameter : function.parameters) {
       node_of[parameter] = static_cast<int>(nodes.size());
       nodes.push_back({name_of_value(parameter), "input", print(parameter->type)});
     }
     for (const Op* op : function.body.ops) {
-      if (op->results.empty()) continue;
+      if (op->results.empty() || (is_fill(*op) && !returned.contains(op->result()))) continue;
       Explanation::Node node{name_of_value(op->result()), kind_of(*op), print(op->result()->type),
                              fmt::format("line {}", op->location.line)};
       for (const Val used : captures(*op)) {

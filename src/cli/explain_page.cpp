@@ -144,6 +144,10 @@ std::string draw_graph(const std::vector<Node>& nodes) {
       if (rows == 1) {
         svg += fmt::format(R"(<path d="M{} {}L{} {}"/>)", from.x + kNodeWidth / 2,
                            from.y + kNodeHeight, to.x + kNodeWidth / 2, to.y);
+      } else if (from.x > to.x) {
+        const int gutter = to.x + kNodeWidth + (kColumn - kNodeWidth) / 2;
+        svg += fmt::format(R"(<path d="M{} {}L{} {}V{}l-8 8"/>)", from.x + kNodeWidth / 2,
+                           from.y + kNodeHeight, gutter, from.y + kRow - 4, to.y + kNodeHeight / 4);
       } else {
         const int bend = std::min(from.x, to.x) - std::min(8 + 9 * rows, kMargin + 12);
         svg += fmt::format(R"(<path d="M{0} {1}C{2} {1} {2} {4} {3} {4}"/>)", from.x,

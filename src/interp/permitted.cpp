@@ -113,6 +113,8 @@ bool samples_suffice(Opcode code, Operands operands) {
   };
   switch (code) {
     case Opcode::tan: return keeps_sign(std::cos);
+    case Opcode::dot_bf16:
+      return a.is_single && operands[1]->is_single && b.is_single;  // pairs of bits
     case Opcode::pow: return b.is_single || a.low >= 0;
     case Opcode::rem:
       if (!b.is_single) return b.is_nan();
