@@ -7,6 +7,7 @@ A `kiln run` that succeeds is followed by `kiln check` on the same inputs, and f
 a wrong stage or cannot finish. Some cases read out of range on purpose, so that report is let pass.
 """
 
+import itertools
 import os
 import subprocess
 import sys
@@ -22,7 +23,7 @@ def main() -> int:
         return status
     kept = [
         argument
-        for before, argument in zip(arguments, arguments[1:], strict=False)
+        for before, argument in itertools.pairwise(arguments)
         if argument not in RUN_ONLY_FLAGS and before not in RUN_ONLY_FLAGS
     ]
     with tempfile.TemporaryDirectory() as folder:
