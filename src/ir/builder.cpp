@@ -236,7 +236,7 @@ void Builder::assertion(Val condition, std::string message) {
 
 Val Builder::alloc(DType element, Shape shape, std::string name) {
   const Val buffer = append({.code = Opcode::alloc}, {Type::tensor(element, std::move(shape))})[0];
-  suggest_name(buffer, name);
+  arena_->values.back().name = std::move(name);
   return buffer;
 }
 

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <cstdlib>
 #include <limits>
 
 #include "harness.h"
@@ -124,7 +125,7 @@ TEST_CASE("conversions are signed unless they say otherwise") {
   EXPECT_AS(p, int, cast(x, bf16), x);
   EXPECT_AS(p, int, cast(x, i1), x != 0);
   EXPECT_AS(p, int, cast(cast(x, i32) * 3, i8), static_cast<std::int8_t>(x * 3));
-  EXPECT_AS(p, int, cast(cast(x, f32) / 4, i32), x / 4);
+  EXPECT_AS(p, int, cast(cast(x, f32) / 4, i32), std::div(x, 4).quot);
   EXPECT_AS(p, int, cast_unsigned(x, i32), x & 255);
   EXPECT_AS(p, int, cast_unsigned(x, f32), x & 255);
   EXPECT_AS(p, int, cast_unsigned(cast_unsigned(x, f32), i8), x);

@@ -19,9 +19,11 @@ namespace {
 // Two dimensions, a symbol of either sign, and three loops, the last with dependent bounds.
 struct Space {
   Builder b{"space"};
+  // NOLINTBEGIN(readability-identifier-naming): symbols are capitals, as in kiln text
   Val M = b.dimension("M");
   Val N = b.dimension("N");
   Val K = b.element_symbol(b.parameter("k", i64, {M, N}), 0, "K");
+  // NOLINTEND(readability-identifier-naming)
   Val i = b.loop(0, M, "i");
   Val j = b.loop(0, 3, "j");
   Val k = b.loop(i, Expr(i) + N, "k");

@@ -43,7 +43,7 @@ TEST_CASE("angles near a multiple of a quarter turn keep their precision") {
   const DType type = GENERATE(f32, f64);
   // The first two are among the closest that an f32 and an f64 come.
   std::vector<double> angles = {16367173 * 0x1p72, 6381956970095103 * 0x1p797};
-  for (double quarters = 1; quarters < 1e7; quarters = std::ceil(quarters * 1.2))
+  for (int quarters = 1; quarters < 10000000; quarters += (quarters + 4) / 5)
     angles.push_back(quarters * std::numbers::pi / 2);
   for (const Opcode code : {Opcode::sin, Opcode::cos, Opcode::tan})
     check_everywhere(code, {with_neighbours(reals(type, angles))});

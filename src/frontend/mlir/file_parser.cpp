@@ -168,7 +168,7 @@ class FileParser : Parser {
       try {
         in.skip_brackets();
       } catch (const Error&) {
-        throw *function.error;
+        throw Error(*function.error);
       }
     }
   }

@@ -21,7 +21,7 @@ using ir::Vals;
 constexpr int kMaxDepth = 128;
 
 const Block& body_of(const Function& function) {
-  if (function.error) throw *function.error;
+  if (function.error) throw Error(*function.error);
   const Block& body = *function.body;
   if (types_of(body.yields) != function.result_types) {
     throw Error(Error::Kind::program,
