@@ -19,6 +19,7 @@ constexpr Pass kPipeline[] = {
     {"unify-sizes",      passes::unify_sizes,      nests,   Level::graph,  exact},
     {"set-accumulators", passes::set_accumulators, nests,   Level::graph,  reordering},
     {"simplify",         passes::simplify,         nests,   Level::graph,  exact},
+    {"untile",           passes::untile,           nests,   Level::graph,  exact},
     {"inline",           passes::inline_producers, nests,   Level::graph,  exact},
     {"relax-arithmetic", passes::relax_arithmetic, nests,   Level::graph,  reordering},
     {"split-reduction",  passes::split_reduction,  nests,   Level::graph,  reordering},

@@ -225,7 +225,12 @@ Val Builder::read(Val tensor, std::vector<Expr> subscripts) {
     fail(fmt::format("a tensor of rank {} cannot be read with {} subscripts", tensor->type.rank(),
                      subscripts.size()));
   }
-  for (Expr& subscript : subscripts) subscript = lift_arithmetic(subscript);
+  for (Expr& subscript : subscripts) {
+    subscript = lift_arithmetic(subscript);
+    // A division that is left over would be harder to bound than the remainder that it replaced.
+    if (Expr joined = rejoin(subscript); count_divisions(joined) == 0)
+      subscript = std::move(joined);
+  }
   return append({.code = Opcode::read, .operands = {tensor}, .indices = std::move(subscripts)},
                 {Type::scalar(tensor->element())})[0];
 }

@@ -123,17 +123,6 @@ Expr expand_mods(const Expr& expr) {
   });
 }
 
-int count_divisions(const Expr& expr) {
-  int count = 0;
-  for (const Term& term : expr.terms()) {
-    for (const Atom& atom : term.factors) {
-      if (atom.kind == Kind::floordiv || atom.kind == Kind::mod)
-        count += 1 + count_divisions(atom.lhs());
-    }
-  }
-  return count;
-}
-
 bool fits(const Expr& expr, int depth_left, int& atoms_left) {
   for (const Term& term : expr.terms()) {
     for (const Atom& atom : term.factors) {
@@ -341,6 +330,17 @@ Expr apply(Kind kind, const Expr& a, const Expr& b) {
 bool is_manageable(const Expr& expr) {
   int atoms_left = kMaxExprAtoms;
   return fits(expr, kMaxExprDepth, atoms_left);
+}
+
+int count_divisions(const Expr& expr) {
+  int count = 0;
+  for (const Term& term : expr.terms()) {
+    for (const Atom& atom : term.factors) {
+      if (atom.kind == Kind::floordiv || atom.kind == Kind::mod)
+        count += 1 + count_divisions(atom.lhs());
+    }
+  }
+  return count;
 }
 
 Expr product(std::span<const Expr> factors) {

@@ -103,6 +103,8 @@ bool is_manageable(const Expr& expr);
 
 Expr product(std::span<const Expr> factors);
 
+int count_divisions(const Expr& expr);  // quotients and remainders
+
 // Puts together again what a reshape took apart: `N * (k / N) + k % N` is `k`.
 Expr rejoin(const Expr& offset);
 

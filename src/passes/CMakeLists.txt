@@ -26,6 +26,7 @@ kiln_component(passes
     split_reduction.cpp
     tile.cpp
     unify_sizes.cpp
+    untile.cpp
     vector_transpose.cpp
     vectorize.cpp
     workload.cpp

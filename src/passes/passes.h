@@ -28,6 +28,7 @@ struct Options {
 ir::Function unify_sizes(const ir::Function& function, const Options& options);
 ir::Function set_accumulators(const ir::Function& function, const Options& options);
 ir::Function simplify(const ir::Function& function, const Options& options);
+ir::Function untile(const ir::Function& function, const Options& options);
 ir::Function inline_producers(const ir::Function& function, const Options& options);
 ir::Function relax_arithmetic(const ir::Function& function, const Options& options);
 ir::Function split_reduction(const ir::Function& function, const Options& options);

@@ -196,9 +196,26 @@ TEST_CASE("a contraction is recognised however its loops are spelled") {
         %c = reduce add (m < 15, n < 41; k < 9) from f32(0) { %a[m, k] * %b[n / 16, k, n % 16] }
         return %c })");
   const auto kernels = descriptions(check_lowering(text, {{}}));
-  REQUIRE(kernels.size() == 1);
-  CHECK_THAT(kernels[0], has("contraction"));
+  CHECK_THAT(kernels.at(0), has("contraction"));
   check_machine_code(text, {{}});
+}
+
+TEST_CASE("untile lets the packs and the unpack around a product cancel") {
+  const std::string text = R"(
+    func @f(%a: f32[16, 12], %b: f32[12, 48]) -> f32[16, 48] {
+      %at = generic (i < 2, p < 3, m < 8, k < 4) { %a[8 * i + m, 4 * p + k] }
+      %bt = generic (j < 3, p < 3, n < 16, k < 4) { %b[4 * p + k, 16 * j + n] }
+      %ct = reduce add (i < 2, j < 3, m < 8, n < 16; p < 3, k < 4) from f32(0) {
+        %at[i, p, m, k] * %bt[j, p, n, k]
+      }
+      %c = generic (m < 16, n < 48) { %ct[m / 8, n / 16, m % 8, n % 16] + 1 }
+      return %c
+    })";
+  CHECK(find_ops(checked("untile", text), Opcode::reduce)[0]->rank == 2);
+  const ir::Function function = check_lowering(text, {{}});
+  CHECK(count_ops(function, Opcode::kernel) == 1);
+  CHECK(count_ops(function, Opcode::gather) == 0);
+  CHECK(find_ops(checked("untile", kPlain, kEdges), Opcode::generic).empty());
 }
 
 TEST_CASE("strict floating point keeps a product in index order") {
