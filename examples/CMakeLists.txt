@@ -1,4 +1,4 @@
-foreach(example nll_loss rmsnorm_fp8 gather_softmax)
+foreach(example nll_loss rmsnorm_fp8 gather_softmax llama_scores)
   add_executable(example_${example} ${example}.cpp)
   target_link_libraries(example_${example} PRIVATE kiln::kiln)
   kiln_target_defaults(example_${example})

@@ -5,6 +5,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string_view>
 #include <vector>
 
 #include "kiln/builder.h"
@@ -24,6 +26,25 @@ Tensor min(const Tensor& x, const Axes& axes, bool keepdims = false, Caller at =
 // The i64 position of the first best element. The axis must not be empty.
 Tensor argmax(const Tensor& x, int axis, bool keepdims = false, Caller at = Caller::current());
 Tensor argmin(const Tensor& x, int axis, bool keepdims = false, Caller at = Caller::current());
+
+// ---- Products ----
+//
+// The operands have one type. Integers narrower than i32 are summed in i32, which is then the
+// result's type. `type` asks for another result, and widens the sums if it is wider than they are.
+
+// As in NumPy: the axes before the last two broadcast, and either operand may be a vector.
+Tensor matmul(const Tensor& a, const Tensor& b, std::optional<DType> type = std::nullopt,
+              Caller at = Caller::current());
+
+// result(i..., n) = bias(n) + the sum over k of x(i..., k) * weight(n, k)
+Tensor linear(const Tensor& x, const Tensor& weight, std::optional<DType> type = std::nullopt,
+              Caller at = Caller::current());
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias,
+              std::optional<DType> type = std::nullopt, Caller at = Caller::current());
+
+// NumPy's notation, as in einsum("bmk,bnk->bmn", {q, k}). It is one sum, however many operands.
+Tensor einsum(std::string_view equation, const std::vector<Tensor>& operands,
+              std::optional<DType> type = std::nullopt, Caller at = Caller::current());
 
 // ---- Normalization ----
 
@@ -56,6 +77,24 @@ Tensor slice(const Tensor& x, int axis, const Index& begin, const Index& end, st
 
 // 0, 1 ... size - 1
 Tensor iota(const Index& size, DType type = i64, Caller at = Caller::current());
+
+// ---- Tiles ----
+
+// A packed tensor has an outer axis for each plain axis, which counts its tiles or its elements,
+// and then an inner axis for each of `axes`.
+struct Tiling {
+  Axes axes;        // the plain axes that are cut into tiles
+  Shape tiles;      // a positive size for each
+  Axes order = {};  // the plain axis of each outer one; empty keeps them in place
+};
+
+// The tiles must divide their axes, unless `padding`, a number or a scalar, fills the last ones.
+Tensor pack(const Tensor& x, const Tiling& tiling, Caller at = Caller::current());
+Tensor pack(const Tensor& x, const Tiling& tiling, const Operand& padding);
+
+// The plain tensor of this shape. Any padding is dropped.
+Tensor unpack(const Tensor& packed, const Tiling& tiling, const Shape& shape,
+              Caller at = Caller::current());
 
 // ---- Elementwise, on a Scalar or a Tensor ----
 

@@ -7,6 +7,8 @@ kiln_component(frontend
     builder/library.cpp
     builder/nest.cpp
     builder/node.cpp
+    builder/packing.cpp
+    builder/products.cpp
     builder/values.cpp
     mlir/affine_map.cpp
     mlir/arith_ops.cpp
@@ -19,6 +21,7 @@ kiln_component(frontend
     mlir/literal.cpp
     mlir/nest.cpp
     mlir/op_parser.cpp
+    mlir/pack_ops.cpp
     mlir/parser.cpp
     mlir/scanner.cpp
     mlir/sizes.cpp

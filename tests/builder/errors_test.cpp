@@ -31,6 +31,38 @@ struct Inputs {
   Scalar s = b.scalar_input("s", f32);
 };
 
+TEST_CASE_METHOD(Inputs, "a malformed product is refused") {
+  const Tensor w = b.input("w", f32, {5, 4});
+  REFUSED(matmul(x, w), "matmul: axis 1 of the left operand must match axis 0 of the right");
+  REFUSED(matmul(x, h), "the left operand is f32, but the right operand is f16");
+  REFUSED(matmul(sum(x, {0, 1}), x), "the ranks are 0 and 2");
+  REFUSED(matmul(t > 0, t > 0), "not defined for i1");
+  REFUSED(linear(h, h), "their ranks are 1 and 1");
+  REFUSED(linear(x, w, h), "has rank 1 and type f16");
+  REFUSED(linear(x, w, sum(w, {0})), "the bias must match axis 0 of the weight: 4 is not 5");
+  REFUSED(einsum("ij,jk", {x}), "einsum: 'ij,jk' takes 2 operands, but got 1");
+  REFUSED(einsum("", {}), "takes 1 operands, but got 0");
+  REFUSED(einsum("i", {x}), "'i' names 1 axes, but operand 0 has 2");
+  REFUSED(einsum("i1", {x}), "'i1' may hold only letters");
+  REFUSED(einsum("...i...", {x}), "one '...'");
+  REFUSED(einsum("ij->ii", {x}), "the letter 'i' twice");
+  REFUSED(einsum("ij->k", {x}), "the letter 'k', but no operand does");
+  REFUSED(einsum("...j->j", {x}), "the result needs a '...'");
+  REFUSED(einsum("ii", {w}), "axis 0 of operand 0 must match axis 1 of operand 0: 5 is not 4");
+}
+
+TEST_CASE_METHOD(Inputs, "a malformed tiling is refused") {
+  REFUSED(pack(x, {{1}, {3}}), "pack: the tile size along axis 1 must divide it");
+  REFUSED(pack(x, {{2}, {2}}), "has no axis 2");
+  REFUSED(pack(x, {{1, -1}, {2, 2}}), "axis 1 twice");
+  REFUSED(pack(x, {{1}, {0}}), "from 1 to 2^48, but is 0");
+  REFUSED(pack(x, {{1}, {2}, {0}}), "the outer order has 1 of 2 axes");
+  REFUSED(pack(x, {{1}, {3}}, x), "the padding must be a number or a scalar");
+  REFUSED(pack(h, {{0}, {3}}, s), "expected f16, but got f32");
+  REFUSED(unpack(h, {{0}, {4}}, {4}), "has rank 2, but the tensor has the shape [4]");
+  REFUSED(unpack(x, {{0}, {5}}, {n}), "as long as a tile: 4 is not 5");
+}
+
 TEST_CASE_METHOD(Inputs, "types never mix silently") {
   REFUSED(x + h, "operator+: expected f32, but got f16");
   REFUSED(s * n, "operator*: expected f32, but got i64");

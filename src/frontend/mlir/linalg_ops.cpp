@@ -257,6 +257,17 @@ Vals contraction(Importer& importer, const Operation& op) {
                });
 }
 
+// The last two inputs are the zero points of the first two.
+Vals quantized_contraction(Importer& importer, const Operation& op) {
+  Builder& b = importer.b;
+  return named(importer, op, 4, lettered_maps(op.info->detail), [&](const Vals& x) {
+    const auto centered = [&](int i) {
+      return b.scalar(Opcode::sub, {cast(b, op, x[i]), cast(b, op, x[i + 2])});
+    };
+    return b.scalar(Opcode::add, {x[4], b.scalar(Opcode::mul, {centered(0), centered(1)})});
+  });
+}
+
 // Small floats are widened first, and rounded once at the end.
 Vals softmax(Importer& importer, const Operation& op) {
   Builder& b = importer.b;
@@ -353,6 +364,8 @@ constexpr OpInfo kOps[] = {
     structured("linalg.batch_matmul_transpose_b", contraction, "bmnk bmk bnk bmn"),
     structured("linalg.batch_mmt4d", contraction, "bMNKmnk bMKmk bNKnk bMNmn"),
     structured("linalg.batch_reduce_matmul", contraction, "bmnk bmk bkn mn"),
+    structured("linalg.quantized_matmul", quantized_contraction, "mnk mk kn   mn"),
+    structured("linalg.quantized_batch_matmul", quantized_contraction, "bmnk bmk bkn   bmn"),
 };
 
 }  // namespace

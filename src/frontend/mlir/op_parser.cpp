@@ -193,7 +193,9 @@ class BodyParser {
         in_.word_or_string();
         return;
       case '$': return written_types(name, draft);
-      case '=': return draft.results.push_back(inferred_type(name, op));
+      case '=':
+        if (name.empty()) break;
+        return draft.results.push_back(inferred_type(name, op));
       case '{': return op.regions.push_back(region());
       case '*': return special(name, draft);
       case ':': flags(op); break;
@@ -365,7 +367,8 @@ class BodyParser {
 const OpInfo* find_op(std::string_view name) {
   static const auto by_name = [] {
     std::unordered_map<std::string_view, const OpInfo*> all;
-    for (const auto dialect : {arith_ops(), control_ops(), linalg_ops(), tensor_ops()}) {
+    for (const auto dialect :
+         {arith_ops(), control_ops(), linalg_ops(), pack_ops(), tensor_ops()}) {
       for (const OpInfo& info : dialect) all.emplace(info.name, &info);
     }
     return all;

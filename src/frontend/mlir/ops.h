@@ -51,6 +51,7 @@ struct OpInfo {
 std::span<const OpInfo> arith_ops();    // arith, math, index and affine
 std::span<const OpInfo> control_ops();  // func, cf, scf and util
 std::span<const OpInfo> linalg_ops();
+std::span<const OpInfo> pack_ops();  // of tensor and of linalg
 std::span<const OpInfo> tensor_ops();
 
 const OpInfo* find_op(std::string_view name);

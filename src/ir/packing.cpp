@@ -1,0 +1,135 @@
+#include "ir/packing.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "ir/bounds.h"
+
+namespace kiln::ir {
+namespace {
+
+std::optional<std::string> axes_error(const std::vector<std::int64_t>& axes, int rank,
+                                      std::string_view list) {
+  for (const std::int64_t axis : axes) {
+    if (axis < 0 || axis >= rank)
+      return fmt::format("{} has axis {} of a tensor of rank {}", list, axis, rank);
+    if (std::ranges::count(axes, axis) > 1) return fmt::format("{} has axis {} twice", list, axis);
+  }
+  return std::nullopt;
+}
+
+std::size_t plain_axis(const Packing& packing, std::size_t outer) {
+  return packing.outer_order.empty() ? outer : packing.outer_order[outer];
+}
+
+// For each plain axis. One that is not tiled has tiles of 1.
+Shape tile_by_axis(const Packing& packing, std::size_t rank) {
+  Shape tiles(rank, 1);
+  for (std::size_t k = 0; k < packing.tiles.size(); ++k)
+    tiles[packing.tiled_axes[k]] = packing.tiles[k];
+  return tiles;
+}
+
+void require_sizes(Builder& b, const Packing& packing, const Shape& plain, const Shape& packed,
+                   bool is_padded) {
+  for (const Requirement& needed : packing_requirements(packing, plain, packed, is_padded))
+    b.require(needed.relation, needed.lhs, needed.rhs, needed.reason);
+}
+
+}  // namespace
+
+std::optional<std::string> packing_error(const Packing& packing, int plain_rank) {
+  const auto& [axes, tiles, order] = packing;
+  if (axes.size() != tiles.size())
+    return fmt::format("there are {} tile sizes for {} tiled axes", tiles.size(), axes.size());
+  if (!order.empty() && std::ssize(order) != plain_rank)
+    return fmt::format("the outer order has {} of {} axes", order.size(), plain_rank);
+  if (plain_rank + std::ssize(axes) > kMaxRank) {
+    return fmt::format("the packed tensor would have rank {}, but the limit is {}",
+                       plain_rank + axes.size(), kMaxRank);
+  }
+  for (const Expr& tile : tiles) {
+    if (const auto size = tile.as_constant(); size && (*size < 1 || *size > kMaxDimension))
+      return fmt::format("a tile size must be from 1 to 2^48, but is {}", *size);
+  }
+  if (auto error = axes_error(axes, plain_rank, "the list of tiled axes")) return error;
+  return axes_error(order, plain_rank, "the outer order");
+}
+
+Shape packed_shape(const Packing& packing, const Shape& plain, bool is_padded) {
+  const Shape tiles = tile_by_axis(packing, plain.size());
+  Shape shape;
+  for (std::size_t outer = 0; outer < plain.size(); ++outer) {
+    const std::size_t axis = plain_axis(packing, outer);
+    shape.push_back((is_padded ? ceildiv : floordiv)(plain[axis], tiles[axis]));
+  }
+  shape.insert(shape.end(), packing.tiles.begin(), packing.tiles.end());
+  return shape;
+}
+
+std::vector<Requirement> packing_requirements(const Packing& packing, const Shape& plain,
+                                              const Shape& packed, bool is_padded) {
+  std::vector<Requirement> all;
+  for (std::size_t k = 0; k < packing.tiles.size(); ++k) {
+    const Expr& tile = packing.tiles[k];
+    const std::int64_t axis = packing.tiled_axes[k];
+    const auto must = [&](std::string_view what) {
+      return fmt::format("the tile size along axis {} must {}", axis, what);
+    };
+    all.push_back({Relation::at_most, 1, tile, must("be positive")});
+    if (range(tile).high > kMaxDimension)  // or counting the tiles could wrap
+      all.push_back({Relation::at_most, tile, kMaxDimension, must("be at most 2^48")});
+    all.push_back({Relation::equal, packed[plain.size() + k], tile,
+                   fmt::format("packed axis {} must be as long as a tile", plain.size() + k)});
+    if (!is_padded) {
+      all.push_back({Relation::multiple_of, plain[axis], tile,
+                     must("divide it, since there is no padding value")});
+    }
+  }
+  const Shape expected = packed_shape(packing, plain, is_padded);
+  for (std::size_t outer = 0; outer < plain.size(); ++outer) {
+    const std::size_t axis = plain_axis(packing, outer);
+    const bool is_tiled = std::ranges::count(packing.tiled_axes, axis) > 0;
+    all.push_back({Relation::equal, packed[outer], expected[outer],
+                   fmt::format("packed axis {} must count the {} along plain axis {}", outer,
+                               is_tiled ? "tiles" : "elements", axis)});
+  }
+  return all;
+}
+
+Val pack(Builder& b, Val plain, const Packing& packing, const Shape& shape,
+         const std::function<Val()>& padding) {
+  const Shape& sizes = plain->type.shape;
+  require_sizes(b, packing, sizes, shape, padding != nullptr);
+  return b.generic(shape, [&](std::span<const Val> loops) {
+    std::vector<Expr> at(sizes.size());
+    for (std::size_t outer = 0; outer < sizes.size(); ++outer)
+      at[plain_axis(packing, outer)] = loops[outer];
+    Val inside = b.integer(i1, 1);
+    for (std::size_t k = 0; k < packing.tiles.size(); ++k) {
+      const std::int64_t axis = packing.tiled_axes[k];
+      at[axis] = at[axis] * packing.tiles[k] + loops[sizes.size() + k];
+      if (padding && mod(sizes[axis], packing.tiles[k]) != 0)
+        inside = b.scalar(Opcode::bit_and, {inside, b.in_range(at[axis], sizes[axis])});
+    }
+    const Val element = b.read(plain, at);
+    return padding ? b.select(inside, element, padding()) : element;
+  });
+}
+
+Val unpack(Builder& b, Val packed, const Packing& packing, const Shape& shape) {
+  require_sizes(b, packing, shape, packed->type.shape, true);
+  const Shape tiles = tile_by_axis(packing, shape.size());
+  return b.generic(shape, [&](std::span<const Val> loops) {
+    std::vector<Expr> at;
+    for (std::size_t outer = 0; outer < shape.size(); ++outer) {
+      const std::size_t axis = plain_axis(packing, outer);
+      at.push_back(floordiv(loops[axis], tiles[axis]));
+    }
+    for (const std::int64_t axis : packing.tiled_axes) at.push_back(mod(loops[axis], tiles[axis]));
+    return b.read(packed, at);
+  });
+}
+
+}  // namespace kiln::ir
