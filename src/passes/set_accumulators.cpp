@@ -19,7 +19,8 @@ using namespace ir;
 
 class AccumulatorSetter : public Rewriter {
  public:
-  AccumulatorSetter(Builder& builder, bool strict) : Rewriter(builder), strict_(strict) {}
+  AccumulatorSetter(Builder& builder, const Options& options)
+      : Rewriter(builder), strict_(options.strict_fp), has_fma_(options.target.has_fma) {}
 
  private:
   Vals rewrite(const Op& op) override {
@@ -28,7 +29,9 @@ class AccumulatorSetter : public Rewriter {
     const Opcode combiner = merging(op.combiners[0]);
     if (strict_ && (combiner == Opcode::add || combiner == Opcode::mul))
       return in_order(op, combiner);
-    return is_small_float(op.result()->element()) ? widened(op) : copy(op);
+    Op reduction = op;
+    if (!has_fma_) reduction.combiners = {combiner};
+    return is_small_float(op.result()->element()) ? widened(reduction) : copy(reduction);
   }
 
   Vals in_order(const Op& op, Opcode combiner) {
@@ -66,13 +69,14 @@ class AccumulatorSetter : public Rewriter {
   }
 
   bool strict_;
+  bool has_fma_;
 };
 
 }  // namespace
 
 Function set_accumulators(const Function& function, const Options& options) {
   Builder builder(function);
-  return AccumulatorSetter(builder, options.strict_fp).run(function);
+  return AccumulatorSetter(builder, options).run(function);
 }
 
 }  // namespace kiln::passes

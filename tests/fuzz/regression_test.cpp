@@ -27,6 +27,12 @@ func @f(%x: f32[M, N], %e: i8[N]) -> f32[M, N] {
   }
   return %y
 })"},
+    {"an fma reduction on a target without the instruction", R"(
+// exact_sums 1 N 37
+func @f(%x: i8[N]) -> f32[] {
+  %y = reduce fma (; i < N) from f32(1) { sitofp<f32>(%x[i]) * f32(3) }
+  return %y
+})"},
 };
 
 TEST_CASE("programs that once went wrong") {
