@@ -12,9 +12,6 @@ namespace kiln::ir {
 
 struct Function;
 
-// No dimension is larger: the runtime refuses one that is.
-inline constexpr std::int64_t kMaxDimension = std::int64_t{1} << 48;
-
 // Both ends are included. The limits of `int64_t` stand for no bound.
 struct Interval {
   std::int64_t low = std::numeric_limits<std::int64_t>::min();

@@ -394,6 +394,7 @@ Vals Builder::append(Op op, const std::vector<Type>& types) {
   const std::size_t hash = numbered ? hash_of(op) : 0;
   if (const Op* equal = numbered ? find_equal(op, types[0], hash) : nullptr) return equal->results;
 
+  check_room_for_op(*arena_, location);
   const int depth = placement(op);
   Op& added = arena_->ops.emplace_back(std::move(op));
   if (added.location.line == 0) added.location = location;

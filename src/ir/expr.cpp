@@ -12,10 +12,6 @@ namespace {
 
 using Kind = Atom::Kind;
 
-// Far above what shapes and subscripts need; they stop repeated squaring from exhausting memory.
-constexpr std::size_t kMaxTerms = 4096;
-constexpr std::size_t kMaxDegree = 64;
-
 [[noreturn]] void too_large() {
   throw Error(Error::Kind::program,
               "a size or index expression is too large: it overflows 64 bits");
@@ -327,9 +323,8 @@ Expr apply(Kind kind, const Expr& a, const Expr& b) {
   }
 }
 
-bool is_manageable(const Expr& expr) {
-  int atoms_left = kMaxExprAtoms;
-  return fits(expr, kMaxExprDepth, atoms_left);
+bool is_manageable(const Expr& expr, int most_atoms, int deepest) {
+  return fits(expr, deepest, most_atoms);
 }
 
 int count_divisions(const Expr& expr) {

@@ -10,6 +10,8 @@
 #include <utility>
 #include <vector>
 
+#include "ir/limits.h"
+
 namespace kiln::ir {
 
 struct Value;
@@ -95,11 +97,8 @@ Expr min(const Expr& a, const Expr& b);
 Expr max(const Expr& a, const Expr& b);
 Expr apply(Atom::Kind kind, const Expr& a, const Expr& b);
 
-// Everything that walks an index expression recurses, and visits a shared atom at each use, so a
-// frontend refuses one beyond these limits.
-inline constexpr int kMaxExprDepth = 200;
-inline constexpr int kMaxExprAtoms = 10000;
-bool is_manageable(const Expr& expr);
+// Whether `expr` is within these limits. A frontend refuses one that is not.
+bool is_manageable(const Expr& expr, int most_atoms = kMaxExprAtoms, int deepest = kMaxExprDepth);
 
 Expr product(std::span<const Expr> factors);
 

@@ -28,6 +28,13 @@ std::string describe_violation(const Requirement& requirement, std::int64_t lhs,
                      kFailures[static_cast<int>(requirement.relation)], rhs);
 }
 
+void check_room_for_op(const Arena& arena, const Location& location) {
+  if (arena.parent || arena.ops.size() < kMaxOps) return;
+  throw Error(Error::Kind::program,
+              fmt::format("the function is too large: it may have at most {} ops", kMaxOps),
+              location.source());
+}
+
 bool is_loop_nest(const Op& op) {
   return op.code == Opcode::generic || op.code == Opcode::reduce || op.code == Opcode::fold;
 }

@@ -21,8 +21,6 @@
 
 namespace kiln::ir {
 
-inline constexpr int kMaxRank = 8;
-
 struct Location {
   std::shared_ptr<const std::string> file;
   int line = 0;
@@ -134,6 +132,9 @@ struct Arena {
   std::deque<Op> ops;
   int next_id = 0;  // every value's id is less
 };
+
+// Throws if a function that a frontend is building already has `kMaxOps` ops.
+void check_room_for_op(const Arena& arena, const Location& location);
 
 // Copies share their ops, and are cheap.
 struct Function {

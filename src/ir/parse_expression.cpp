@@ -12,8 +12,6 @@ namespace {
 
 using Kind = Token::Kind;
 
-constexpr int kMaxDepth = 200;
-
 bool is_polynomial_of_symbols(const Expr& expr) {
   return std::ranges::all_of(expr.terms(), [](const Term& term) {
     return std::ranges::all_of(term.factors, [](const Atom& atom) {
@@ -33,9 +31,9 @@ bool is_number_word(std::string_view word) {
 class ExpressionParser::Nested {
  public:
   explicit Nested(ExpressionParser& parser) : depth_(parser.depth_) {
-    if (++depth_ > kMaxDepth)
+    if (++depth_ > kMaxExprDepth)
       parser.in.fail(parser.in.peek(),
-                     fmt::format("expressions nest more than {} deep", kMaxDepth));
+                     fmt::format("expressions nest more than {} deep", kMaxExprDepth));
   }
   Nested(const Nested&) = delete;
   Nested& operator=(const Nested&) = delete;
@@ -84,6 +82,7 @@ void ExpressionParser::release(std::size_t mark) {
 }
 
 Vals ExpressionParser::append(const Token& where, Op op, const std::vector<Type>& types) {
+  check_room_for_op(*arena, in.location(where));
   Op& added = arena->ops.emplace_back(std::move(op));
   added.location = in.location(where);
   for (const Type& type : types) {

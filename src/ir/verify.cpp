@@ -32,9 +32,6 @@
 namespace kiln::ir {
 namespace {
 
-constexpr int kMaxLanes = 4096;
-constexpr int kMaxLoops = 32;  // of one nest; each becomes a region
-
 enum class Place : std::uint8_t { function, group, body, kernel, kernel_loop, kernel_branch };
 
 using Types = std::vector<Type>;

@@ -9,9 +9,6 @@ namespace kiln::ir {
 
 enum class Level : std::uint8_t { graph, kernel };
 
-// Regions nest no deeper, which lets everything that walks them recurse.
-inline constexpr int kMaxRegionDepth = 64;
-
 // `kernel` if the function has buffers or kernels. One that computes nothing is valid at both.
 Level level_of(const Function& function);
 

@@ -10,9 +10,6 @@ namespace {
 
 using ir::Expr;
 
-// Limits the parser's recursion, and that of whatever later walks the expression.
-constexpr int kMaxNesting = 64;
-
 class MapParser {
  public:
   explicit MapParser(const Scanner& start) : in_(start) {}

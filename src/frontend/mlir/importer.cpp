@@ -17,9 +17,6 @@ using ir::Opcode;
 using ir::Val;
 using ir::Vals;
 
-// Of calls and regions together.
-constexpr int kMaxDepth = 128;
-
 const Block& body_of(const Function& function) {
   if (function.error) throw Error(*function.error);
   const Block& body = *function.body;
@@ -106,7 +103,7 @@ Vals Importer::run_function(const Function& function, const Vals& arguments) {
 
 void Importer::run_block(const Block& block, const Vals& arguments) {
   const ir::Location outer = b.location;
-  if (++depth_ > kMaxDepth)
+  if (++depth_ > kMaxCallDepth)
     throw Error(Error::Kind::program, "calls and regions are nested too deeply", outer.source());
   for (std::size_t i = 0; i < arguments.size(); ++i)
     (*frame_.values)[block.arguments[i]->slot] = arguments[i];

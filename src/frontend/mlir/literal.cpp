@@ -14,9 +14,6 @@ namespace {
 using Bytes = std::vector<std::byte>;
 using Sizes = std::vector<std::int64_t>;
 
-// A short sparse literal must not be able to ask for all of memory.
-constexpr std::int64_t kMaxSparseElements = std::int64_t{1} << 26;
-
 std::int64_t count_of(const Sizes& shape) {
   return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies<>());
 }

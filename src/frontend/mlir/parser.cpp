@@ -6,12 +6,6 @@
 #include "ir/bounds.h"
 
 namespace kiln::mlir {
-namespace {
-
-// Even at 8 bytes each, this many elements have a size that fits in 63 bits.
-constexpr std::int64_t kMaxElements = std::int64_t{1} << 59;
-
-}  // namespace
 
 // A type that kiln lacks is an error only if a value has it.
 Type Parser::type() {

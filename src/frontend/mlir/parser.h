@@ -8,9 +8,6 @@
 
 namespace kiln::mlir {
 
-// Of modules, and of regions.
-inline constexpr int kMaxNesting = 64;
-
 // The grammar that is the same at every level.
 class Parser {
  public:
