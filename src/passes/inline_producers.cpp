@@ -24,10 +24,21 @@ namespace {
 
 using namespace ir;
 
-constexpr int kViewCost = 1;       // one read: never worth storing
-constexpr int kTrivialCost = 3;    // a read and a conversion
-constexpr int kRepeatedCost = 64;  // what may be repeated per element, to save a trip to memory
-constexpr int kLargestBody = 256;  // ops; bounds the copying along a long chain
+constexpr int kViewCost = 1;        // one read: never worth storing
+constexpr int kTrivialCost = 3;     // a read and a conversion
+constexpr int kRepeatedCost = 64;   // what may be repeated per element, to save a trip to memory
+constexpr int kLargestBody = 256;   // ops; bounds the copying along a long chain
+constexpr int kLongestIndex = 128;  // atoms; a chain of reshapes can double them at each step
+constexpr int kDeepestIndex = 8;
+
+bool has_short_indices(const Region& body) {
+  bool are_short = true;
+  walk(body, [&](const Op& op) {
+    for (const Expr& index : op.indices)
+      are_short &= is_manageable(index, kLongestIndex, kDeepestIndex);
+  });
+  return are_short;
+}
 
 bool sets_a_trip_count(const Op& generic, int axis) {
   const Dependence dependence(generic);
@@ -97,12 +108,13 @@ class Inliner : public Rewriter {
 
   bool should_inline(Val original, const Op& producer) {
     const int body_cost = cost(producer.body());
-    if (body_cost <= kViewCost) return true;
-    if (stored_.contains(original)) return false;
     const auto decline = [&](std::string_view reason) {
       options_.remark({*original->def, "is not inlined", reason});
       return false;
     };
+    if (!has_short_indices(producer.body())) return decline("its subscripts are too long");
+    if (body_cost <= kViewCost) return true;
+    if (stored_.contains(original)) return false;
     if (std::ssize(producer.body().ops) > kLargestBody) return decline("its body is too long");
     const Reads reads = reads_[original];
     // A single element is loop-invariant wherever it is read, so only its code is repeated.
