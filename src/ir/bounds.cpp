@@ -38,31 +38,60 @@ Interval operator+(Interval a, Interval b) {
   return {add(a.low, b.low, kNoLow), add(a.high, b.high, kNoHigh)};
 }
 
-Interval range_of(const Atom& atom) {
-  if (atom.kind == Kind::value) {
-    const Value& value = *atom.value;
+// Follows the definitions of named indices and the bounds of loops, but only so far: a chain of
+// them is as long as the program, and may branch at every link.
+class RangeFinder {
+ public:
+  Interval range(const Expr& expr) {
+    Interval sum{expr.constant_term(), expr.constant_term()};
+    for (const Term& term : expr.terms()) {
+      Interval part{term.coefficient, term.coefficient};
+      for (const Atom& atom : term.factors) part = part * range_of(atom);
+      sum = sum + part;
+    }
+    return sum;
+  }
+
+  Interval range_of(const Atom& atom) {
+    if (atom.kind == Kind::value) return range_of(*atom.value);
+    const Interval a = range(atom.lhs());
+    const Interval b = range(atom.rhs());
+    switch (atom.kind) {
+      case Kind::min: return {std::min(a.low, b.low), std::min(a.high, b.high)};
+      case Kind::max: return {std::max(a.low, b.low), std::max(a.high, b.high)};
+      case Kind::mod:
+        if (b.low > 0) return {0, b.high == kNoHigh ? kNoHigh : b.high - 1};
+        return a.low >= 0 && b.low >= 0 ? Interval{0, a.high} : Interval{};
+      default:
+        if (b.low < 0) return {};
+        const std::int64_t least = std::max<std::int64_t>(b.low, 1);
+        const std::int64_t low =
+            a.low < 0 ? a.low : (b.low > 0 && !is_infinite(a.low) ? a.low / b.high : 0);
+        return {low, a.high == kNoHigh ? kNoHigh : std::max<std::int64_t>(a.high, 0) / least};
+    }
+  }
+
+ private:
+  Interval range_of(const Value& value) {
     if (value.role == Role::dimension) return {0, kMaxDimension};
-    if (value.is(Opcode::index)) return range(value.def->indices[0]);
+    if (value.is(Opcode::index)) return follow(value.def->indices[0]);
     if (value.role != Role::loop) return {};
-    const std::int64_t low = range(value.begin).low;
-    return {low, std::max(low, (range(value.end) + Interval{-1, -1}).high)};
+    const std::int64_t low = follow(value.begin).low;
+    return {low, std::max(low, (follow(value.end) + Interval{-1, -1}).high)};
   }
-  const Interval a = range(atom.lhs());
-  const Interval b = range(atom.rhs());
-  switch (atom.kind) {
-    case Kind::min: return {std::min(a.low, b.low), std::min(a.high, b.high)};
-    case Kind::max: return {std::max(a.low, b.low), std::max(a.high, b.high)};
-    case Kind::mod:
-      if (b.low > 0) return {0, b.high == kNoHigh ? kNoHigh : b.high - 1};
-      return a.low >= 0 && b.low >= 0 ? Interval{0, a.high} : Interval{};
-    default:
-      if (b.low < 0) return {};
-      const std::int64_t least = std::max<std::int64_t>(b.low, 1);
-      const std::int64_t low =
-          a.low < 0 ? a.low : (b.low > 0 && !is_infinite(a.low) ? a.low / b.high : 0);
-      return {low, a.high == kNoHigh ? kNoHigh : std::max<std::int64_t>(a.high, 0) / least};
+
+  Interval follow(const Expr& definition) {
+    if (definition.as_constant()) return range(definition);
+    if (depth_left_ == 0 || --links_left_ < 0) return {};
+    --depth_left_;
+    const Interval found = range(definition);
+    ++depth_left_;
+    return found;
   }
-}
+
+  int depth_left_ = 16;
+  int links_left_ = 1024;
+};
 
 // The id of the most recently defined value in `atom`. Bounds only mention earlier values.
 int newest_value(const Atom& atom) {
@@ -113,7 +142,7 @@ class Proof {
     }
     if (!only) return;
     for (const Atom& factor : only->factors) {
-      if (range_of(factor).low >= 0) positive_.push_back(factor);
+      if (RangeFinder().range_of(factor).low >= 0) positive_.push_back(factor);
     }
   }
 
@@ -177,15 +206,7 @@ class Proof {
 
 }  // namespace
 
-Interval range(const Expr& expr) {
-  Interval sum{expr.constant_term(), expr.constant_term()};
-  for (const Term& term : expr.terms()) {
-    Interval part{term.coefficient, term.coefficient};
-    for (const Atom& atom : term.factors) part = part * range_of(atom);
-    sum = sum + part;
-  }
-  return sum;
-}
+Interval range(const Expr& expr) { return RangeFinder().range(expr); }
 
 Prover::Prover(const Function& function) {
   for (const Requirement& requirement : function.requirements) {
