@@ -26,6 +26,7 @@ constexpr double kEnoughTasks = 16;
 constexpr double kSmallPoints = 8192;  // less than a launch on several threads costs
 constexpr int kLargestGroup = 1024;    // ops; LLVM's time grows faster than a function's size
 constexpr int kSiblingsTried = 4;
+constexpr std::size_t kGroupsSearched = 256;
 
 struct Member {
   const Op* op;
@@ -35,7 +36,8 @@ struct Member {
 struct Group {
   std::vector<Member> members;
   std::set<int> producers;  // groups
-  double points = 0;        // of the largest member
+  std::set<int> consumers;
+  double points = 0;  // of the largest member
   int size = 0;
   bool has_partial = false;
   bool has_contraction = false;
@@ -100,6 +102,7 @@ class Grouper {
     const int chosen = choose_group(op, reads, producers);
     Group& group = groups_[chosen];
     producers.erase(chosen);
+    for (const int producer : producers) groups_[producer].consumers.insert(chosen);
     group.producers.merge(producers);
     group.points = std::max(group.points, points(op));
     group.size += 1 + static_cast<int>(op.body().ops.size());
@@ -115,17 +118,15 @@ class Grouper {
   // Producers first, and otherwise in the program's order.
   std::vector<const Group*> in_order() const {
     std::vector<std::size_t> waiting;
-    std::vector<std::vector<int>> consumers(groups_.size());
     std::set<int> ready;
     for (int group = 0; group < std::ssize(groups_); ++group) {
       if (waiting.emplace_back(groups_[group].producers.size()) == 0) ready.insert(group);
-      for (const int producer : groups_[group].producers) consumers[producer].push_back(group);
     }
     std::vector<const Group*> order;
     while (!ready.empty()) {
       const int group = ready.extract(ready.begin()).value();
       order.push_back(&groups_[group]);
-      for (const int consumer : consumers[group]) {
+      for (const int consumer : groups_[group].consumers) {
         if (--waiting[consumer] == 0) ready.insert(consumer);
       }
     }
@@ -229,17 +230,17 @@ class Grouper {
     return "they share too few dimensions to keep the threads busy";
   }
 
+  // Whether one of `producers` waits for `group`. A long search gives up, and says that it may.
   bool would_make_cycle(int group, const std::set<int>& producers) const {
-    std::vector<int> pending(producers.begin(), producers.end());
-    std::erase(pending, group);
-    std::vector<bool> seen(groups_.size());
-    while (!pending.empty()) {
+    if (producers.size() == producers.count(group)) return false;
+    std::unordered_set<int> seen;
+    for (std::vector<int> pending{group}; !pending.empty();) {
       const int next = pending.back();
       pending.pop_back();
-      if (next == group) return true;
-      if (seen[next]) continue;
-      seen[next] = true;
-      pending.insert(pending.end(), groups_[next].producers.begin(), groups_[next].producers.end());
+      for (const int consumer : groups_[next].consumers) {
+        if (producers.contains(consumer) || seen.size() == kGroupsSearched) return true;
+        if (seen.insert(consumer).second) pending.push_back(consumer);
+      }
     }
     return false;
   }

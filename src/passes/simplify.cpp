@@ -7,6 +7,7 @@
 // values. Scalar folding and dead code are the builder's work.
 #include <cstring>
 #include <map>
+#include <string_view>
 #include <tuple>
 
 #include "passes/numbering.h"
@@ -76,15 +77,14 @@ class Simplifier : public Rewriter {
   }
 
   const Op* first_constant(const Op& op) {
-    for (const Op* other : constants_) {
-      if (other->result()->type == op.result()->type && *other->data == *op.data) return other;
-    }
-    return constants_.emplace_back(&op);
+    const std::string_view bytes(reinterpret_cast<const char*>(op.data->data()), op.data->size());
+    const Type& type = op.result()->type;
+    return constants_.try_emplace({type.element, type.shape, bytes}, &op).first->second;
   }
 
   Numbering numbering_;
   std::map<Key, const Op*> nests_;
-  std::vector<const Op*> constants_;
+  std::map<std::tuple<DType, Shape, std::string_view>, const Op*> constants_;
 };
 
 }  // namespace

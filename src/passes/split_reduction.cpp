@@ -34,6 +34,7 @@ constexpr std::int64_t kPartAlignment = 64;  // keeps every part but the last fr
 constexpr std::int64_t kEnoughSharedRows = 16;
 constexpr std::int64_t kSharedStrip = 64;  // columns
 constexpr std::int64_t kLongSharedRow = 32768;
+constexpr std::size_t kMostSources = 64;  // of one value; keeps a long chain linear
 
 // The reductions that fusion would put in one kernel with another pass over the same rows.
 std::unordered_set<const Op*> reductions_sharing_rows(const Function& function) {
@@ -53,7 +54,8 @@ std::unordered_set<const Op*> reductions_sharing_rows(const Function& function) 
         sharing.insert(op);
       } else {
         for (const Op* source : behind) {
-          if (std::ranges::count(own, source) == 0) own.push_back(source);
+          if (own.size() < kMostSources && std::ranges::count(own, source) == 0)
+            own.push_back(source);
         }
       }
     }
