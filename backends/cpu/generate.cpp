@@ -32,6 +32,23 @@ class QuickCodeGenerator : public llvm::legacy::PassManager {
   }
 };
 
+// Several of LLVM's passes take time that is quadratic in the length of a loop's body.
+void limit_effort(const ir::Op& kernel, llvm::Function& emitted) {
+  constexpr std::int64_t kMostOptimizedOps = 16384;
+  std::int64_t ops = 0;
+  ir::walk(kernel.body(), [&](const ir::Op&) { ++ops; });
+  if (ops > ir::kMaxKernelOps) {
+    throw Error(
+        Error::Kind::program,
+        fmt::format("this body is too large: its kernel has {} ops, but may have at most {}", ops,
+                    ir::kMaxKernelOps),
+        kernel.location.source());
+  }
+  if (ops <= kMostOptimizedOps) return;
+  emitted.addFnAttr(llvm::Attribute::OptimizeNone);
+  emitted.addFnAttr(llvm::Attribute::NoInline);
+}
+
 void optimize(llvm::Module& module, llvm::TargetMachine& machine) {
   llvm::LoopAnalysisManager loops;
   llvm::FunctionAnalysisManager functions;
@@ -79,6 +96,7 @@ std::string generate(std::span<const ir::Function> functions, const Machine& mac
     for (const ir::Op* op : function.body.ops) {
       if (op->code != ir::Opcode::kernel) continue;
       llvm::Function* kernel = codegen::emit_kernel(module, *op, *symbol++, features);
+      limit_effort(*op, *kernel);
       kernel->addFnAttr("target-cpu", machine.name);
       kernel->addFnAttr("target-features", machine.features);
     }
