@@ -88,7 +88,10 @@ Value* emit_float_cast(Builder& b, const ir::Op& op, Value* x, llvm::Type* resul
   const DType to = op.result()->element();
   llvm::Type* half = result->getWithNewType(b.getHalfTy());
   if (from == f16 && to == f32) return b.CreateFPExt(b.CreateBitCast(x, half), result);
-  if (from == f32 && to == f16) return b.CreateBitCast(b.CreateFPTrunc(x, half), result);
+  if (from == f32 && to == f16) {
+    // Without the fence, LLVM may reach back to an f64 behind `x`, and call a library to narrow it.
+    return b.CreateBitCast(b.CreateFPTrunc(b.CreateArithmeticFence(x, x->getType()), half), result);
+  }
   if (ir::is_small_float(from) || ir::is_small_float(to)) not_expanded(op);
   return b.CreateFPCast(x, result);
 }

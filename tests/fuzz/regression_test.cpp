@@ -33,6 +33,11 @@ func @f(%x: i8[N]) -> f32[] {
   %y = reduce fma (; i < N) from f32(1) { sitofp<f32>(%x[i]) * f32(3) }
   return %y
 })"},
+    {"an f16 whose sign comes from an f64", R"(
+func @f(%x: f16[]) -> f16[] {
+  %y = generic () { asin(%x[]) }
+  return %y
+})"},
 };
 
 TEST_CASE("programs that once went wrong") {
