@@ -5,6 +5,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <new>
 #include <optional>
 
 #include "cpu/compiler.h"
@@ -14,6 +15,7 @@
 #include "driver/pipeline.h"
 #include "frontend/program_access.h"
 #include "ir/print.h"
+#include "passes/cost.h"
 #include "runtime/cpu_executor.h"
 
 namespace kiln {
@@ -31,6 +33,17 @@ std::optional<cpu::Machine> find_machine(std::string_view target) {
               fmt::format("there is no target '{}'; the targets are: cpu, cpu:<name> (such as "
                           "cpu:x86-64-v3), interp",
                           target));
+}
+
+// A rough guess, so that a program far too large for this machine is refused, and not killed.
+std::int64_t bytes_to_compile(const ir::Function& function) {
+  constexpr std::int64_t kBytesPerOp = 8 << 10;
+  constexpr std::int64_t kBytesPerInstruction = 4 << 10;
+  std::int64_t bytes = 0;
+  ir::walk(function.body, [&](const ir::Op& op) {
+    bytes += kBytesPerOp + (op.regions.empty() ? kBytesPerInstruction * passes::cost(op) : 0);
+  });
+  return bytes;
 }
 
 // The functions as the target takes them.
@@ -53,6 +66,8 @@ std::vector<ir::Function> lower(const Program& program, const CompileOptions& op
     }
     ir::verify(function, level);
     if (machine) {
+      runtime::require_memory(bytes_to_compile(function),
+                              fmt::format("compiling '{}'", function.name));
       function = run_passes(pipeline(), function, pass_options, after_pass);
     } else if (options.strict_fp && level == ir::Level::graph) {
       function =
@@ -121,7 +136,7 @@ std::string emit(const Program& program, const CompileOptions& options, Artifact
 
 }  // namespace driver
 
-Module compile(const Program& program, const CompileOptions& options) {
+Module compile(const Program& program, const CompileOptions& options) try {
   const std::optional<cpu::Machine> machine = driver::find_machine(options.target);
   const std::vector<ir::Function> functions = driver::lower(program, options, machine);
   if (machine) return runtime::Access::make_module(driver::load_on_cpu(functions, *machine));
@@ -130,6 +145,8 @@ Module compile(const Program& program, const CompileOptions& options) {
   for (const ir::Function& function : functions)
     entries.push_back({driver::plan_signature(function), driver::make_interp_executor(function)});
   return runtime::Access::make_module(std::move(entries));
+} catch (const std::bad_alloc&) {
+  throw Error(Error::Kind::resource, "out of memory while compiling");
 }
 
 }  // namespace kiln
