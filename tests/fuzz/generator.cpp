@@ -57,8 +57,9 @@ class Generator {
     using Step = void (Generator::*)();
     constexpr std::pair<Step, int> kSteps[] = {
         // step, weight
-        {&Generator::add_generic, 10}, {&Generator::add_reduce, 7},    {&Generator::add_fold, 2},
-        {&Generator::add_softmax, 2},  {&Generator::add_assertion, 1},
+        {&Generator::add_generic, 10},  {&Generator::add_reduce, 7},
+        {&Generator::add_fold, 2},      {&Generator::add_softmax, 2},
+        {&Generator::add_assertion, 1}, {&Generator::add_contraction, 3},
     };
     std::vector<Step> steps;
     for (const auto& [step, weight] : kSteps) steps.insert(steps.end(), weight, step);
@@ -407,6 +408,30 @@ class Generator {
     keep(totals);
     keep(
         {b.generic(shape, [&](Loops at) { return point(without(as_exprs(at), axis), at[axis]); })});
+  }
+
+  // A view times a new matrix, either way round.
+  void add_contraction() {
+    View view = random_view();
+    if (view.shape.empty() || view.shape.size() > 4) return add_reduce();
+    const std::int64_t room = 8 * most_points_ / points(view.shape);
+    const Shape depth = split_off_reduced(view, 1);
+    const Expr columns = new_size(size_up_to(std::clamp<std::int64_t>(room, 2, 100)));
+    const DType narrow = view.tensor->element();
+    const DType type = random_.one_in(3) ? narrow : is_float(narrow) ? f32 : i32;
+    const int axis = random_.below(2);
+    const Val matrix = add_parameter(with_new(depth, axis, columns), narrow);
+    const auto rank = static_cast<int>(view.shape.size());
+    const int place = random_.one_in(4) ? 0 : rank;
+    keep(b.reduce(
+        Opcode::add, with_new(view.shape, place, columns), depth,
+        [&](Loops at) { return body_.factor(element({}, at, type), type); },
+        [&](Loops at) {
+          const Val left = body_.factor(
+              b.read(view.tensor, view.subscripts(without(as_exprs(at), place))), type);
+          const Val right = b.read(matrix, with_new({at.back()}, axis, at[place]));
+          return b.scalar(Opcode::mul, {left, body_.factor(right, type)});
+        }));
   }
 
   // That some element is not a given value, which is nearly always so; or that none is.

@@ -111,6 +111,7 @@ Val RandomBody::apply(Opcode code, Val value, const Vals& others) {
   for (const Val each : operands) types.push_back(each->element());
   if (type_error(code, types, result_type(code, types))) return nullptr;
   if (code == Opcode::copysign) operands[1] = without_nan(operands[1]);
+  if (code == Opcode::dot_bf16) return nullptr;  // it reads the bits of a NaN, and may flush
   if (code == Opcode::scale)
     operands[1] = b.convert(Opcode::sitofp, small_integer(operands[1], 101), type);
   const Val result = b.scalar(code, operands);
@@ -157,6 +158,11 @@ Val RandomBody::mix(Vals inputs, DType type) {
   for (int count = random_.pick({0, 0, 1, 1, 2, 4}); count > 0; --count)
     inputs.push_back(value = apply_any_op(value, inputs));
   return convert(value, type);
+}
+
+Val RandomBody::factor(Val value, DType type) {
+  if (!is_float(type) || !palette_.has_exact_sums) return convert(value, type);
+  return b.convert(Opcode::sitofp, small_integer(value, 3), type);
 }
 
 Opcode RandomBody::combiner(DType type) {

@@ -32,6 +32,9 @@ class RandomBody {
   // `value`, changed so that the order in which `combiner` meets such values does not matter.
   ir::Val order_free(ir::Val value, ir::Opcode combiner);
 
+  // `value` as a factor of a contraction.
+  ir::Val factor(ir::Val value, DType type);
+
   ir::Opcode combiner(DType type);
 
  private:

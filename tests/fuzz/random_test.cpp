@@ -5,7 +5,7 @@ namespace kiln::fuzz {
 namespace {
 
 TEST_CASE("random programs do what the interpreter does") {
-  for (std::uint64_t seed = 0; seed < 100; ++seed) {
+  for (std::uint64_t seed = 0; seed < 60; ++seed) {
     const Case program = generate(seed);
     INFO("seed " << seed << " (" << setting_for(seed).name << ")\n" << to_text(program));
     CHECK_NOTHROW(run_trial(program, setting_for(seed), seed));

@@ -1,12 +1,12 @@
 // Results are compared bit for bit, all NaNs being equal. A few passes may change bits, in some
 // programs; they cut the pipeline into stretches, and the two ends of each stretch must agree.
+// The oracle then bounds what those passes did together.
 #include "fuzz/trial.h"
 
 #include <fmt/core.h>
 #include <llvm/Object/ObjectFile.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <deque>
 #include <optional>
@@ -17,6 +17,7 @@
 #include "fuzz/guarded.h"
 #include "fuzz/random.h"
 #include "fuzz/round_trip.h"
+#include "interp/oracle.h"
 #include "ir/fold.h"
 #include "ir/literal.h"
 #include "ir/rewriter.h"
@@ -63,8 +64,7 @@ std::optional<std::string> difference(const Outcome& expected, const Outcome& ac
     for (std::size_t index = 0; index < wanted.data.size() / size_of(wanted.type); ++index) {
       const ir::Scalar x = element_of(wanted, index);
       const ir::Scalar y = element_of(found, index);
-      if (x == y || (is_float(x.type) && std::isnan(x.as_double()) && std::isnan(y.as_double())))
-        continue;
+      if (interp::is_same(x, y)) continue;
       return fmt::format("element {} of result {} is {} ({:#x}), not {} ({:#x})", index, result,
                          ir::print_number(y), y.bits, ir::print_number(x), x.bits);
     }
@@ -169,7 +169,7 @@ bool may_change_bits(const Stage& before, const Stage& after, const Case& progra
   if (pass == "expand-math") return has_math(before.function);
   if (pass == "split-reduction" || pass == "tile" || pass == "vectorize")
     return !strict_fp && !program.has_exact_sums;
-  return pass == (strict_fp ? "set-accumulators" : "relax-arithmetic") &&
+  return (pass == "set-accumulators" || pass == "relax-arithmetic") &&
          ir::print(before.function) != ir::print(after.function);
 }
 
@@ -198,6 +198,7 @@ class Trial {
     }
     // Only the interpreter sees an access outside a temporary buffer.
     compare(first, stages_.size() - 1);
+    if (first > 0) check_permitted(interpreted(stages_.size() - 1));
     if (!setting_.can_run) return;
     const Outcome compiled = run_compiled(lowered, setting_.machine, arguments_);
     if (const auto wrong = difference(interpreted(stages_.size() - 1), compiled))
@@ -212,6 +213,22 @@ class Trial {
                        [&](const driver::Pass& pass, const ir::Function& function) {
                          stages_.push_back({pass.name, function});
                        });
+  }
+
+  void check_permitted(const Outcome& outcome) const {
+    std::optional<interp::Oracle> oracle;
+    const Outcome expected = outcome_of([&] {
+      oracle.emplace(program_.function, arguments_, setting_.strict_fp);
+      return Arrays();
+    });
+    // Which of several assertions fails first may be open.
+    if (!oracle && !outcome.failed_assertion.empty()) return;
+    if (oracle && outcome.failed_assertion.empty()) {
+      if (const auto wrong = oracle->judge(outcome.results).mismatch)
+        throw std::logic_error("beyond the error bounds: " + wrong->message);
+    } else if (!oracle || !oracle->may_fail()) {
+      throw std::logic_error(*difference(expected, outcome));
+    }
   }
 
   const Outcome& interpreted(std::size_t stage) {
