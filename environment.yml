@@ -8,6 +8,7 @@ dependencies:
   - clangxx=22.1
   - clang-tools=22.1
   - lld=22.1
+  - compiler-rt=22.1  # the sanitizers and libFuzzer
   - cmake>=3.25
   - ninja
   - ccache

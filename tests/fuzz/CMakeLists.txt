@@ -4,6 +4,7 @@ target_link_libraries(kiln_random_programs PUBLIC kiln_driver fmt::fmt PRIVATE k
 kiln_target_defaults(kiln_random_programs)
 
 kiln_test(fuzz SOURCES random_test.cpp regression_test.cpp LIBRARIES kiln_random_programs)
+kiln_test(limits SOURCES limits_test.cpp LIBRARIES kiln_driver)
 
 add_executable(kiln_fuzz main.cpp)
 target_link_libraries(kiln_fuzz PRIVATE kiln_random_programs)
