@@ -111,7 +111,7 @@ Val RandomBody::apply(Opcode code, Val value, const Vals& others) {
   for (const Val each : operands) types.push_back(each->element());
   if (type_error(code, types, result_type(code, types))) return nullptr;
   if (code == Opcode::copysign) operands[1] = without_nan(operands[1]);
-  if (code == Opcode::dot_bf16) return nullptr;  // it reads the bits of a NaN, and may flush
+  if (is_dot(code)) return nullptr;  // refused on a target without the instruction
   if (code == Opcode::scale)
     operands[1] = b.convert(Opcode::sitofp, small_integer(operands[1], 101), type);
   const Val result = b.scalar(code, operands);
