@@ -12,6 +12,7 @@ namespace {
 
 // Lifting gives up beyond these, which keeps coefficients from overflowing.
 constexpr int kLiftDepth = 6;
+constexpr int kLiftAtoms = 256;
 constexpr std::int64_t kLiftLimit = std::int64_t{1} << 40;
 
 bool is_all_ones(Val value) {
@@ -224,10 +225,12 @@ Expr lift_arithmetic(const Expr& expr) {
     }
   }
   try {
-    return expr.substitute([&](Val value) {
+    // Each pass lifts again, so a product could grow until no later arithmetic on it fits.
+    const Expr whole = expr.substitute([&](Val value) {
       const Expr lifted = lift(value);
       return std::ranges::count(enclosed, value) > 0 && may_wrap(lifted) ? Expr(value) : lifted;
     });
+    return is_manageable(whole, kLiftAtoms, kMaxExprDepth) ? whole : expr;
   } catch (const Error&) {
     return expr;
   }
