@@ -26,6 +26,12 @@ std::size_t hash_of(const Op& op) {
   return hash;
 }
 
+// A division that is left over would be harder to bound than the remainder that it replaced.
+Expr without_divisions(const Expr& expr) {
+  Expr joined = rejoin(expr);
+  return count_divisions(joined) == 0 ? joined : expr;
+}
+
 void drop_dead_ops(Region& region) {
   std::unordered_set<Val> live(region.yields.begin(), region.yields.end());
   std::vector<const Op*> kept;
@@ -149,7 +155,7 @@ Val Builder::typed_scalar(Opcode code, Vals operands, DType result) {
 }
 
 Val Builder::in_range(const Expr& subscript, const Expr& size) {
-  return scalar(Opcode::ult, {index(subscript), index(size)});
+  return scalar(Opcode::ult, {index(without_divisions(subscript)), index(size)});
 }
 
 Vals Builder::if_else(Val condition, const Vals& fallbacks, const std::function<Vals()>& rare) {
@@ -225,12 +231,7 @@ Val Builder::read(Val tensor, std::vector<Expr> subscripts) {
     fail(fmt::format("a tensor of rank {} cannot be read with {} subscripts", tensor->type.rank(),
                      subscripts.size()));
   }
-  for (Expr& subscript : subscripts) {
-    subscript = lift_arithmetic(subscript);
-    // A division that is left over would be harder to bound than the remainder that it replaced.
-    if (Expr joined = rejoin(subscript); count_divisions(joined) == 0)
-      subscript = std::move(joined);
-  }
+  for (Expr& subscript : subscripts) subscript = without_divisions(lift_arithmetic(subscript));
   return append({.code = Opcode::read, .operands = {tensor}, .indices = std::move(subscripts)},
                 {Type::scalar(tensor->element())})[0];
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "ir/bounds.h"
 
@@ -9,10 +10,50 @@ namespace kiln::passes {
 
 using namespace ir;
 
-bool LanePattern::is_compact() const {
+namespace {
+
+using Amounts = std::span<const std::int64_t>;
+
+constexpr std::size_t kShortestRun = 4;
+
+// Whether two loads, of at most as many elements as there are amounts, cover them.
+bool is_one_run(Amounts amounts) {
   const auto [low, high] = std::ranges::minmax(amounts);
   return static_cast<std::uint64_t>(high) - low < 2 * amounts.size();
 }
+
+bool is_in_runs(Amounts amounts) {
+  const std::size_t half = amounts.size() / 2;
+  return is_one_run(amounts) || (half >= kShortestRun && is_in_runs(amounts.first(half)) &&
+                                 is_in_runs(amounts.last(half)));
+}
+
+Val load_runs(Builder& b, Val buffer, const Expr& first, Amounts amounts, Val guard) {
+  std::vector<int> picks(amounts.size());
+  if (!is_one_run(amounts)) {
+    const auto half = static_cast<int>(amounts.size() / 2);
+    const Val front = b.broadcast(load_runs(b, buffer, first, amounts.first(half), guard), half);
+    const Val back = b.broadcast(load_runs(b, buffer, first, amounts.last(half), guard), half);
+    std::iota(picks.begin(), picks.end(), 0);
+    return b.shuffle(front, back, std::move(picks));
+  }
+  const auto [low, high] = std::ranges::minmax(amounts);
+  const auto span = static_cast<int>(high - low + 1);
+  const auto count = static_cast<int>(std::min(amounts.size(), std::bit_floor<std::size_t>(span)));
+  const Val front = b.load(buffer, first + low, guard, count);
+  if (count == 1) return front;
+  // The second load ends at the last element that is needed, so that it stays in the buffer.
+  const Val back = span == count ? front : b.load(buffer, first + (high + 1 - count), guard, count);
+  for (std::size_t lane = 0; lane < picks.size(); ++lane) {
+    const auto position = static_cast<int>(amounts[lane] - low);
+    picks[lane] = position < count ? position : position + 2 * count - span;
+  }
+  return b.shuffle(front, back, std::move(picks));
+}
+
+}  // namespace
+
+bool LanePattern::is_compact() const { return is_in_runs(amounts); }
 
 std::optional<LanePattern> lane_pattern(Builder& b, const Expr& expr, Val index, int lanes) {
   if (index->begin != 0) return std::nullopt;
@@ -32,20 +73,7 @@ std::optional<LanePattern> lane_pattern(Builder& b, const Expr& expr, Val index,
 }
 
 Val load_compact(Builder& b, Val buffer, const Expr& first, const LanePattern& pattern, Val guard) {
-  const auto [low, high] = std::ranges::minmax(pattern.amounts);
-  const auto span = static_cast<int>(high - low + 1);
-  const auto count =
-      static_cast<int>(std::min(pattern.amounts.size(), std::bit_floor<std::size_t>(span)));
-  const Val front = b.load(buffer, first + low, guard, count);
-  if (count == 1) return front;
-  // The second load ends at the last element that is needed, so that it stays in the buffer.
-  const Val back = span == count ? front : b.load(buffer, first + (high + 1 - count), guard, count);
-  std::vector<int> picks;
-  for (const std::int64_t amount : pattern.amounts) {
-    const auto position = static_cast<int>(amount - low);
-    picks.push_back(position < count ? position : position + 2 * count - span);
-  }
-  return b.shuffle(front, back, std::move(picks));
+  return load_runs(b, buffer, first, pattern.amounts, guard);
 }
 
 }  // namespace kiln::passes

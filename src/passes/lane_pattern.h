@@ -17,7 +17,7 @@ struct LanePattern {
   ir::Expr own;                       // over `lane` alone
   std::vector<std::int64_t> amounts;  // its values
 
-  // Whether two loads of at most a vector each cover what the lanes read.
+  // Whether the lanes read a few runs of nearly consecutive elements.
   bool is_compact() const;
 };
 

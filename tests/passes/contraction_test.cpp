@@ -228,7 +228,7 @@ TEST_CASE("strict floating point keeps a product in index order") {
 
 TEST_CASE("reads through a repeat, a small stride or a reversal need no gather") {
   const std::string subscript = GENERATE(as<std::string>(), "i / 2", "i / 32", "2 * i + 1",
-                                         "95 - i", "i / 4 * 4 + 3 - i % 4");
+                                         "95 - i", "i / 8 * 16 + i % 8", "i / 4 * 4 + 3 - i % 4");
   const std::string text = fmt::format(R"(
     func @f(%x: i16[192]) -> f32[96] {{
       %y = generic (i < 96) {{ sitofp<f32>(%x[{}]) }}
