@@ -23,6 +23,8 @@ bool holds(Relation relation, std::int64_t lhs, std::int64_t rhs) {
 }
 
 std::string describe_violation(const Requirement& requirement, std::int64_t lhs, std::int64_t rhs) {
+  if (requirement.relation == Relation::at_most && lhs == 0)
+    return fmt::format("{}: {} is negative", requirement.reason, rhs);
   constexpr const char* kFailures[] = {"is not", "is more than", "is not a multiple of"};
   return fmt::format("{}: {} {} {}", requirement.reason, lhs,
                      kFailures[static_cast<int>(requirement.relation)], rhs);

@@ -143,7 +143,8 @@ void Frame::check(const Plan& plan, const Requirement& requirement) const {
   if (lhs == kOverflow || rhs == kOverflow) fail("a size is too large: it overflows 64 bits");
   if (requirement.relation == equal && lhs != rhs) fail(fmt::format("{} is not {}", lhs, rhs));
   if (requirement.relation == at_most && lhs > rhs)
-    fail(fmt::format("{} is more than {}", lhs, rhs));
+    fail(lhs == 0 ? fmt::format("{} is negative", rhs)
+                  : fmt::format("{} is more than {}", lhs, rhs));
   if (requirement.relation == multiple_of && evaluate(Instruction::Code::mod, lhs, rhs) != 0)
     fail(fmt::format("{} is not a multiple of {}", lhs, rhs));
 }

@@ -164,7 +164,7 @@ TEST_CASE("a window must fit its operand unless a loop is empty") {
   CHECK_THROWS_WITH(sums("2 * i + j", {1, 2, 3, 4}, 2), has("axis 0 of 'x': 5 is more than 4"));
   CHECK(sums("2 * i + j", {}, 0) == integers({0}, {}));
   CHECK(sums("i - j + 2", {1, 2, 3, 4}, 2) == integers({2}, {6, 9}));
-  CHECK_THROWS_WITH(sums("i - j + 1", {1, 2, 3, 4}, 2), has("0 is more than -1"));
+  CHECK_THROWS_WITH(sums("i - j + 1", {1, 2, 3, 4}, 2), has("-1 is negative"));
 }
 
 TEST_CASE("named linalg ops") {

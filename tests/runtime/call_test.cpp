@@ -28,6 +28,7 @@ constexpr const char* kProgram = R"(
     size K = %count[0]
     require 2*K <= N "the slice must end inside 'x'"
     require K multiple_of 3 "the count is assumed"
+    require 0 <= K + 9 "the count is bounded"
     %y = generic (k < 2*K) { %x[k] }
     return %y
   }
@@ -168,6 +169,7 @@ TEST_CASE("a size may come from an integer input, within the requirements") {
   CHECK(shape_for(3) == Extents{6});
   CHECK_THROWS_WITH(shape_for(6), has("calls.kiln:11:") && has("inside 'x': 12 is more than 7"));
   CHECK_THROWS_WITH(shape_for(2), has("2 is not a multiple of 3"));
+  CHECK_THROWS_WITH(shape_for(-12), has("the count is bounded: -3 is negative"));
   CHECK_THROWS_WITH(shape_for(-3), has("output 0 would have size 2*K = -6"));
   CHECK_THROWS_WITH(shape_for(std::int64_t{3} << 61), has("overflows 64 bits"));
 }
@@ -185,7 +187,7 @@ TEST_CASE("a failed assertion carries its message, and the context stays usable"
   const auto call = [&] { guarded({view(&ok, {})}, {view(&copy, {})}); };
   const Error error = error_of(call);
   CHECK(error.kind() == Error::Kind::assertion);
-  CHECK_THAT(error.what(), has("calls.kiln:17:") && has("the flag must be set"));
+  CHECK_THAT(error.what(), has("calls.kiln:18:") && has("the flag must be set"));
   ok = true;
   call();
   CHECK(copy);
