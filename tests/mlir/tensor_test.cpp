@@ -45,6 +45,16 @@ TEST_CASE("reshapes keep the order of elements, and check their number") {
   CHECK_THROWS_WITH(on_matrix("!m", reshape, {2, 6}, 2), has("8 is not 12"));
 }
 
+TEST_CASE("a size that an argument gives is named after it") {
+  const ir::Function sized =
+      import_one(function("%n: index, %shape: tensor<2xindex>", "tensor<?x?xi32>", kConstants + R"(
+    %m = tensor.extract %shape[%c1] : tensor<2xindex>
+    %r = tensor.empty(%n, %m) : tensor<?x?xi32>)"));
+  const ir::Shape& shape = sized.body.yields[0]->type.shape;
+  CHECK(shape[0].as_value()->name == "n_value");
+  CHECK(shape[1].as_value()->name == "shape_at_1");
+}
+
 TEST_CASE("a cast is checked") {
   const std::string cast = "%r = tensor.cast %x : !m to tensor<?x3xi32>";
   CHECK(on_matrix("tensor<?x3xi32>", cast, {2, 3}) == counting({2, 3}));

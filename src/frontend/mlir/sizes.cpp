@@ -148,7 +148,11 @@ Sizes::Result Sizes::read(Val tensor, const std::vector<Expr>& subscripts) {
     b.require(Relation::at_most, subscripts[axis] + 1, shape[axis], reason);
   }
   const Expr offset = linearize(subscripts, shape);
-  if (tensor->role == ir::Role::parameter) return Expr(b.element_symbol(tensor, offset));
+  if (tensor->role == ir::Role::parameter) {
+    const auto position = shape.empty() ? std::nullopt : offset.as_constant();
+    const std::string suffix = position ? fmt::format("_at_{}", *position) : "_value";
+    return Expr(b.element_symbol(tensor, offset, tensor->name + suffix));
+  }
   if (tensor->is(Opcode::dense) &&
       std::ranges::all_of(subscripts, [](const Expr& at) { return at.terms().empty(); })) {
     ir::Scalar element{tensor->element()};
