@@ -17,6 +17,8 @@ namespace kiln {
 
 namespace runtime {
 struct Access;
+struct Binder;
+struct Binding;
 struct ContextState;
 struct Entry;
 }  // namespace runtime
@@ -67,10 +69,12 @@ class ViewList : public std::span<const T> {
   ViewList(const Range& views) : std::span<const T>(views) {}
 };
 
-// One function of a module. Cheap to copy, and keeps its code alive.
+// One function of a module. Cheap to copy, and keeps its code and its weights alive.
 class CompiledFunction {
  public:
   const std::string& name() const;
+
+  // Before `Module::bind` the inputs include the weights, and after it they do not.
   const Signature& signature() const;
 
   // The shapes that the outputs must have for these inputs, which are checked as in a call.
@@ -86,6 +90,12 @@ class CompiledFunction {
   CompiledFunction() = default;
 
   std::shared_ptr<const runtime::Entry> entry_;
+  std::shared_ptr<const runtime::Binding> binding_;  // null if it has no weights
+};
+
+struct Weight {
+  std::string name;
+  ConstView view;
 };
 
 // The result of compiling. Immutable, cheap to copy, and callable from many threads at once.
@@ -94,11 +104,17 @@ class Module {
   std::vector<std::string> function_names() const;
   CompiledFunction function(std::string_view name) const;
 
+  // A module that shares this one's code, and whose functions take only the inputs that are not in
+  // `CompileOptions::weights`. It holds all that it needs of the weights, so they may be freed.
+  Module bind(const std::vector<Weight>& weights) const;
+  Module bind(const std::vector<Weight>& weights, Context& context) const;
+
  private:
   friend struct runtime::Access;
   Module() = default;
 
   std::vector<CompiledFunction> functions_;
+  std::shared_ptr<const runtime::Binder> binder_;
 };
 
 }  // namespace kiln

@@ -83,6 +83,8 @@ Timing time_calls(const CompiledFunction& function, std::span<const ConstView> i
   const auto count = [&](const ConstView& view) {
     timing.footprint_bytes += view.shape().count() * size_of(view.type());
   };
+  for (const auto& weight : runtime::Access::bound_memory(function))
+    timing.footprint_bytes += weight->size();
   std::ranges::for_each(inputs, count);
   std::ranges::for_each(outputs, count);
   return timing;

@@ -28,6 +28,7 @@ CompileOptions options_of(const Request& request) {
 
 struct Compiled {
   ir::Function source;
+  Module module;
   CompiledFunction function;
   double seconds;  // to read and compile
 };
@@ -40,11 +41,24 @@ Compiled compile_entry(const Request& request) {
   options.entry = source.name;
   const Module module = kiln::compile(program, options);
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  return {source, module.function(options.entry), elapsed.count()};
+  return {source, module, module.function(options.entry), elapsed.count()};
 }
 
-Arguments arguments_of(const Request& request, const Compiled& compiled) {
-  return {compiled.function, make_inputs(compiled.source, request.inputs, request.sizes)};
+// Binds the weights among the inputs, and returns the other arguments.
+Arguments bind_arguments(const Request& request, Compiled& compiled, Context& context) {
+  std::vector<Array> given = make_inputs(compiled.source, request.inputs, request.sizes);
+  std::vector<Weight> weights;
+  std::vector<Array> inputs;
+  for (std::size_t input = 0; input < given.size(); ++input) {
+    const std::string& name = compiled.source.parameters[input]->name;
+    if (std::ranges::count(request.options.weights, name) > 0) {
+      weights.push_back({name, given[input].view()});
+    } else {
+      inputs.push_back(std::move(given[input]));
+    }
+  }
+  compiled.function = compiled.module.bind(weights, context).function(compiled.source.name);
+  return {compiled.function, std::move(inputs)};
 }
 
 Context context_of(const Request& request) {
@@ -70,15 +84,15 @@ void save(std::span<const Array> arrays, std::span<const std::string> paths) {
 }  // namespace
 
 void run(const Request& request) {
-  const Compiled compiled = compile_entry(request);
+  Compiled compiled = compile_entry(request);
   const std::size_t results = compiled.function.signature().outputs.size();
   if (!request.outputs.empty() && request.outputs.size() != results) {
     throw Error(Error::Kind::argument,
                 fmt::format("{}: needs {} --output, one for each result, but got {}",
                             compiled.function.name(), results, request.outputs.size()));
   }
-  const Arguments arguments = arguments_of(request, compiled);
   Context context = context_of(request);
+  const Arguments arguments = bind_arguments(request, compiled, context);
   compiled.function(arguments.input_views, arguments.output_views, context);
   if (!request.outputs.empty()) return save(arguments.outputs, request.outputs);
   for (std::size_t output = 0; output < results; ++output) {
@@ -105,9 +119,9 @@ void compile(const Request& request) {
 }
 
 void bench(const Request& request) {
-  const Compiled compiled = compile_entry(request);
-  const Arguments arguments = arguments_of(request, compiled);
+  Compiled compiled = compile_entry(request);
   Context context = context_of(request);
+  const Arguments arguments = bind_arguments(request, compiled, context);
   const Timing timing =
       time_calls(compiled.function, arguments.input_views, arguments.output_views, context);
   if (request.json) return print_to_stdout(format_json(timing, compiled.seconds));

@@ -47,6 +47,12 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* description, 
       ->type_name("TARGET");
   command.add_flag("--strict-fp", request.options.strict_fp,
                    "Round as written, and reduce in index order");
+  command.add_flag_callback(
+      "--no-data-tiling", [&] { request.options.data_tiling = false; },
+      "Let no matrix product pack its factors");
+  command.add_option("--weight", request.options.weights, "A parameter to bind before the call")
+      ->type_name("NAME")
+      ->allow_extra_args(false);
   return command;
 }
 

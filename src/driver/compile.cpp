@@ -13,6 +13,7 @@
 #include "driver/interp_executor.h"
 #include "driver/launch_plan.h"
 #include "driver/pipeline.h"
+#include "driver/weight_splitter.h"
 #include "frontend/program_access.h"
 #include "ir/print.h"
 #include "passes/cost.h"
@@ -46,15 +47,24 @@ std::int64_t bytes_to_compile(const ir::Function& function) {
   return bytes;
 }
 
-// The functions as the target takes them.
-std::vector<ir::Function> lower(const Program& program, const CompileOptions& options,
-                                const std::optional<cpu::Machine>& machine) {
+// The functions as the target takes them, and after them the routines that `bind` runs.
+struct Lowered {
+  std::vector<ir::Function> functions;
+  runtime::BindPlan bind_plan;
+};
+
+Lowered lower(const Program& program, const CompileOptions& options,
+              const std::optional<cpu::Machine>& machine) {
   const passes::Options pass_options{machine ? machine->target : passes::Target(),
-                                     options.strict_fp};
+                                     options.strict_fp, options.data_tiling, options.weights};
   const auto after_pass = [&](const Pass& pass, const ir::Function& function) {
     if (options.after_pass) options.after_pass(pass.name, ir::print(function));
   };
   std::vector<ir::Function> functions = select_functions(program, options.entry);
+  WeightSplitter splitter(options.weights, functions);
+  // Rounding is decided for a function as a whole, so `bind` takes its part only after that.
+  const auto whole = pipeline().first(&find_pass("relax-arithmetic") + 1 - pipeline().data());
+  const auto parts = pipeline().subspan(whole.size());
   for (ir::Function& function : functions) {
     const ir::Level level = ir::level_of(function);
     if (level == ir::Level::kernel && machine) {
@@ -68,13 +78,19 @@ std::vector<ir::Function> lower(const Program& program, const CompileOptions& op
     if (machine) {
       runtime::require_memory(bytes_to_compile(function),
                               fmt::format("compiling '{}'", function.name));
-      function = run_passes(pipeline(), function, pass_options, after_pass);
-    } else if (options.strict_fp && level == ir::Level::graph) {
+      function = splitter.split(run_passes(whole, function, pass_options, after_pass));
+      function = run_passes(parts, function, pass_options, after_pass);
+      continue;
+    }
+    if (options.strict_fp && level == ir::Level::graph) {
       function =
           run_passes({&find_pass("set-accumulators"), 1}, function, pass_options, after_pass);
     }
+    function = splitter.reorder(function);
   }
-  return functions;
+  for (const ir::Function& routine : splitter.routines())
+    functions.push_back(run_passes(parts, routine, pass_options, after_pass));
+  return {std::move(functions), splitter.plan()};
 }
 
 std::vector<runtime::Entry> load_on_cpu(std::span<const ir::Function> functions,
@@ -125,7 +141,7 @@ std::string emit(const Program& program, const CompileOptions& options, Artifact
   const std::optional<cpu::Machine> machine = find_machine(options.target);
   if (!machine && artifact != Artifact::kiln_ir)
     throw Error(Error::Kind::argument, "the target interp makes no code: it can emit only 'ir'");
-  std::vector<ir::Function> functions = lower(program, options, machine);
+  std::vector<ir::Function> functions = lower(program, options, machine).functions;
   switch (artifact) {
     case Artifact::kiln_ir: return ProgramAccess::make(std::move(functions)).text();
     case Artifact::llvm_ir: return cpu::generate(functions, *machine, cpu::Format::llvm_ir);
@@ -138,13 +154,14 @@ std::string emit(const Program& program, const CompileOptions& options, Artifact
 
 Module compile(const Program& program, const CompileOptions& options) try {
   const std::optional<cpu::Machine> machine = driver::find_machine(options.target);
-  const std::vector<ir::Function> functions = driver::lower(program, options, machine);
-  if (machine) return runtime::Access::make_module(driver::load_on_cpu(functions, *machine));
+  const auto [functions, bind_plan] = driver::lower(program, options, machine);
+  if (machine)
+    return runtime::Access::make_module(driver::load_on_cpu(functions, *machine), bind_plan);
 
   std::vector<runtime::Entry> entries;
   for (const ir::Function& function : functions)
     entries.push_back({driver::plan_signature(function), driver::make_interp_executor(function)});
-  return runtime::Access::make_module(std::move(entries));
+  return runtime::Access::make_module(std::move(entries), bind_plan);
 } catch (const std::bad_alloc&) {
   throw Error(Error::Kind::resource, "out of memory while compiling");
 }

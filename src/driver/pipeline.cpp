@@ -21,6 +21,7 @@ constexpr Pass kPipeline[] = {
     {"simplify",         passes::simplify,         nests,   Level::graph,  exact},
     {"untile",           passes::untile,           nests,   Level::graph,  exact},
     {"inline",           passes::inline_producers, nests,   Level::graph,  exact},
+    {"data-tile",        passes::data_tile,        nests,   Level::graph,  exact},
     {"relax-arithmetic", passes::relax_arithmetic, nests,   Level::graph,  reordering},
     {"split-reduction",  passes::split_reduction,  nests,   Level::graph,  reordering},
     {"fuse",             passes::fuse,             nests,   Level::graph,  exact},

@@ -5,6 +5,7 @@ kiln_component(passes
     contraction.cpp
     contraction_writer.cpp
     cost.cpp
+    data_tile.cpp
     fuse.cpp
     inline_producers.cpp
     keep_rows.cpp
@@ -29,6 +30,7 @@ kiln_component(passes
     untile.cpp
     vector_transpose.cpp
     vectorize.cpp
+    weights.cpp
     workload.cpp
   USES ir
   PRIVATE fmt::fmt)

@@ -7,6 +7,7 @@
 //
 // A producer stays if inlining would repeat much work: under a broadcast, or when it is expensive
 // and read several times. Its cost includes what was inlined into it, so diamonds cannot blow up.
+// What `bind` can compute once is not inlined into what every call computes, unless it is a view.
 #include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
@@ -18,6 +19,7 @@
 #include "passes/cost.h"
 #include "passes/dependence.h"
 #include "passes/passes.h"
+#include "passes/weights.h"
 
 namespace kiln::passes {
 namespace {
@@ -59,6 +61,7 @@ class Inliner : public Rewriter {
       : Rewriter(builder),
         options_(options),
         prover_(function),
+        weights_(function, options.weights),
         stored_(function.body.yields.begin(), function.body.yields.end()) {
     std::unordered_set<Val> follows_contraction;  // better computed as its epilogue
     for (const Op* op : function.body.ops) {
@@ -99,11 +102,19 @@ class Inliner : public Rewriter {
   };
 
   Vals rewrite(const Op& op) override {
-    if (op.code == Opcode::read && inlined_.contains(op.operands[0])) return {element_at(op)};
+    if (op.code == Opcode::read && inlined_.contains(op.operands[0]) &&
+        !is_left_to_bind(op.operands[0]))
+      return {element_at(op)};
+    if (is_loop_nest(op)) reader_ = &op;
     Vals results = copy(op);
     if (op.code == Opcode::generic && should_inline(op.result(), *results[0]->def))
       inlined_.insert(op.result());
     return results;
+  }
+
+  bool is_left_to_bind(Val producer) {
+    return weights_.is_prepared(producer) && !weights_.is_prepared(reader_->result()) &&
+           cost(map(producer)->def->body()) > kViewCost;
   }
 
   bool should_inline(Val original, const Op& producer) {
@@ -147,6 +158,8 @@ class Inliner : public Rewriter {
 
   const Options& options_;
   Prover prover_;
+  Weights weights_;
+  const Op* reader_ = nullptr;      // the nest being rewritten
   std::unordered_set<Val> stored_;  // needed as whole tensors anyway
   std::unordered_map<Val, Reads> reads_;
   std::unordered_set<Val> inlined_;

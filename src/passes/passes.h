@@ -2,7 +2,9 @@
 #pragma once
 
 #include <functional>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "ir/ir.h"
 #include "passes/target.h"
@@ -21,6 +23,7 @@ struct Options {
   Target target;
   bool strict_fp = false;
   bool data_tiling = true;  // whether contractions may work on packed copies of their factors
+  std::vector<std::string> weights = {};  // the parameters that `bind` fixes
   std::function<void(const Remark&)> remark = [](const Remark&) {};
 };
 
@@ -30,6 +33,7 @@ ir::Function set_accumulators(const ir::Function& function, const Options& optio
 ir::Function simplify(const ir::Function& function, const Options& options);
 ir::Function untile(const ir::Function& function, const Options& options);
 ir::Function inline_producers(const ir::Function& function, const Options& options);
+ir::Function data_tile(const ir::Function& function, const Options& options);
 ir::Function relax_arithmetic(const ir::Function& function, const Options& options);
 ir::Function split_reduction(const ir::Function& function, const Options& options);
 ir::Function fuse(const ir::Function& function, const Options& options);

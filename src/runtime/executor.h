@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "kiln/module.h"
+#include "runtime/binding.h"
 #include "runtime/frame.h"
 #include "runtime/memory.h"
 #include "runtime/plan.h"
@@ -35,6 +36,7 @@ struct ContextState {
   ThreadPool* pool = nullptr;
   std::atomic<bool> in_use = false;
 
+  std::vector<ConstView> inputs;  // the bound ones, then the caller's
   Frame frame;
   Buffer workspace;
   Buffer scratch;
@@ -63,7 +65,14 @@ struct Entry {
 
 // The way into the public classes, whose contents are not public.
 struct Access {
-  static Module make_module(std::vector<Entry> entries);
+  // The routines of `plan` follow the functions in `entries`.
+  static Module make_module(std::vector<Entry> entries, BindPlan plan = {});
+
+  static Module bind(Module module, const std::vector<Weight>& weights, Context& context);
+
+  // What `function` holds of its weights.
+  static std::span<const std::shared_ptr<const Buffer>> bound_memory(
+      const CompiledFunction& function);
 
   // Calls `function`, and fills in `profile` unless it is null.
   static void call(const CompiledFunction& function, std::span<const ConstView> inputs,

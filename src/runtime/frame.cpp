@@ -24,7 +24,9 @@ std::string label(const Plan& plan, std::size_t position) {
   if (position >= plan.inputs.size())
     return fmt::format("output {}", position - plan.inputs.size());
   const std::string& name = plan.signature.inputs[position].name;
-  return name.empty() ? fmt::format("input {}", position) : fmt::format("input '{}'", name);
+  if (position < plan.weights) return fmt::format("weight '{}'", name);
+  return name.empty() ? fmt::format("input {}", position - plan.weights)
+                      : fmt::format("input '{}'", name);
 }
 
 template <class... Values>
@@ -36,7 +38,7 @@ template <class... Values>
 }
 
 [[noreturn]] void refuse_count(const Plan& plan, std::string_view noun,
-                               const std::vector<Signature::Tensor>& tensors, std::size_t count) {
+                               std::span<const Signature::Tensor> tensors, std::size_t count) {
   std::vector<std::string> parts;
   for (const Signature::Tensor& tensor : tensors)
     parts.push_back(tensor.name.empty() ? describe(tensor) : tensor.name + ": " + describe(tensor));
@@ -105,6 +107,7 @@ void Frame::place(const Plan& plan, const ConstView& view) {
     refuse(plan, "{} is {}, which is too large: its size in bytes overflows 64 bits",
            label(plan, position), describe(view.type(), shape));
   }
+  if (!argument_at(plan, position).is_read) bytes = 0;
   if (bytes > 0 && address == 0) refuse(plan, "{} is a null pointer", label(plan, position));
   if (bytes > 0 && (address & (width - 1)) != 0) {
     refuse(plan, "{} is at address {:#x}, but {} must be aligned to {} bytes",
@@ -150,8 +153,10 @@ void Frame::check(const Plan& plan, const Requirement& requirement) const {
 }
 
 void Frame::bind_inputs(const Plan& plan, std::span<const ConstView> inputs) {
-  if (inputs.size() != plan.inputs.size())
-    refuse_count(plan, "input", plan.signature.inputs, inputs.size());
+  if (inputs.size() != plan.inputs.size()) {
+    refuse_count(plan, "input", std::span(plan.signature.inputs).subspan(plan.weights),
+                 inputs.size() - plan.weights);
+  }
   registers_.assign(plan.registers.begin(), plan.registers.end());
   placed_.clear();
   for (std::size_t input = 0; input < inputs.size(); ++input) {

@@ -47,17 +47,22 @@ class DefaultFloatMode {
   std::uint64_t before_ = read();
 };
 
-}  // namespace
-
-Module Access::make_module(std::vector<Entry> entries) {
-  Module module;
-  for (Entry& entry : entries) {
-    CompiledFunction function;
-    function.entry_ = std::make_shared<const Entry>(std::move(entry));
-    module.functions_.push_back(std::move(function));
+// The caller's inputs, after the bound ones if there are any.
+std::span<const ConstView> all_inputs(const Plan& plan, const Binding* binding,
+                                      std::span<const ConstView> given,
+                                      std::vector<ConstView>& storage) {
+  if (!binding) return given;
+  if (!binding->missing.empty()) {
+    throw Error(Error::Kind::argument,
+                fmt::format("{}: its weights ({}) are not bound; use the module that bind returns",
+                            plan.name, fmt::join(binding->missing, ", ")));
   }
-  return module;
+  storage.assign(binding->inputs.begin(), binding->inputs.end());
+  storage.insert(storage.end(), given.begin(), given.end());
+  return storage;
 }
+
+}  // namespace
 
 void Access::call(const CompiledFunction& function, std::span<const ConstView> inputs,
                   std::span<const View> outputs, Context& context, Profile* profile) {
@@ -73,6 +78,7 @@ void Access::call(const CompiledFunction& function, std::span<const ConstView> i
   };
   const std::unique_ptr<ContextState, decltype(release)> state(context.state_.get());
 
+  inputs = all_inputs(plan, function.binding_.get(), inputs, state->inputs);
   state->frame.bind_inputs(plan, inputs);
   state->frame.bind_outputs(plan, outputs);
   if (profile) {
@@ -112,11 +118,15 @@ int Context::threads() const { return state_ ? state_->pool->threads() : 0; }
 
 const std::string& CompiledFunction::name() const { return entry_->plan.name; }
 
-const Signature& CompiledFunction::signature() const { return entry_->plan.signature; }
+const Signature& CompiledFunction::signature() const {
+  return binding_ ? binding_->signature : entry_->plan.signature;
+}
 
 std::vector<Extents> CompiledFunction::result_shapes(ViewList<ConstView> inputs) const {
   runtime::Frame frame;
-  frame.bind_inputs(entry_->plan, inputs);
+  std::vector<ConstView> storage;
+  frame.bind_inputs(entry_->plan,
+                    runtime::all_inputs(entry_->plan, binding_.get(), inputs, storage));
   std::vector<Extents> shapes;
   for (std::size_t output = 0; output < entry_->plan.outputs.size(); ++output)
     shapes.push_back(frame.result_shape(entry_->plan, output));

@@ -54,6 +54,7 @@ struct Argument {
 
   Register address = 0;
   std::vector<Axis> axes;
+  bool is_read = true;  // otherwise only its shape is used, and it need have no memory
 };
 
 struct Requirement {
@@ -102,6 +103,7 @@ struct Plan {
   Signature signature;
   std::vector<Argument> inputs;
   std::vector<Argument> outputs;
+  std::size_t weights = 0;  // how many of the first inputs come from `bind`
 
   std::vector<std::int64_t> registers;  // their first values
   std::vector<Instruction> instructions;

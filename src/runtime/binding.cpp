@@ -1,0 +1,181 @@
+#include "runtime/binding.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <map>
+
+#include "runtime/executor.h"
+
+namespace kiln {
+namespace runtime {
+namespace {
+
+struct Tensor {
+  ConstView view;
+  std::shared_ptr<const Buffer> memory;  // null while it is the caller's
+};
+
+[[noreturn]] void refuse(const BindPlan& plan, const std::string& cause) {
+  const std::string known = plan.weights.empty()
+                                ? "the module has none; name them in CompileOptions::weights"
+                                : fmt::format("the weights are: {}", fmt::join(plan.weights, ", "));
+  throw Error(Error::Kind::argument, fmt::format("bind: {}; {}", cause, known));
+}
+
+// In the order of the plan.
+std::vector<Tensor> match_names(const BindPlan& plan, const std::vector<Weight>& given) {
+  std::map<std::string_view, Tensor> named;
+  for (const Weight& weight : given) {
+    if (std::ranges::count(plan.weights, weight.name) == 0)
+      refuse(plan, fmt::format("'{}' is not a weight", weight.name));
+    if (!named.emplace(weight.name, Tensor{weight.view, nullptr}).second)
+      refuse(plan, fmt::format("'{}' is given twice", weight.name));
+  }
+  std::vector<Tensor> tensors;
+  for (const std::string& name : plan.weights) {
+    if (!named.contains(name)) refuse(plan, fmt::format("'{}' is missing", name));
+    tensors.push_back(named.at(name));
+  }
+  return tensors;
+}
+
+void check_weights(const BindPlan::Use& use, const std::vector<Tensor>& tensors) {
+  std::vector<ConstView> weights;
+  for (const BindPlan::Input& input : std::span(use.inputs).first(use.checks.inputs.size()))
+    weights.push_back(tensors[input.tensor].view);
+  Frame().bind_inputs(use.checks, weights);
+}
+
+// Appends a tensor with memory of its own.
+View add_tensor(std::vector<Tensor>& tensors, DType type, const Extents& shape) {
+  auto memory = std::make_shared<const Buffer>(shape.count() * size_of(type), "a bound weight");
+  const View view(memory->data(), type, shape);
+  tensors.push_back({view, std::move(memory)});
+  return view;
+}
+
+void run_steps(const Binder& binder, std::vector<Tensor>& tensors, Context& context) {
+  std::map<int, int> readers;  // that have yet to run
+  for (const BindPlan::Step& step : binder.plan.steps) {
+    for (const int input : step.inputs) ++readers[input];
+  }
+  for (const BindPlan::Use& use : binder.plan.uses) {
+    for (const BindPlan::Input& input : use.inputs) ++readers[input.tensor];
+  }
+  for (const BindPlan::Step& step : binder.plan.steps) {
+    const CompiledFunction& routine = binder.routines[step.routine];
+    std::vector<ConstView> inputs;
+    for (const int input : step.inputs) inputs.push_back(tensors[input].view);
+    std::vector<View> outputs;
+    for (const Extents& shape : routine.result_shapes(inputs))
+      outputs.push_back(
+          add_tensor(tensors, routine.signature().outputs[outputs.size()].type, shape));
+    routine(inputs, outputs, context);
+    for (const int input : step.inputs) {
+      if (--readers[input] == 0) tensors[input].memory.reset();
+    }
+  }
+}
+
+Tensor copy_of(const ConstView& original) {
+  std::vector<Tensor> copy;
+  const View view = add_tensor(copy, original.type(), original.shape());
+  std::copy_n(static_cast<const std::byte*>(original.data()), copy[0].memory->size(),
+              static_cast<std::byte*>(view.data()));
+  return copy[0];
+}
+
+// The inputs that remain, with the sizes that the bound ones have settled.
+Signature remaining_signature(const Plan& plan, std::span<const ConstView> bound) {
+  std::map<Register, std::int64_t> settled;
+  for (std::size_t input = 0; input < bound.size(); ++input) {
+    const std::int64_t* size = bound[input].shape().begin();
+    for (const Argument::Axis& axis : plan.inputs[input].axes) settled[axis.size] = *size++;
+  }
+  const auto settle = [&](Signature::Tensor tensor, const Argument& argument) {
+    for (std::size_t axis = 0; axis < argument.axes.size(); ++axis) {
+      const auto size = settled.find(argument.axes[axis].size);
+      if (size != settled.end()) tensor.shape[axis].size = size->second;
+    }
+    return tensor;
+  };
+  Signature signature;
+  for (std::size_t input = bound.size(); input < plan.inputs.size(); ++input)
+    signature.inputs.push_back(settle(plan.signature.inputs[input], plan.inputs[input]));
+  for (std::size_t output = 0; output < plan.outputs.size(); ++output)
+    signature.outputs.push_back(settle(plan.signature.outputs[output], plan.outputs[output]));
+  return signature;
+}
+
+}  // namespace
+
+Module Access::make_module(std::vector<Entry> entries, BindPlan plan) {
+  Module module;
+  Binder binder;
+  for (Entry& entry : entries) {
+    CompiledFunction function;
+    const std::size_t position = module.functions_.size();
+    const bool is_routine = !plan.uses.empty() && position == plan.uses.size();
+    if (position < plan.uses.size() && !plan.uses[position].inputs.empty()) {
+      const BindPlan::Use& use = plan.uses[position];
+      for (const BindPlan::Input& input : use.inputs)
+        entry.plan.inputs[entry.plan.weights++].is_read = input.is_read;
+      Binding unbound{.signature = use.declared};
+      for (const Signature::Tensor& weight : use.checks.signature.inputs)
+        unbound.missing.push_back(weight.name);
+      function.binding_ = std::make_shared<const Binding>(std::move(unbound));
+    }
+    function.entry_ = std::make_shared<const Entry>(std::move(entry));
+    (is_routine ? binder.routines : module.functions_).push_back(std::move(function));
+  }
+  binder.plan = std::move(plan);
+  module.binder_ = std::make_shared<const Binder>(std::move(binder));
+  return module;
+}
+
+Module Access::bind(Module module, const std::vector<Weight>& weights, Context& context) {
+  const BindPlan& plan = module.binder_->plan;
+  std::vector<Tensor> tensors = match_names(plan, weights);
+  for (const BindPlan::Use& use : plan.uses) check_weights(use, tensors);
+  run_steps(*module.binder_, tensors, context);
+
+  for (std::size_t position = 0; position < plan.uses.size(); ++position) {
+    CompiledFunction& function = module.functions_[position];
+    if (!function.binding_) continue;
+    Binding binding;
+    for (const BindPlan::Input& input : plan.uses[position].inputs) {
+      Tensor& tensor = tensors[input.tensor];
+      if (!input.is_read) {
+        binding.inputs.emplace_back(nullptr, tensor.view.type(), tensor.view.shape());
+        continue;
+      }
+      if (!tensor.memory) tensor = copy_of(tensor.view);
+      binding.inputs.push_back(tensor.view);
+      binding.memory.push_back(tensor.memory);
+    }
+    binding.signature = remaining_signature(function.entry_->plan, binding.inputs);
+    function.binding_ = std::make_shared<const Binding>(std::move(binding));
+  }
+  return module;
+}
+
+std::span<const std::shared_ptr<const Buffer>> Access::bound_memory(
+    const CompiledFunction& function) {
+  if (!function.binding_) return {};
+  return function.binding_->memory;
+}
+
+}  // namespace runtime
+
+Module Module::bind(const std::vector<Weight>& weights) const {
+  Context context;
+  return bind(weights, context);
+}
+
+Module Module::bind(const std::vector<Weight>& weights, Context& context) const {
+  return runtime::Access::bind(*this, weights, context);
+}
+
+}  // namespace kiln
