@@ -11,7 +11,10 @@ namespace kiln::cli {
 namespace {
 
 driver::Backend backend_of(const Request& request) {
-  return driver::find_backend(request.options.target, request.options.strict_fp);
+  driver::Backend backend = driver::find_backend(request.options.target, request.options.strict_fp);
+  backend.options.data_tiling = request.options.data_tiling;
+  backend.options.weights = request.options.weights;
+  return backend;
 }
 
 CheckReport report_of(const Request& request, const CheckOptions& options) {

@@ -47,13 +47,16 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* description, 
       ->type_name("TARGET");
   command.add_flag("--strict-fp", request.options.strict_fp,
                    "Round as written, and reduce in index order");
+  return command;
+}
+
+void add_layout_options(CLI::App& command, Request& request) {
   command.add_flag_callback(
       "--no-data-tiling", [&] { request.options.data_tiling = false; },
       "Let no matrix product pack its factors");
   command.add_option("--weight", request.options.weights, "A parameter to bind before the call")
       ->type_name("NAME")
       ->allow_extra_args(false);
-  return command;
 }
 
 void add_dump_option(CLI::App& command, Request& request) {
@@ -140,6 +143,9 @@ int run_command_line(int argc, char** argv) {
       add_command(app, "explain", "List the kernels, and why they are so", request);
   explaining.add_flag("--html", request.html, "Write a page with the graph and each pass's IR");
   add_output_option(explaining, request);
+
+  for (CLI::App* command : {&running, &compiling, &timing, &rewriting, &explaining})
+    add_layout_options(*command, request);
 
   try {
     app.parse(argc, argv);

@@ -223,10 +223,13 @@ Function WeightSplitter::put_first(const Function& declared, Function main,
                                    const Numbers& numbers) {
   runtime::BindPlan::Use use{plan_signature(declared).signature,
                              plan_checks(declared, plan_.weights)};
-  std::ranges::stable_partition(main.parameters,
-                                [&](Val value) { return numbers.contains(value); });
-  for (const Val parameter : std::span(main.parameters).first(numbers.size()))
-    use.inputs.push_back({numbers.at(parameter)});
+  Vals inputs;
+  for (const Val parameter : std::exchange(main.parameters, {})) {
+    const auto number = numbers.find(parameter);
+    (number == numbers.end() ? inputs : main.parameters).push_back(parameter);
+    if (number != numbers.end()) use.inputs.push_back({number->second});
+  }
+  main.parameters.insert(main.parameters.end(), inputs.begin(), inputs.end());
   plan_.uses.push_back(std::move(use));
   return main;
 }

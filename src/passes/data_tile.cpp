@@ -34,7 +34,7 @@ constexpr double kMostGrowth = 2;
 struct Axis {
   Expr size;
   Expr subscript;  // in the contraction
-  int loop = 0;    // the first that the subscript depends on, which orders the axes
+  int loop = 0;    // the last that the subscript depends on, which orders the axes
   int whole = -1;  // the axis of the weight that this is, or -1 if it is a loop of the contraction
 };
 
@@ -121,7 +121,7 @@ class DataTiler : public Rewriter {
       if (std::ranges::count(loops, column) > 0 || !weights_.is_fixed(size)) return std::nullopt;
       axes.push_back({size, subscript, loops.empty() ? -1 : loops.back(), axis});
     }
-    std::ranges::stable_sort(axes, {}, &Axis::loop);
+    std::ranges::sort(axes, {}, [](const Axis& axis) { return std::pair(axis.loop, axis.whole); });
     return axes;
   }
 

@@ -166,3 +166,8 @@ TEST_CASE_METHOD(Project, "bench reports the call and its kernels") {
   CHECK(json_number(json, "bytes") == 8000);
   CHECK_THAT(output_of(command), has("median") && has("FLOP/s") && has("8 kB") && has("%"));
 }
+
+TEST_CASE_METHOD(Project, "a weight keeps its place among the inputs") {
+  CHECK(output_of(kAddFiles + "--weight x --no-data-tiling") == output_of(kAddFiles));
+  CHECK_THAT(error_of(kAddFiles + "--weight z", 1), has("the weight 'z' is not a parameter"));
+}

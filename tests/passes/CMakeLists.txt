@@ -1,5 +1,6 @@
 kiln_test(passes
-  SOURCES contraction_test.cpp graph_test.cpp harness.cpp kernel_test.cpp workloads_test.cpp
+  SOURCES contraction_test.cpp data_tile_test.cpp graph_test.cpp harness.cpp kernel_test.cpp
+          workloads_test.cpp
   LIBRARIES kiln_driver kiln_test_support)
 target_compile_definitions(passes_test PRIVATE
   KILN_WORKLOADS="${PROJECT_SOURCE_DIR}/benchmarks/workloads")

@@ -66,3 +66,24 @@ TEST_CASE("a warm call allocates nothing") {
   CHECK(last == warm);
   CHECK(y == std::vector<float>(columns, 37 * columns));
 }
+
+TEST_CASE("a warm call with bound weights allocates nothing") {
+  const kiln::Module module = kiln::compile(kiln::Program::parse(R"(
+    func @linear(%x: f32[M, K], %w: f32[N, K]) -> f32[M, N] {
+      %y = reduce add (m < M, n < N; k < K) from f32(0) { %x[m, k] * %w[n, k] }
+      return %y
+    })"),
+                                            {.weights = {"w"}});
+  const std::vector<float> ones(40 * 40, 1);
+  std::vector<float> y(ones.size());
+  const kiln::Module bound = module.bind({{"w", kiln::view(ones, {40, 40})}});
+  const auto call = [&] {
+    bound.function("linear")({kiln::view(ones, {40, 40})}, {kiln::view(y, {40, 40})});
+  };
+  call();
+  const int warm = allocations;
+  call();
+  const int last = allocations;
+  CHECK(last == warm);
+  CHECK(y == std::vector<float>(y.size(), 40));
+}

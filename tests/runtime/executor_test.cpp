@@ -128,6 +128,12 @@ TEST_CASE("a profile counts the slots, and scratch for each worker used") {
   CHECK(profile.kernels[0].flops == 9);
 }
 
+TEST_CASE("a launch with no tasks takes no scratch, and is not in the profile") {
+  const Profile profile = adjust(0, 1, 0, int64_t{1} << 47);
+  CHECK(profile.workspace_bytes == 0);
+  CHECK(profile.kernels.empty());
+}
+
 TEST_CASE("a workspace beyond the machine is an error") {
   CHECK_THROWS_WITH(adjust(1, 1, int64_t{1} << 47), has("out of memory: the workspace needs"));
   CHECK_THROWS_WITH(adjust(1, 1, 0, int64_t{1} << 47), has("out of memory: a kernel's scratch"));
