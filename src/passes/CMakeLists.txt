@@ -14,6 +14,7 @@ kiln_component(passes
     lane_totals.cpp
     math/algebra.cpp
     math/derived.cpp
+    math/dot.cpp
     math/exact.cpp
     math/expand_math.cpp
     math/exponential.cpp

@@ -23,6 +23,9 @@ constexpr std::int64_t kFewestTileRows = 48;  // with fewer, packing a panel aga
 constexpr std::int64_t kMostTileColumns = 512;
 constexpr std::int64_t kWantedTasks = 8;
 
+// A heavier body needs registers of its own, and gets fewer columns.
+constexpr int kLightBody = 12;
+
 // Up to so many rows, streaming beats packing.
 constexpr std::int64_t kFewRowsAlongDepth = 32;
 constexpr std::int64_t kFewRowsAlongColumns = 12;
@@ -212,7 +215,7 @@ class Chooser {
     // The packed panels take half of the core's cache. Threads first divide the columns, which
     // costs nothing unless the rows have to be packed for each, and then the rows.
     const std::int64_t widest =
-        std::clamp<std::int64_t>(target_.core_cache_bytes * 4 / 8 / (words * word), panel_,
+        std::clamp<std::int64_t>(target_.core_cache_bytes / 2 / (words * word), panel_,
                                  kMostTileColumns) /
         panel_ * panel_;
     const std::int64_t narrowest =
@@ -231,7 +234,7 @@ class Chooser {
     Expr columns;
     if (blocking.has_lanes_along_depth) {
       // Each load of one factor then serves several multiply-adds, and the registers are full.
-      const int wide = cost_of_body() > 12 ? 2 : 4;
+      const int wide = cost(stage_.op().body()) > kLightBody ? 2 : 4;
       choose_rows(blocking, kShortBlockRows, {1, wide}, 2);
       const int registers = target_.vector_registers * 3 / 4 / (size_of(type_) / 4);
       blocking.block.columns = std::clamp(registers / blocking.block.rows, 1, wide);
@@ -258,8 +261,6 @@ class Chooser {
              columns);
     return blocking;
   }
-
-  int cost_of_body() const { return cost(stage_.op().body()); }
 
   const Stage& stage_;
   const Contraction& contraction_;

@@ -10,7 +10,10 @@ namespace {
 
 // Keeps the rows of a scratch matrix out of each other's cache sets.
 constexpr std::int64_t kRowPadding = 16;
+
+// How far ahead packing asks for the column factor.
 constexpr std::int64_t kPrefetchSteps = 8;
+constexpr std::int64_t kPrefetchColumns = 2;
 
 // x86 multiplies unsigned by signed bytes. Flipping the sign bits of the row factor adds 128 to
 // each byte, and 128 times the sum of each column is taken off again.
@@ -144,7 +147,7 @@ void ContractionWriter::pack_columns_along_columns(const Words& words) {
         b.store(packed_columns_, word_at(blocking_.columns, 0, panel * width + lane, words, index),
                 panel_offset(panel, words.first + index) + lane);
         // Each step reads a short run of another page, which the hardware does not foresee.
-        for (int part = 0; part < words.steps && kPrefetchSteps; ++part) {
+        for (int part = 0; part < words.steps; ++part) {
           prefetch(blocking_.columns, 0, panel * width + lane,
                    words.count * part + index + kPrefetchSteps);
         }
@@ -175,7 +178,7 @@ void ContractionWriter::pack_columns_along_depth() {
         in_lanes(words.count, [&](const Expr& index) {
           b.store(staged_columns_, word_at(blocking_.columns, 0, column, words, index),
                   own * stride + words.first + index);
-          if (2) prefetch(blocking_.columns, 0, column + 2, index);
+          prefetch(blocking_.columns, 0, column + kPrefetchColumns, index);
         });
       }
     });
@@ -274,8 +277,6 @@ void ContractionWriter::block_along_depth(const std::vector<Expr>& rows, const E
                                   ? wanted
                                   : named(min(wanted, size_[column_] - 1));
           words.push_back(factor_at(blocking_.columns, 0, column, index));
-          if (0) prefetch(blocking_.columns, 0, column + columns, index);
-          if (0) prefetch(blocking_.columns, 0, column, Expr(index) + 0);
         }
         Vals products;
         for (const Expr& row : rows) {

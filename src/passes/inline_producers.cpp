@@ -29,7 +29,7 @@ using namespace ir;
 constexpr int kViewCost = 1;        // one read: never worth storing
 constexpr int kTrivialCost = 3;     // a read and a conversion
 constexpr int kRepeatedCost = 64;   // what may be repeated per element, to save a trip to memory
-constexpr int kLargestBody = 256;   // ops; bounds the copying along a long chain
+constexpr int kLargestBody = 96;    // ops; bounds the copying along a long chain
 constexpr int kLongestIndex = 128;  // atoms; a chain of reshapes can double them at each step
 constexpr int kDeepestIndex = 8;
 

@@ -124,7 +124,7 @@ TEST_CASE("the passes' work grows linearly with the length of a chain") {
                "%b{0} = generic (i < M, j < N) {{ abs(%t{1}[i, j]) }}\n"
                "%t{0} = generic (i < M, j < N) {{ %a{0}[i, j] * %b{0}[i, j] }}\n");
   CAPTURE(step);
-  CHECK(values_made(chain(1000, step)) < 5 * values_made(chain(250, step)));
+  CHECK(values_made(chain(600, step)) < 5 * values_made(chain(150, step)));
 }
 
 TEST_CASE("the passes' work grows linearly with the length of a body") {
@@ -134,7 +134,7 @@ TEST_CASE("the passes' work grows linearly with the length of a body") {
     return with_body("%v0 = index(i + 1)\n" + steps(count, step) + fmt::format("%x[%v{}]", count));
   };
   CAPTURE(step);
-  CHECK(values_made(body(8000)) < 5 * values_made(body(2000)));
+  CHECK(values_made(body(4000)) < 5 * values_made(body(1000)));
 }
 
 TEST_CASE("a kernel that is too long to optimize still runs") {

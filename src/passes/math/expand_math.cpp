@@ -31,6 +31,7 @@ Num through_f64(Num (*function)(Num, Num), Num a, Num b) {
 // A scalar op other than a conversion, none of whose operands is a small float.
 Num expand(Opcode code, const Nums& operands) {
   const Num a = operands[0];
+  if (ir::is_dot(code)) return dot(code, a, operands[1], operands[2]);
   switch (code) {
     case Opcode::roundeven: return roundeven(a);
     case Opcode::floor: return floor(a);
@@ -96,15 +97,6 @@ bool is_moderate(ir::Val x) {
   return ir::is_small_float(x->element()) && x->element() != bf16;
 }
 
-bool has_dot(const Target& target, Opcode code) {
-  switch (code) {
-    case Opcode::dot_i16: return target.has_dot_i16;
-    case Opcode::dot_i8: return target.has_dot_i8;
-    case Opcode::dot_u8i8: return target.has_dot_u8i8;
-    default: return target.has_dot_bf16;
-  }
-}
-
 class Expander : public ir::Rewriter {
  public:
   Expander(ir::Builder& builder, const Target& target)
@@ -113,11 +105,6 @@ class Expander : public ir::Rewriter {
  private:
   ir::Vals rewrite(const ir::Op& op) override {
     if (!ir::is_scalar_op(op.code) || op.code == Opcode::bitcast) return copy(op);
-    if (ir::is_dot(op.code) && !has_dot(context_.target, op.code)) {
-      throw Error(Error::Kind::program,
-                  "the target has no instruction for '" + std::string(ir::name_of(op.code)) + "'",
-                  op.location.source());
-    }
     const DType type = op.result()->element();
     if (!ir::is_small_float(type)) return {unrounded(op, type).value()};
     const SmallFloat result = small_result(op, type);

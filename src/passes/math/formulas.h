@@ -37,6 +37,7 @@ Num ceil(Num x);
 Num trunc(Num x);
 Num round(Num x);
 Num scale(Num x, Num exponent);
+Num dot(Opcode code, Num sum, Num a, Num b);
 Num fma(Num a, Num b, Num c);
 Num rem(Num a, Num b);
 Num div_recip(Num a, Num b);
