@@ -184,7 +184,7 @@ class Checker {
   }
 
   CheckReport finish(const ir::Function& function) {
-    if (!has_results_ && !reproducer_) throw *assertion_;
+    if (!has_results_ && !reproducer_) throw Error(*assertion_);
     if (!stages_->skipped().empty())
       notes_ += fmt::format("note: the compiled code was not run: {}\n", stages_->skipped());
     if (assertion_)

@@ -150,7 +150,10 @@ std::vector<Array> make_arguments(const Function& function, const Symbols& sizes
     std::vector<std::int64_t> at(shape.size());
     for (std::int64_t offset = 0; offset < buffer.count; ++offset) {
       buffer.set(offset, element(arguments.size(), at).bits);
-      for (std::size_t axis = at.size(); axis-- > 0 && ++at[axis] == shape[axis];) at[axis] = 0;
+      for (auto axis = std::ssize(at) - 1; axis >= 0; --axis) {
+        if (++at[axis] < shape[axis]) break;
+        at[axis] = 0;
+      }
     }
     for (const ElementSymbol& symbol : function.elements) {
       const std::int64_t offset = evaluate(symbol.offset, sizes);

@@ -27,6 +27,7 @@ class Shell : public TemporaryDirectory {
     const std::string script =
         fmt::format("cd '{0}' && PATH='{1}':$PATH && ({2}) </dev/null >'{3}/out' 2>'{3}/err'",
                     path().string(), KILN_COMMAND_DIRECTORY, command, streams.path().string());
+    // NOLINTNEXTLINE(bugprone-command-processor): these tests use the command as a shell user does
     const int status = std::system(script.c_str());
     return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, streams.read("out"), streams.read("err")};
   }

@@ -162,7 +162,8 @@ void check_uses(const std::string& target, const Types& types, const std::vector
       mismatch = fmt::format("{} gave {}, not {}, for {}", ir::name_of(uses[k].code), shown[0],
                              shown[1], fmt::join(shown.begin() + 2, shown.end(), ", "));
     }
-    CHECK(mismatch == "");
+    INFO(mismatch);
+    CHECK(mismatch.empty());
   }
 }
 

@@ -118,7 +118,7 @@ class Generator {
     Shape shape;
     for (int left = rank; left > 0; --left) {
       const std::int64_t room = most_points_ / points(shape);
-      const auto fair = static_cast<std::int64_t>(std::pow(room, 1.0 / left) + 0.5);
+      const auto fair = static_cast<std::int64_t>(std::llround(std::pow(room, 1.0 / left)));
       const bool repeats = !shape.empty() && actual(shape.back()) <= room && random_.one_in(5);
       shape.push_back(repeats ? shape.back() : new_size(size_up_to(fair)));
     }

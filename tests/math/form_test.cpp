@@ -66,7 +66,9 @@ void check_form(Opcode code, const std::vector<DType>& operands, DType result) {
       elementwise(converts ? conversion(code, result) : operation(code), operands);
   for (const Machine& machine : machines()) {
     CAPTURE(name_of(code), name_of(operands.back()), name_of(result), machine.name);
-    CHECK(leftovers(expanded(before, machine), machine) == "");
+    const std::string left = leftovers(expanded(before, machine), machine);
+    INFO(left);
+    CHECK(left.empty());
   }
 }
 
@@ -90,7 +92,7 @@ TEST_CASE("functions of constants are expanded too") {
     return b.select(x[0], b.convert(Opcode::fcast, sine, f8E4M3FN),
                     b.convert(Opcode::fcast, logarithm, f8E4M3FN));
   };
-  CHECK(leftovers(expanded(elementwise(formula, {i1}), sse2()), sse2()) == "");
+  CHECK(leftovers(expanded(elementwise(formula, {i1}), sse2()), sse2()).empty());
   check_exact(formula, {every_value(i1)}, sse2());
 }
 

@@ -68,7 +68,8 @@ void compare(const Formula& formula, const std::vector<Column>& operands, const 
     first_mismatch += fmt::format("gave {}, not {}", describe(got[i]), describe(want[i]));
   }
   CAPTURE(machine.name);
-  CHECK(first_mismatch == "");
+  INFO(first_mismatch);
+  CHECK(first_mismatch.empty());
 }
 
 }  // namespace

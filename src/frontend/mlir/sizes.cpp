@@ -218,7 +218,7 @@ Expr Sizes::quotient(const Expr& x, const Expr& y) {
 Sizes::Result Sizes::arithmetic(const ir::Op& op, const Expr& x, const Expr& y) {
   const DType type = op.operands[0]->element();
   const DType result = op.result()->element();
-  const Expr sx = as_signed(x, type);
+  Expr sx = as_signed(x, type);
   const Expr sy = as_signed(y, type);
   const auto u = [&](const Expr& value) { return as_unsigned(value, type); };
   if (ir::scalar_op(op.code).is_comparison()) return compare(op.code, sx, sy);
