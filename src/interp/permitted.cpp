@@ -170,7 +170,8 @@ bool may_fold_power(Opcode code, const Permitted& exponent) {
 
 // The most by which `rounded` differs from the product that it stands for.
 double product_slack(const Permitted& a, const Permitted& b, const Permitted& rounded) {
-  if (!rounded.has_numbers()) return 0;
+  // A type with no infinity overflows to NaN.
+  if (!rounded.has_numbers()) return a.is_finite() && b.is_finite() ? kInfinity : 0;
   const double least = limits_of(f64).least;
   if (a.is_single && b.is_single) {
     if (!a.is_finite() || !b.is_finite() || a.low == 0 || b.low == 0) return 0;

@@ -100,10 +100,12 @@ void PermittedTotal::gather(const Permitted& term, double slack) {
   value_.inherit(term);
   if (term.may_be_nan ? !suspect_.may_be_nan : !term.is_finite() && suspect_.is_finite())
     suspect_ = term;
-  has_nan_ |= term.is_nan();
-  if (term.is_nan()) return;
+  const bool is_lost = !std::isfinite(slack) && combiner_ == Opcode::add;
+  if (term.is_nan() && !is_lost) {
+    has_nan_ = true;
+    return;
+  }
   if (combiner_ == Opcode::mul) return product_.multiply(term);
-  const bool is_lost = !std::isfinite(slack);
   lows_.add(is_lost ? -kInfinity : term.low - static_cast<long double>(slack));
   highs_.add(is_lost ? kInfinity : -(-term.high - static_cast<long double>(slack)));
 }

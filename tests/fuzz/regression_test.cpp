@@ -38,6 +38,14 @@ func @f(%x: f16[]) -> f16[] {
   %y = generic () { asin(%x[]) }
   return %y
 })"},
+    {"products that overflow to NaN only if they are rounded", R"(
+// exact_sums 0
+func @f(%x: i8[5]) -> f8E4M3FNUZ[] {
+  %y = reduce add (; i < 2) from f8E4M3FNUZ(1) {
+    sitofp<f8E4M3FNUZ>(i64(64) - i * 128) * f8E4M3FNUZ(8)
+  }
+  return %y
+})"},
 };
 
 TEST_CASE("programs that once went wrong") {
