@@ -144,6 +144,13 @@ class Chooser {
            !stage_.pattern.stride(*read, stage_.loops[contraction_.column]);
   }
 
+  bool shares_elements_in_pairs() const {
+    const Access* read = common_.columns.largest_read;
+    return read && mod(common_.depth, 2) == 0 &&
+           last_subscript(*read) == floordiv(stage_.op().loops[stage_.depth.back()], 2) &&
+           mod(stage_.pattern.extent(stage_.depth.back()), 2) == 0;
+  }
+
   void choose_dot_product(Blocking& blocking) const {
     const auto both = [&](auto is_suitable) {
       return is_suitable(contraction_.row_factor) && is_suitable(contraction_.column_factor);
@@ -236,12 +243,24 @@ class Chooser {
       // Each load of one factor then serves several multiply-adds, and the registers are full.
       const int wide = cost(stage_.op().body()) > kLightBody ? 2 : 4;
       choose_rows(blocking, kShortBlockRows, {1, wide}, 2);
-      const int registers = target_.vector_registers * 3 / 4 / (size_of(type_) / 4);
+      if (may_pack_ && shares_elements_in_pairs()) {
+        blocking.steps_per_lane = 2;
+        blocking.rows.is_packed = true;
+      }
+      const int registers =
+          target_.vector_registers * 3 / 4 / (size_of(type_) / 4) / blocking.steps_per_lane;
       blocking.block.columns = std::clamp(registers / blocking.block.rows, 1, wide);
       blocking.depth_block = max(blocking.depth, 1);
       constexpr int kUnit = 12;  // whole blocks of either shape
-      const auto fitting = static_cast<std::int64_t>(target_.core_cache_bytes / 2.0 /
-                                                     size_of(type_) / estimate(blocking.depth));
+      // Each block of rows reads the tile again, so with several it has to stay in the cache.
+      const Access* read = blocking.columns.largest_read;
+      const double column_bytes = estimate(blocking.depth) *
+                                  size_of(read ? read->tensor()->element() : type_) /
+                                  blocking.steps_per_lane;
+      const auto fitting =
+          range(rows_).high <= blocking.block.rows
+              ? kMostTileColumns / 4
+              : static_cast<std::int64_t>(target_.core_cache_bytes / 2.0 / column_bytes);
       columns = part_size(columns_, parts_wanted(1), kUnit,
                           std::clamp<std::int64_t>(fitting, kUnit, kMostTileColumns), kUnit);
     } else if (is_in_panels()) {

@@ -34,6 +34,10 @@ struct Blocking {
   ir::Opcode multiply_add = ir::Opcode::fma;
   int steps_per_word = 1;
 
+  // With lanes along the depth: a lane takes all the steps that share one element of the column
+  // factor, such as the two halves of a byte, so that it is loaded once and without a shuffle.
+  int steps_per_lane = 1;
+
   RegisterBlock block;
   RegisterBlock edge_block;  // repeated over the last rows, if they are at most `edge_rows`
   int edge_rows = 0;

@@ -92,7 +92,8 @@ void ContractionWriter::prefetch(const Factor& factor, const Expr& row, const Ex
 // A word takes steps that lie far apart, so that packing reads each factor contiguously.
 Val ContractionWriter::word_at(const Factor& factor, const Expr& row, const Expr& column,
                                const Words& words, const Expr& index) {
-  if (blocking_.steps_per_word == 1) return factor_at(factor, row, column, index);
+  if (blocking_.steps_per_word == 1)
+    return factor_at(factor, row, column, words.first_step + index * words.stride);
   const int width = 32 / blocking_.steps_per_word;
   const Factor narrow{type_ == f32 ? factor.value->def->operands[0] : factor.value};
   Val word = b.integer(i32, 0);
@@ -266,26 +267,32 @@ void ContractionWriter::block_along_columns(const std::vector<Expr>& rows, const
 
 void ContractionWriter::block_along_depth(const std::vector<Expr>& rows, const Expr& first_row,
                                           int columns, const Expr& first_column) {
-  const std::size_t count = rows.size() * columns;
-  const Vals start(count, b.constant(start_.value_or(identity(Opcode::add, type_))));
-  const Vals totals =
-      b.lanes(word_count_, std::vector(count, blocking_.multiply_add), start, [&](Val index) {
-        Vals words;
-        for (int own = 0; own < columns; ++own) {
-          const Expr wanted = first_column + own;
-          const Expr column = own == 0 || mod(size_[column_], columns) == 0
-                                  ? wanted
-                                  : named(min(wanted, size_[column_] - 1));
-          words.push_back(factor_at(blocking_.columns, 0, column, index));
-        }
+  const int results = static_cast<int>(rows.size()) * columns;
+  Vals start(results, b.constant(start_.value_or(identity(Opcode::add, type_))));
+  start.resize(results * words_.size(), b.constant(identity(Opcode::add, type_)));
+  Vals totals = b.lanes(
+      words_[0].count, std::vector(start.size(), blocking_.multiply_add), start, [&](Val index) {
         Vals products;
-        for (const Expr& row : rows) {
-          const Val row_value = row_word(row, index);
-          for (const Val word : words) products.push_back(b.scalar(Opcode::mul, {row_value, word}));
+        for (const Words& words : words_) {
+          Vals column_words;
+          for (int own = 0; own < columns; ++own) {
+            const Expr wanted = first_column + own;
+            const Expr column = own == 0 || mod(size_[column_], columns) == 0
+                                    ? wanted
+                                    : named(min(wanted, size_[column_] - 1));
+            column_words.push_back(word_at(blocking_.columns, 0, column, words, index));
+          }
+          for (const Expr& row : rows) {
+            const Val row_value = row_word(row, words.first + index);
+            for (const Val word : column_words)
+              products.push_back(b.scalar(Opcode::mul, {row_value, word}));
+          }
         }
         return products;
       });
-  for (int k = 0; k < std::ssize(totals); ++k)
+  for (int k = results; k < std::ssize(totals); ++k)
+    totals[k % results] = b.scalar(Opcode::add, {totals[k % results], totals[k]});
+  for (int k = 0; k < results; ++k)
     b.store(totals_, totals[k], totals_offset(first_row + k / columns, first_column + k % columns));
 }
 
@@ -379,7 +386,11 @@ void ContractionWriter::enter_depth_block(const Expr& block) {
   const int per_word = blocking_.steps_per_word;
   const Expr whole = named(floordiv(steps, per_word));
   const Expr rest = mod(blocking_.depth, per_word) == 0 ? Expr(0) : named(mod(steps, per_word));
-  words_ = {{0, whole, 0, per_word}};
+  const int per_lane = blocking_.steps_per_lane;
+  const Expr count = floordiv(whole, per_lane);
+  words_.clear();
+  for (int part = 0; part < per_lane; ++part)
+    words_.push_back({count * part, count, part, per_word, per_lane});
   if (rest != 0) words_.push_back({whole, rest, whole * per_word, 1});
   word_count_ = whole + rest;
 }

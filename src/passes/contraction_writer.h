@@ -29,7 +29,8 @@ class ContractionWriter : public KernelWriter {
     ir::Expr first;
     ir::Expr count;
     ir::Expr first_step;
-    int steps = 1;  // in each word, `count` apart
+    int steps = 1;   // in each word, `count` apart
+    int stride = 1;  // from one word to the next
   };
 
   void write_task() override;
