@@ -11,6 +11,8 @@ namespace {
 // Keeps the rows of a scratch matrix out of each other's cache sets.
 constexpr std::int64_t kRowPadding = 16;
 
+constexpr int kStretches = 4;
+
 // How far ahead packing asks for the column factor.
 constexpr std::int64_t kPrefetchSteps = 8;
 constexpr std::int64_t kPrefetchColumns = 2;
@@ -252,15 +254,28 @@ void ContractionWriter::block_along_columns(const std::vector<Expr>& rows, const
       totals.push_back(corrections_ ? b.scalar(Opcode::sub, {total, b.load(corrections_, column)})
                                     : total);
     }
-    totals = b.for_loop(0, word_count_, 1, totals, [&](Val index, std::span<const Val> before) {
-      const Val word = blocking_.columns.is_packed
-                           ? b.load(packed_columns_, panel_offset(panel, index) + lane)
-                           : factor_at(blocking_.columns, 0, column, index);
-      Vals after;
-      for (std::size_t row = 0; row < rows.size(); ++row)
-        after.push_back(multiply_add(before[row], row_word(rows[row], index), word));
-      return after;
-    });
+    // Runs over [begin, end), and with more totals than rows also over the stretches that follow.
+    const auto accumulate = [&](const Expr& begin, const Expr& end) {
+      totals = b.for_loop(begin, end, 1, totals, [&](Val own, std::span<const Val> before) {
+        Vals after;
+        for (Expr index = own; after.size() < before.size(); index = index + end) {
+          const Val word = blocking_.columns.is_packed
+                               ? b.load(packed_columns_, panel_offset(panel, index) + lane)
+                               : factor_at(blocking_.columns, 0, column, index);
+          for (const Expr& row : rows)
+            after.push_back(multiply_add(before[after.size()], row_word(row, index), word));
+        }
+        return after;
+      });
+    };
+    // One row of a panel has too few totals to hide the latency of a multiply-add.
+    const int stretches = rows.size() == 1 && blocking_.panel > 0 ? kStretches : 1;
+    const Expr length = floordiv(word_count_, stretches);
+    totals.resize(rows.size() * stretches, b.constant(identity(Opcode::add, type_)));
+    accumulate(0, length);
+    for (; totals.size() > rows.size(); totals.pop_back())
+      totals[0] = b.scalar(Opcode::add, {totals[0], totals.back()});
+    accumulate(length * stretches, word_count_);
     for (std::size_t row = 0; row < rows.size(); ++row) b.store(totals_, totals[row], offset(row));
   });
 }

@@ -191,6 +191,12 @@ TEST_CASE("a contraction is recognised however its loops are spelled") {
           %a[%id, k] * %b[k, n]
         }
         return %c })",
+               // One row, and panels of a narrower type.
+               R"(func @f(%a: f32[1, 11], %b: bf16[5, 11, 16]) -> f32[1, 70] {
+        %c = reduce add (m < 1, n < 70; k < 11) from f32(3) {
+          %a[m, k] * fcast<f32>(%b[n / 16, k, n % 16])
+        }
+        return %c })",
                // A column factor that is in panels already.
                R"(func @f(%a: f32[15, 9], %b: f32[3, 9, 16]) -> f32[15, 41] {
         %c = reduce add (m < 15, n < 41; k < 9) from f32(0) { %a[m, k] * %b[n / 16, k, n % 16] }
