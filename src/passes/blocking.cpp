@@ -207,8 +207,10 @@ class Chooser {
     blocking.panel = panel_;
     if (packs) choose_dot_product(blocking);
     const bool is_one_register = panel_ * size_of(type_) <= target_.vector_bytes;
-    choose_rows(blocking, is_one_register ? 2 * kShortBlockRows : kBlockRows, {kShortBlockRows},
-                kShortBlockRows);
+    // With nothing to pack, this also serves a single row.
+    const int edge = packs ? kShortBlockRows : 1;
+    choose_rows(blocking, is_one_register ? 2 * kShortBlockRows : kBlockRows, {edge},
+                std::max(edge, 2));
 
     const std::int64_t word = size_of(type_);
     std::int64_t words = kDepthBytes / word;
