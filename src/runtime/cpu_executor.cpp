@@ -46,6 +46,10 @@ struct alignas(64) BoundKernel {
   std::byte* scratch;
   std::int64_t scratch_bytes;
 
+  // UBSan would look for a type tag in front of the kernel, which generated code does not have.
+#ifdef __clang__
+  [[clang::no_sanitize("function")]]
+#endif
   static void run(const void* data, int worker, std::int64_t begin, std::int64_t end) {
     const auto& self = *static_cast<const BoundKernel*>(data);
     self.kernel(self.arguments, self.scratch + worker * self.scratch_bytes, begin, end);
