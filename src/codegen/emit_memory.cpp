@@ -1,6 +1,7 @@
 #include "codegen/emit_memory.h"
 
 #include <llvm/Analysis/VectorUtils.h>
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/Module.h>
 
 #include "codegen/emit_scalar.h"
@@ -109,11 +110,26 @@ void MemoryEmitter::copy_lanes(DType element, Value* mask, LaneAddress from, Lan
   b.SetInsertPoint(after);
 }
 
+// When LLVM 22 splits an AVX2 masked access and finds that half of the mask is off, it can turn
+// that half into an unmasked one. An empty assembly statement hides the mask's lanes, at no cost.
+Value* MemoryEmitter::opaque(Value* mask) {
+  if (llvm::isa<llvm::Constant>(mask) || features_.masked_access_bytes == 1) return mask;
+  const int lanes = lanes_of(mask);
+  llvm::Type* type = llvm::FixedVectorType::get(
+      b.getIntNTy(std::min(features_.instruction_bytes * 8 / lanes, 64)), lanes);
+  auto* identity =
+      llvm::InlineAsm::get(llvm::FunctionType::get(type, {type}, false), "", "=x,0", false);
+  llvm::CallInst* hidden = b.CreateCall(identity, {b.CreateSExt(mask, type)});
+  hidden->setDoesNotAccessMemory();
+  hidden->setDoesNotThrow();
+  return b.CreateIsNeg(hidden);
+}
+
 Value* MemoryEmitter::load_masked(DType element, Value* first, Value* mask) {
   llvm::Type* type = stored_type(element, lanes_of(mask));
   Value* zero = llvm::Constant::getNullValue(type);
   if (has_masked_access(element))
-    return b.CreateMaskedLoad(type, first, alignment(element), mask, zero);
+    return b.CreateMaskedLoad(type, first, alignment(element), opaque(mask), zero);
 
   Value* staged = temporary(type);
   Value* is_partial = b.CreateNot(b.CreateAndReduce(mask));
@@ -186,7 +202,9 @@ void MemoryEmitter::store(DType element, Value* value, Value* first, Value* stri
                            alignment(element));
     }
   };
-  const auto store_masked = [&] { b.CreateMaskedStore(value, first, alignment(element), guard); };
+  const auto store_masked = [&] {
+    b.CreateMaskedStore(value, first, alignment(element), opaque(guard));
+  };
   const auto store_some = [&] {
     Value* staged = temporary(value->getType());
     b.CreateStore(value, staged);

@@ -39,6 +39,7 @@ class MemoryEmitter {
   bool has_masked_access(DType element) const;
   llvm::Value* or_zeros(llvm::Value* guard, llvm::Value* address);
   llvm::Value* load_each_lane(DType element, int lanes, LaneAddress address_of, llvm::Value* guard);
+  llvm::Value* opaque(llvm::Value* mask);
   llvm::Value* load_masked(DType element, llvm::Value* first, llvm::Value* mask);
   llvm::AllocaInst* temporary(llvm::Type* type);
   void copy_lanes(DType element, llvm::Value* mask, LaneAddress from, LaneAddress to);

@@ -46,6 +46,16 @@ func @f(%x: i8[5]) -> f8E4M3FNUZ[] {
   }
   return %y
 })"},
+    {"a guarded load whose upper lanes are known to be off", R"(
+// exact_sums 1
+func @f(%x: i32[16, 7]) -> (i32[16], i64[16]) {
+  %least, %at = reduce slt (i < 16; j < 7) from i32(0) {
+    %row = sext<i64>(%x[i, 0]) - 2 + i * 1000
+    %divisor = %x[%row, j]
+    srem(%x[i, j] * %divisor, %divisor)
+  }
+  return %least, %at
+})"},
 };
 
 TEST_CASE("programs that once went wrong") {
