@@ -159,8 +159,8 @@ void Builder::check(const Operand& condition, const std::string& message) {
   NodeRef holds = node_as(condition, i1);
   if (!holds->shape.empty()) {
     const Tensor each(holds);
-    holds = node_of(reduce(Combiner::bit_and, {}, each.shape(),
-                           [&](std::span<const Index> indices) { return each(indices); }));
+    holds = node_of(kiln::reduce(Combiner::bit_and, {}, each.shape(),
+                                 [&](std::span<const Index> indices) { return each(indices); }));
   }
   state.checks.push_back({state.own_tensor(holds), message, condition.at});
 }
