@@ -32,6 +32,8 @@ struct Signature {
     std::string name;
     DType type = f32;
     std::vector<Axis> shape;
+    // For an output that is updated in place: the position of the input whose memory it must be.
+    std::optional<std::size_t> alias = std::nullopt;
   };
 
   std::vector<Tensor> inputs;
@@ -80,8 +82,8 @@ class CompiledFunction {
   // The shapes that the outputs must have for these inputs, which are checked as in a call.
   std::vector<Extents> result_shapes(ViewList<ConstView> inputs) const;
 
-  // Computes `outputs` from `inputs`. An output may overlap no other argument. Without a context,
-  // the call uses one that belongs to the calling thread.
+  // Computes `outputs` from `inputs`. An output may overlap no other argument, except the input
+  // that it aliases. Without a context, the call uses one that belongs to the calling thread.
   void operator()(ViewList<ConstView> inputs, ViewList<View> outputs) const;
   void operator()(ViewList<ConstView> inputs, ViewList<View> outputs, Context& context) const;
 

@@ -106,6 +106,9 @@ Signature remaining_signature(const Plan& plan, std::span<const ConstView> bound
     signature.inputs.push_back(settle(plan.signature.inputs[input], plan.inputs[input]));
   for (std::size_t output = 0; output < plan.outputs.size(); ++output)
     signature.outputs.push_back(settle(plan.signature.outputs[output], plan.outputs[output]));
+  for (Signature::Tensor& output : signature.outputs) {
+    if (output.alias) *output.alias -= bound.size();
+  }
   return signature;
 }
 

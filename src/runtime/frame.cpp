@@ -208,8 +208,13 @@ void Frame::bind_outputs(const Plan& plan, std::span<const View> outputs) {
     place(plan, output);
     check_sizes(plan, position, output.shape());
     const Bytes own = placed_.back();
+    const std::optional<std::size_t>& alias = tensor_at(plan, position).alias;
+    if (alias && own.begin != placed_[*alias].begin) {
+      refuse(plan, "{} is updated in place, so it must be the same memory as {}",
+             label(plan, position), label(plan, *alias));
+    }
     for (std::size_t other = 0; other < position; ++other) {
-      if (own.begin < placed_[other].end && placed_[other].begin < own.end) {
+      if (other != alias && own.begin < placed_[other].end && placed_[other].begin < own.end) {
         refuse(plan, "{} overlaps {}, but an output needs memory of its own", label(plan, position),
                label(plan, other));
       }
