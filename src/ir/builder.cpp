@@ -221,6 +221,18 @@ Vals Builder::fold(const Shape& shape, const Shape& reduced,
   return append_nest(std::move(op));
 }
 
+Val Builder::attention(const Shape& shape, const Expr& keys, Scalar if_empty,
+                       const std::function<Vals(std::span<const Val>)>& body) {
+  Op op{.code = Opcode::attention,
+        .loops = loops(shape),
+        .rank = static_cast<int>(shape.size()),
+        .location = location};
+  op.loops.push_back(loop(0, keys));
+  add_region(op, {}, [&] { return Vals{constant(if_empty)}; });
+  add_region(op, {}, [&] { return body(op.loops); });
+  return append_nest(std::move(op))[0];
+}
+
 Vals Builder::append_nest(Op op) {
   const std::vector<Type> types = nest_types(op);
   return append(std::move(op), types);
@@ -382,9 +394,7 @@ const Op* Builder::find_equal(const Op& op, const Type& type, std::size_t hash) 
       }
     }
     // The body of a tensor op sees no scalar from outside, even when it is built inside another.
-    if (scope.owner == Opcode::generic || scope.owner == Opcode::reduce ||
-        scope.owner == Opcode::fold)
-      break;
+    if (scope.owner >= Opcode::generic && scope.owner <= Opcode::scatter) break;
   }
   return nullptr;
 }

@@ -79,6 +79,10 @@ class Builder {
   Vals fold(const Shape& shape, const Shape& reduced,
             const std::function<Vals(std::span<const Val>)>& initial, const Step& step);
 
+  // `body` sees the loop over the keys after those over `shape`, and yields a score and a value.
+  Val attention(const Shape& shape, const Expr& keys, Scalar if_empty,
+                const std::function<Vals(std::span<const Val> loops)>& body);
+
   // Integer arithmetic that feeds a subscript becomes part of its index expression.
   Val read(Val tensor, std::vector<Expr> subscripts);
   void assertion(Val condition, std::string message);
@@ -116,7 +120,7 @@ class Builder {
   // Adds `op` with results of the given types, or finds its equal. Nothing is checked or folded.
   Vals append(Op op, const std::vector<Type>& types);
 
-  // Adds a generic, reduce or fold; its result types follow from its loops and yields.
+  // Adds a loop nest; its result types follow from its loops and yields.
   Vals append_nest(Op op);
 
   // Sets the name of a value that this builder made, unless it has one.

@@ -111,6 +111,19 @@ std::vector<Type> nest_types(const Op& op) {
   return types;
 }
 
+Region backward_slice(const Region& region, Val value) {
+  std::unordered_set<Val> needed{value};
+  Region part{.yields = {value}};
+  for (auto op = region.ops.rbegin(); op != region.ops.rend(); ++op) {
+    if (std::ranges::none_of((*op)->results, [&](Val result) { return needed.contains(result); }))
+      continue;
+    for_each_use(**op, [&](Val used) { needed.insert(used); });
+    part.ops.push_back(*op);
+  }
+  std::ranges::reverse(part.ops);
+  return part;
+}
+
 std::vector<Type> types_of(std::span<const Val> values) {
   std::vector<Type> types;
   for (const Val value : values) types.push_back(value->type);

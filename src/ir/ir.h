@@ -125,6 +125,12 @@ bool holds(Relation relation, std::int64_t lhs, std::int64_t rhs);
 // "<reason>: 41 is more than 37"
 std::string describe_violation(const Requirement& requirement, std::int64_t lhs, std::int64_t rhs);
 
+// The caller passes one piece of memory for both, and the call updates it in place.
+struct Alias {
+  int result = 0;
+  Val parameter = nullptr;
+};
+
 // Owns the values and ops that one builder made, and keeps those of their ancestors alive.
 struct Arena {
   std::shared_ptr<const Arena> parent;
@@ -143,11 +149,12 @@ struct Function {
   Vals parameters;
   std::vector<ElementSymbol> elements;
   std::vector<Requirement> requirements;
+  std::vector<Alias> aliases;
   Region body;  // its yields are the results
   std::shared_ptr<const Arena> arena;
 };
 
-// Whether `op` is a generic, a reduce or a fold.
+// Whether `op` computes tensors from a body over its loops, as a generic does.
 bool is_loop_nest(const Op& op);
 
 // Whether no extent of `nest` depends on another of its loops.
@@ -167,8 +174,11 @@ void for_each_use(const Op& op, const std::function<void(Val)>& visit);
 // arguments: buffers and symbols.
 Vals captures(const Op& op);
 
-// The result types of a generic, reduce or fold, which follow from its loops and yields.
+// The result types of a loop nest, which follow from its loops and yields.
 std::vector<Type> nest_types(const Op& op);
+
+// The ops of `region` that `value` needs, in order, as a region that yields it.
+Region backward_slice(const Region& region, Val value);
 
 std::vector<Type> types_of(std::span<const Val> values);
 Shape extents(std::span<const Val> loops);

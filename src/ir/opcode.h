@@ -41,11 +41,21 @@ enum class Opcode : std::uint8_t {
   // An ordered reduction with any number of results. Loops as in `reduce`. `regions[0]` yields the
   // first values of `regions[1].args`, and `regions[1]` their next values, the last loop fastest.
   fold,
+  // A fold over one loop that keeps every step. Its results span all of `loops`, in which the loop
+  // number `step` is the ordered one; `regions[0]` does not see that.
+  scan,
+  // A sum over one reduced loop, weighted by a softmax. `regions[1]` yields a score and a value,
+  // both f32 or both f64. Where every score is -inf, the result is what `regions[0]` yields.
+  attention,
+  // The tensor `operands[0]` with some elements replaced. At each point of `loops`, in order,
+  // `regions[0]` takes the element's old value and yields the new one, and then its subscripts,
+  // which do not depend on the old value. A point whose subscripts are out of range is dropped.
+  scatter,
   // In a body: the element of the tensor `operands[0]` at the subscripts `indices`, or zero if any
   // of them is out of range.
   read,
-  // The generic, reduce and fold ops of one future kernel, in `regions[0]`; the results are its
-  // yields. In each member, `axes[d]` is the loop that runs along the group's shared dimension d.
+  // The loop nests of one future kernel, in `regions[0]`; the results are its yields.
+  // In each member, `axes[d]` is the loop that runs along the group's shared dimension d.
   // A member reads another only at its own position along those dimensions.
   group,
   // Ends the call with the message `text` unless the rank-0 i1 tensor `operands[0]` is true.
@@ -61,7 +71,8 @@ enum class Opcode : std::uint8_t {
   kernel,
   // A loop over `loops[0]` whose iterations are independent: each may be a vector lane. Yield k of
   // `regions[0]` is reduced by `combiners[k]` from `operands[k]`, giving one result or, for an
-  // arg-combiner, two. Its position result is a value of the loop index, or -1.
+  // arg-combiner, two. Its position result is a value of the loop index, or -1. It may also stand
+  // in the body of an attention, as the sum of the products of a query and a key.
   lanes,
   // operands: a buffer and, optionally, an i1 guard. indices: {offset, stride}. Lane l reads
   // element `offset + l * stride`; where the guard (a scalar, or one per lane) is false it reads
