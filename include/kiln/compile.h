@@ -1,7 +1,10 @@
 // From a program to a module.
 #pragma once
 
+#include <cstddef>
+#include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,8 +14,17 @@
 
 namespace kiln {
 
+// A parameter that takes views with any strides that are not negative.
+struct StridedInput {
+  std::string name;
+  // An axis whose stride will always be 1, which makes reading along it as fast as if it were
+  // dense.
+  std::optional<int> unit_axis = {};
+};
+
 struct CompileOptions {
   // "cpu" (this machine), "cpu:<LLVM's name for a CPU>" or "interp" (the reference interpreter).
+  // Several, with commas between them, make a module with a variant for each.
   std::string target = "cpu";
 
   // Rounds floating-point arithmetic exactly as it is written, and reduces in index order.
@@ -24,13 +36,24 @@ struct CompileOptions {
   // The parameters, by name, that `Module::bind` will fix. One name serves every function.
   std::vector<std::string> weights = {};
 
+  // The parameters that need not be dense. One name serves every function.
+  std::vector<StridedInput> strided = {};
+
   // Lets matrix products work on copies of their factors in a faster layout.
   bool data_tiling = true;
+
+  // A directory in which to keep compiled modules, and to look for them first; none if empty.
+  std::filesystem::path cache = {};
 
   // Called after each pass on each function, with the pass's name and the function as kiln text.
   std::function<void(std::string_view pass, std::string_view text)> after_pass = {};
 };
 
 Module compile(const Program& program, const CompileOptions& options = {});
+
+// Compiles to a saved module without loading it, so this machine need not be able to run it.
+std::vector<std::byte> compile_to_bytes(const Program& program, const CompileOptions& options = {});
+void compile_to_file(const Program& program, const std::filesystem::path& file,
+                     const CompileOptions& options = {});
 
 }  // namespace kiln

@@ -1,7 +1,10 @@
-// Compiled functions, and how to call them.
+// Compiled functions, and how to load and call them. All of this is in `kiln::runtime`.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <filesystem>
+#include <functional>
 #include <initializer_list>
 #include <memory>
 #include <optional>
@@ -21,6 +24,7 @@ struct Binder;
 struct Binding;
 struct ContextState;
 struct Entry;
+struct Variant;
 }  // namespace runtime
 
 struct Signature {
@@ -32,6 +36,7 @@ struct Signature {
     std::string name;
     DType type = f32;
     std::vector<Axis> shape;
+    bool is_strided = false;  // whether it may be a view that is not dense
     // For an output that is updated in place: the position of the input whose memory it must be.
     std::optional<std::size_t> alias = std::nullopt;
   };
@@ -39,6 +44,42 @@ struct Signature {
   std::vector<Tensor> inputs;
   std::vector<Tensor> outputs;
 };
+
+// A dense tensor with memory of its own, which its copies share.
+class OwnedTensor {
+ public:
+  // Uninitialized, and aligned to 64 bytes. `purpose` names it in an error.
+  OwnedTensor(DType type, const Extents& shape, std::string_view purpose = "a tensor");
+
+  DType type() const { return type_; }
+  const Extents& shape() const { return shape_; }
+  std::byte* data() const { return data_.get(); }
+  std::int64_t bytes() const { return shape_.count() * size_of(type_); }
+  View view() const { return {data(), type_, shape_}; }
+
+ private:
+  DType type_;
+  Extents shape_;
+  std::shared_ptr<std::byte> data_;
+};
+
+// What one call did.
+struct Profile {
+  struct Kernel {
+    std::string_view description;  // lives as long as the function
+    double seconds = 0;
+    std::int64_t bytes = 0;  // this and `flops` are the compiler's estimates
+    std::int64_t flops = 0;
+    int workers = 0;
+  };
+
+  std::vector<Kernel> kernels;  // those that were launched
+  std::int64_t workspace_bytes = 0;
+};
+
+// Calls `work` once with each number in [0, workers), and returns when all have returned. They may
+// run on any threads, together or one after another. `work` does not throw.
+using ParallelFor = std::function<void(int workers, const std::function<void(int)>& work)>;
 
 // The threads and the temporary memory of calls. It keeps both between calls, so that a warm call
 // allocates nothing, and serves one call at a time.
@@ -48,12 +89,18 @@ class Context {
   Context();
   // Uses the calling thread and up to `threads - 1` threads of its own.
   explicit Context(int threads);
+  // Starts no thread, and asks `parallel_for` for up to `threads` workers at a time.
+  Context(int threads, ParallelFor parallel_for);
 
   Context(Context&&) noexcept;
   Context& operator=(Context&&) noexcept;
   ~Context();
 
   int threads() const;
+
+  // Makes calls keep their temporaries in `memory`, and fail if that is too small. It needs no
+  // alignment, and is free between calls. A null pointer goes back to the context's own.
+  void use_workspace(std::span<std::byte> memory);
 
  private:
   friend struct runtime::Access;
@@ -82,10 +129,22 @@ class CompiledFunction {
   // The shapes that the outputs must have for these inputs, which are checked as in a call.
   std::vector<Extents> result_shapes(ViewList<ConstView> inputs) const;
 
+  // The memory that `Context::use_workspace` needs for a call with these inputs on that context.
+  std::int64_t workspace_bytes(ViewList<ConstView> inputs, const Context& context) const;
+
   // Computes `outputs` from `inputs`. An output may overlap no other argument, except the input
   // that it aliases. Without a context, the call uses one that belongs to the calling thread.
   void operator()(ViewList<ConstView> inputs, ViewList<View> outputs) const;
   void operator()(ViewList<ConstView> inputs, ViewList<View> outputs, Context& context) const;
+
+  // The same, and times each kernel.
+  void operator()(ViewList<ConstView> inputs, ViewList<View> outputs, Context& context,
+                  Profile& profile) const;
+
+  // The same, into outputs that it allocates.
+  [[nodiscard]] std::vector<OwnedTensor> operator()(ViewList<ConstView> inputs) const;
+  [[nodiscard]] std::vector<OwnedTensor> operator()(ViewList<ConstView> inputs,
+                                                    Context& context) const;
 
  private:
   friend struct runtime::Access;
@@ -103,6 +162,18 @@ struct Weight {
 // The result of compiling. Immutable, cheap to copy, and callable from many threads at once.
 class Module {
  public:
+  // Loads the best of a saved module's variants that this machine can run. A module is native
+  // code: trust it as you would a shared library. `bytes` may be freed afterwards.
+  static Module load(const std::filesystem::path& file);
+  static Module from_bytes(std::span<const std::byte> bytes);
+
+  // Every variant. The file appears whole or not at all. What `bind` returns cannot be saved.
+  void save(const std::filesystem::path& file) const;
+  std::vector<std::byte> to_bytes() const;
+
+  // The target of the variant that was loaded, such as "cpu:x86-64-v3".
+  const std::string& target() const { return target_; }
+
   std::vector<std::string> function_names() const;
   CompiledFunction function(std::string_view name) const;
 
@@ -117,6 +188,8 @@ class Module {
 
   std::vector<CompiledFunction> functions_;
   std::shared_ptr<const runtime::Binder> binder_;
+  std::shared_ptr<const std::vector<runtime::Variant>> variants_;  // null if it cannot be saved
+  std::string target_;
 };
 
 }  // namespace kiln

@@ -58,7 +58,15 @@ class Extents {
   int rank_ = 0;
 };
 
-// A dense row-major tensor. It owns nothing. Make one with `view`.
+namespace detail {
+
+Extents dense_strides(const Extents& shape);
+bool is_dense(const Extents& shape, const Extents& strides);  // throws if their ranks differ
+
+}  // namespace detail
+
+// A tensor that is dense and row-major, unless it is given strides. It owns nothing. Make one with
+// `view`.
 template <class Void>
 class BasicView {
  public:
@@ -67,16 +75,32 @@ class BasicView {
 
   template <class Other>
     requires std::convertible_to<Other*, Void*>
-  BasicView(const BasicView<Other>& other) : BasicView(other.data(), other.type(), other.shape()) {}
+  BasicView(const BasicView<Other>& other)
+      : data_(other.data_), type_(other.type_), shape_(other.shape_), strides_(other.strides_) {}
 
   Void* data() const { return data_; }
   DType type() const { return type_; }
   const Extents& shape() const { return shape_; }
 
+  // The same view, but with a step along each axis moving so many elements. Unless those are the
+  // strides of a dense tensor, it can only be an input that `CompileOptions::strided` names.
+  [[nodiscard]] BasicView with_strides(const Extents& strides) const {
+    BasicView strided = *this;
+    strided.strides_ = detail::is_dense(shape_, strides) ? Extents() : strides;
+    return strided;
+  }
+
+  bool is_dense() const { return strides_.rank() == 0; }
+  Extents strides() const { return is_dense() ? detail::dense_strides(shape_) : strides_; }
+
  private:
+  template <class Other>
+  friend class BasicView;
+
   Void* data_;
   DType type_;
   Extents shape_;
+  Extents strides_;  // none if it is dense
 };
 
 using View = BasicView<void>;             // an output or an input

@@ -17,19 +17,7 @@
 
 namespace kiln::runtime {
 
-// What one call did.
-struct Profile {
-  struct Kernel {
-    std::string_view description;  // lives as long as the function
-    double seconds = 0;
-    std::int64_t bytes = 0;  // this and `flops` are the compiler's estimates
-    std::int64_t flops = 0;
-    int workers = 0;
-  };
-
-  std::vector<Kernel> kernels;  // those that were launched
-  std::int64_t workspace_bytes = 0;
-};
+using kiln::Profile;
 
 struct ContextState {
   std::unique_ptr<ThreadPool> own_pool;
