@@ -15,7 +15,7 @@ namespace {
 
 using namespace ir;
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 constexpr long double kOwnRounding = 1.01L;  // covers the error of summing in long double
 
 // A finite number other than zero, as odd * 2^exponent.
@@ -62,7 +62,7 @@ void PermittedTotal::Product::multiply(const Permitted& factor) {
   greatest *= std::max({-factor.low, factor.high, 1.0});
   ++count;
   if (!factor.is_single) {
-    significand = kInfinity;
+    significand = kUnbounded;
   } else if (factor.low != 0 && factor.is_finite()) {
     significand *= Dyadic(factor.low).odd;
     least *= std::min(std::fabs(factor.low), 1.0);
@@ -106,8 +106,8 @@ void PermittedTotal::gather(const Permitted& term, double slack) {
     return;
   }
   if (combiner_ == Opcode::mul) return product_.multiply(term);
-  lows_.add(is_lost ? -kInfinity : term.low - static_cast<long double>(slack));
-  highs_.add(is_lost ? kInfinity : -(-term.high - static_cast<long double>(slack)));
+  lows_.add(is_lost ? -kUnbounded : term.low - static_cast<long double>(slack));
+  highs_.add(is_lost ? kUnbounded : -(-term.high - static_cast<long double>(slack)));
 }
 
 Permitted PermittedTotal::sum(DType type) const {
@@ -121,11 +121,11 @@ Permitted PermittedTotal::sum(DType type) const {
   const auto low = static_cast<double>(lows_.finite - lows_.error(type));
   const auto high = static_cast<double>(-(-highs_.finite - highs_.error(type)));
   return Permitted::between(type,
-                            may_fall            ? -kInfinity
-                            : lows_.reaches_top ? kInfinity
+                            may_fall            ? -kUnbounded
+                            : lows_.reaches_top ? kUnbounded
                                                 : low,
-                            may_rise                ? kInfinity
-                            : highs_.reaches_bottom ? -kInfinity
+                            may_rise                ? kUnbounded
+                            : highs_.reaches_bottom ? -kUnbounded
                                                     : high);
 }
 

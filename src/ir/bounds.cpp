@@ -8,7 +8,6 @@
 namespace kiln::ir {
 namespace {
 
-using Kind = Atom::Kind;
 constexpr std::int64_t kNoLow = Interval().low;
 constexpr std::int64_t kNoHigh = Interval().high;
 
@@ -53,13 +52,13 @@ class RangeFinder {
   }
 
   Interval range_of(const Atom& atom) {
-    if (atom.kind == Kind::value) return range_of(*atom.value);
+    if (atom.kind == Atom::Kind::value) return range_of(*atom.value);
     const Interval a = range(atom.lhs());
     const Interval b = range(atom.rhs());
     switch (atom.kind) {
-      case Kind::min: return {std::min(a.low, b.low), std::min(a.high, b.high)};
-      case Kind::max: return {std::max(a.low, b.low), std::max(a.high, b.high)};
-      case Kind::mod:
+      case Atom::Kind::min: return {std::min(a.low, b.low), std::min(a.high, b.high)};
+      case Atom::Kind::max: return {std::max(a.low, b.low), std::max(a.high, b.high)};
+      case Atom::Kind::mod:
         if (b.low > 0) return {0, b.high == kNoHigh ? kNoHigh : b.high - 1};
         return a.low >= 0 && b.low >= 0 ? Interval{0, a.high} : Interval{};
       default:
@@ -129,7 +128,7 @@ class Proof {
  private:
   // A loop whose index is in use has run, so the factors of its extent are not zero.
   void assume_positive(const Expr& expr) {
-    if (const Atom* atom = expr.as_atom(); atom && atom->kind == Kind::min) {
+    if (const Atom* atom = expr.as_atom(); atom && atom->kind == Atom::Kind::min) {
       assume_positive(atom->lhs());
       assume_positive(atom->rhs());
     }
@@ -161,7 +160,7 @@ class Proof {
     std::pair<int, bool> best_rank;
     for (const Term& term : expr.terms()) {
       for (const Atom& atom : term.factors) {
-        const bool compound = atom.kind != Kind::value;
+        const bool compound = atom.kind != Atom::Kind::value;
         if (!compound && atom.value->role != Role::loop) continue;
         const std::pair rank{newest_value(atom), compound};
         if (!best || rank > best_rank) {
@@ -186,15 +185,16 @@ class Proof {
     if (!rising && !holds(-scale)) return false;
     const auto holds_at = [&](const Expr& bound) { return holds(scale * bound + rest); };
 
-    if (atom.kind == Kind::value) return holds_at(rising ? atom.value->begin : atom.value->end - 1);
+    if (atom.kind == Atom::Kind::value)
+      return holds_at(rising ? atom.value->begin : atom.value->end - 1);
     const Expr& a = atom.lhs();
     const Expr& b = atom.rhs();
-    if (atom.kind == Kind::min || atom.kind == Kind::max) {
-      const bool needs_both = rising == (atom.kind == Kind::min);
+    if (atom.kind == Atom::Kind::min || atom.kind == Atom::Kind::max) {
+      const bool needs_both = rising == (atom.kind == Atom::Kind::min);
       return needs_both ? holds_at(a) && holds_at(b) : holds_at(a) || holds_at(b);
     }
     if (!is_positive(b)) return false;
-    if (atom.kind == Kind::mod) return holds_at(rising ? Expr(0) : b - 1);
+    if (atom.kind == Atom::Kind::mod) return holds_at(rising ? Expr(0) : b - 1);
     // Multiplied through by b, with a - b < b * floordiv(a, b) <= a.
     return holds(scale * (rising ? a - b + 1 : a) + b * rest + b - 1);
   }

@@ -10,8 +10,6 @@
 namespace kiln::ir {
 namespace {
 
-using Kind = Atom::Kind;
-
 [[noreturn]] void too_large() {
   throw Error(Error::Kind::program,
               "a size or index expression is too large: it overflows 64 bits");
@@ -37,17 +35,17 @@ std::int64_t wrapping_add(std::int64_t a, std::int64_t b) {
   return static_cast<std::int64_t>(static_cast<std::uint64_t>(a) + static_cast<std::uint64_t>(b));
 }
 
-std::int64_t fold(Kind kind, std::int64_t a, std::int64_t b) {
-  if (kind == Kind::min) return std::min(a, b);
-  if (kind == Kind::max) return std::max(a, b);
-  if (b == 0) return kind == Kind::mod ? a : 0;
-  if (b == -1) return kind == Kind::mod ? 0 : wrapping_mul(a, -1);
+std::int64_t fold(Atom::Kind kind, std::int64_t a, std::int64_t b) {
+  if (kind == Atom::Kind::min) return std::min(a, b);
+  if (kind == Atom::Kind::max) return std::max(a, b);
+  if (b == 0) return kind == Atom::Kind::mod ? a : 0;
+  if (b == -1) return kind == Atom::Kind::mod ? 0 : wrapping_mul(a, -1);
   const bool rounded_up = a % b != 0 && (a < 0) != (b < 0);
-  if (kind == Kind::mod) return a % b + (rounded_up ? b : 0);
+  if (kind == Atom::Kind::mod) return a % b + (rounded_up ? b : 0);
   return a / b - (rounded_up ? 1 : 0);
 }
 
-Expr make_atom(Kind kind, const Expr& a, const Expr& b) {
+Expr make_atom(Atom::Kind kind, const Expr& a, const Expr& b) {
   return Expr(Atom{kind, nullptr, std::make_shared<const std::pair<Expr, Expr>>(a, b)});
 }
 
@@ -80,8 +78,8 @@ Division divide_terms(const Expr& a, const Expr& b) {
 
   Division result{0, a.constant_term()};
   if (is_constant) {
-    result = {fold(Kind::floordiv, a.constant_term(), divisor.coefficient),
-              fold(Kind::mod, a.constant_term(), divisor.coefficient)};
+    result = {fold(Atom::Kind::floordiv, a.constant_term(), divisor.coefficient),
+              fold(Atom::Kind::mod, a.constant_term(), divisor.coefficient)};
   }
   for (const Term& term : a.terms()) {
     if (term.coefficient % divisor.coefficient != 0 ||
@@ -114,7 +112,7 @@ std::optional<std::pair<std::int64_t, Division>> common_factor(const Expr& a, co
 
 Expr expand_mods(const Expr& expr) {
   return map_atoms(expr, [](const Atom& atom) {
-    if (atom.kind != Kind::mod) return Expr(atom);
+    if (atom.kind != Atom::Kind::mod) return Expr(atom);
     return expand_mods(atom.lhs()) - atom.rhs() * floordiv(atom.lhs(), atom.rhs());
   });
 }
@@ -136,13 +134,13 @@ bool fits(const Expr& expr, int depth_left, int& atoms_left) {
 
 std::strong_ordering Atom::operator<=>(const Atom& other) const {
   if (kind != other.kind) return kind <=> other.kind;
-  if (kind == Kind::value) return value->id <=> other.value->id;
+  if (kind == Atom::Kind::value) return value->id <=> other.value->id;
   if (operands == other.operands) return std::strong_ordering::equal;
   const auto order = lhs() <=> other.lhs();
   return order != 0 ? order : rhs() <=> other.rhs();
 }
 
-Expr::Expr(Val value) : Expr(Atom{Kind::value, value, nullptr}) {}
+Expr::Expr(Val value) : Expr(Atom{Atom::Kind::value, value, nullptr}) {}
 
 Expr::Expr(Atom atom) : terms_{Term{{std::move(atom)}, 1}} {}
 
@@ -213,7 +211,7 @@ Val Expr::as_value() const {
 void Expr::for_each_value(const std::function<void(Val)>& visit) const {
   for (const Term& term : terms_) {
     for (const Atom& atom : term.factors) {
-      if (atom.kind == Kind::value) {
+      if (atom.kind == Atom::Kind::value) {
         visit(atom.value);
       } else {
         atom.lhs().for_each_value(visit);
@@ -231,7 +229,7 @@ bool Expr::uses(Val value) const {
 
 Expr Expr::substitute(const std::function<Expr(Val)>& replacement) const {
   return map_atoms(*this, [&](const Atom& atom) {
-    if (atom.kind == Kind::value) return replacement(atom.value);
+    if (atom.kind == Atom::Kind::value) return replacement(atom.value);
     const Expr lhs = atom.lhs().substitute(replacement);
     const Expr rhs = atom.rhs().substitute(replacement);
     return lhs == atom.lhs() && rhs == atom.rhs() ? Expr(atom) : apply(atom.kind, lhs, rhs);
@@ -253,7 +251,7 @@ std::int64_t Expr::evaluate(const std::function<std::int64_t(Val)>& value_of) co
   for (const Term& term : terms_) {
     std::int64_t part = term.coefficient;
     for (const Atom& atom : term.factors) {
-      part = wrapping_mul(part, atom.kind == Kind::value
+      part = wrapping_mul(part, atom.kind == Atom::Kind::value
                                     ? value_of(atom.value)
                                     : fold(atom.kind, atom.lhs().evaluate(value_of),
                                            atom.rhs().evaluate(value_of)));
@@ -265,7 +263,7 @@ std::int64_t Expr::evaluate(const std::function<std::int64_t(Val)>& value_of) co
 
 Expr floordiv(const Expr& a, const Expr& b) {
   if (a.as_constant() && b.as_constant())
-    return fold(Kind::floordiv, a.constant_term(), b.constant_term());
+    return fold(Atom::Kind::floordiv, a.constant_term(), b.constant_term());
   if (b == 0) return 0;
   if (b.as_constant() && b.constant_term() < 0) return floordiv(-a, -b);
   const auto [quotient, rest] = divide_terms(a, b);
@@ -277,17 +275,17 @@ Expr floordiv(const Expr& a, const Expr& b) {
   // (x / c + y) / b is (x + c * y) / (c * b): one form for the subscripts of any reshape.
   for (const Term& term : rest.terms()) {
     const Atom& inner = term.factors[0];
-    if (term.coefficient == 1 && term.factors.size() == 1 && inner.kind == Kind::floordiv &&
+    if (term.coefficient == 1 && term.factors.size() == 1 && inner.kind == Atom::Kind::floordiv &&
         range(inner.rhs()).low >= 0 && range(b).low >= 0) {
       return quotient + floordiv(inner.lhs() + inner.rhs() * (rest - Expr(term)), inner.rhs() * b);
     }
   }
-  return quotient + make_atom(Kind::floordiv, rest, b);
+  return quotient + make_atom(Atom::Kind::floordiv, rest, b);
 }
 
 Expr mod(const Expr& a, const Expr& b) {
   if (a.as_constant() && b.as_constant())
-    return fold(Kind::mod, a.constant_term(), b.constant_term());
+    return fold(Atom::Kind::mod, a.constant_term(), b.constant_term());
   if (b == 0) return a;
   Expr rest = divide_terms(a, b).rest;
   if (rest == 0 || Prover().within(rest, b)) return rest;
@@ -295,7 +293,7 @@ Expr mod(const Expr& a, const Expr& b) {
     return mod(common->second.quotient, b.constant_term() / common->first) * common->first +
            common->second.rest;
   }
-  return make_atom(Kind::mod, rest, b);
+  return make_atom(Atom::Kind::mod, rest, b);
 }
 
 Expr ceildiv(const Expr& a, const Expr& b) { return floordiv(a + b - 1, b); }
@@ -304,21 +302,21 @@ Expr min(const Expr& a, const Expr& b) {
   if (a.as_constant() && b.as_constant()) return std::min(a.constant_term(), b.constant_term());
   if (Prover().non_negative(b - a)) return a;
   if (Prover().non_negative(a - b)) return b;
-  return a < b ? make_atom(Kind::min, a, b) : make_atom(Kind::min, b, a);
+  return a < b ? make_atom(Atom::Kind::min, a, b) : make_atom(Atom::Kind::min, b, a);
 }
 
 Expr max(const Expr& a, const Expr& b) {
   if (a.as_constant() && b.as_constant()) return std::max(a.constant_term(), b.constant_term());
   if (Prover().non_negative(b - a)) return b;
   if (Prover().non_negative(a - b)) return a;
-  return a < b ? make_atom(Kind::max, a, b) : make_atom(Kind::max, b, a);
+  return a < b ? make_atom(Atom::Kind::max, a, b) : make_atom(Atom::Kind::max, b, a);
 }
 
-Expr apply(Kind kind, const Expr& a, const Expr& b) {
+Expr apply(Atom::Kind kind, const Expr& a, const Expr& b) {
   switch (kind) {
-    case Kind::floordiv: return floordiv(a, b);
-    case Kind::mod: return mod(a, b);
-    case Kind::min: return min(a, b);
+    case Atom::Kind::floordiv: return floordiv(a, b);
+    case Atom::Kind::mod: return mod(a, b);
+    case Atom::Kind::min: return min(a, b);
     default: return max(a, b);
   }
 }
@@ -331,7 +329,7 @@ int count_divisions(const Expr& expr) {
   int count = 0;
   for (const Term& term : expr.terms()) {
     for (const Atom& atom : term.factors) {
-      if (atom.kind == Kind::floordiv || atom.kind == Kind::mod)
+      if (atom.kind == Atom::Kind::floordiv || atom.kind == Atom::Kind::mod)
         count += 1 + count_divisions(atom.lhs());
     }
   }

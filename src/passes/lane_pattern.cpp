@@ -14,7 +14,7 @@ namespace {
 
 using Amounts = std::span<const std::int64_t>;
 
-constexpr std::size_t kShortestRun = 4;
+constexpr std::size_t kFewestLanesInRun = 4;
 
 // Whether two loads, of at most as many elements as there are amounts, cover them.
 bool is_one_run(Amounts amounts) {
@@ -24,7 +24,7 @@ bool is_one_run(Amounts amounts) {
 
 bool is_in_runs(Amounts amounts) {
   const std::size_t half = amounts.size() / 2;
-  return is_one_run(amounts) || (half >= kShortestRun && is_in_runs(amounts.first(half)) &&
+  return is_one_run(amounts) || (half >= kFewestLanesInRun && is_in_runs(amounts.first(half)) &&
                                  is_in_runs(amounts.last(half)));
 }
 

@@ -25,8 +25,8 @@ namespace {
 
 using namespace ir;
 
-constexpr std::int64_t kWantedTasks = 128;
-constexpr std::int64_t kEnoughTasks = 64;
+constexpr std::int64_t kTasksAfterSplit = 128;
+constexpr std::int64_t kEnoughUnsplitTasks = 64;
 constexpr double kPartInstructions = 4096;   // less work than this does not pay for a task
 constexpr std::int64_t kPartAlignment = 64;  // keeps every part but the last free of edges
 
@@ -126,7 +126,7 @@ std::optional<Split> choose_split(const Op& op, const Prover& prover, const Opti
   }
 
   const bool is_static = tasks.as_constant() && split.length.as_constant();
-  if (range(tasks).low >= (shares_rows ? kEnoughSharedRows : kEnoughTasks) ||
+  if (range(tasks).low >= (shares_rows ? kEnoughSharedRows : kEnoughUnsplitTasks) ||
       (!tasks.as_constant() && result_axes > 1)) {
     return decline("its results make enough tasks");
   }
@@ -139,7 +139,7 @@ std::optional<Split> choose_split(const Op& op, const Prover& prover, const Opti
   if (range(split.length).high < 2 * std::max(shortest, alignment))
     return decline("it is too short");
 
-  const Expr parts = ceildiv(kWantedTasks, max(tasks, 1));
+  const Expr parts = ceildiv(kTasksAfterSplit, max(tasks, 1));
   // The cap lets an arg-combiner count positions in 32 bits.
   const Expr length =
       min(max(ceildiv(split.length, max(parts, 1)), shortest), std::int64_t{1} << 30);

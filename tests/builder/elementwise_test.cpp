@@ -8,7 +8,6 @@ namespace kiln::test {
 namespace {
 
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // Checks expressions over two vectors against a C++ function of their elements.
 class Pairs {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,7 @@ namespace kiln::test {
 
 inline const std::vector<std::string> kTargets{"interp", "cpu"};
 inline const std::vector<int> kSizes{0, 1, 31, 32, 33};
+inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // A row-major tensor.
 struct Data {

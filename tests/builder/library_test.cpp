@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <numeric>
 
 #include "harness.h"
@@ -8,7 +7,6 @@
 namespace kiln::test {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 using Row = std::vector<double>;
 
 Row row_of(const Data& data, int i) {

@@ -19,7 +19,7 @@ using Loops = std::span<const Val>;
 using Subscripts = std::vector<Expr>;
 
 // Loops over `shape`, and the element of `tensor` that each point sees.
-struct View {
+struct Viewed {
   Val tensor;
   Shape shape;
   std::function<Subscripts(Subscripts)> subscripts = [](Subscripts at) { return at; };
@@ -163,13 +163,13 @@ class Generator {
 
   // ---- Views. Each changes `axis`, or what is next to it. ----
 
-  void transpose(View& view, int axis) {
+  void transpose(Viewed& view, int axis) {
     const int other = random_.below(view.shape.size());
     view.through(with(with(view.shape, axis, view.shape[other]), other, view.shape[axis]),
                  [=](Subscripts& at) { std::swap(at[axis], at[other]); });
   }
 
-  void broadcast(View& view, int axis) {
+  void broadcast(Viewed& view, int axis) {
     const Val tensor = random_.pick(tensors_);
     const Expr size = tensor->type.rank() > 0 && !random_.one_in(3)
                           ? random_.pick(tensor->type.shape)
@@ -178,7 +178,7 @@ class Generator {
     view.through(with_new(view.shape, axis, size), [=](Subscripts& at) { at = without(at, axis); });
   }
 
-  void collapse(View& view, int axis) {
+  void collapse(Viewed& view, int axis) {
     if (axis == 0) return;
     const Expr inner = view.shape[axis];
     view.through(without(with(view.shape, axis - 1, view.shape[axis - 1] * inner), axis),
@@ -189,7 +189,7 @@ class Generator {
   }
 
   // Both a reshape, where the step is the width, and a sliding window.
-  void window(View& view, int axis) {
+  void window(Viewed& view, int axis) {
     const int width = random_.pick({2, 3, 4, 8, 16});
     const int step = random_.pick({width, width, 1, 2});
     const int padding = random_.pick({0, 0, 1});
@@ -199,14 +199,14 @@ class Generator {
     });
   }
 
-  void slice(View& view, int axis) {
+  void slice(Viewed& view, int axis) {
     const int start = random_.below(3);
     const int step = random_.pick({1, 1, 2, 3});
     view.through(with(view.shape, axis, max(ceildiv(view.shape[axis] - start, step), 0)),
                  [=](Subscripts& at) { at[axis] = at[axis] * step + start; });
   }
 
-  void pad(View& view, int axis) {
+  void pad(Viewed& view, int axis) {
     const int before = random_.below(4);
     const Expr size = view.shape[axis];
     const int mode = random_.below(4);
@@ -217,23 +217,23 @@ class Generator {
     });
   }
 
-  void reverse(View& view, int axis) {
+  void reverse(Viewed& view, int axis) {
     const Expr last = view.shape[axis] - 1;
     const bool picks_one = random_.one_in(3);
     view.through(picks_one ? with(view.shape, axis, 1) : view.shape,
                  [=](Subscripts& at) { at[axis] = last - at[axis]; });
   }
 
-  View random_view() {
-    using Change = void (Generator::*)(View&, int);
+  Viewed random_view() {
+    using Change = void (Generator::*)(Viewed&, int);
     const std::vector<Change> kViews{
         &Generator::transpose, &Generator::transpose, &Generator::broadcast,
         &Generator::broadcast, &Generator::collapse,  &Generator::window,
         &Generator::slice,     &Generator::pad,       &Generator::reverse};
     const Val tensor = recent_tensor();
-    View view{tensor, tensor->type.shape};
+    Viewed view{tensor, tensor->type.shape};
     for (int count = random_.pick({0, 0, 0, 1, 1, 1, 2, 3}); count > 0; --count) {
-      View changed = view;
+      Viewed changed = view;
       if (view.shape.empty()) {
         broadcast(changed, 0);
       } else {
@@ -247,7 +247,7 @@ class Generator {
   }
 
   // A view whose last loops, which are returned, have been moved there to be reduced.
-  Shape split_off_reduced(View& view, int count) {
+  Shape split_off_reduced(Viewed& view, int count) {
     Shape reduced;
     for (count = std::min<int>(count, std::ssize(view.shape)); count > 0; --count) {
       const auto last = static_cast<int>(view.shape.size() - reduced.size()) - 1;
@@ -305,11 +305,11 @@ class Generator {
     return body_.mix(inputs, type);
   }
 
-  Val read(const View& view, Loops loops) {
+  Val read(const Viewed& view, Loops loops) {
     return b.read(view.tensor, view.subscripts(as_exprs(loops)));
   }
 
-  DType type_after(const View& view) {
+  DType type_after(const Viewed& view) {
     return random_.one_in(3) ? random_.pick(palette_.types) : view.tensor->element();
   }
 
@@ -320,13 +320,13 @@ class Generator {
   }
 
   void add_generic() {
-    const View view = random_view();
+    const Viewed view = random_view();
     const DType type = type_after(view);
     keep({b.generic(view.shape, [&](Loops at) { return element({read(view, at)}, at, type); })});
   }
 
   // A reduce or fold without its regions. Its last extent may depend on its first loop.
-  Op reduction_header(Opcode code, View& view, int reduced_count) {
+  Op reduction_header(Opcode code, Viewed& view, int reduced_count) {
     const Shape reduced = split_off_reduced(view, reduced_count);
     Op op{.code = code, .loops = b.loops(view.shape), .rank = static_cast<int>(view.shape.size())};
     for (const Expr& size : reduced) {
@@ -338,7 +338,7 @@ class Generator {
   }
 
   void add_reduce() {
-    View view = random_view();
+    Viewed view = random_view();
     const DType type = type_after(view);
     const Opcode combiner = view.shape.empty() ? Opcode::add : body_.combiner(type);
     const int reduced = is_arg_combiner(combiner) ? 1 : random_.pick({0, 1, 1, 1, 1, 1, 2, 2, 8});
@@ -355,7 +355,7 @@ class Generator {
   }
 
   void add_fold() {
-    View view = random_view();
+    Viewed view = random_view();
     Op op = reduction_header(Opcode::fold, view, random_.pick({0, 1, 1, 1, 2}));
     Vals carried;
     for (int count = random_.between(1, 3); count > 0; --count)
@@ -412,7 +412,7 @@ class Generator {
 
   // A view times a new matrix, either way round.
   void add_contraction() {
-    View view = random_view();
+    Viewed view = random_view();
     if (view.shape.empty() || view.shape.size() > 4) return add_reduce();
     const std::int64_t room = 8 * most_points_ / points(view.shape);
     const Shape depth = split_off_reduced(view, 1);
@@ -436,7 +436,7 @@ class Generator {
 
   // That some element is not a given value, which is nearly always so; or that none is.
   void add_assertion() {
-    const View view = random_view();
+    const Viewed view = random_view();
     const bool of_all = random_.one_in(4);
     const Val holds = b.reduce(
         of_all ? Opcode::bit_and : Opcode::bit_or, {}, view.shape,

@@ -7,7 +7,6 @@ namespace kiln::test {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
 // Applies `op` to tensors %a and %b. In `op`, !in and !out are the operands' and result's types.
 Array apply(const std::string& op, const Array& a, const Array& b, DType result) {

@@ -1,5 +1,4 @@
 #include <cmath>
-#include <limits>
 
 #include "mlir/support.h"
 
@@ -7,8 +6,6 @@ namespace kiln::test {
 namespace {
 
 using ir::Opcode;
-
-constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
 // Reduces the rows of %x into %first and %second. The body sees %e, %a, %b and the column, %j.
 std::string row_reduction(const std::string& type, const std::string& body) {

@@ -3,7 +3,7 @@
 namespace kiln::test {
 namespace {
 
-const std::string kTypes =
+const std::string kPackTypes =
     "!plain = tensor<?x?xi32>\n!packed = tensor<?x?x?xi32>\n!wide = tensor<?x?xi64>\n";
 const Array kPlain = integers({2, 3}, {1, 2, 3, 4, 5, 6});
 const Array kPacked = integers({2, 2, 2}, {1, 2, 4, 5, 3, 9, 6, 9});
@@ -11,7 +11,7 @@ const Array kPacked = integers({2, 2, 2}, {1, 2, 4, 5, 3, 9, 6, 9});
 Array run_op(const std::string& result, const std::string& op, const Array& plain = kPlain,
              std::int64_t tile = 2) {
   const std::string parameters = "%x: !plain, %p: !packed, %nine: i32, %tile: index, %w: !wide";
-  return run(kTypes + function(parameters, result, "%r = " + op),
+  return run(kPackTypes + function(parameters, result, "%r = " + op),
              {plain, kPacked, integers({}, {9}), index(tile), integers({0, 0}, {}, i64)})[0];
 }
 

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <cstdint>
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,8 @@ namespace kiln::test {
 using interp::Array;
 using Arrays = std::vector<Array>;
 using Sizes = std::vector<std::int64_t>;
+
+inline constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
 // The first public function, verified.
 inline ir::Function import_one(const std::string& text) {

@@ -279,7 +279,7 @@ constexpr OpInfo on_integers(std::string_view name, Opcode code) {
           code};
 }
 
-constexpr OpInfo kOps[] = {
+constexpr OpInfo kArithOps[] = {
     {"arith.constant", "*constant", Level::anywhere, constant},
     {"arith.select", "% , % , % : *select", kEach, mixed, Opcode::select},
     {"arith.cmpi", kCompare, kEach, compare_integers, {}, "predicate"},
@@ -412,6 +412,6 @@ constexpr OpInfo kOps[] = {
 
 }  // namespace
 
-std::span<const OpInfo> arith_ops() { return kOps; }
+std::span<const OpInfo> arith_ops() { return kArithOps; }
 
 }  // namespace kiln::mlir

@@ -158,7 +158,7 @@ Vals assume(Importer& importer, const Operation& op) {
 constexpr std::string_view kCall = "@callee ( %... ) : $function";
 constexpr std::string_view kReturn = "%... :? $each ;";
 
-constexpr OpInfo kOps[] = {
+constexpr OpInfo kControlOps[] = {
     {"call", kCall, Level::anywhere, call},
     {"func.call", kCall, Level::anywhere, call},
     {"util.call", kCall, Level::anywhere, call},
@@ -176,6 +176,6 @@ constexpr OpInfo kOps[] = {
 
 }  // namespace
 
-std::span<const OpInfo> control_ops() { return kOps; }
+std::span<const OpInfo> control_ops() { return kControlOps; }
 
 }  // namespace kiln::mlir

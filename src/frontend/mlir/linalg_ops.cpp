@@ -312,7 +312,7 @@ constexpr OpInfo structured(std::string_view name, Vals (*import)(Importer&, con
   return {name, "*structured", Level::tensor, import, {}, detail};
 }
 
-constexpr OpInfo kOps[] = {
+constexpr OpInfo kLinalgOps[] = {
     {"linalg.index", "@dim : $result", Level::scalar, loop_index},
     {"linalg.map", "*payload", Level::tensor, map},
     {"linalg.reduce", "*payload", Level::tensor, reduce},
@@ -370,6 +370,6 @@ constexpr OpInfo kOps[] = {
 
 }  // namespace
 
-std::span<const OpInfo> linalg_ops() { return kOps; }
+std::span<const OpInfo> linalg_ops() { return kLinalgOps; }
 
 }  // namespace kiln::mlir

@@ -12,9 +12,9 @@ namespace kiln::mlir {
 namespace {
 
 using Bytes = std::vector<std::byte>;
-using Sizes = std::vector<std::int64_t>;
+using LiteralShape = std::vector<std::int64_t>;
 
-std::int64_t count_of(const Sizes& shape) {
+std::int64_t count_of(const LiteralShape& shape) {
   return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies<>());
 }
 
@@ -60,7 +60,7 @@ Bytes unpack_booleans(Bytes bytes, std::int64_t count) {
 }
 
 // Nested lists, which give `shape`, or one element, which leaves it empty.
-Bytes read_lists(Scanner& in, DType type, Sizes& shape) {
+Bytes read_lists(Scanner& in, DType type, LiteralShape& shape) {
   Bytes bytes;
   int element_depth = -1;
   const auto read = [&](const auto& self, int depth) -> void {
@@ -119,7 +119,7 @@ Bytes read_sparse(Scanner& in, const Type& type) {
   const std::size_t width = size_of(type.element);
   if (in.at('>')) return Bytes(width);
   if (count_of(type.shape) > kMaxSparseElements) in.fail("this sparse constant is too large");
-  Sizes layout;
+  LiteralShape layout;
   const Bytes subscripts = read_lists(in, i64, layout);
   const std::int64_t count = layout.empty() ? 1 : layout[0];
   in.expect(",");

@@ -23,7 +23,7 @@ using ir::Opcode;
 using ir::Val;
 using ir::Vals;
 using Loops = std::span<const Val>;
-using Point = std::vector<Expr>;
+using NestPoint = std::vector<Expr>;
 using Outputs = std::set<int>;
 
 // A comparison that is true if `element` should replace the accumulator.
@@ -155,15 +155,15 @@ class NestBuilder {
   }
 
   // `loops` are the kept ones and then, if they are there, the reduced ones. If not, those are 0.
-  Point point_at(const Layout& layout, Loops loops) const {
-    Point point(nest_.extents.size());
+  NestPoint point_at(const Layout& layout, Loops loops) const {
+    NestPoint point(nest_.extents.size());
     const std::size_t rank = layout.kept.size();
     for (std::size_t i = 0; i < loops.size(); ++i)
       point[i < rank ? layout.kept[i] : layout.reduced[i - rank]] = loops[i];
     return point;
   }
 
-  Val initial(int output, const Point& point) {
+  Val initial(int output, const NestPoint& point) {
     const Nest::Output& written = nest_.outputs[output];
     return b.read(written.initial, AffineMap{.results = written.subscripts}(point));
   }
@@ -181,7 +181,7 @@ class NestBuilder {
   }
 
   // Builds traced values again, in the open body.
-  Vals replay(ir::Rewriter& rewriter, const Point& point, const Vals& values) {
+  Vals replay(ir::Rewriter& rewriter, const NestPoint& point, const Vals& values) {
     for (std::size_t loop = 0; loop < point.size(); ++loop)
       rewriter.bind_index(trace_.loops[loop], point[loop]);
     ir::Region part{.yields = values};
@@ -193,7 +193,7 @@ class NestBuilder {
   }
 
   // A traced value at `point`, when the accumulators still hold their initial values.
-  Val value_at(Val value, const Point& point) {
+  Val value_at(Val value, const NestPoint& point) {
     ir::Rewriter rewriter(b);
     for (const int output : needs_of(value))
       rewriter.bind(accumulators_[output], initial(output, point));
@@ -272,7 +272,7 @@ class NestBuilder {
     return chain;
   }
 
-  Val chain_element(const Chain& chain, DType type, const Point& point) {
+  Val chain_element(const Chain& chain, DType type, const NestPoint& point) {
     using Kind = Chain::Link::Kind;
     Vals values;
     for (const Chain::Link& link : chain.links) values.push_back(link.value);
@@ -377,7 +377,7 @@ class NestBuilder {
     const Val positions = best(layout, leader, *contest, skips_nan)[1];
     return b.generic(extents(layout.kept), [&](Loops loops) {
       const Val position = b.read(positions, ir::as_exprs(loops));
-      Point point = point_at(layout, loops);
+      NestPoint point = point_at(layout, loops);
       const Val untouched = initial(output, point);
       point[layout.reduced[0]] = position;
       return b.select(b.scalar(Opcode::slt, {position, b.index(0)}), untouched,
@@ -444,7 +444,7 @@ class NestBuilder {
     const std::vector<int>& kept = layouts_[output].kept;
     if (subscripts.size() == kept.size()) return computed;
     return b.generic(before->type.shape, [&](Loops at) {
-      Point point(nest_.extents.size());
+      NestPoint point(nest_.extents.size());
       for (std::size_t axis = 0; axis < at.size(); ++axis) {
         if (const auto loop = AffineMap::as_input(subscripts[axis])) point[*loop] = at[axis];
       }
@@ -453,7 +453,7 @@ class NestBuilder {
         const Val subscript = b.index(AffineMap::apply(subscripts[axis], point));
         written = b.scalar(Opcode::bit_and, {written, b.scalar(Opcode::eq, {subscript, at[axis]})});
       }
-      Point compact;
+      NestPoint compact;
       for (const int loop : kept) compact.push_back(point[loop]);
       return b.select(written, b.read(computed, compact), b.read(before, ir::as_exprs(at)));
     });

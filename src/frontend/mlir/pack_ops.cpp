@@ -76,11 +76,11 @@ constexpr OpInfo row(std::string_view name) {
           name.substr(name.find('.') + 1)};
 }
 
-constexpr OpInfo kOps[] = {row("linalg.pack"), row("linalg.unpack"), row("tensor.pack"),
-                           row("tensor.unpack")};
+constexpr OpInfo kPackOps[] = {row("linalg.pack"), row("linalg.unpack"), row("tensor.pack"),
+                               row("tensor.unpack")};
 
 }  // namespace
 
-std::span<const OpInfo> pack_ops() { return kOps; }
+std::span<const OpInfo> pack_ops() { return kPackOps; }
 
 }  // namespace kiln::mlir

@@ -140,7 +140,7 @@ Vals from_elements(Importer& importer, const Operation& op) {
 
 // ---- Reshapes ----
 
-Vals cast(Importer& importer, const Operation& op) {
+Vals tensor_cast(Importer& importer, const Operation& op) {
   const Val source = importer.tensor(op, 0);
   const Shape shape = importer.result_shape(op, source->type.shape);
   if (shape == source->type.shape) return {source};
@@ -453,7 +453,7 @@ Vals concat(Importer& importer, const Operation& op) {
   })};
 }
 
-constexpr OpInfo kOps[] = {
+constexpr OpInfo kTensorOps[] = {
     {"tensor.dim", "% , % : $0 =index", Level::scalar, dim},
     {"tensor.rank", "% : $0 =index", Level::scalar, rank},
     {"tensor.extract", "% [ %... ] : $0 =element", Level::scalar, extract},
@@ -462,7 +462,7 @@ constexpr OpInfo kOps[] = {
     {"tensor.splat", "% [? %... ] ; : $result", Level::tensor, splat},
     {"tensor.generate", "%... {} : $result", Level::tensor, generate},
     {"tensor.from_elements", "%... : $result", Level::tensor, from_elements},
-    {"tensor.cast", "% : $0 to $result", Level::tensor, cast},
+    {"tensor.cast", "% : $0 to $result", Level::tensor, tensor_cast},
     {"tensor.collapse_shape", "% @reassociation : $0 into $result", Level::tensor, collapse_shape},
     {"tensor.expand_shape",
      "% @reassociation output_shape? [static_output_shape] ; : $0 into $result", Level::tensor,
@@ -480,6 +480,6 @@ constexpr OpInfo kOps[] = {
 
 }  // namespace
 
-std::span<const OpInfo> tensor_ops() { return kOps; }
+std::span<const OpInfo> tensor_ops() { return kTensorOps; }
 
 }  // namespace kiln::mlir
