@@ -8,6 +8,7 @@
 #include <tuple>
 #include <unordered_map>
 
+#include "ir/blob.h"
 #include "ir/bounds.h"
 #include "ir/print.h"
 #include "passes/plan_memory.h"
@@ -110,7 +111,8 @@ class Planner {
   void add_step(const ir::Op& op) {
     switch (op.code) {
       case ir::Opcode::dense:
-        plan_.constants.push_back({values_[op.result()] = new_register(), op.data});
+        plan_.constants.push_back(
+            {values_[op.result()] = new_register(), {op.data, &op.data->bytes()}});
         break;
       case ir::Opcode::alloc:
         if (op.slot >= 0) values_.emplace(op.result(), plan_.slots[op.slot].address);

@@ -19,6 +19,7 @@
 
 #include "interp/buffer.h"
 #include "interp/symbols.h"
+#include "ir/blob.h"
 #include "ir/combiner.h"
 #include "ir/print.h"
 
@@ -180,7 +181,7 @@ class Machine {
       case Opcode::for_loop: return run_for(op);
       case Opcode::dense:
         buffer(op.result()) = sized(op.result());
-        buffer(op.result()).data = op.data->data();
+        buffer(op.result()).data = op.data->bytes().data();
         return;
       case Opcode::generic:
       case Opcode::reduce:

@@ -176,7 +176,7 @@ Vals Builder::for_loop(const Expr& begin, const Expr& end, std::int64_t step, co
   return append(std::move(op), types_of(initial));
 }
 
-Val Builder::dense(DType element, Shape shape, std::shared_ptr<const std::vector<std::byte>> data) {
+Val Builder::dense(DType element, Shape shape, std::shared_ptr<const Blob> data) {
   return append({.code = Opcode::dense, .data = std::move(data)},
                 {Type::tensor(element, std::move(shape))})[0];
 }

@@ -69,7 +69,7 @@ class Builder {
 
   // ---- Graph level. Tensor ops go to the top level, or the open group, even from in a body. ----
 
-  Val dense(DType element, Shape shape, std::shared_ptr<const std::vector<std::byte>> data);
+  Val dense(DType element, Shape shape, std::shared_ptr<const Blob> data);
   Val fill(const Shape& shape, Scalar value);
   Val generic(const Shape& shape, const Body& body);
 

@@ -53,6 +53,7 @@ enum class Role : std::uint8_t {
   carried,    // an argument of a region
 };
 
+class Blob;
 struct Op;
 
 struct Value {
@@ -92,7 +93,7 @@ struct Op {
   int slot = -1;
   bool is_partial = false;  // a reduce made by splitting: its loops must stay parallel
   std::string text;
-  std::shared_ptr<const std::vector<std::byte>> data;
+  std::shared_ptr<const Blob> data;
   Location location;
   Vals results;
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "ir/blob.h"
 #include "ir/combiner.h"
 #include "ir/parse_expression.h"
 #include "ir/print.h"
@@ -298,14 +299,14 @@ class FunctionParser : ExpressionParser {
 
   Types dense(Op& op) {
     const Type type = tensor_type();
-    auto data = std::make_shared<std::vector<std::byte>>();
+    Blob::Bytes bytes;
     in.expect("[");
     in.list_until("]", [&] {
       const std::uint64_t bits = literal(type.element).bits;
       for (int i = 0; i < size_of(type.element); ++i)
-        data->push_back(static_cast<std::byte>(bits >> (8 * i)));
+        bytes.push_back(static_cast<std::byte>(bits >> (8 * i)));
     });
-    op.data = std::move(data);
+    op.data = std::make_shared<const Blob>(std::move(bytes));
     return {type};
   }
 

@@ -11,6 +11,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "ir/blob.h"
 #include "ir/literal.h"
 
 namespace kiln::ir {
@@ -374,7 +375,7 @@ class Printer {
     Strings numbers;
     for (std::size_t at = 0; at + size <= op.data->size(); at += size) {
       Scalar number{element, 0};
-      std::memcpy(&number.bits, op.data->data() + at, size);
+      std::memcpy(&number.bits, op.data->bytes().data() + at, size);
       numbers.push_back(print_number(number));
     }
     return fmt::format("dense {} [{}]", type(op.result()), joined(numbers));

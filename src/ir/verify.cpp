@@ -26,6 +26,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "ir/blob.h"
 #include "ir/combiner.h"
 #include "ir/print.h"
 
@@ -406,7 +407,8 @@ class Verifier {
       fail("{} has {} elements, but it holds {}", print(type), count,
            op.data->size() / size_of(type.element));
     }
-    if (type.element == i1 && count > 0 && std::ranges::max(*op.data) > std::byte{1})
+    if (type.element == i1 && count > 0 && !op.data->is_deferred() &&
+        std::ranges::max(op.data->bytes()) > std::byte{1})
       fail("an i1 must be 0 or 1");
     return {type};
   }

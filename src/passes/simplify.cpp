@@ -10,6 +10,7 @@
 #include <string_view>
 #include <tuple>
 
+#include "ir/blob.h"
 #include "passes/numbering.h"
 #include "passes/passes.h"
 
@@ -20,17 +21,17 @@ using namespace ir;
 
 // The element that `read` gives, if it reads a constant at constant subscripts.
 std::optional<Scalar> known_element(Val tensor, const std::vector<Expr>& subscripts) {
-  if (!tensor->is(Opcode::dense)) return std::nullopt;
+  if (!tensor->is(Opcode::dense) || tensor->def->data->is_deferred()) return std::nullopt;
   for (std::size_t axis = 0; axis < subscripts.size(); ++axis) {
     const std::int64_t subscript = subscripts[axis].as_constant().value_or(-1);
     if (subscript < 0 || subscript >= tensor->type.shape[axis].constant_term()) return std::nullopt;
   }
   Scalar element{tensor->element()};
   const int size = size_of(element.type);
-  std::memcpy(
-      &element.bits,
-      tensor->def->data->data() + linearize(subscripts, tensor->type.shape).constant_term() * size,
-      size);
+  std::memcpy(&element.bits,
+              tensor->def->data->bytes().data() +
+                  linearize(subscripts, tensor->type.shape).constant_term() * size,
+              size);
   return element;
 }
 
@@ -77,7 +78,9 @@ class Simplifier : public Rewriter {
   }
 
   const Op* first_constant(const Op& op) {
-    const std::string_view bytes(reinterpret_cast<const char*>(op.data->data()), op.data->size());
+    if (op.data->is_deferred()) return &op;
+    const std::string_view bytes(reinterpret_cast<const char*>(op.data->bytes().data()),
+                                 op.data->size());
     const Type& type = op.result()->type;
     return constants_.try_emplace({type.element, type.shape, bytes}, &op).first->second;
   }

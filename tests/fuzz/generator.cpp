@@ -9,6 +9,7 @@
 #include <numeric>
 
 #include "fuzz/random_body.h"
+#include "ir/blob.h"
 #include "ir/combiner.h"
 
 namespace kiln::fuzz {
@@ -136,12 +137,12 @@ class Generator {
     if (random_.one_in(10)) return b.fill(shape, random_scalar(random_, type));
     const auto is_static = [](const Expr& size) { return size.terms().empty(); };
     if (std::ranges::all_of(shape, is_static) && points(shape) <= 64 && random_.one_in(3)) {
-      auto data = std::make_shared<std::vector<std::byte>>(actual(product(shape)) * size_of(type));
-      for (std::size_t at = 0; at < data->size(); at += size_of(type)) {
+      Blob::Bytes data(actual(product(shape)) * size_of(type));
+      for (std::size_t at = 0; at < data.size(); at += size_of(type)) {
         const Scalar element = random_scalar(random_, type);
-        std::memcpy(&(*data)[at], &element.bits, size_of(type));
+        std::memcpy(&data[at], &element.bits, size_of(type));
       }
-      return b.dense(type, shape, data);
+      return b.dense(type, shape, std::make_shared<const Blob>(std::move(data)));
     }
     if (!shape.empty() && random_.one_in(8)) {
       const std::string name = "K" + std::to_string(sizes_.size());

@@ -5,6 +5,7 @@
 
 #include "frontend/builder/emitter.h"
 #include "frontend/builder/nest.h"
+#include "ir/blob.h"
 #include "ir/combiner.h"
 
 namespace kiln {
@@ -42,7 +43,7 @@ NodeRef make_dense(const Shape& shape, std::vector<std::byte> bytes, DType type)
   }
   if (type == i1 && std::ranges::any_of(bytes, [](std::byte b) { return b > std::byte{1}; }))
     fail("each byte of an i1 tensor must be 0 or 1");
-  const auto data = std::make_shared<const std::vector<std::byte>>(std::move(bytes));
+  const auto data = std::make_shared<const ir::Blob>(std::move(bytes));
   auto tensor = make_node(Kind::tensor, type, {}, [=](Emitter& out, const ir::Vals&) {
     return out.ir.dense(type, exprs_of(sizes), data);
   });

@@ -7,6 +7,7 @@
 #include <charconv>
 #include <cstring>
 #include <numeric>
+#include "ir/blob.h"
 
 namespace kiln::mlir {
 namespace {
@@ -185,7 +186,7 @@ ir::Val read_tensor(ir::Builder& builder, Scanner in, const Type& type) {
                            needed));
   }
   if (bytes.size() > width)
-    return builder.dense(type.element, shape, std::make_shared<const Bytes>(std::move(bytes)));
+    return builder.dense(type.element, shape, std::make_shared<const ir::Blob>(std::move(bytes)));
   ir::Scalar element{type.element};
   for (std::size_t i = 0; i < bytes.size(); ++i)
     element.bits |= std::to_integer<std::uint64_t>(bytes[i]) << (8 * i);

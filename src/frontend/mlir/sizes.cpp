@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstring>
 
+#include "ir/blob.h"
 #include "ir/bounds.h"
 #include "ir/fold.h"
 
@@ -157,7 +158,7 @@ Sizes::Result Sizes::read(Val tensor, const std::vector<Expr>& subscripts) {
       std::ranges::all_of(subscripts, [](const Expr& at) { return at.terms().empty(); })) {
     ir::Scalar element{tensor->element()};
     const int width = size_of(element.type);
-    std::memcpy(&element.bits, &(*tensor->def->data)[offset.constant_term() * width], width);
+    std::memcpy(&element.bits, &tensor->def->data->bytes()[offset.constant_term() * width], width);
     return value_of(element);
   }
   if (!tensor->is(Opcode::generic)) return std::nullopt;
