@@ -65,12 +65,22 @@ class OwnedTensor {
 
 // What one call did.
 struct Profile {
+  // What the GPU simulator counts.
+  struct Traffic {
+    std::int64_t requested_bytes = 0;    // of global memory, by loads and stores
+    std::int64_t transaction_bytes = 0;  // the same, in whole sectors of 32 bytes
+    std::int64_t uncached_bytes = 0;     // the sectors that a small cache would not have held
+    std::int64_t shared_accesses = 0;    // the cycles that shared memory needs at the least
+    std::int64_t bank_conflicts = 0;     // the cycles that it needs beyond those
+  };
+
   struct Kernel {
     std::string_view description;  // lives as long as the function
     double seconds = 0;
     std::int64_t bytes = 0;  // this and `flops` are the compiler's estimates
     std::int64_t flops = 0;
     int workers = 0;
+    std::optional<Traffic> traffic = std::nullopt;
   };
 
   std::vector<Kernel> kernels;  // those that were launched
@@ -101,6 +111,13 @@ class Context {
   // Makes calls keep their temporaries in `memory`, and fail if that is too small. It needs no
   // alignment, and is free between calls. A null pointer goes back to the context's own.
   void use_workspace(std::span<std::byte> memory);
+
+  // Makes calls on a GPU queue their work on `stream`, a `CUstream` or a `hipStream_t`, and return
+  // without waiting for it unless they have to copy host memory. Null is the default stream.
+  void use_stream(void* stream);
+
+  // Waits for the calls that are queued, and throws the first of their assertions that failed.
+  void synchronize();
 
  private:
   friend struct runtime::Access;

@@ -76,7 +76,11 @@ class BasicView {
   template <class Other>
     requires std::convertible_to<Other*, Void*>
   BasicView(const BasicView<Other>& other)
-      : data_(other.data_), type_(other.type_), shape_(other.shape_), strides_(other.strides_) {}
+      : data_(other.data_),
+        type_(other.type_),
+        is_on_device_(other.is_on_device_),
+        shape_(other.shape_),
+        strides_(other.strides_) {}
 
   Void* data() const { return data_; }
   DType type() const { return type_; }
@@ -93,12 +97,22 @@ class BasicView {
   bool is_dense() const { return strides_.rank() == 0; }
   Extents strides() const { return is_dense() ? detail::dense_strides(shape_) : strides_; }
 
+  // The same view, but `data` is an address in the memory of the GPU that will run the call.
+  [[nodiscard]] BasicView on_device() const {
+    BasicView moved = *this;
+    moved.is_on_device_ = true;
+    return moved;
+  }
+
+  bool is_on_device() const { return is_on_device_; }
+
  private:
   template <class Other>
   friend class BasicView;
 
   Void* data_;
   DType type_;
+  bool is_on_device_ = false;
   Extents shape_;
   Extents strides_;  // none if it is dense
 };

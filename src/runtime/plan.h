@@ -84,6 +84,7 @@ struct Launch {
   std::vector<Register> arguments;
   Register tasks = 0;
   Register scratch_bytes = 0;  // for each worker; a multiple of 64
+  int threads = 0;             // of a workgroup, on a GPU
 
   // Estimates, for all tasks together.
   Register instructions = 0;
