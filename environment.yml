@@ -15,7 +15,8 @@ dependencies:
   - fmt>=9,<13
   - cli11
   - catch2
-  # LLVM's CMake package looks for these.
+  - dlpack
+  # LLD's libraries need these.
   - zlib
   - zstd
   # For `./dev lint` and `./dev bench`.
