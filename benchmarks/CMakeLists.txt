@@ -9,7 +9,7 @@ kiln_target_defaults(kiln_bench)
 target_compile_options(kiln_bench PRIVATE -O0)
 
 add_library(kiln_race MODULE race_library.cpp)
-target_link_libraries(kiln_race PRIVATE kiln::kiln)
+target_link_libraries(kiln_race PRIVATE kiln_driver)
 kiln_target_defaults(kiln_race)
 # kiln's own symbols stay private, so that its calls bind as they do in an executable.
 target_link_options(kiln_race PRIVATE LINKER:--exclude-libs,ALL)

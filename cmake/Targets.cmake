@@ -3,6 +3,9 @@
 function(kiln_target_defaults target)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers
     -Wno-sign-compare -ffp-contract=off $<$<BOOL:${KILN_WERROR}>:-Werror>)
+  # GCC takes the sources of a unity build for headers, and inlines less in a shared library.
+  target_compile_options(${target} PRIVATE
+    "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage;-fno-semantic-interposition>")
   # Since fmt 12.2, the light header <fmt/core.h> declares fmt::format only on request.
   target_compile_definitions(${target} PRIVATE FMT_DEPRECATED_HEAVY_CORE)
 endfunction()

@@ -2,4 +2,3 @@ kiln_component(check
   SOURCES check.cpp random_inputs.cpp resize.cpp shrink.cpp sizes.cpp stages.cpp
   USES driver interp ir
   PRIVATE fmt::fmt)
-target_link_libraries(kiln_api INTERFACE $<LINK_ONLY:kiln_check>)
