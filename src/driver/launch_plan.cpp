@@ -131,6 +131,8 @@ class Planner {
     for (const Val captured : ir::captures(kernel))
       launch.arguments.push_back(register_of(captured));
     launch.tasks = compute(ir::extents(kernel.loops)[0]);
+    if (kernel.loops.size() > 1)
+      launch.threads = static_cast<int>(kernel.loops[1]->end.constant_term());
     Expr scratch_bytes;
     for (const Expr& bytes : passes::slot_sizes(kernel.body()))
       scratch_bytes = scratch_bytes + bytes;

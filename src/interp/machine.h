@@ -44,6 +44,13 @@ class Machine {
 
   // A result may be a view of an argument.
   std::vector<Buffer> run(std::span<const Array> arguments) {
+    if (has_thread_code(function_)) {
+      throw Error(Error::Kind::program,
+                  fmt::format("'{}' is written for the threads of a GPU, so the interpreter cannot "
+                              "run it",
+                              function_.name),
+                  function_.location.source());
+    }
     for (const auto& [symbol, size] : bind_symbols(function_, arguments)) {
       make_home(symbol);
       *lanes_of(symbol) = integer_cell(size);
@@ -200,6 +207,7 @@ class Machine {
       case Opcode::broadcast:
       case Opcode::iota:
       case Opcode::shuffle:
+      case Opcode::join:
       case Opcode::any: return each_lane(op, [&](int lane) { return rearranged(op, lane); });
       default: return each_lane(op, [&](int lane) { return computed(op, lane); });
     }
@@ -453,6 +461,7 @@ class Machine {
   Cell rearranged(const Op& op, int lane) {
     if (op.code == Opcode::iota)
       return Domain::literal(Scalar::integer(op.result()->element(), lane));
+    if (op.code == Opcode::join) return *lanes_of(op.operands[lane]);
     const std::span<const Cell> first(lanes_of(op.operands[0]), op.operands[0]->type.lanes);
     if (op.code == Opcode::broadcast) return first[0];
     if (op.code == Opcode::any) return std::ranges::max(first, {}, Domain::bits);

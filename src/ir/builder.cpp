@@ -17,7 +17,9 @@ bool is_tensor_op(const Op& op) {
          op.code == Opcode::assertion;
 }
 
-bool is_memory_read(const Op& op) { return op.code == Opcode::load || op.code == Opcode::gather; }
+bool is_memory_read(const Op& op) {
+  return op.code == Opcode::load || op.code == Opcode::gather || op.code == Opcode::load_matrices;
+}
 
 std::size_t hash_of(const Op& op) {
   std::size_t hash = static_cast<std::size_t>(op.code) * 1000003 + op.bits;
@@ -301,6 +303,18 @@ Val Builder::iota(DType type, int lanes) {
 Val Builder::shuffle(Val a, Val b, std::vector<int> picks) {
   const Type type = Type::scalar(a->element(), static_cast<int>(picks.size()));
   return append({.code = Opcode::shuffle, .operands = {a, b}, .axes = std::move(picks)}, {type})[0];
+}
+
+Val Builder::join(Vals scalars) {
+  if (scalars.size() == 1) return scalars[0];
+  const Type type = Type::scalar(scalars[0]->element(), static_cast<int>(scalars.size()));
+  return append({.code = Opcode::join, .operands = std::move(scalars)}, {type})[0];
+}
+
+void Builder::barrier(std::optional<int> pending) {
+  Op op{.code = Opcode::barrier};
+  if (pending) op.indices = {*pending};
+  append(std::move(op), {});
 }
 
 void Builder::freeze(Val buffer) { scopes_.back().frozen.push_back(buffer); }

@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -99,6 +100,8 @@ class Builder {
   Val broadcast(Val value, int lanes);
   Val iota(DType type, int lanes);
   Val shuffle(Val a, Val b, std::vector<int> picks);
+  Val join(Vals scalars);  // one scalar stays as it is
+  void barrier(std::optional<int> pending = {});
 
   // Promises that `buffer` does not change in the rest of the open region, so that loads from it
   // may be merged, and hoisted as far as here. Other loads stay where they are put.

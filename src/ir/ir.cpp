@@ -52,6 +52,8 @@ bool has_effect(const Op& op) {
     case Opcode::assertion:
     case Opcode::store:
     case Opcode::prefetch:
+    case Opcode::copy:
+    case Opcode::barrier:
     case Opcode::transpose: return true;
     case Opcode::kernel:
     case Opcode::for_loop:
@@ -59,6 +61,16 @@ bool has_effect(const Op& op) {
       return std::ranges::any_of(op.body().ops, [](const Op* inner) { return has_effect(*inner); });
     default: return false;
   }
+}
+
+bool has_thread_code(const Function& function) {
+  bool found = false;
+  walk(function.body, [&](const Op& op) {
+    found |= (op.code == Opcode::kernel && op.loops.size() > 1) ||
+             (op.code >= Opcode::copy && op.code <= Opcode::barrier) ||
+             op.code == Opcode::exchange || op.code == Opcode::mma;
+  });
+  return found;
 }
 
 void walk(const Region& region, const std::function<void(const Op&)>& visit) {

@@ -164,6 +164,9 @@ bool has_rectangular_loops(const Op& nest);
 // Whether `op` matters even if nothing uses its results.
 bool has_effect(const Op& op);
 
+// Whether a kernel is written for the threads of a GPU. The interpreter cannot run that.
+bool has_thread_code(const Function& function);
+
 // Visits every op in `region`, outer before inner.
 void walk(const Region& region, const std::function<void(const Op&)>& visit);
 

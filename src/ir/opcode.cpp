@@ -10,10 +10,12 @@ constexpr std::string_view kNames[] = {
 #define KILN_SCALAR_OP(opcode, name, ...) name,
 #include "ir/scalar_ops.def"
 #undef KILN_SCALAR_OP
-    "constant",  "index",     "if",        "for",     "dense", "generic", "reduce",
-    "fold",      "scan",      "attention", "scatter", "read",  "group",   "assert",
-    "alloc",     "kernel",    "lanes",     "load",    "store", "gather",  "prefetch",
-    "transpose", "broadcast", "iota",      "shuffle", "any"};
+    "constant", "index",     "if",       "for",       "dense",   "generic",
+    "reduce",   "fold",      "scan",     "attention", "scatter", "read",
+    "group",    "assert",    "alloc",    "kernel",    "lanes",   "load",
+    "store",    "gather",    "prefetch", "transpose", "copy",    "load_matrices",
+    "barrier",  "broadcast", "iota",     "shuffle",   "join",    "exchange",
+    "mma",      "any"};
 static_assert(std::size(kNames) == static_cast<std::size_t>(Opcode::any) + 1);
 
 }  // namespace

@@ -68,6 +68,7 @@ enum class Opcode : std::uint8_t {
   alloc,
   // A launch: `regions[0]` runs for each task `loops[0]`, in any order and on any worker.
   // `indices` are estimates of its {instructions, bytes moved, flops}; `text` describes it.
+  // On a GPU the worker is a workgroup, whose threads are `loops[1]` and share its buffers.
   kernel,
   // A loop over `loops[0]` whose iterations are independent: each may be a vector lane. Yield k of
   // `regions[0]` is reduced by `combiners[k]` from `operands[k]`, giving one result or, for an
@@ -88,12 +89,29 @@ enum class Opcode : std::uint8_t {
   // operands: {to, from}. indices: {to_offset, to_stride, from_offset, from_stride, rows, columns}.
   // to[to_offset + r * to_stride + c] = from[from_offset + c * from_stride + r].
   transpose,
+  // operands: {to, from} and, optionally, a guard as for `load`. indices: {to_offset, from_offset,
+  // lanes}. Starts a load and a store to a workgroup's buffer, which a `barrier` completes.
+  copy,
+  // A subgroup loads four 8x8 matrices of 16-bit elements from `operands[0]`. Thread 8j + r gives
+  // the offset `indices[0]` of row r of matrix j. Lanes 2j and 2j + 1 of thread t's result are
+  // elements 2t and 2t + 1 of matrix j or, if `bits` is 1, of its transpose.
+  load_matrices,
+  // Waits for the workgroup's threads and their stores. With `indices[0]`, it also closes a batch
+  // of `copy` ops, and waits until at most that many batches are unfinished.
+  barrier,
   // A vector with the scalar `operands[0]` in every lane.
   broadcast,
   // The integer vector 0, 1, 2 ...
   iota,
   // Lane l is lane `axes[l]` of the two operands laid end to end. One lane makes a scalar.
   shuffle,
+  // The vector of its scalar operands.
+  join,
+  // The i32 `operands[0]` of the thread whose number differs from this one's in the bits `axes[0]`.
+  exchange,
+  // c + a * transposed b, for operands {a, b, c}: 16x16 matrices that a subgroup holds in
+  // fragments, all three laid out alike (see gpu/chip.h).
+  mma,
   // Whether any lane of the i1 vector `operands[0]` is true.
   any,
 };

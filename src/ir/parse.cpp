@@ -169,7 +169,7 @@ class FunctionParser : ExpressionParser {
     const std::optional<Opcode> code =
         in.at("fill") ? Opcode::generic : opcode_named(in.peek().text);
     const bool is_statement =
-        code >= Opcode::if_else && code <= Opcode::transpose && code != Opcode::read;
+        code >= Opcode::if_else && code <= Opcode::barrier && code != Opcode::read;
     return is_statement ? code : std::nullopt;
   }
 
@@ -222,6 +222,9 @@ class FunctionParser : ExpressionParser {
       }
       case Opcode::kernel: return kernel(op);
       case Opcode::lanes: return lanes(op);
+      case Opcode::barrier:
+        if (in.accept_in_line("pending")) op.indices = {small_integer()};
+        return {};
       default: return access(op);
     }
   }
@@ -360,7 +363,8 @@ class FunctionParser : ExpressionParser {
   }
 
   Types kernel(Op& op) {
-    single_loop(op);
+    in.expect("(");
+    in.list_until(")", [&] { loop(op); });
     if (in.at(Kind::string)) op.text = in.unquoted(in.next());
     if (in.accept("cost")) indices_in_parentheses(op.indices);
     block(op);
@@ -391,13 +395,13 @@ class FunctionParser : ExpressionParser {
       op.indices.push_back(index());
     }
     in.expect("]");
-    if (op.code != Opcode::gather && op.code != Opcode::prefetch)
+    if (op.code == Opcode::load || op.code == Opcode::store || op.code == Opcode::transpose)
       op.indices.push_back(in.accept_in_line("stride") ? index() : 1);
   }
 
   Types access(Op& op) {
     int lanes = 1;
-    if (op.code == Opcode::load && in.accept("<")) {
+    if ((op.code == Opcode::load || op.code == Opcode::copy) && in.accept("<")) {
       lanes = small_integer();
       in.expect(">");
     }
@@ -408,6 +412,13 @@ class FunctionParser : ExpressionParser {
       in.expect("=");
       address(op);
       op.indices.insert(op.indices.end(), rows_and_columns.begin(), rows_and_columns.end());
+    } else if (op.code == Opcode::copy) {
+      in.expect("=");
+      address(op);
+      op.indices.emplace_back(lanes);
+    } else if (op.code == Opcode::load_matrices) {
+      op.bits = in.accept_in_line("transposed") ? 1 : 0;
+      return {Type::scalar(op.operands[0]->element(), 8)};
     } else if (op.code == Opcode::store) {
       in.expect("=");
       op.operands.push_back(scalar());

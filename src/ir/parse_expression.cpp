@@ -329,11 +329,12 @@ Val ExpressionParser::call(const Token& name) {
 Val ExpressionParser::vector_call(const Token& name, Opcode code) {
   Op op{.code = code};
   Type type = Type::scalar(i1);
-  if (code != Opcode::any) in.expect("<");
-  if (code == Opcode::shuffle) {
+  const bool has_numbers = code != Opcode::any && code != Opcode::join && code != Opcode::mma;
+  if (has_numbers) in.expect("<");
+  if (code == Opcode::shuffle || code == Opcode::exchange) {
     in.list_until(">", [&] { op.axes.push_back(small_integer()); });
     type.lanes = static_cast<int>(op.axes.size());
-  } else if (code != Opcode::any) {
+  } else if (has_numbers) {
     if (code == Opcode::iota) {
       type.element = element_type();
       in.expect(",");
@@ -344,6 +345,8 @@ Val ExpressionParser::vector_call(const Token& name, Opcode code) {
   in.expect("(");
   in.list_until(")", [&] { op.operands.push_back(scalar()); });
   if (code != Opcode::any && !op.operands.empty()) type.element = op.operands[0]->element();
+  if (code == Opcode::join) type.lanes = static_cast<int>(op.operands.size());
+  if (code == Opcode::mma && !op.operands.empty()) type = op.operands.back()->type;
   return append(name, std::move(op), {type})[0];
 }
 

@@ -247,7 +247,7 @@ class Printer {
   // Nesting moves an op to its use, so it must not cross a loop or a store.
   bool may_nest(const Op& op, const Region& region) {
     if (op.results.size() != 1 || op.result()->type.is_tensor || !op.regions.empty() ||
-        op.code == Opcode::load || op.code == Opcode::gather ||
+        op.code == Opcode::load || op.code == Opcode::gather || op.code == Opcode::load_matrices ||
         !sanitized(op.result()->name).empty()) {
       return false;
     }
@@ -437,10 +437,17 @@ class Printer {
       case Opcode::transpose:
         return fmt::format("transpose ({}) {} = {}", indices(std::span(at).subspan(4)),
                            address(in[0], at[0], at[1]), address(in[1], at[2], at[3]));
+      case Opcode::copy:
+        return fmt::format("copy<{}> {} = {}{}", index(at[2]), address(in[0], at[0]),
+                           address(in[1], at[1]), guard(op, 2));
+      case Opcode::load_matrices:
+        return "load_matrices " + address(in[0], at[0]) + (op.bits ? " transposed" : "");
+      case Opcode::barrier: return at.empty() ? "barrier" : "barrier pending " + indices(at);
       case Opcode::broadcast: return fmt::format("broadcast<{}>({})", result.lanes, operands(in));
       case Opcode::iota: return fmt::format("iota<{}, {}>()", element, result.lanes);
       case Opcode::shuffle:
-        return fmt::format("shuffle<{}>({})", fmt::join(op.axes, ", "), operands(in));
+      case Opcode::exchange:
+        return fmt::format("{}<{}>({})", name_of(op.code), fmt::join(op.axes, ", "), operands(in));
       default:
         if (is_scalar_op(op.code) && scalar_op(op.code).is_conversion())
           return fmt::format("{}<{}>({})", name_of(op.code), element, operands(in));

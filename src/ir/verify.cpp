@@ -61,6 +61,8 @@ bool may_stand(const Op& op, Place place, Level level) {
       return level == Level::kernel && (place == Place::function || place == Place::kernel);
     case Opcode::kernel: return level == Level::kernel && place == Place::function;
     case Opcode::store:
+    case Opcode::copy:
+    case Opcode::barrier:
     case Opcode::transpose: return in_kernel && place != Place::kernel_branch;
     default: return op.code <= Opcode::for_loop ? place >= Place::body : in_kernel;
   }
@@ -324,7 +326,13 @@ class Verifier {
       case Opcode::store:
       case Opcode::gather:
       case Opcode::prefetch:
+      case Opcode::copy:
+      case Opcode::load_matrices:
       case Opcode::transpose: return check_access(op);
+      case Opcode::barrier: expect_parts(op, {.indices = op.indices.empty() ? 0U : 1U}); return {};
+      case Opcode::join:
+      case Opcode::exchange:
+      case Opcode::mma:
       case Opcode::broadcast:
       case Opcode::iota:
       case Opcode::shuffle:
@@ -368,13 +376,16 @@ class Verifier {
     const bool is_kernel = op.code == Opcode::kernel;
     expect_parts(op, {.operands = is_kernel ? 0 : op.operands.size(),
                       .indices = is_kernel && !op.indices.empty() ? 3U : 0U,
-                      .loops = 1,
+                      .loops = is_kernel && op.loops.size() == 2 ? 2U : 1U,
                       .regions = 1});
-    const Val loop = op.loops[0];
-    state(loop);
-    use(loop->begin);
-    use(loop->end);
-    define(loop, Role::loop);
+    for (const Val loop : op.loops) {
+      state(loop);
+      use(loop->begin);
+      use(loop->end);
+      define(loop, Role::loop);
+    }
+    if (op.loops.size() == 2 && (op.loops[1]->begin != 0 || !op.loops[1]->end.as_constant()))
+      fail("its threads must run from 0 to a constant");
 
     Types types = types_of(op.operands);
     if (place == Place::kernel) place = Place::kernel_loop;
@@ -526,6 +537,15 @@ class Verifier {
         expect_parts(op, {.operands = 2, .indices = 6});
         expect_writable(in[0], tensor(in[1]).element);
         return {};
+      case Opcode::copy:
+        expect_parts(op, {.operands = 2, .indices = 3, .may_have_guard = true});
+        expect_writable(in[0], tensor(in[1]).element);
+        expect_guard(op, 2, static_cast<int>(op.indices[2].constant_term()), true);
+        return {};
+      case Opcode::load_matrices:
+        expect_parts(op, {.operands = 1, .indices = 1});
+        if (size_of(tensor(in[0]).element) != 2) fail("it takes 16-bit elements");
+        return {Type::scalar(in[0]->element(), 8)};
       default:
         expect_parts(op, {.operands = 1, .indices = 1});
         tensor(in[0]);
@@ -544,6 +564,20 @@ class Verifier {
         expect_parts(op, {});
         if (is_float(declared(op).element)) fail("it gives integers, not {}", print(declared(op)));
         return Type::scalar(declared(op).element, declared(op).lanes);
+      case Opcode::join:
+        expect_parts(op, {.operands = std::max<std::size_t>(in.size(), 2)});
+        expect_types("its operands", in, Types(in.size(), Type::scalar(in[0]->element())));
+        return Type::scalar(in[0]->element(), static_cast<int>(in.size()));
+      case Opcode::exchange:
+        expect_parts(op, {.operands = 1});
+        expect_count("masks", op.axes.size(), 1);
+        expect_types("its operand", in, {Type::scalar(i32)});
+        return in[0]->type;
+      case Opcode::mma:
+        expect_parts(op, {.operands = 3});
+        expect_types("its operands", in,
+                     {number(in[0]), in[0]->type, Type::scalar(f32, in[0]->type.lanes)});
+        return in[2]->type;
       case Opcode::shuffle: {
         expect_parts(op, {.operands = 2});
         if (number(in[0]).element != number(in[1]).element)

@@ -3,9 +3,16 @@
 
 #include <cstdint>
 
+namespace kiln::gpu {
+struct Chip;
+}
+
 namespace kiln::passes {
 
 struct Target {
+  // Null for a CPU. On a GPU, a vector is what 32 threads take at once.
+  const gpu::Chip* chip = nullptr;
+
   int vector_bytes = 16;
   int vector_registers = 16;
   std::int64_t core_cache_bytes = std::int64_t{512} << 10;  // the largest that a core has to itself
@@ -19,6 +26,9 @@ struct Target {
   bool has_rounding = false;        // floor, ceil, trunc, roundeven
   bool has_f16_conversion = false;  // fcast between f16 and f32
   bool has_scale = false;
+  bool has_bf16_rounding = false;  // fcast from f32 to bf16
+
+  bool has_exp2 = false;  // on f32, within 2 ULP
 
   // The tile pass forms these ops only where they are instructions.
   bool has_dot_i16 = false;

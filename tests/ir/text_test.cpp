@@ -67,6 +67,19 @@ const std::string kKernels = R"(func @"two words"(%x: f32[N]) -> f32[N] {
       store %temporary[j] = %sum
     }
   }
+  %halves = alloc f16[N]
+  kernel (t < N, thread < 64) {
+    %shared = alloc f16[512]
+    copy<8> %shared[8*thread] = %halves[t] if slt(t, thread)
+    barrier pending 1
+    %a = load_matrices %shared[8*thread]
+    %b = load_matrices %shared[16*thread] transposed
+    %c = mma(%a, %b, broadcast<8>(f32(0.0)))
+    barrier
+    for (j < N) {
+      store %y[j] = join(bitcast<f32>(exchange<16>(i32(1))), shuffle<0>(%c, %c))
+    }
+  }
   return %y
 }
 )";
