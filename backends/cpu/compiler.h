@@ -2,14 +2,13 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "ir/ir.h"
 #include "passes/target.h"
+#include "runtime/cpu_code.h"
 
 namespace kiln::cpu {
 
@@ -29,18 +28,13 @@ enum class Format : std::uint8_t { llvm_ir, assembly, object };
 std::string generate(std::span<const ir::Function> functions, const Machine& machine,
                      Format format);
 
-// Runs the tasks [begin, end) of a kernel. `arguments` are the kernel's `ir::captures`, a buffer as
-// its address. `scratch` is the worker's own, aligned to 64 bytes: the kernel's slots in order,
-// each as large as its largest buffer, rounded up to 64 bytes (see `passes::slot_sizes`).
-using KernelEntry = void (*)(const std::int64_t* arguments, void* scratch, std::int64_t begin,
-                             std::int64_t end);
-
-struct LoadedCode {
-  std::shared_ptr<void> owner;       // the code lives as long as this
-  std::vector<KernelEntry> kernels;  // in order of function, then of kernel
-};
+// The same, linked into an image that runs at any address that starts a page. Each kernel is a
+// `runtime::CpuKernel`. Its `arguments` are its `ir::captures`, a buffer as its address. Its
+// `scratch` holds its slots in order, each as large as its largest buffer, rounded up to 64 bytes
+// (see `passes::slot_sizes`).
+runtime::Code compile(std::span<const ir::Function> functions, const Machine& machine);
 
 // Compiles the kernels into this process. Throws if this host cannot run code for `machine`.
-LoadedCode load(std::span<const ir::Function> functions, const Machine& machine);
+runtime::MappedCode load(std::span<const ir::Function> functions, const Machine& machine);
 
 }  // namespace kiln::cpu

@@ -18,8 +18,8 @@ std::unique_ptr<llvm::TargetMachine> create_target_machine(const Machine& machin
 
 codegen::Features features_of(const Machine& machine);
 
-// Throws, naming the missing instruction set, unless this host can run code for `machine`.
-void check_host_can_run(const Machine& machine);
+// What code for `machine` needs of a processor, with no image yet.
+runtime::Code requirements_of(const Machine& machine);
 
 // The symbol of each kernel, in order of function, then of kernel.
 std::vector<std::string> kernel_symbols(std::span<const ir::Function> functions);

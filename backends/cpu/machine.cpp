@@ -12,6 +12,7 @@
 #include <mutex>
 
 #include "cpu/llvm_machine.h"
+#include "runtime/cpu_features.h"
 
 namespace kiln::cpu {
 namespace {
@@ -125,29 +126,16 @@ codegen::Features features_of(const Machine& machine) {
   return features;
 }
 
-void check_host_can_run(const Machine& machine) {
-  const auto refuse = [&](std::string_view missing) {
-    throw Error(
-        Error::Kind::resource,
-        fmt::format("this machine cannot run code for {}: it lacks {}", machine.name, missing));
-  };
-  if (machine.triple != host().triple)
-    refuse(fmt::format("the {} instruction set", llvm::Triple(machine.triple).getArchName().str()));
-  if (machine.name == host().name && machine.features == host().features) return;
-
-  // Hypervisors hide many features that no kernel uses, so only those of arithmetic are compared.
-  constexpr llvm::StringRef kUsed[] = {
-      "sse",   "ssse", "avx",  "fma", "f16c", "xop", "tbm",      "bmi",  "lzcnt",  "popcnt",
-      "movbe", "gfni", "egpr", "ndd", "neon", "sve", "fullfp16", "bf16", "dotprod"};
-  const auto needs = subtarget(machine);
-  const auto has = subtarget(host());
-  for (const llvm::SubtargetFeatureKV& feature : needs->getEnabledProcessorFeatures()) {
-    const llvm::StringRef key = feature.Key;
-    const bool is_used =
-        !key.contains('-') &&
-        std::ranges::any_of(kUsed, [&](llvm::StringRef prefix) { return key.starts_with(prefix); });
-    if (is_used && !has->hasFeature(feature.Value)) refuse(key);
+runtime::Code requirements_of(const Machine& machine) {
+  runtime::Code code{
+      "cpu:" + machine.name,
+      std::string(is_x86(machine) ? runtime::kX86Architecture : runtime::kArmArchitecture)};
+  const std::vector<std::string_view> usable = runtime::usable_features(code.architecture);
+  const auto cpu = subtarget(machine);
+  for (const llvm::SubtargetFeatureKV& feature : cpu->getEnabledProcessorFeatures()) {
+    if (std::ranges::count(usable, feature.Key) > 0) code.features.emplace_back(feature.Key);
   }
+  return code;
 }
 
 std::unique_ptr<llvm::TargetMachine> create_target_machine(const Machine& machine) {

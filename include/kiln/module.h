@@ -158,7 +158,7 @@ class CompiledFunction {
   void operator()(ViewList<ConstView> inputs, ViewList<View> outputs, Context& context,
                   Profile& profile) const;
 
-  // The same, into outputs that it allocates.
+  // The same, into outputs that it allocates. One that aliases an input starts as a copy of it.
   [[nodiscard]] std::vector<OwnedTensor> operator()(ViewList<ConstView> inputs) const;
   [[nodiscard]] std::vector<OwnedTensor> operator()(ViewList<ConstView> inputs,
                                                     Context& context) const;

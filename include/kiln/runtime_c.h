@@ -58,18 +58,19 @@ typedef struct kiln_parameter {
   int32_t rank;
   int64_t shape[KILN_MAX_RANK];  // -1 for a size that is set at the call
   int32_t is_strided;
+  int32_t alias;  // for an output that is updated in place, the position of its input; else -1
 } kiln_parameter;
 
 // ---- Contexts: the threads and the temporary memory of one call at a time ----
 
 typedef struct kiln_context kiln_context;
 
-// Calls `work(job, worker)` once for each worker in [0, workers), on any threads, and waits for
-// all.
+// Calls `work(job, worker)` once for each worker in [0, workers), on any threads, and waits.
 typedef void (*kiln_parallel_for)(void* user, int workers, void (*work)(void* job, int worker),
                                   void* job);
 
-// With 0 threads, it uses the process's shared ones.
+// With 0 threads, it uses the process's shared ones. Wherever else a context is taken, null stands
+// for one that belongs to the calling thread.
 kiln_status kiln_context_create(int threads, kiln_context** context);
 kiln_status kiln_context_create_on(int threads, kiln_parallel_for parallel_for, void* user,
                                    kiln_context** context);
@@ -87,6 +88,8 @@ kiln_status kiln_module_bind(const kiln_module* module, const char* const* names
                              const kiln_view* weights, size_t count, kiln_context* context,
                              kiln_module** bound);
 void kiln_module_free(kiln_module* module);
+
+const char* kiln_module_target(const kiln_module* module);
 
 // Null if `index` is past the last function.
 const char* kiln_module_function_name(const kiln_module* module, size_t index);

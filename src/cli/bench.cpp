@@ -70,7 +70,7 @@ Timing time_calls(const CompiledFunction& function, std::span<const ConstView> i
                 .threads = context.threads()};
 
   // Kernels are timed in calls of their own, so that the clock adds nothing to the times above.
-  std::vector<runtime::Profile::Kernel>& kernels = timing.profile.kernels;
+  std::vector<Profile::Kernel>& kernels = timing.profile.kernels;
   std::vector<std::vector<double>> times;
   sample(kProfileSeconds, 1, [&] {
     runtime::Access::call(function, inputs, outputs, context, &timing.profile);
@@ -92,7 +92,7 @@ Timing time_calls(const CompiledFunction& function, std::span<const ConstView> i
 
 std::string format_json(const Timing& timing, double compile_seconds) {
   std::vector<std::string> launches;
-  for (const runtime::Profile::Kernel& kernel : timing.profile.kernels) {
+  for (const Profile::Kernel& kernel : timing.profile.kernels) {
     launches.push_back(fmt::format(
         R"({{"description": {}, "median_ms": {:.6g}, "bytes": {}, "flops": {}, "threads": {}}})",
         json_string(kernel.description), kernel.seconds * 1e3, kernel.bytes, kernel.flops,
@@ -125,7 +125,7 @@ std::string format_table(const Timing& timing, double compile_seconds, const Lim
   text += '\n' + fmt::format(kRow, "time", "threads", "bytes", "rate", "of limit", "flops", "rate",
                              "of limit", "kernel");
   const auto percent = [](double part) { return fmt::format("{:.0f}%", 100 * part); };
-  for (const runtime::Profile::Kernel& kernel : timing.profile.kernels) {
+  for (const Profile::Kernel& kernel : timing.profile.kernels) {
     const double seconds = std::max(kernel.seconds, 1e-9);
     const auto bytes = static_cast<double>(kernel.bytes);
     const auto flops = static_cast<double>(kernel.flops);

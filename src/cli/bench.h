@@ -17,7 +17,7 @@ struct Timing {
   std::int64_t calls = 0;
   int threads = 0;
   std::int64_t footprint_bytes = 0;  // of the arguments and the workspace
-  runtime::Profile profile;          // with the median time of each kernel
+  Profile profile;                   // with the median time of each kernel
 };
 
 // Calls `function` on warm buffers for under a second, or a few times if that takes longer.

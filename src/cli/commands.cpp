@@ -108,14 +108,12 @@ void compile(const Request& request) {
                                                              {"llvm", driver::Artifact::llvm_ir},
                                                              {"asm", driver::Artifact::assembly},
                                                              {"object", driver::Artifact::object}};
-  if (!artifacts.contains(request.emit)) {
-    throw Error(Error::Kind::argument,
-                "this version of kiln cannot save a compiled module (--emit module, the default); "
-                "choose --emit ir, llvm, asm or object");
-  }
-  const std::string content =
-      driver::emit(Program::load(request.program), options_of(request), artifacts.at(request.emit));
-  write_text(request.file, content);
+  const Program program = Program::load(request.program);
+  const CompileOptions options = options_of(request);
+  if (artifacts.contains(request.emit))
+    return write_text(request.file, driver::emit(program, options, artifacts.at(request.emit)));
+  const std::vector<std::byte> module = compile_to_bytes(program, options);
+  write_text(request.file, {reinterpret_cast<const char*>(module.data()), module.size()});
 }
 
 void bench(const Request& request) {

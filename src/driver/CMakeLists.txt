@@ -1,4 +1,13 @@
 kiln_component(driver
-  SOURCES compile.cpp interp_executor.cpp launch_plan.cpp pipeline.cpp weight_splitter.cpp
+  SOURCES
+    cache.cpp
+    compile.cpp
+    interp_executor.cpp
+    launch_plan.cpp
+    pipeline.cpp
+    strided.cpp
+    targets.cpp
+    weight_splitter.cpp
   USES cpu frontend interp ir passes runtime
-  PRIVATE fmt::fmt)
+  PRIVATE fmt::fmt kiln_llvm)
+target_compile_definitions(kiln_driver PRIVATE KILN_VERSION="${PROJECT_VERSION}")

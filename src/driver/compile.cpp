@@ -1,39 +1,53 @@
-// The targets, by name.
+// From a program to a module, through the passes and a back end.
 #include "kiln/compile.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <llvm/ADT/SmallVector.h>
+#include <llvm/ADT/StringRef.h>
 
 #include <algorithm>
 #include <new>
 #include <optional>
 
-#include "cpu/compiler.h"
+#include "driver/cache.h"
 #include "driver/emit.h"
 #include "driver/interp_executor.h"
 #include "driver/launch_plan.h"
 #include "driver/pipeline.h"
+#include "driver/strided.h"
+#include "driver/targets.h"
 #include "driver/weight_splitter.h"
 #include "frontend/program_access.h"
 #include "ir/print.h"
 #include "passes/cost.h"
-#include "runtime/cpu_executor.h"
+#include "runtime/files.h"
+#include "runtime/format.h"
 
 namespace kiln {
 namespace driver {
 namespace {
 
-// None for the interpreter.
-std::optional<cpu::Machine> find_machine(std::string_view target) {
-  constexpr std::string_view kNamedCpu = "cpu:";
-  if (target == "interp") return std::nullopt;
-  if (target == "cpu") return cpu::find_machine({});
-  if (target.starts_with(kNamedCpu) && target != kNamedCpu)
-    return cpu::find_machine(target.substr(kNamedCpu.size()));
+// Those of a list with commas between them. None for the interpreter.
+std::vector<Toolchain> find_toolchains(const std::string& targets) {
+  llvm::SmallVector<llvm::StringRef> names;
+  llvm::StringRef(targets).split(names, ',');
+  std::vector<Toolchain> toolchains;
+  for (const llvm::StringRef name : names) {
+    if (std::optional<Toolchain> found = find_toolchain(name.trim())) {
+      toolchains.push_back(std::move(*found));
+    } else if (names.size() > 1) {
+      throw Error(Error::Kind::argument,
+                  "the target interp makes no code, so it cannot be a variant");
+    }
+  }
+  return toolchains;
+}
+
+std::optional<Toolchain> find_one_toolchain(const std::string& target) {
+  if (target.find(',') == std::string::npos) return find_toolchain(target);
   throw Error(Error::Kind::argument,
-              fmt::format("there is no target '{}'; the targets are: cpu, cpu:<name> (such as "
-                          "cpu:x86-64-v3), interp",
-                          target));
+              fmt::format("only a module can have several targets; choose one of '{}'", target));
 }
 
 // A rough guess, so that a program far too large for this machine is refused, and not killed.
@@ -53,21 +67,22 @@ struct Lowered {
   runtime::BindPlan bind_plan;
 };
 
-Lowered lower(const Program& program, const CompileOptions& options,
-              const std::optional<cpu::Machine>& machine) {
-  const passes::Options pass_options{machine ? machine->target : passes::Target(),
+// `toolchain` is null for the interpreter.
+Lowered lower(std::vector<ir::Function> functions, const CompileOptions& options,
+              const Toolchain* toolchain) {
+  const passes::Options pass_options{toolchain ? toolchain->target : passes::Target(),
                                      options.strict_fp, options.data_tiling, options.weights};
   const auto after_pass = [&](const Pass& pass, const ir::Function& function) {
     if (options.after_pass) options.after_pass(pass.name, ir::print(function));
   };
-  std::vector<ir::Function> functions = select_functions(program, options.entry);
+  check_strided(functions, options);
   WeightSplitter splitter(options.weights, functions);
   // Rounding is decided for a function as a whole, so `bind` takes its part only after that.
   const auto whole = pipeline().first(&find_pass("relax-arithmetic") + 1 - pipeline().data());
   const auto parts = pipeline().subspan(whole.size());
   for (ir::Function& function : functions) {
     const ir::Level level = ir::level_of(function);
-    if (level == ir::Level::kernel && machine) {
+    if (level == ir::Level::kernel && toolchain) {
       throw Error(Error::Kind::program,
                   fmt::format("'{}' is written at the kernel level, where no access is checked, so "
                               "it runs only on the target interp",
@@ -75,9 +90,10 @@ Lowered lower(const Program& program, const CompileOptions& options,
                   function.location.source());
     }
     ir::verify(function, level);
-    if (machine) {
+    if (toolchain) {
       runtime::require_memory(bytes_to_compile(function),
                               fmt::format("compiling '{}'", function.name));
+      function = read_through_strides(function, options.strided);
       function = splitter.split(run_passes(whole, function, pass_options, after_pass));
       function = run_passes(parts, function, pass_options, after_pass);
       continue;
@@ -93,18 +109,47 @@ Lowered lower(const Program& program, const CompileOptions& options,
   return {std::move(functions), splitter.plan()};
 }
 
-std::vector<runtime::Entry> load_on_cpu(std::span<const ir::Function> functions,
-                                        const cpu::Machine& machine) {
-  const cpu::LoadedCode code = cpu::load(functions, machine);
-  std::vector<runtime::Entry> entries;
-  auto next = code.kernels.begin();
-  for (const ir::Function& function : functions) {
-    const auto count = std::ranges::count(function.body.ops, ir::Opcode::kernel, &ir::Op::code);
-    entries.push_back(
-        {plan_launches(function), runtime::make_cpu_executor({next, next + count}, code.owner)});
-    next += count;
+runtime::Variant make_variant(std::span<const ir::Function> functions, const Toolchain& toolchain) {
+  runtime::Variant variant{toolchain.compile(functions)};
+  for (const ir::Function& function : functions) variant.plans.push_back(plan_launches(function));
+  return variant;
+}
+
+std::vector<runtime::Variant> compile_variants(const Program& program,
+                                               const CompileOptions& options,
+                                               const std::vector<Toolchain>& toolchains) {
+  const std::vector<ir::Function> sources = select_functions(program, options.entry);
+  const std::optional<CacheEntry> cached = find_cache_entry(sources, options, toolchains);
+  if (auto variants = cached ? cached->read() : std::nullopt) return std::move(*variants);
+
+  std::vector<runtime::Variant> variants;
+  for (const Toolchain& toolchain : toolchains) {
+    Lowered lowered = lower(sources, options, &toolchain);
+    runtime::Variant& variant = variants.emplace_back(make_variant(lowered.functions, toolchain));
+    variant.bind_plan = std::move(lowered.bind_plan);
+    variant.strict_fp = options.strict_fp;
+    plan_strides(sources, options.strided, variant.plans, variant.bind_plan);
   }
-  return entries;
+  if (cached) cached->write(variants);
+  return variants;
+}
+
+Module make_interpreted(const Program& program, const CompileOptions& options) {
+  const std::vector<ir::Function> sources = select_functions(program, options.entry);
+  Lowered lowered = lower(sources, options, nullptr);
+  // The interpreter gets dense copies, but a call must check strides as it does on any target.
+  std::vector<runtime::Plan> plans;
+  for (const ir::Function& function : lowered.functions)
+    plans.push_back(plan_signature(read_through_strides(function, options.strided)));
+  plan_strides(sources, options.strided, plans, lowered.bind_plan);
+  std::vector<runtime::Entry> entries;
+  for (const ir::Function& function : lowered.functions)
+    entries.push_back({std::move(plans[entries.size()]), make_interp_executor(function)});
+  return runtime::Access::make_module(std::move(entries), lowered.bind_plan, "interp");
+}
+
+[[noreturn]] void out_of_memory_compiling() {
+  throw Error(Error::Kind::resource, "out of memory while compiling");
 }
 
 }  // namespace
@@ -129,41 +174,49 @@ ir::Function select_function(const Program& program, const std::string& entry) {
 }
 
 Backend find_backend(const std::string& target, bool strict_fp) {
-  const std::optional<cpu::Machine> machine = find_machine(target);
-  if (!machine) return {{.strict_fp = strict_fp}};
-  return {{machine->target, strict_fp}, [machine](const ir::Function& function) {
-            return runtime::Access::make_module(load_on_cpu({&function, 1}, *machine))
+  const std::optional<Toolchain> toolchain = find_one_toolchain(target);
+  if (!toolchain) return {{.strict_fp = strict_fp}};
+  return {{toolchain->target, strict_fp}, [toolchain](const ir::Function& function) {
+            return runtime::load_module({make_variant({&function, 1}, *toolchain)})
                 .function(function.name);
           }};
 }
 
 std::string emit(const Program& program, const CompileOptions& options, Artifact artifact) {
-  const std::optional<cpu::Machine> machine = find_machine(options.target);
-  if (!machine && artifact != Artifact::kiln_ir)
+  const std::optional<Toolchain> toolchain = find_one_toolchain(options.target);
+  if (!toolchain && artifact != Artifact::kiln_ir)
     throw Error(Error::Kind::argument, "the target interp makes no code: it can emit only 'ir'");
-  std::vector<ir::Function> functions = lower(program, options, machine).functions;
-  switch (artifact) {
-    case Artifact::kiln_ir: return ProgramAccess::make(std::move(functions)).text();
-    case Artifact::llvm_ir: return cpu::generate(functions, *machine, cpu::Format::llvm_ir);
-    case Artifact::assembly: return cpu::generate(functions, *machine, cpu::Format::assembly);
-    default: return cpu::generate(functions, *machine, cpu::Format::object);
-  }
+  std::vector<ir::Function> functions =
+      lower(select_functions(program, options.entry), options, toolchain ? &*toolchain : nullptr)
+          .functions;
+  if (artifact == Artifact::kiln_ir) return ProgramAccess::make(std::move(functions)).text();
+  return toolchain->emit(functions, artifact);
 }
 
 }  // namespace driver
 
 Module compile(const Program& program, const CompileOptions& options) try {
-  const std::optional<cpu::Machine> machine = driver::find_machine(options.target);
-  const auto [functions, bind_plan] = driver::lower(program, options, machine);
-  if (machine)
-    return runtime::Access::make_module(driver::load_on_cpu(functions, *machine), bind_plan);
-
-  std::vector<runtime::Entry> entries;
-  for (const ir::Function& function : functions)
-    entries.push_back({driver::plan_signature(function), driver::make_interp_executor(function)});
-  return runtime::Access::make_module(std::move(entries), bind_plan);
+  const std::vector<driver::Toolchain> toolchains = driver::find_toolchains(options.target);
+  if (toolchains.empty()) return driver::make_interpreted(program, options);
+  return runtime::load_module(driver::compile_variants(program, options, toolchains));
 } catch (const std::bad_alloc&) {
-  throw Error(Error::Kind::resource, "out of memory while compiling");
+  driver::out_of_memory_compiling();
+}
+
+std::vector<std::byte> compile_to_bytes(const Program& program, const CompileOptions& options) try {
+  const std::vector<driver::Toolchain> toolchains = driver::find_toolchains(options.target);
+  if (toolchains.empty()) {
+    throw Error(Error::Kind::argument,
+                "the target interp makes no code, so its modules cannot be saved");
+  }
+  return runtime::write_module(driver::compile_variants(program, options, toolchains));
+} catch (const std::bad_alloc&) {
+  driver::out_of_memory_compiling();
+}
+
+void compile_to_file(const Program& program, const std::filesystem::path& file,
+                     const CompileOptions& options) {
+  runtime::write_file(file, compile_to_bytes(program, options));
 }
 
 }  // namespace kiln

@@ -6,6 +6,7 @@
 #include <new>
 
 #include "interp/interpreter.h"
+#include "runtime/view.h"
 
 namespace kiln::driver {
 namespace {
@@ -45,17 +46,18 @@ class InterpExecutor final : public runtime::Executor {
 std::vector<interp::Array> copy_arguments(std::span<const ConstView> inputs) {
   std::vector<interp::Array> arguments;
   for (const ConstView& input : inputs) {
-    const auto* data = static_cast<const std::byte*>(input.data());
     const std::int64_t bytes = runtime::evaluate(runtime::Instruction::Code::multiply,
                                                  input.shape().count(), size_of(input.type()));
-    if (bytes < 0 || (bytes > 0 && !data)) {
+    if (bytes < 0 || (bytes > 0 && !input.data())) {
       throw Error(Error::Kind::argument,
                   fmt::format("input {} ({}) is null, or has an impossible size", arguments.size(),
                               runtime::describe(input.type(), input.shape())));
     }
     runtime::require_memory(bytes, "the interpreter's copy of an input");
-    arguments.push_back(
-        {input.type(), {input.shape().begin(), input.shape().end()}, {data, data + bytes}});
+    arguments.push_back({input.type(),
+                         {input.shape().begin(), input.shape().end()},
+                         std::vector<std::byte>(bytes)});
+    runtime::copy_elements(input, arguments.back().data.data());
   }
   return arguments;
 }

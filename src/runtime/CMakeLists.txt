@@ -1,4 +1,20 @@
 kiln_component(runtime
-  SOURCES binding.cpp cpu_executor.cpp frame.cpp host.cpp memory.cpp module.cpp plan.cpp
-          thread_pool.cpp
+  SOURCES
+    binding.cpp
+    c_api.cpp
+    cpu_code.cpp
+    cpu_executor.cpp
+    cpu_features.cpp
+    files.cpp
+    format.cpp
+    frame.cpp
+    host.cpp
+    loaders.cpp
+    memory.cpp
+    module.cpp
+    plan.cpp
+    thread_pool.cpp
+    validate.cpp
+    variant.cpp
+    view.cpp
   PRIVATE fmt::fmt Threads::Threads)

@@ -114,8 +114,9 @@ Signature remaining_signature(const Plan& plan, std::span<const ConstView> bound
 
 }  // namespace
 
-Module Access::make_module(std::vector<Entry> entries, BindPlan plan) {
+Module Access::make_module(std::vector<Entry> entries, BindPlan plan, std::string target) {
   Module module;
+  module.target_ = std::move(target);
   Binder binder;
   for (Entry& entry : entries) {
     CompiledFunction function;
@@ -160,6 +161,7 @@ Module Access::bind(Module module, const std::vector<Weight>& weights, Context& 
     }
     binding.signature = remaining_signature(function.entry_->plan, binding.inputs);
     function.binding_ = std::make_shared<const Binding>(std::move(binding));
+    module.variants_.reset();
   }
   return module;
 }

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
-#include <string_view>
+#include <string>
 #include <vector>
 
 #include "kiln/module.h"
@@ -17,8 +17,6 @@
 
 namespace kiln::runtime {
 
-using kiln::Profile;
-
 struct ContextState {
   std::unique_ptr<ThreadPool> own_pool;
   ThreadPool* pool = nullptr;
@@ -28,6 +26,7 @@ struct ContextState {
   Frame frame;
   Buffer workspace;
   Buffer scratch;
+  std::span<std::byte> given_workspace;  // takes the place of both, unless it is null
   std::vector<std::int64_t> kernel_arguments;
 };
 
@@ -44,6 +43,11 @@ class Executor {
  public:
   virtual ~Executor() = default;
   virtual void run(const Call& call) const = 0;
+
+  // What `run` needs of a workspace that the caller gives, once `frame` is bound to the inputs.
+  virtual std::int64_t workspace_bytes(const Plan&, const Frame&, int /*threads*/) const {
+    return 0;
+  }
 };
 
 struct Entry {
@@ -54,7 +58,11 @@ struct Entry {
 // The way into the public classes, whose contents are not public.
 struct Access {
   // The routines of `plan` follow the functions in `entries`.
-  static Module make_module(std::vector<Entry> entries, BindPlan plan = {});
+  static Module make_module(std::vector<Entry> entries, BindPlan plan = {},
+                            std::string target = {});
+
+  // Gives `module` what `save` writes.
+  static void keep_variants(Module& module, std::vector<Variant> variants);
 
   static Module bind(Module module, const std::vector<Weight>& weights, Context& context);
 

@@ -78,6 +78,36 @@ std::int64_t element(const ConstView& input, std::int64_t offset) {
 
 }  // namespace
 
+// Returns how many elements the view reaches over, or a negative number if that overflows.
+std::int64_t Frame::set_strides(const Plan& plan, std::size_t position, const ConstView& view) {
+  const Extents& shape = view.shape();
+  const Extents strides = view.strides();
+  if (!tensor_at(plan, position).is_strided) {
+    const bool is_input = position >= plan.weights && position < plan.inputs.size();
+    refuse(plan, "{} has strides ({}), but must be dense and row-major{}", label(plan, position),
+           fmt::join(strides.begin(), strides.end(), ", "),
+           is_input ? "; copy it, or declare it strided when you compile" : "");
+  }
+  if (shape.count() <= 0) return shape.count();
+  std::int64_t reach = 1;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (shape[axis] == 1) continue;  // no step is taken along it, so its stride stays 0
+    const std::optional<Register> stride = argument_at(plan, position).axes[axis].stride;
+    if (!stride && strides[axis] != 1) {
+      refuse(plan, "axis {} of {} has stride {}, but was declared to have stride 1", axis,
+             label(plan, position), strides[axis]);
+    }
+    if (strides[axis] < 0 || strides[axis] > kMaxDimension) {
+      refuse(plan, "axis {} of {} has stride {}, but a stride must be from 0 to {}", axis,
+             label(plan, position), strides[axis], kMaxDimension);
+    }
+    if (stride) registers_[*stride] = strides[axis];
+    reach = evaluate(Instruction::Code::add, reach,
+                     evaluate(Instruction::Code::multiply, shape[axis] - 1, strides[axis]));
+  }
+  return reach;
+}
+
 // Checks all that needs no other argument, and notes the address of the next one.
 void Frame::place(const Plan& plan, const ConstView& view) {
   const std::size_t position = placed_.size();
@@ -102,7 +132,10 @@ void Frame::place(const Plan& plan, const ConstView& view) {
   const int width = size_of(tensor.type);
   std::int64_t bytes = 0;
   std::uintptr_t end = 0;
-  if (__builtin_mul_overflow(shape.count(), width, &bytes) || bytes < 0 ||
+  const std::int64_t reach =
+      view.is_dense() && !tensor.is_strided ? shape.count() : set_strides(plan, position, view);
+  if (__builtin_mul_overflow(shape.count(), width, &bytes) ||
+      __builtin_mul_overflow(reach, width, &bytes) || bytes < 0 ||
       __builtin_add_overflow(address, bytes, &end)) {
     refuse(plan, "{} is {}, which is too large: its size in bytes overflows 64 bits",
            label(plan, position), describe(view.type(), shape));
@@ -219,6 +252,15 @@ void Frame::bind_outputs(const Plan& plan, std::span<const View> outputs) {
                label(plan, other));
       }
     }
+  }
+}
+
+void Frame::check_workspace(const Plan& plan, std::span<const std::byte> workspace) const {
+  if (workspace.empty()) return;
+  const auto begin = reinterpret_cast<std::uintptr_t>(workspace.data());
+  for (std::size_t position = 0; position < placed_.size(); ++position) {
+    if (begin < placed_[position].end && placed_[position].begin < begin + workspace.size())
+      refuse(plan, "the workspace overlaps {}, but needs memory of its own", label(plan, position));
   }
 }
 

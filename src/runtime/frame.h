@@ -1,6 +1,7 @@
 // The registers of one call, and every check of its arguments. The same for all targets.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -18,6 +19,7 @@ class Frame {
 
   // These follow `bind_inputs`.
   void bind_outputs(const Plan& plan, std::span<const View> outputs);
+  void check_workspace(const Plan& plan, std::span<const std::byte> workspace) const;
   Extents result_shape(const Plan& plan, std::size_t output) const;
 
   std::int64_t operator[](Register index) const { return registers_[index]; }
@@ -33,6 +35,7 @@ class Frame {
   };
 
   void place(const Plan& plan, const ConstView& view);
+  std::int64_t set_strides(const Plan& plan, std::size_t position, const ConstView& view);
   void check_sizes(const Plan& plan, std::size_t position, const Extents& shape) const;
   void check(const Plan& plan, const Requirement& requirement) const;
   std::int64_t result_size(const Plan& plan, std::size_t output, int axis) const;

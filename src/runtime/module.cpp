@@ -3,49 +3,15 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "runtime/executor.h"
+#include "runtime/float_mode.h"
+#include "runtime/view.h"
 
 namespace kiln {
 namespace runtime {
 namespace {
-
-// Kernels need the default floating-point mode: round to nearest, keep subnormals, never trap. A
-// host may have set another, as linking with -ffast-math does. Workers inherit the default, since
-// they start during a call.
-class DefaultFloatMode {
- public:
-  DefaultFloatMode() {
-    if (is_changed()) write(kDefault);
-  }
-  DefaultFloatMode(const DefaultFloatMode&) = delete;
-  DefaultFloatMode& operator=(const DefaultFloatMode&) = delete;
-  ~DefaultFloatMode() {
-    if (is_changed()) write(before_);
-  }
-
- private:
-#if defined(__x86_64__)
-  static constexpr std::uint64_t kDefault = 0x1f80;
-  static constexpr std::uint64_t kStatusBits = 0x3f;
-  static std::uint64_t read() { return __builtin_ia32_stmxcsr(); }
-  static void write(std::uint64_t mode) { __builtin_ia32_ldmxcsr(static_cast<unsigned>(mode)); }
-#elif defined(__aarch64__)
-  static constexpr std::uint64_t kDefault = 0;
-  static constexpr std::uint64_t kStatusBits = 0;
-  static std::uint64_t read() {
-    std::uint64_t mode = 0;
-    asm volatile("mrs %0, fpcr" : "=r"(mode));
-    return mode;
-  }
-  static void write(std::uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
-#else
-#error "kiln runs on x86-64 and AArch64"
-#endif
-
-  bool is_changed() const { return (before_ & ~kStatusBits) != kDefault; }
-
-  std::uint64_t before_ = read();
-};
 
 // The caller's inputs, after the bound ones if there are any.
 std::span<const ConstView> all_inputs(const Plan& plan, const Binding* binding,
@@ -60,6 +26,32 @@ std::span<const ConstView> all_inputs(const Plan& plan, const Binding* binding,
   storage.assign(binding->inputs.begin(), binding->inputs.end());
   storage.insert(storage.end(), given.begin(), given.end());
   return storage;
+}
+
+// For a question about a call, which needs no context.
+Frame frame_for(const Plan& plan, const Binding* binding, std::span<const ConstView> inputs) {
+  Frame frame;
+  std::vector<ConstView> storage;
+  frame.bind_inputs(plan, all_inputs(plan, binding, inputs, storage));
+  return frame;
+}
+
+// Null once it is gone: a destructor that runs as its thread ends may still make a call.
+Context* thread_context() {
+  static thread_local bool is_gone = false;
+  struct ThreadContext : Context {
+    ~ThreadContext() { is_gone = true; }
+  };
+  if (is_gone) return nullptr;
+  static thread_local ThreadContext context;
+  return &context;
+}
+
+template <class Action>
+auto with_thread_context(const Action& action) {
+  if (Context* const context = thread_context()) return action(*context);
+  Context temporary;
+  return action(temporary);
 }
 
 }  // namespace
@@ -81,6 +73,7 @@ void Access::call(const CompiledFunction& function, std::span<const ConstView> i
   inputs = all_inputs(plan, function.binding_.get(), inputs, state->inputs);
   state->frame.bind_inputs(plan, inputs);
   state->frame.bind_outputs(plan, outputs);
+  state->frame.check_workspace(plan, state->given_workspace);
   if (profile) {
     profile->kernels.clear();
     profile->workspace_bytes = 0;
@@ -91,22 +84,19 @@ void Access::call(const CompiledFunction& function, std::span<const ConstView> i
 
 }  // namespace runtime
 
-void detail::range_too_short(std::size_t bytes, DType type, const Extents& shape) {
-  throw Error(Error::Kind::argument,
-              fmt::format("a view of {} needs {} elements, but the range holds {}",
-                          runtime::describe(type, shape), shape.count(), bytes / size_of(type)));
-}
-
 Context::Context() : state_(std::make_unique<runtime::ContextState>()) {
   state_->pool = &runtime::ThreadPool::shared();
 }
 
-Context::Context(int threads) : state_(std::make_unique<runtime::ContextState>()) {
+Context::Context(int threads) : Context(threads, nullptr) {}
+
+Context::Context(int threads, ParallelFor parallel_for)
+    : state_(std::make_unique<runtime::ContextState>()) {
   if (threads < 1 || threads > runtime::ThreadPool::kMaxThreads) {
     throw Error(Error::Kind::argument, fmt::format("a context has from 1 to {} threads, not {}",
                                                    runtime::ThreadPool::kMaxThreads, threads));
   }
-  state_->own_pool = std::make_unique<runtime::ThreadPool>(threads);
+  state_->own_pool = std::make_unique<runtime::ThreadPool>(threads, std::move(parallel_for));
   state_->pool = state_->own_pool.get();
 }
 
@@ -116,6 +106,14 @@ Context::~Context() = default;
 
 int Context::threads() const { return state_ ? state_->pool->threads() : 0; }
 
+void Context::use_workspace(std::span<std::byte> memory) {
+  if (!state_) throw Error(Error::Kind::argument, "the context has been moved from");
+  state_->given_workspace = memory.data() ? memory : std::span<std::byte>();
+  if (!memory.data()) return;
+  state_->workspace = {};
+  state_->scratch = {};
+}
+
 const std::string& CompiledFunction::name() const { return entry_->plan.name; }
 
 const Signature& CompiledFunction::signature() const {
@@ -123,33 +121,55 @@ const Signature& CompiledFunction::signature() const {
 }
 
 std::vector<Extents> CompiledFunction::result_shapes(ViewList<ConstView> inputs) const {
-  runtime::Frame frame;
-  std::vector<ConstView> storage;
-  frame.bind_inputs(entry_->plan,
-                    runtime::all_inputs(entry_->plan, binding_.get(), inputs, storage));
+  const runtime::Frame frame = runtime::frame_for(entry_->plan, binding_.get(), inputs);
   std::vector<Extents> shapes;
   for (std::size_t output = 0; output < entry_->plan.outputs.size(); ++output)
     shapes.push_back(frame.result_shape(entry_->plan, output));
   return shapes;
 }
 
+std::int64_t CompiledFunction::workspace_bytes(ViewList<ConstView> inputs,
+                                               const Context& context) const {
+  const runtime::Frame frame = runtime::frame_for(entry_->plan, binding_.get(), inputs);
+  return entry_->executor->workspace_bytes(entry_->plan, frame, std::max(context.threads(), 1));
+}
+
 void CompiledFunction::operator()(ViewList<ConstView> inputs, ViewList<View> outputs) const {
-  // A destructor that runs as its thread ends may call after the thread's context is gone.
-  static thread_local bool is_gone = false;
-  struct ThreadContext : Context {
-    ~ThreadContext() { is_gone = true; }
-  };
-  if (is_gone) {
-    Context temporary;
-    return (*this)(inputs, outputs, temporary);
-  }
-  static thread_local ThreadContext context;
-  (*this)(inputs, outputs, context);
+  runtime::with_thread_context([&](Context& context) { (*this)(inputs, outputs, context); });
 }
 
 void CompiledFunction::operator()(ViewList<ConstView> inputs, ViewList<View> outputs,
                                   Context& context) const {
   runtime::Access::call(*this, inputs, outputs, context, nullptr);
+}
+
+void CompiledFunction::operator()(ViewList<ConstView> inputs, ViewList<View> outputs,
+                                  Context& context, Profile& profile) const {
+  runtime::Access::call(*this, inputs, outputs, context, &profile);
+}
+
+std::vector<OwnedTensor> CompiledFunction::operator()(ViewList<ConstView> inputs) const {
+  return runtime::with_thread_context([&](Context& context) { return (*this)(inputs, context); });
+}
+
+std::vector<OwnedTensor> CompiledFunction::operator()(ViewList<ConstView> inputs,
+                                                      Context& context) const {
+  std::vector<ConstView> sources(inputs.begin(), inputs.end());
+  std::vector<OwnedTensor> results;
+  std::vector<View> outputs;
+  for (const Extents& shape : result_shapes(inputs)) {
+    const Signature::Tensor& output = signature().outputs[results.size()];
+    const std::string purpose = fmt::format("output {}", results.size());
+    if (output.alias) {
+      results.push_back(runtime::dense_copy(inputs[*output.alias], purpose));
+      sources[*output.alias] = results.back().view();
+    } else {
+      results.emplace_back(output.type, shape, purpose);
+    }
+    outputs.push_back(results.back().view());
+  }
+  (*this)(sources, outputs, context);
+  return results;
 }
 
 std::vector<std::string> Module::function_names() const {

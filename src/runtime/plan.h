@@ -2,12 +2,15 @@
 //
 // Sizes and addresses live in registers. A call copies `registers`, fills in what the arguments
 // decide, runs `instructions`, checks the arguments against the results, and then takes `steps`.
+//
+// Saved modules hold these structs: see format.cpp before you change one.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <limits>
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -49,7 +52,8 @@ std::int64_t evaluate(Instruction::Code code, std::int64_t lhs, std::int64_t rhs
 struct Argument {
   struct Axis {
     Register size = 0;
-    bool sets_size = false;  // otherwise it is checked against it
+    bool sets_size = false;               // otherwise it is checked against it
+    std::optional<Register> stride = {};  // of a strided input, unless it must be 1
   };
 
   Register address = 0;

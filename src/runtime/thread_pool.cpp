@@ -13,10 +13,12 @@
 #include <algorithm>
 #include <chrono>
 #include <csignal>
+#include <functional>
 #include <system_error>
 #include <thread>
 #include <vector>
 
+#include "runtime/float_mode.h"
 #include "runtime/host.h"
 
 namespace kiln::runtime {
@@ -90,6 +92,23 @@ class BlockedSignals {
  private:
   sigset_t before_{};
 };
+
+std::int64_t first_task(const Job& job, int piece) {
+  return job.tasks / job.pieces * piece + job.tasks % job.pieces * piece / job.pieces;
+}
+
+// Workers take pieces as they come, so the job ends soon however few threads the host can spare.
+void run_on_host(const Job& job, const ParallelFor& borrow) {
+  std::atomic<int> next = 0;
+  const auto work = [&](int worker) {
+    if (worker < 0 || worker >= job.workers) return;  // it would have no scratch
+    const DefaultFloatMode mode;
+    for (int piece = next++; piece < job.pieces; piece = next++)
+      job.run(job.data, worker, first_task(job, piece), first_task(job, piece + 1));
+  };
+  borrow(job.workers, std::cref(work));  // a reference, so that nothing is allocated
+  work(0);                               // whatever the host left undone
+}
 
 }  // namespace
 
@@ -187,15 +206,11 @@ class ThreadPool::Crew {
       const Share rest = owner == self ? make_share(first + count, left.end, left.workers)
                                        : make_share(left.begin, first, left.workers);
       if (!share.compare_exchange_weak(left, rest, std::memory_order_acquire)) continue;
-      job_.run(job_.data, self, first_task(first), first_task(first + count));
+      job_.run(job_.data, self, first_task(job_, first), first_task(job_, first + count));
       finished += count;
       left = rest;
     }
     if (finished > 0) unfinished_.fetch_sub(finished, std::memory_order_release);
-  }
-
-  std::int64_t first_task(int piece) const {
-    return job_.tasks / job_.pieces * piece + job_.tasks % job_.pieces * piece / job_.pieces;
   }
 
   std::vector<Worker> workers_;  // the first is the caller
@@ -205,7 +220,8 @@ class ThreadPool::Crew {
   alignas(kApart) std::atomic<int> unfinished_ = 0;  // pieces
 };
 
-ThreadPool::ThreadPool(int threads) : threads_(threads) {}
+ThreadPool::ThreadPool(int threads, ParallelFor borrow)
+    : threads_(threads), borrow_(std::move(borrow)) {}
 
 ThreadPool::~ThreadPool() {
   if (crew_made_in_ != generation) static_cast<void>(crew_.release());
@@ -223,6 +239,7 @@ ThreadPool& ThreadPool::shared() {
 }
 
 void ThreadPool::run(const Job& job) {
+  if (borrow_ && job.workers > 1) return run_on_host(job, borrow_);
   const unsigned now = generation.load(std::memory_order_relaxed);
   if (job.workers == 1 || held_in_.exchange(now, std::memory_order_acquire) == now)
     return job.run(job.data, 0, 0, job.tasks);

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <memory>
 
+#include "kiln/module.h"
+
 namespace kiln::runtime {
 
 struct Job {
@@ -25,8 +27,9 @@ class ThreadPool {
   static constexpr int kMaxThreads = 4096;
   static constexpr int kMaxPieces = (1 << 24) - 1;
 
-  // `threads` counts the caller. The others start when a job first needs them.
-  explicit ThreadPool(int threads);
+  // `threads` counts the caller. The others start when a job first needs them, unless they are the
+  // host's, which `borrow` lends.
+  explicit ThreadPool(int threads, ParallelFor borrow = {});
   ~ThreadPool();
 
   // The process's pool, of `usable_cpus()` threads. It is never destroyed.
@@ -42,6 +45,7 @@ class ThreadPool {
   class Crew;
 
   const int threads_;
+  const ParallelFor borrow_;
   std::unique_ptr<Crew> crew_;
 
   // Both hold a generation: a number that rises in the child of a fork, where the threads that

@@ -123,10 +123,9 @@ TEST_CASE_METHOD(Project, "random integers are valid indices") {
   CHECK(std::set<int>(data.begin(), data.end()) == std::set<int>{0, 1, 2});
 }
 
-TEST_CASE_METHOD(Project, "compile writes each artifact, and does not pretend to save a module") {
+TEST_CASE_METHOD(Project, "compile writes each artifact") {
   const std::set<std::string> before = files();
-  CHECK_THAT(error_of("kiln compile add.kiln -o f"), has("cannot save a compiled module"));
-  CHECK_THAT(error_of("kiln compile add.kiln -o f --emit module"), has("cannot save"));
+  CHECK_THAT(error_of("kiln compile add.kiln -o f --target interp"), has("cannot be saved"));
   CHECK_THAT(error_of("kiln compile add.kiln -o f --emit asm --target interp"), has("only 'ir'"));
   CHECK(files() == before);
 

@@ -79,7 +79,7 @@ TEST_CASE("code for another instruction set is never loaded") {
   const std::string other =
       cpu::find_machine({}).triple.starts_with("x86") ? "neoverse-n1" : "x86-64-v3";
   CHECK_THROWS_WITH(compile(doubling(), {.target = "cpu:" + other}),
-                    has("cannot run code for " + other) && has("instruction set"));
+                    has("cannot run code for cpu:" + other) && has("instruction set"));
 }
 
 TEST_CASE("code that needs an extension which the host lacks is never loaded") {
@@ -89,7 +89,7 @@ TEST_CASE("code that needs an extension which the host lacks is never loaded") {
     return;
   }
   CHECK_THROWS_WITH(compile(doubling(), {.target = "cpu:x86-64-v4"}),
-                    has("cannot run code for x86-64-v4: it lacks "));
+                    has("cannot run code for cpu:x86-64-v4: it lacks "));
 }
 
 }  // namespace

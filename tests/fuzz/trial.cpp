@@ -75,7 +75,7 @@ std::optional<std::string> difference(const Outcome& expected, const Outcome& ac
 // ---- Machine code ----
 
 CompiledFunction load(const ir::Function& lowered, const cpu::Machine& machine) {
-  const cpu::LoadedCode code = cpu::load({&lowered, 1}, machine);
+  const runtime::MappedCode code = cpu::load({&lowered, 1}, machine);
   runtime::Plan plan = driver::plan_launches(lowered);
   // However little work there is, every thread gets some.
   const auto huge = static_cast<runtime::Register>(plan.registers.size());

@@ -1,0 +1,30 @@
+// The targets, by name. Only this knows the back ends.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "driver/emit.h"
+#include "ir/ir.h"
+#include "passes/target.h"
+#include "runtime/variant.h"
+
+namespace kiln::driver {
+
+// What turns fully lowered functions into code for one target.
+struct Toolchain {
+  using Functions = std::span<const ir::Function>;
+
+  passes::Target target;
+  std::string identity;  // all about the machine that decides the code, for the cache
+  std::function<std::string(Functions, Artifact)> emit;  // any artifact but `kiln_ir`
+  std::function<runtime::Code(Functions)> compile;
+};
+
+// None for the interpreter.
+std::optional<Toolchain> find_toolchain(std::string_view target);
+
+}  // namespace kiln::driver

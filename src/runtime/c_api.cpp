@@ -1,0 +1,261 @@
+// The C functions, each a thin layer over kiln/module.h that turns exceptions into a status.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <memory_resource>
+#include <new>
+
+#include "kiln/module.h"
+#include "kiln/runtime_c.h"
+
+// NOLINTBEGIN(readability-identifier-naming): the header names these for C
+struct kiln_context {
+  kiln::Context context;
+};
+
+struct kiln_function {
+  kiln::CompiledFunction function;
+  std::vector<kiln_parameter> inputs;
+  std::vector<kiln_parameter> outputs;
+};
+
+struct kiln_module {
+  kiln::Module module;
+  std::vector<kiln_function> functions;
+};
+// NOLINTEND(readability-identifier-naming)
+
+namespace kiln::c_api {
+namespace {
+
+static_assert(KILN_MAX_RANK == Extents::kMaxRank);
+static_assert(KILN_F8E5M2FNUZ == static_cast<int>(f8E5M2FNUZ));
+static_assert(KILN_ERROR_INTERNAL == 1 + static_cast<int>(Error::Kind::internal));
+
+// An array outlives all of a thread's destructors, any of which may make a call.
+thread_local char last_error[2048];
+
+kiln_status note_failure(kiln_status status, std::string_view message) {
+  last_error[message.copy(last_error, sizeof last_error - 1)] = '\0';
+  return status;
+}
+
+template <class Action>
+kiln_status guarded(const Action& action) noexcept try {
+  action();
+  return KILN_OK;
+} catch (const Error& error) {
+  return note_failure(static_cast<kiln_status>(1 + static_cast<int>(error.kind())), error.what());
+} catch (const std::bad_alloc&) {
+  return note_failure(KILN_ERROR_RESOURCE, "out of memory");
+} catch (const std::exception& error) {
+  return note_failure(KILN_ERROR_INTERNAL, error.what());
+}
+
+template <class Pointer>
+Pointer required(Pointer pointer, const char* name) {
+  if (!pointer) throw Error(Error::Kind::argument, fmt::format("'{}' is null", name));
+  return pointer;
+}
+
+template <class T>
+std::span<T> required(T* items, std::size_t count, const char* name) {
+  return {count > 0 ? required(items, name) : items, count};
+}
+
+// Clears it first, so that freeing it is safe after a failure.
+template <class T>
+T*& result_in(T** place, const char* name) {
+  return *required(place, name) = nullptr;
+}
+
+View view_from_c(const kiln_view& given) {
+  if (given.type < 0 || given.type > KILN_F8E5M2FNUZ)
+    throw Error(Error::Kind::argument, fmt::format("{} is not a kiln_dtype", given.type));
+  if (given.rank < 0 || given.rank > KILN_MAX_RANK) {
+    throw Error(Error::Kind::argument,
+                fmt::format("a view has rank {}, but a rank must be from 0 to {}", given.rank,
+                            KILN_MAX_RANK));
+  }
+  const View dense(given.data, static_cast<DType>(given.type), std::span(given.shape, given.rank));
+  return given.strides ? dense.with_strides(std::span(given.strides, given.rank)) : dense;
+}
+
+template <class Views>
+void convert(std::span<const kiln_view> given, Views& views) {
+  views.reserve(given.size());
+  for (const kiln_view& view : given) views.push_back(view_from_c(view));
+}
+
+std::vector<kiln_parameter> parameters_of(const std::vector<Signature::Tensor>& tensors) {
+  std::vector<kiln_parameter> parameters;
+  for (const Signature::Tensor& tensor : tensors) {
+    parameters.push_back({.name = tensor.name.c_str(),
+                          .type = static_cast<std::int32_t>(tensor.type),
+                          .rank = static_cast<std::int32_t>(tensor.shape.size()),
+                          .is_strided = tensor.is_strided ? 1 : 0,
+                          .alias = tensor.alias ? static_cast<std::int32_t>(*tensor.alias) : -1});
+    std::ranges::transform(tensor.shape, parameters.back().shape,
+                           [](const Signature::Axis& axis) { return axis.size.value_or(-1); });
+  }
+  return parameters;
+}
+
+kiln_module* wrap(const Module& module) {
+  std::vector<kiln_function> functions;
+  for (const std::string& name : module.function_names()) {
+    const CompiledFunction function = module.function(name);
+    functions.push_back({function, parameters_of(function.signature().inputs),
+                         parameters_of(function.signature().outputs)});
+  }
+  return new kiln_module{module, std::move(functions)};
+}
+
+std::size_t list(const std::vector<kiln_parameter>* all, const kiln_parameter** parameters) {
+  if (parameters) *parameters = all ? all->data() : nullptr;
+  return all ? all->size() : 0;
+}
+
+}  // namespace
+}  // namespace kiln::c_api
+
+namespace api = kiln::c_api;
+
+const char* kiln_last_error() { return api::last_error; }
+
+kiln_status kiln_context_create(int threads, kiln_context** context) {
+  return api::guarded([&] {
+    kiln_context*& result = api::result_in(context, "context");
+    result = new kiln_context{threads == 0 ? kiln::Context() : kiln::Context(threads)};
+  });
+}
+
+kiln_status kiln_context_create_on(int threads, kiln_parallel_for parallel_for, void* user,
+                                   kiln_context** context) {
+  return api::guarded([&] {
+    kiln_context*& result = api::result_in(context, "context");
+    api::required(parallel_for, "parallel_for");
+    const auto borrow = [=](int workers, const std::function<void(int)>& work) {
+      using Work = std::function<void(int)>;
+      const auto run = [](void* job, int worker) { (*static_cast<const Work*>(job))(worker); };
+      parallel_for(user, workers, run, const_cast<Work*>(&work));
+    };
+    result = new kiln_context{kiln::Context(threads, borrow)};
+  });
+}
+
+kiln_status kiln_context_use_workspace(kiln_context* context, void* memory, size_t bytes) {
+  return api::guarded([&] {
+    api::required(context, "context")
+        ->context.use_workspace({static_cast<std::byte*>(memory), memory ? bytes : 0});
+  });
+}
+
+void kiln_context_free(kiln_context* context) { delete context; }
+
+kiln_status kiln_module_load(const char* file, kiln_module** module) {
+  return api::guarded([&] {
+    kiln_module*& result = api::result_in(module, "module");
+    result = api::wrap(kiln::Module::load(api::required(file, "file")));
+  });
+}
+
+kiln_status kiln_module_from_bytes(const void* bytes, size_t size, kiln_module** module) {
+  return api::guarded([&] {
+    kiln_module*& result = api::result_in(module, "module");
+    result = api::wrap(kiln::Module::from_bytes(
+        api::required(static_cast<const std::byte*>(bytes), size, "bytes")));
+  });
+}
+
+kiln_status kiln_module_bind(const kiln_module* module, const char* const* names,
+                             const kiln_view* weights, size_t count, kiln_context* context,
+                             kiln_module** bound) {
+  return api::guarded([&] {
+    kiln_module*& result = api::result_in(bound, "bound");
+    const kiln::Module& unbound = api::required(module, "module")->module;
+    std::vector<kiln::Weight> named;
+    for (const kiln_view& weight : api::required(weights, count, "weights")) {
+      const char* const name = api::required(names, "names")[named.size()];
+      named.push_back({api::required(name, "names[k]"), api::view_from_c(weight)});
+    }
+    result = api::wrap(context ? unbound.bind(named, context->context) : unbound.bind(named));
+  });
+}
+
+void kiln_module_free(kiln_module* module) { delete module; }
+
+const char* kiln_module_target(const kiln_module* module) {
+  return module ? module->module.target().c_str() : nullptr;
+}
+
+const char* kiln_module_function_name(const kiln_module* module, size_t index) {
+  if (!module || index >= module->functions.size()) return nullptr;
+  return module->functions[index].function.name().c_str();
+}
+
+kiln_status kiln_module_function(const kiln_module* module, const char* name,
+                                 const kiln_function** function) {
+  return api::guarded([&] {
+    const kiln_function*& result = api::result_in(function, "function");
+    const kiln::CompiledFunction found =
+        api::required(module, "module")->module.function(api::required(name, "name"));
+    result = &*std::ranges::find_if(module->functions, [&](const kiln_function& candidate) {
+      return candidate.function.name() == found.name();
+    });
+  });
+}
+
+size_t kiln_function_inputs(const kiln_function* function, const kiln_parameter** parameters) {
+  return api::list(function ? &function->inputs : nullptr, parameters);
+}
+
+size_t kiln_function_outputs(const kiln_function* function, const kiln_parameter** parameters) {
+  return api::list(function ? &function->outputs : nullptr, parameters);
+}
+
+kiln_status kiln_result_shapes(const kiln_function* function, const kiln_view* inputs,
+                               size_t input_count, kiln_view* outputs, size_t output_count) {
+  return api::guarded([&] {
+    std::vector<kiln::ConstView> views;
+    api::convert(api::required(inputs, input_count, "inputs"), views);
+    const std::vector<kiln::Extents> shapes =
+        api::required(function, "function")->function.result_shapes(views);
+    if (shapes.size() != output_count) {
+      throw kiln::Error(kiln::Error::Kind::argument,
+                        fmt::format("{}: has {} outputs, but got room for {}",
+                                    function->function.name(), shapes.size(), output_count));
+    }
+    for (std::size_t output = 0; output < output_count; ++output) {
+      kiln_view& view = api::required(outputs, "outputs")[output];
+      view = {view.data, function->outputs[output].type, shapes[output].rank()};
+      std::ranges::copy(shapes[output], view.shape);
+    }
+  });
+}
+
+kiln_status kiln_workspace_bytes(const kiln_function* function, const kiln_view* inputs,
+                                 size_t input_count, const kiln_context* context, size_t* bytes) {
+  return api::guarded([&] {
+    std::vector<kiln::ConstView> views;
+    api::convert(api::required(inputs, input_count, "inputs"), views);
+    const kiln::CompiledFunction& asked = api::required(function, "function")->function;
+    *api::required(bytes, "bytes") = context ? asked.workspace_bytes(views, context->context)
+                                             : asked.workspace_bytes(views, kiln::Context());
+  });
+}
+
+kiln_status kiln_call(const kiln_function* function, const kiln_view* inputs, size_t input_count,
+                      const kiln_view* outputs, size_t output_count, kiln_context* context) {
+  return api::guarded([&] {
+    // The views lie on the stack, unless there are very many.
+    std::byte room[64 * sizeof(kiln::View)];
+    std::pmr::monotonic_buffer_resource memory(room, sizeof room);
+    std::pmr::vector<kiln::ConstView> from(&memory);
+    std::pmr::vector<kiln::View> to(&memory);
+    api::convert(api::required(inputs, input_count, "inputs"), from);
+    api::convert(api::required(outputs, output_count, "outputs"), to);
+    const kiln::CompiledFunction& called = api::required(function, "function")->function;
+    context ? called(from, to, context->context) : called(from, to);
+  });
+}

@@ -1,0 +1,45 @@
+// Whole files. One that is written appears whole or not at all.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <string_view>
+#include <vector>
+
+namespace kiln::runtime {
+
+// Writes to a temporary file beside `path`, which `commit` renames and the destructor otherwise
+// removes. What cannot be replaced, such as a pipe or /dev/stdout, is written directly.
+class OutputFile {
+ public:
+  explicit OutputFile(std::filesystem::path path);
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+  ~OutputFile();
+
+  // The file that `commit` replaces, past any symbolic links. Empty if the writes are direct.
+  const std::filesystem::path& target() const { return target_; }
+
+  void write(std::span<const std::byte> bytes);
+  void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+
+  // Ends the writing. After it, `commit` has little left that can fail.
+  void close();
+  void commit();
+
+ private:
+  [[noreturn]] void fail() const;
+
+  std::filesystem::path path_;
+  std::filesystem::path target_;
+  std::filesystem::path temporary_;  // empty if there is none
+  int descriptor_ = -1;
+};
+
+void write_file(const std::filesystem::path& path, std::span<const std::byte> bytes);
+
+// All of a file or a pipe.
+std::vector<std::byte> read_file(const std::filesystem::path& path);
+
+}  // namespace kiln::runtime

@@ -1,0 +1,84 @@
+#include "runtime/variant.h"
+
+#include <algorithm>
+#include <map>
+#include <new>
+
+#include "runtime/files.h"
+#include "runtime/format.h"
+
+namespace kiln {
+namespace runtime {
+
+std::size_t count_kernels(const Plan& plan) {
+  std::size_t count = 0;
+  for (const auto& step : plan.steps) {
+    if (const auto* launch = std::get_if<Launch>(&step))
+      count = std::max(count, static_cast<std::size_t>(launch->kernel) + 1);
+  }
+  return count;
+}
+
+void Access::keep_variants(Module& module, std::vector<Variant> variants) {
+  module.variants_ = std::make_shared<const std::vector<Variant>>(std::move(variants));
+}
+
+Module load_module(std::vector<Variant> variants) {
+  std::multimap<std::size_t, const Variant*, std::greater<>> by_features;
+  for (const Variant& variant : variants)
+    by_features.emplace(variant.code.features.size(), &variant);
+  std::string refusals;
+  for (const auto& [features, variant] : by_features) {
+    try {
+      Module module =
+          Access::make_module(load_entries(*variant), variant->bind_plan, variant->code.target);
+      Access::keep_variants(module, std::move(variants));
+      return module;
+    } catch (const Error& error) {
+      if (error.kind() != Error::Kind::resource) throw;
+      refusals += (refusals.empty() ? "" : "; ") + std::string(error.what());
+    }
+  }
+  throw Error(Error::Kind::resource, refusals);
+}
+
+Module load_module(std::span<const std::byte> bytes, const std::filesystem::path& file,
+                   const std::function<void(std::vector<Variant>&)>& choose) {
+  const auto failure = [&](Error::Kind kind, const char* cause) {
+    const std::string name = file.empty() ? "the module" : "'" + file.string() + "'";
+    return Error(kind, "cannot load " + name + ": " + cause);
+  };
+  try {
+    std::vector<Variant> variants = read_module(bytes);
+    if (choose) choose(variants);
+    return load_module(std::move(variants));
+  } catch (const Error& error) {
+    throw failure(error.kind(), error.what());
+  } catch (const std::bad_alloc&) {
+    throw failure(Error::Kind::resource, "out of memory");
+  }
+}
+
+}  // namespace runtime
+
+Module Module::load(const std::filesystem::path& file) {
+  return runtime::load_module(runtime::read_file(file), file);
+}
+
+Module Module::from_bytes(std::span<const std::byte> bytes) {
+  return runtime::load_module(bytes, {});
+}
+
+void Module::save(const std::filesystem::path& file) const {
+  runtime::write_file(file, to_bytes());
+}
+
+std::vector<std::byte> Module::to_bytes() const {
+  if (variants_) return runtime::write_module(*variants_);
+  throw Error(Error::Kind::argument,
+              target_ == "interp"
+                  ? "the target interp makes no code, so its modules cannot be saved"
+                  : "a saved module holds no weights; save the module that bind was called on");
+}
+
+}  // namespace kiln

@@ -1,0 +1,85 @@
+#include "runtime/view.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include "runtime/memory.h"
+#include "runtime/plan.h"
+
+namespace kiln {
+
+void detail::range_too_short(std::size_t bytes, DType type, const Extents& shape) {
+  throw Error(Error::Kind::argument,
+              fmt::format("a view of {} needs {} elements, but the range holds {}",
+                          runtime::describe(type, shape), shape.count(), bytes / size_of(type)));
+}
+
+Extents detail::dense_strides(const Extents& shape) {
+  std::array<std::int64_t, Extents::kMaxRank> strides{};
+  std::uint64_t stride = 1;  // may wrap, for a shape that no call takes
+  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
+    strides[axis] = static_cast<std::int64_t>(stride);
+    stride *= shape[axis];
+  }
+  return std::span(strides).first(shape.rank());
+}
+
+bool detail::is_dense(const Extents& shape, const Extents& strides) {
+  if (strides.rank() != shape.rank()) {
+    throw Error(Error::Kind::argument, fmt::format("a view of rank {} cannot have {} strides",
+                                                   shape.rank(), strides.rank()));
+  }
+  const Extents dense = dense_strides(shape);
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (shape[axis] > 1 && strides[axis] != dense[axis]) return shape.count() == 0;
+  }
+  return true;
+}
+
+OwnedTensor::OwnedTensor(DType type, const Extents& shape, std::string_view purpose)
+    : type_(type), shape_(shape) {
+  const std::string what = fmt::format("{} ({})", purpose, runtime::describe(type, shape));
+  const std::int64_t bytes =
+      runtime::evaluate(runtime::Instruction::Code::multiply, shape.count(), size_of(type));
+  if (bytes < 0) {
+    throw Error(Error::Kind::argument,
+                what + " has a negative size, or is too large to count in 64 bits");
+  }
+  const auto buffer = std::make_shared<runtime::Buffer>(bytes, what);
+  data_ = {buffer, buffer->data()};
+}
+
+void runtime::copy_elements(const ConstView& from, std::byte* to) {
+  const auto* data = static_cast<const std::byte*>(from.data());
+  const Extents& shape = from.shape();
+  const int width = size_of(from.type());
+  if (from.is_dense()) {
+    std::copy_n(data, shape.count() * width, to);
+    return;
+  }
+  const Extents strides = from.strides();
+  std::array<std::int64_t, Extents::kMaxRank> index{};
+  std::int64_t offset = 0;
+  for (std::int64_t left = shape.count(); left > 0; --left, to += width) {
+    std::memcpy(to, data + offset * width, width);
+    for (int axis = shape.rank() - 1; axis >= 0; --axis) {
+      if (++index[axis] < shape[axis]) {
+        offset += strides[axis];
+        break;
+      }
+      offset -= strides[axis] * (std::exchange(index[axis], 0) - 1);
+    }
+  }
+}
+
+OwnedTensor runtime::dense_copy(const ConstView& original, std::string_view purpose) {
+  OwnedTensor copy(original.type(), original.shape(), purpose);
+  copy_elements(original, copy.data());
+  return copy;
+}
+
+}  // namespace kiln
