@@ -74,10 +74,11 @@ const std::string kKernels = R"(func @"two words"(%x: f32[N]) -> f32[N] {
     barrier pending 1
     %a = load_matrices %shared[8*thread]
     %b = load_matrices %shared[16*thread] transposed
-    %c = mma(%a, %b, broadcast<8>(f32(0.0)))
+    %c = mma(%a, %b, broadcast<8>(f32(0)))
     barrier
     for (j < N) {
-      store %y[j] = join(bitcast<f32>(exchange<16>(i32(1))), shuffle<0>(%c, %c))
+      %pair = join(bitcast<f32>(exchange<16>(i32(1))), shuffle<0>(%c, %c))
+      store %y[j] = %pair
     }
   }
   return %y
