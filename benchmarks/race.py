@@ -21,8 +21,9 @@ from typing import Any
 import numpy as np
 import torch
 
+import attention  # noqa: F401 (registers its workloads)
 import contenders
-import products  # noqa: F401 (registers its workloads)
+import products  # noqa: F401 (likewise)
 import report
 import sweep
 from contenders import Contender, Refusal, Runner

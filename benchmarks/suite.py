@@ -1,4 +1,4 @@
-"""The race's workloads. Each is a function here or in products.py, and a file in workloads/."""
+"""The race's workloads. Each is a function here or beside this file, and one in workloads/."""
 
 from __future__ import annotations
 

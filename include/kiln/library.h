@@ -46,6 +46,34 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias,
 Tensor einsum(std::string_view equation, const std::vector<Tensor>& operands,
               std::optional<DType> type = std::nullopt, Caller at = Caller::current());
 
+// ---- Attention ----
+
+struct AttentionOptions {
+  // A number or a scalar. The default is 1 / sqrt(depth).
+  std::optional<Operand> scale = std::nullopt;
+
+  // Changes each scaled score: (Scalar score, Index batch..., Index head, Index query, Index key).
+  // Giving -infinity removes the position.
+  std::optional<detail::Lambda<Scalar, Scalar>> score = std::nullopt;
+
+  // Broadcasts to [batch..., heads, queries, keys]. An i1 keeps where it is true; a float is added.
+  std::optional<Tensor> mask = std::nullopt;
+
+  // The last query sees every key, the one before it all but the last key, and so on.
+  bool causal = false;
+
+  // Of the result. The default is that of the queries.
+  std::optional<DType> type = std::nullopt;
+};
+
+// softmax(score(q * transposed k * scale) + mask) * v, for
+//   q: [batch..., heads, queries, depth]   k: [batch..., groups, keys, depth]
+//                                          v: [batch..., groups, keys, width]
+// Consecutive heads share a group, and a static 1 in a batch axis of `k` or `v` stretches. With
+// rank 2 there is one head. A query that sees no key gives zeros.
+Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
+                 const AttentionOptions& options = {}, Caller at = Caller::current());
+
 // ---- Normalization ----
 
 Tensor softmax(const Tensor& x, int axis = -1, Caller at = Caller::current());

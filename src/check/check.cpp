@@ -170,9 +170,8 @@ class Checker {
         fmt::format("{:<18}{:<12}{:>10}{:>15}\n", "stage", "effect", "changed", "largest error");
     for (std::size_t index = 0; index < stages_->all().size(); ++index) {
       const Stage& stage = stages_->all()[index];
-      const char* effect = index == 0                              ? ""
-                           : stage.effect == driver::Effect::exact ? "exact"
-                                                                   : "reordering";
+      constexpr const char* kEffects[] = {"exact", "reordering", "raising"};
+      const char* effect = index == 0 ? "" : kEffects[static_cast<int>(stage.effect)];
       const char* outcome = index < bad_stage_    ? "ok"
                             : index == bad_stage_ ? "WRONG"
                                                   : "not reached";

@@ -30,14 +30,16 @@ class Resizer : public Rewriter {
 
  private:
   Vals rewrite(const Op& op) override {
-    if (!is_loop_nest(op)) return copy(op);
+    if (!is_loop_nest(op) && op.code != Opcode::lanes) return copy(op);
     Op nest = copy_header(op);
     for (std::size_t k = 0; k < op.loops.size(); ++k) {
       const Expr end = map(op.loops[k]->end);
-      bind(op.loops[k], nest.loops[k] = b.loop(0, end == from_ ? to_ : end, op.loops[k]->name));
+      bind(op.loops[k], nest.loops[k] = b.loop(map(op.loops[k]->begin), end == from_ ? to_ : end,
+                                               op.loops[k]->name));
     }
     copy_regions(op, nest);
-    return b.append_nest(std::move(nest));
+    return is_loop_nest(op) ? b.append_nest(std::move(nest))
+                            : b.append(std::move(nest), types_of(op.results));
   }
 
   Expr from_;

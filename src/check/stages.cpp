@@ -117,11 +117,15 @@ Stages::Stages(const Toolchain& toolchain, const ir::Function& source)
 std::optional<Failure> Stages::compare(std::span<const Array> arguments,
                                        const Reference& reference) {
   std::vector<Array> before;
+  std::optional<interp::Oracle> raised;
   for (std::size_t index = 0; index < stages_.size(); ++index) {
     Stage& stage = stages_[index];
     if (!stage.error.empty()) return Failure{index, stage.error};
     std::vector<Array> results;
+    const bool raises =
+        stage.effect == driver::Effect::raising && !stage.is_unchanged && !reference.assertion;
     try {
+      if (raises) raised.emplace(stage.function, arguments, strict_fp_);
       if (stage.is_unchanged && reference.assertion) continue;
       results = stage.is_unchanged ? before
                 : stage.code       ? call(*stage.code, arguments)
@@ -131,7 +135,7 @@ std::optional<Failure> Stages::compare(std::span<const Array> arguments,
       if (error.kind() != Error::Kind::assertion) return Failure{index, error.what()};
       if (reference.assertion) continue;
       // The source follows --strict-fp only once its accumulators are set.
-      if (reference.oracle->may_fail() || index == 0) return std::nullopt;
+      if ((raised ? raised : reference.oracle)->may_fail() || index == 0) return std::nullopt;
       return Failure{index, fmt::format("an assertion fails that must hold: {}", error.what())};
     }
     if (reference.assertion) {
@@ -139,15 +143,16 @@ std::optional<Failure> Stages::compare(std::span<const Array> arguments,
       return Failure{
           index, fmt::format("an assertion holds that must fail: {}", reference.assertion->what())};
     }
-    measure(stage, *reference.oracle, results, before);
+    const interp::Oracle& oracle = raised ? *raised : *reference.oracle;
+    measure(stage, oracle, results, before);
     if (index > 0 || !strict_fp_) {
       const bool is_exact = stage.effect == driver::Effect::exact;
       const interp::Verdict verdict =
-          reference.oracle->judge(results, is_exact ? before : std::span<const Array>());
+          oracle.judge(raises ? before : results, is_exact ? before : std::span<const Array>());
       if (const auto& wrong = verdict.mismatch) {
         return Failure{index,
                        fmt::format("{} ({} of {} elements wrong)", wrong->message, verdict.wrong,
-                                   reference.oracle->count()),
+                                   oracle.count()),
                        wrong->result};
       }
     }

@@ -20,6 +20,7 @@ constexpr Pass kPipeline[] = {
     {"set-accumulators", passes::set_accumulators, nests,   Level::graph,  reordering},
     {"simplify",         passes::simplify,         nests,   Level::graph,  exact},
     {"untile",           passes::untile,           nests,   Level::graph,  exact},
+    {"raise-attention",  passes::raise_attention,  nests,   Level::graph,  raising},
     {"inline",           passes::inline_producers, nests,   Level::graph,  exact},
     {"data-tile",        passes::data_tile,        nests,   Level::graph,  exact},
     {"relax-arithmetic", passes::relax_arithmetic, nests,   Level::graph,  reordering},

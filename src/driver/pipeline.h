@@ -27,6 +27,7 @@ bool has_form(const ir::Function& function, Form form);
 enum class Effect : std::uint8_t {
   exact,       // every bit stays
   reordering,  // it may reorder, fuse or approximate, as docs/numerics.md allows
+  raising,     // it may bring in an op with wider liberties, which must permit the old results
 };
 
 struct Pass {

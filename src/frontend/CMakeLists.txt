@@ -1,5 +1,6 @@
 kiln_component(frontend
   SOURCES
+    builder/attention.cpp
     builder/builder.cpp
     builder/call.cpp
     builder/elementwise.cpp
@@ -12,6 +13,7 @@ kiln_component(frontend
     builder/values.cpp
     mlir/affine_map.cpp
     mlir/arith_ops.cpp
+    mlir/attention_ops.cpp
     mlir/attribute.cpp
     mlir/control_ops.cpp
     mlir/file_parser.cpp

@@ -1,5 +1,7 @@
 #include "interp/interpreter.h"
 
+#include <cmath>
+
 #include "interp/machine.h"
 
 namespace kiln::interp {
@@ -21,6 +23,24 @@ struct Bits {
     for (std::size_t i = 0; i < cells.size(); ++i)
       operands[i] = {op.operands[i]->element(), *cells[i]};
     return evaluate(op.code, std::span(operands).first(cells.size()), op.result()->element()).bits;
+  }
+
+  // In a wider type, and rounded once.
+  static Cell attend(const Op& op, std::span<const Cell> scores, std::span<const Cell> values,
+                     Cell if_empty) {
+    const DType type = op.result()->element();
+    const auto number = [&](Cell cell) -> long double { return Scalar{type, cell}.as_double(); };
+    long double highest = -INFINITY;
+    for (const Cell score : scores) highest = std::fmax(highest, number(score));
+    long double sum = 0;
+    long double total = 0;
+    for (std::size_t key = 0; key < scores.size(); ++key) {
+      if (number(scores[key]) == -INFINITY) continue;
+      const long double weight = std::exp(number(scores[key]) - highest);
+      sum += weight;
+      total += weight * number(values[key]);
+    }
+    return sum == 0 ? if_empty : Scalar::real(type, static_cast<double>(total / sum)).bits;
   }
 
   static Cell get(const Buffer& buffer, std::int64_t offset) { return buffer.get(offset).bits; }

@@ -7,6 +7,7 @@
 //   outside               what a read gives that is out of range
 //   get, set, bytes       cells in a buffer that the machine allocates
 //   Total                 a reduction in progress
+//   attend                one element of an attention, from its scores and values
 //   kHasDoubt             whether an integer can be unknown; if so, is_known, steer and may_fail
 #pragma once
 
@@ -193,6 +194,7 @@ class Machine {
       case Opcode::generic:
       case Opcode::reduce:
       case Opcode::fold: return run_nest(op);
+      case Opcode::attention: return run_attention(op);
       case Opcode::read: *lanes_of(op.result()) = read(op); return;
       case Opcode::group: return run_group(op);
       case Opcode::assertion: return run_assertion(op);
@@ -313,11 +315,15 @@ class Machine {
       Domain::set(buffer(op.results[i]), offset, *lanes_of(carried[i]));
   }
 
-  void run_nest(const Op& op) {
+  void allocate_results(const Op& op) {
     for (const Val result : op.results) {
       Buffer& tensor = buffer(result) = sized(result);
       tensor.place_in(allocate(Domain::bytes(tensor), op.location));
     }
+  }
+
+  void run_nest(const Op& op) {
+    allocate_results(op);
     if (is_empty(op.parallel_loops())) return;
     std::int64_t offset = 0;
     each_point(op.parallel_loops(), [&] {
@@ -329,6 +335,28 @@ class Machine {
         Domain::set(buffer(op.result()), offset, yield_of(op.body()));
       }
       ++offset;
+    });
+  }
+
+  void run_attention(const Op& op) {
+    allocate_results(op);
+    if (is_empty(op.parallel_loops())) return;
+    const Region score = backward_slice(op.body(), op.body().yields[0]);
+    const Region value = backward_slice(op.body(), op.body().yields[1]);
+    const auto for_each_key = [&](const Region& part) {
+      std::vector<Cell> cells;
+      each_index(op.loops.back(), 1, [&] { cells.push_back(yield_of(part)); });
+      return cells;
+    };
+    // The elements of a row share their scores, unless those depend on the last loop.
+    const bool shares_scores = op.rank > 0 && std::ranges::count(captures({.regions = {score}}),
+                                                                 op.loops[op.rank - 1]) == 0;
+    std::vector<Cell> scores;
+    std::int64_t offset = 0;
+    each_point(op.parallel_loops(), [&] {
+      if (!shares_scores || integer(op.loops[op.rank - 1]) == 0) scores = for_each_key(score);
+      Domain::set(buffer(op.result()), offset++,
+                  Domain::attend(op, scores, for_each_key(value), yield_of(op.regions[0])));
     });
   }
 

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "interp/machine.h"
+#include "interp/permitted_attention.h"
 #include "interp/permitted_total.h"
 #include "ir/verify.h"
 
@@ -19,9 +20,12 @@ struct Sets {
   using Cell = Permitted;
   struct Total : PermittedTotal {
     Total(const Sets& domain, const Op& op, Opcode combiner, DType /*type*/, const Cell& initial)
-        : PermittedTotal(domain.liberties, op, combiner, initial) {}
+        : PermittedTotal(
+              {domain.liberties.reorders || op.code == Opcode::lanes, domain.liberties.contracts},
+              op, combiner, initial) {}
   };
   static constexpr bool kHasDoubt = true;
+  static constexpr auto attend = permitted_attention;
 
   static Cell literal(Scalar value, const Op* origin = nullptr) {
     Cell cell = Permitted::just(value);

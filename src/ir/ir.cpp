@@ -38,7 +38,7 @@ void check_room_for_op(const Arena& arena, const Location& location) {
 }
 
 bool is_loop_nest(const Op& op) {
-  return op.code == Opcode::generic || op.code == Opcode::reduce || op.code == Opcode::fold;
+  return op.code >= Opcode::generic && op.code <= Opcode::attention;
 }
 
 bool has_rectangular_loops(const Op& nest) {
@@ -118,6 +118,7 @@ std::vector<Type> nest_types(const Op& op) {
   const Shape shape = extents(op.parallel_loops());
   std::vector<Type> types;
   for (const Val yield : op.body().yields) types.push_back(Type::tensor(yield->element(), shape));
+  if (op.code == Opcode::attention) types.resize(1);
   if (op.code == Opcode::reduce && is_arg_combiner(op.combiners[0]))
     types.push_back(Type::tensor(i64, shape));
   return types;

@@ -209,6 +209,7 @@ class FunctionParser : ExpressionParser {
       case Opcode::dense: return dense(op);
       case Opcode::generic:
       case Opcode::reduce:
+      case Opcode::attention:
       case Opcode::fold: return nest(op);
       case Opcode::group: block(op); return types_of(op.body().yields);
       case Opcode::assertion:

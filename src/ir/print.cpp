@@ -338,7 +338,7 @@ class Printer {
       const bool brief = initial.statements.empty();
       text += carry(inner.args, brief ? initial.yields : Strings());
       if (!brief) text += " from " + braced(initial);
-      if (brief && op.code == Opcode::reduce) text += " from " + joined(initial.yields);
+      if (brief && inner.args.empty()) text += " from " + joined(initial.yields);
     }
     return text + body(op);
   }
@@ -418,6 +418,7 @@ class Printer {
       case Opcode::dense: return dense(op);
       case Opcode::generic:
       case Opcode::reduce:
+      case Opcode::attention:
       case Opcode::fold: return nest(op);
       case Opcode::read: return fmt::format("{}[{}]", operand(in[0]), indices(at));
       case Opcode::group: return "group" + body(op);

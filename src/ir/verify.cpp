@@ -10,7 +10,7 @@
 // Tensors    The rank is at most 8 and the shape is over symbols. A static size is not negative,
 //            and a static tensor's bytes fit in 63 bits.
 // Places     Graph level: a function holds tensor ops, a group holds loop nests, and their bodies
-//            hold scalar ops, reads, `if` and `for`.
+//            hold scalar ops, reads, `if` and `for`. That of an attention may hold `lanes` too.
 //            Kernel level: a function holds constants, buffers, kernels and assertions. Only a
 //            kernel holds scalars, vectors and memory accesses. Its buffers are made at its top, it
 //            writes only to buffers, and it writes nothing under an `if`.
@@ -54,6 +54,7 @@ bool may_stand(const Op& op, Place place, Level level) {
     case Opcode::assertion: return place == Place::function;
     case Opcode::generic:
     case Opcode::reduce:
+    case Opcode::attention:
     case Opcode::fold: return level == Level::graph && place <= Place::group;
     case Opcode::group: return level == Level::graph && place == Place::function;
     case Opcode::read: return place == Place::body;
@@ -217,7 +218,7 @@ class Verifier {
   }
 
   void check_op(const Op& op, Place place) {
-    if (!may_stand(op, place, level_)) {
+    if (!may_stand(op, place, level_) && !(is_in_attention_ && op.code == Opcode::lanes)) {
       constexpr const char* kPlaces[] = {"directly in a function",
                                          "in a group",
                                          "in the body of a tensor op",
@@ -310,6 +311,7 @@ class Verifier {
       case Opcode::generic:
       case Opcode::reduce:
       case Opcode::fold: return check_nest(op);
+      case Opcode::attention: return check_attention(op);
       case Opcode::read:
         expect_parts(op, {.operands = 1, .indices = op.indices.size()});
         expect_count("subscripts", op.indices.size(), tensor(op.operands[0]).shape.size());
@@ -398,6 +400,8 @@ class Verifier {
     Types results;
     for (std::size_t i = 0; i < types.size(); ++i) {
       expect_combiner(op.combiners[i], types[i]);
+      if (is_in_attention_ && is_arg_combiner(op.combiners[i]))
+        fail("in an attention it cannot find a position");
       results.push_back(types[i]);
       if (is_arg_combiner(op.combiners[i])) results.push_back(Type::scalar(i64));
     }
@@ -454,6 +458,25 @@ class Verifier {
       expect_combiner(combiner, initial[0]);
       if (is_arg_combiner(combiner)) expect_count("reduced loops", op.reduced_loops().size(), 1);
     }
+    return nest_types(op);
+  }
+
+  Types check_attention(const Op& op) {
+    expect_parts(op, {.loops = static_cast<std::size_t>(std::max(op.rank, 0)) + 1, .regions = 2});
+    if (op.rank < 0 || op.rank > kMaxRank) fail("its rank cannot be {}", op.rank);
+    expect_count("combiners", op.combiners.size(), 0);
+    define_nest_loops(op.parallel_loops(), {});
+    check_body(op.regions[0], Place::body, {});
+    expect_count("values for an empty row", op.regions[0].yields.size(), 1);
+    define_nest_loops(op.reduced_loops(), {});
+    is_in_attention_ = true;
+    check_body(op.body(), Place::body, {});
+    is_in_attention_ = false;
+
+    const Type& type = op.regions[0].yields[0]->type;
+    if (type.element != f32 && type.element != f64)
+      fail("it works in f32 or f64, not in {}", print(type));
+    expect_types("its score and its value", op.body().yields, {type, type});
     return nest_types(op);
   }
 
@@ -600,6 +623,7 @@ class Verifier {
   std::vector<State> states_;  // by id
   const Op* op_ = nullptr;     // the one being checked
   int depth_ = 0;
+  bool is_in_attention_ = false;
 };
 
 }  // namespace

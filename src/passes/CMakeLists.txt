@@ -1,6 +1,10 @@
 kiln_component(passes
   SOURCES
     access.cpp
+    attention.cpp
+    attention_panels.cpp
+    attention_streaming.cpp
+    attention_writer.cpp
     blocking.cpp
     contraction.cpp
     contraction_writer.cpp
@@ -12,6 +16,7 @@ kiln_component(passes
     kernel_writer.cpp
     lane_pattern.cpp
     lane_totals.cpp
+    mask_bounds.cpp
     math/algebra.cpp
     math/derived.cpp
     math/dot.cpp
@@ -21,6 +26,7 @@ kiln_component(passes
     math/small_floats.cpp
     math/trigonometric.cpp
     plan_memory.cpp
+    raise_attention.cpp
     relax_arithmetic.cpp
     schedule.cpp
     set_accumulators.cpp

@@ -6,15 +6,14 @@
 #include <unordered_set>
 
 #include "passes/cost.h"
+#include "passes/register_block.h"
 
 namespace kiln::passes {
 namespace {
 
 using namespace ir;
 
-// Six rows of a panel fill three quarters of the registers. Four still hide a multiply-add's
-// latency.
-constexpr int kBlockRows = 6;
+// Four rows still hide a multiply-add's latency.
 constexpr int kShortBlockRows = 4;
 
 const std::int64_t kDepthBytes = 2048;  // of one row of a block: six stay in the first-level cache

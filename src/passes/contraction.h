@@ -21,6 +21,11 @@ struct Contraction {
 // `extents` are those of the op's loops after merging some; by default, as written.
 std::optional<Contraction> as_contraction(const ir::Op& op, std::span<const ir::Expr> extents = {});
 
+// Whether `op` runs as register blocks, and so shares its kernel only with an epilogue.
+inline bool has_register_blocks(const ir::Op& op) {
+  return op.code == ir::Opcode::attention || as_contraction(op).has_value();
+}
+
 // The columns of the register block, which is also the width of a packed panel.
 int panel_width(DType accumulator, const ir::Expr& columns, const Target& target);
 

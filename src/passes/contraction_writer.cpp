@@ -1,15 +1,12 @@
 #include "passes/contraction_writer.h"
 
-#include "passes/combine.h"
+#include "passes/register_block.h"
 
 namespace kiln::passes {
 
 using namespace ir;
 
 namespace {
-
-// Keeps the rows of a scratch matrix out of each other's cache sets.
-constexpr std::int64_t kRowPadding = 16;
 
 constexpr int kStretches = 4;
 
@@ -36,19 +33,7 @@ ContractionWriter::ContractionWriter(Builder& builder, Rewriter& outer, const Sc
 
 // ---- Loops ----
 
-void ContractionWriter::repeat(const Expr& count, const Loop& body) {
-  if (count == 1) return body(0);
-  b.for_loop(0, count, 1, {}, [&](Val index, std::span<const Val>) {
-    body(index);
-    return Vals{};
-  });
-}
-
-void ContractionWriter::if_positive(const Expr& condition, const std::function<void()>& body) {
-  if (range(condition).high > 0) repeat(min(condition, 1), [&](const Expr&) { body(); });
-}
-
-void ContractionWriter::in_lanes(const Expr& count, const Loop& body) {
+void ContractionWriter::in_lanes(const Expr& count, const LoopBody& body) {
   b.lanes(count, {}, {}, [&](Val index) {
     body(index);
     return Vals{};
@@ -144,7 +129,7 @@ Expr ContractionWriter::totals_offset(const Expr& row, const Expr& column) const
 void ContractionWriter::pack_columns_along_columns(const Words& words) {
   const int width = blocking_.panel;
   const Expr whole = named(floordiv(size_[column_], width));
-  repeat(words.count, [&](const Expr& index) {
+  repeat(b, words.count, [&](const Expr& index) {
     const auto pack = [&](const Expr& panel, const Expr& count) {
       in_lanes(count, [&](const Expr& lane) {
         b.store(packed_columns_, word_at(blocking_.columns, 0, panel * width + lane, words, index),
@@ -156,9 +141,9 @@ void ContractionWriter::pack_columns_along_columns(const Words& words) {
         }
       });
     };
-    repeat(whole, [&](const Expr& panel) { pack(panel, width); });
+    repeat(b, whole, [&](const Expr& panel) { pack(panel, width); });
     const Expr rest = mod(size_[column_], width);
-    if_positive(rest, [&] {
+    if_positive(b, rest, [&] {
       // Stale bits could be subnormal numbers, which are slow.
       in_lanes(width, [&](const Expr& lane) {
         b.store(packed_columns_, b.constant({type_, 0}),
@@ -172,8 +157,8 @@ void ContractionWriter::pack_columns_along_columns(const Words& words) {
 void ContractionWriter::pack_columns_along_depth() {
   const int width = blocking_.panel;
   const Expr stride = word_capacity_ + kRowPadding;
-  repeat(ceildiv(size_[column_], width), [&](const Expr& panel) {
-    repeat(width, [&](const Expr& own) {
+  repeat(b, ceildiv(size_[column_], width), [&](const Expr& panel) {
+    repeat(b, width, [&](const Expr& own) {
       const Expr wanted = panel * width + own;
       const Expr column =
           mod(size_[column_], width) == 0 ? wanted : named(min(wanted, size_[column_] - 1));
@@ -199,11 +184,11 @@ void ContractionWriter::pack_columns() {
     for (const Words& words : words_) pack_columns_along_columns(words);
   }
   if (!corrections_) return;
-  repeat(ceildiv(size_[column_], blocking_.panel), [&](const Expr& panel) {
+  repeat(b, ceildiv(size_[column_], blocking_.panel), [&](const Expr& panel) {
     in_lanes(blocking_.panel, [&](const Expr& lane) {
       const Vals sum = b.for_loop(
           0, word_count_, 1, {b.integer(i32, 0)}, [&](Val index, std::span<const Val> total) {
-            return Vals{multiply_add(total[0], b.integer(i32, kSignBits),
+            return Vals{multiply_add(b, blocking_.multiply_add, total[0], b.integer(i32, kSignBits),
                                      b.load(packed_columns_, panel_offset(panel, index) + lane))};
           });
       b.store(corrections_, sum[0], panel * blocking_.panel + lane);
@@ -218,24 +203,19 @@ void ContractionWriter::pack_rows() {
               packed_row_offset(row, words.first + index));
     };
     if (blocking_.rows.runs_along_depth) {
-      repeat(row_count_, [&](const Expr& row) {
+      repeat(b, row_count_, [&](const Expr& row) {
         in_lanes(words.count, [&](const Expr& index) { pack(row, index); });
       });
       continue;
     }
     // A whole vector, with some rows of the next block, is quicker to copy than part of one.
     const Expr rows = named(min(packed_row_capacity(), size_[row_] - first_row_));
-    repeat(words.count,
+    repeat(b, words.count,
            [&](const Expr& index) { in_lanes(rows, [&](const Expr& row) { pack(row, index); }); });
   }
 }
 
 // ---- Register blocks ----
-
-Val ContractionWriter::multiply_add(Val total, Val row, Val column) {
-  if (is_dot(blocking_.multiply_add)) return b.scalar(blocking_.multiply_add, {total, row, column});
-  return combine(b, blocking_.multiply_add, {&total, 1}, b.scalar(Opcode::mul, {row, column}))[0];
-}
 
 void ContractionWriter::block_along_columns(const std::vector<Expr>& rows, const Expr& first_row,
                                             const Expr& panel, const Expr& width) {
@@ -256,16 +236,15 @@ void ContractionWriter::block_along_columns(const std::vector<Expr>& rows, const
     }
     // Runs over [begin, end), and with more totals than rows also over the stretches that follow.
     const auto accumulate = [&](const Expr& begin, const Expr& end) {
-      totals = b.for_loop(begin, end, 1, totals, [&](Val own, std::span<const Val> before) {
-        Vals after;
-        for (Expr index = own; after.size() < before.size(); index = index + end) {
+      totals = add_products(b, blocking_.multiply_add, totals, begin, end, [&](const Expr& own) {
+        BlockFactors factors;
+        for (Expr index = own; factors.size() < totals.size(); index = index + end) {
           const Val word = blocking_.columns.is_packed
                                ? b.load(packed_columns_, panel_offset(panel, index) + lane)
                                : factor_at(blocking_.columns, 0, column, index);
-          for (const Expr& row : rows)
-            after.push_back(multiply_add(before[after.size()], row_word(row, index), word));
+          for (const Expr& row : rows) factors.emplace_back(row_word(row, index), word);
         }
-        return after;
+        return factors;
       });
     };
     // One row of a panel has too few totals to hide the latency of a multiply-add.
@@ -318,14 +297,14 @@ void ContractionWriter::write_block(RegisterBlock block, const Expr& first_row) 
     rows.push_back(named(min(first_row + row, row_count_ - 1)));
   const Expr& columns = size_[column_];
   if (blocking_.has_lanes_along_depth) {
-    repeat(ceildiv(columns, block.columns), [&](const Expr& index) {
+    repeat(b, ceildiv(columns, block.columns), [&](const Expr& index) {
       block_along_depth(rows, first_row, block.columns, index * block.columns);
     });
   } else if (const int width = blocking_.panel; width == 0) {
     block_along_columns(rows, first_row, 0, columns);
   } else {
     const bool is_whole = blocking_.columns.is_packed || mod(columns, width) == 0;
-    repeat(ceildiv(columns, width), [&](const Expr& panel) {
+    repeat(b, ceildiv(columns, width), [&](const Expr& panel) {
       block_along_columns(rows, first_row, panel,
                           is_whole ? Expr(width) : min(width, columns - panel * width));
     });
@@ -342,18 +321,18 @@ Val ContractionWriter::element(const Stage& stage) {
 
 void ContractionWriter::write_rows() {
   if (blocking_.rows.is_packed) pack_rows();
-  if_positive(blocking_.edge_rows == 0 ? Expr(1) : row_count_ - blocking_.edge_rows,
+  if_positive(b, blocking_.edge_rows == 0 ? Expr(1) : row_count_ - blocking_.edge_rows,
               [&] { write_block(blocking_.block, 0); });
   if (blocking_.edge_rows > 0) {
     const int step = blocking_.edge_block.rows;
-    if_positive(blocking_.edge_rows + 1 - row_count_, [&] {
-      repeat(step >= blocking_.edge_rows ? Expr(1) : ceildiv(row_count_, step),
+    if_positive(b, blocking_.edge_rows + 1 - row_count_, [&] {
+      repeat(b, step >= blocking_.edge_rows ? Expr(1) : ceildiv(row_count_, step),
              [&](const Expr& index) { write_block(blocking_.edge_block, index * step); });
     });
   }
 
   // The epilogue sees these rows as its tile, while their totals are in the first-level cache.
-  if_positive(depth_block_ + 2 - depth_blocks_, [&] {
+  if_positive(b, depth_block_ + 2 - depth_blocks_, [&] {
     const Shape origin = origin_;
     const Shape size = size_;
     if (row_ >= 0) {
@@ -414,10 +393,10 @@ void ContractionWriter::write_task() {
   allocate();
   const Expr rows = row_ < 0 ? Expr(1) : size_[row_];
   const int block_rows = blocking_.block.rows;
-  repeat(depth_blocks_, [&](const Expr& block) {
+  repeat(b, depth_blocks_, [&](const Expr& block) {
     enter_depth_block(block);
     if (blocking_.columns.is_packed) pack_columns();
-    repeat(ceildiv(rows, block_rows), [&](const Expr& index) {
+    repeat(b, ceildiv(rows, block_rows), [&](const Expr& index) {
       first_row_ = index * block_rows;
       row_count_ =
           mod(rows, block_rows) == 0 ? Expr(block_rows) : named(min(block_rows, rows - first_row_));

@@ -13,6 +13,7 @@
 
 #include "passes/blocking.h"
 #include "passes/kernel_writer.h"
+#include "passes/register_block.h"
 
 namespace kiln::passes {
 
@@ -22,8 +23,6 @@ class ContractionWriter : public KernelWriter {
                     const Buffers& outputs, const Target& target, const Blocking& blocking);
 
  private:
-  using Loop = std::function<void(const ir::Expr& index)>;
-
   // Consecutive words of a packed factor, of which the first holds step `first_step` of the block.
   struct Words {
     ir::Expr first;
@@ -36,9 +35,7 @@ class ContractionWriter : public KernelWriter {
   void write_task() override;
   ir::Val element(const Stage& stage) override;
 
-  void repeat(const ir::Expr& count, const Loop& body);
-  void if_positive(const ir::Expr& condition, const std::function<void()>& body);
-  void in_lanes(const ir::Expr& count, const Loop& body);
+  void in_lanes(const ir::Expr& count, const LoopBody& body);
 
   void move_to(const ir::Expr& row, const ir::Expr& column, const ir::Expr& step);
   void prefetch(const Factor& factor, const ir::Expr& row, const ir::Expr& column,
@@ -65,7 +62,6 @@ class ContractionWriter : public KernelWriter {
                            const ir::Expr& panel, const ir::Expr& width);
   void block_along_depth(const std::vector<ir::Expr>& rows, const ir::Expr& first_row, int columns,
                          const ir::Expr& first_column);
-  ir::Val multiply_add(ir::Val total, ir::Val row, ir::Val column);
 
   const Blocking& blocking_;
   const Stage& product_;

@@ -107,7 +107,7 @@ class Grouper {
     group.points = std::max(group.points, points(op));
     group.size += 1 + static_cast<int>(op.body().ops.size());
     group.has_partial |= op.is_partial;
-    group.has_contraction |= as_contraction(op).has_value();
+    group.has_contraction |= has_register_blocks(op);
     for (const Val result : op.results) group_of_[result] = chosen;
     for (const Op* read : reads) {
       if (is_streamed(*read, op))
@@ -209,7 +209,7 @@ class Grouper {
       return "the kernel would be too large to compile quickly";
     const bool is_epilogue = op.code == Opcode::generic && kept == std::ssize(joining.axes) &&
                              kept == std::ssize(alone(op).axes);
-    if (group.has_contraction ? !is_epilogue : as_contraction(op).has_value())
+    if (group.has_contraction ? !is_epilogue : has_register_blocks(op))
       return "a contraction shares its kernel only with elementwise work on its result";
     if ((group.has_partial && kept < std::ssize(joining.axes)) ||
         (op.is_partial && kept < std::ssize(alone(op).axes))) {

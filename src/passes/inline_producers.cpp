@@ -73,17 +73,20 @@ class Inliner : public Rewriter {
                  return follows_contraction.contains(used);
                });
       };
-      if (contraction || is_epilogue()) follows_contraction.insert(op->result());
+      const bool is_attention = op->code == Opcode::attention;
+      if (contraction || is_attention || is_epilogue()) follows_contraction.insert(op->result());
       for (std::size_t region = 0; region < op->regions.size(); ++region) {
         const bool is_body = region + 1 == op->regions.size();
         const double count = is_body ? points(*op) : estimate(op->result()->type.shape);
         walk(op->regions[region], [&](const Op& inner) {
           if (inner.code != Opcode::read) return;
           // The column factor is computed once for many rows: as it is packed, or in registers.
+          // So are keys and values, and a mask is cheaper to compute than to store.
           const Val tensor = inner.operands[0];
-          const bool is_packed = is_body && contraction &&
-                                 dependence->depends(inner.result(), contraction->column) &&
-                                 !follows_contraction.contains(tensor);
+          const bool is_packed =
+              is_body && !follows_contraction.contains(tensor) &&
+              (is_attention ||
+               (contraction && dependence->depends(inner.result(), contraction->column)));
           reads_[tensor].add(is_packed ? std::min(count, estimate(tensor->type.shape)) : count);
         });
       }

@@ -109,8 +109,8 @@ class RowKeeper : public Rewriter {
   // Returns the loops that are the member's own, or none if it cannot take part.
   std::vector<int> number_member(const Op& member) {
     std::vector<int> inner;
-    if (member.code == Opcode::fold || !has_rectangular_loops(member) ||
-        std::ssize(member.loops) > kMaxRank)
+    if ((member.code != Opcode::generic && member.code != Opcode::reduce) ||
+        !has_rectangular_loops(member) || std::ssize(member.loops) > kMaxRank)
       return inner;
 
     Space& space = spaces_[&member];

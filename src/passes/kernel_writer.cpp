@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "passes/combine.h"
-#include "passes/workload.h"
 
 namespace kiln::passes {
 
@@ -19,7 +18,11 @@ KernelWriter::KernelWriter(Builder& builder, Rewriter& outer, const Schedule& sc
 }
 
 void KernelWriter::write(const Shape& tile, const Expr& applies, const std::string& description) {
-  const Workload work = estimate_workload(schedule_, target_);
+  write_shares(tile, 1, applies, estimate_workload(schedule_, target_), description);
+}
+
+void KernelWriter::write_shares(const Shape& tile, const Expr& shares, const Expr& applies,
+                                const Workload& work, const std::string& description) {
   streams_ = min(work.bytes - target_.streaming_bytes + 1,
                  work.bytes_written - target_.streaming_bytes / 4);
 
@@ -28,10 +31,13 @@ void KernelWriter::write(const Shape& tile, const Expr& applies, const std::stri
     counts.push_back(max(ceildiv(schedule_.shape[d], tile[d]), 0));
   Op kernel{.code = Opcode::kernel,
             .indices = {work.instructions, work.bytes, work.flops},
-            .loops = {b.loop(0, product(counts) * applies, "task")},
+            .loops = {b.loop(0, product(counts) * shares * applies, "task")},
             .text = description};
   b.add_region(kernel, {}, [&] {
-    locate_tile(kernel.loops[0], tile, counts);
+    task_ = kernel.loops[0];
+    const Expr count = named(shares);
+    share_ = named(mod(task_, count));
+    locate_tile(named(floordiv(task_, count)), tile, counts);
     prepare_buffers(tile);
     write_task();
     return Vals{};
@@ -52,8 +58,8 @@ Expr KernelWriter::named(const Expr& expr) {
   return Expr(b.index(floordiv(expr, divisor))) * divisor;
 }
 
-void KernelWriter::locate_tile(Val task, const Shape& tile, const Shape& counts) {
-  Expr rest = task;
+void KernelWriter::locate_tile(const Expr& index, const Shape& tile, const Shape& counts) {
+  Expr rest = index;
   tile_ = origin_ = size_ = tile;
   for (int d = schedule_.shared_count() - 1; d >= 0; --d) {
     const Expr count = named(counts[d]);

@@ -8,6 +8,7 @@
 
 #include "ir/rewriter.h"
 #include "passes/schedule.h"
+#include "passes/workload.h"
 
 namespace kiln::passes {
 
@@ -23,7 +24,12 @@ class KernelWriter : public ir::Rewriter {
   void write(const ir::Shape& tile, const ir::Expr& applies, const std::string& description);
 
  protected:
+  // The same with `shares` tasks for each tile.
+  void write_shares(const ir::Shape& tile, const ir::Expr& shares, const ir::Expr& applies,
+                    const Workload& work, const std::string& description);
+
   virtual void write_task();
+  ir::Vals rewrite(const ir::Op& op) override;
 
   // The value of an elementwise stage at the current point.
   virtual ir::Val element(const Stage& stage);
@@ -40,6 +46,9 @@ class KernelWriter : public ir::Rewriter {
   const Schedule& schedule_;
   const Target& target_;
 
+  ir::Expr task_;
+  ir::Expr share_;  // which of its tile's tasks it is
+
   // Along each shared dimension: the size of a full tile, and the start and size of this one.
   ir::Shape tile_;
   ir::Shape origin_;
@@ -50,7 +59,7 @@ class KernelWriter : public ir::Rewriter {
  private:
   using Totals = ir::Vals;  // the running results of the nest's reductions, one after another
 
-  void locate_tile(ir::Val task, const ir::Shape& tile, const ir::Shape& counts);
+  void locate_tile(const ir::Expr& index, const ir::Shape& tile, const ir::Shape& counts);
   ir::Shape tile_shape(const Stage& stage, const ir::Shape& tile) const;
   void prepare_buffers(const ir::Shape& tile);
   void transpose_tile(const Stage& stage, const Access& access);
@@ -74,7 +83,6 @@ class KernelWriter : public ir::Rewriter {
   void store_result(ir::Val result, ir::Val value, bool is_final = true, bool is_kept = true);
   ir::Expr scratch_offset(const Stage& producer, const std::vector<ir::Expr>& subscripts);
   ir::Expr own_scratch_offset();
-  ir::Vals rewrite(const ir::Op& op) override;
   void prefetch_next_tile();
 
   std::unordered_map<const ir::Op*, const Access*> accesses_;

@@ -278,14 +278,45 @@ void choose_prefetching(Schedule& schedule) {
   if (busiest && points(first->op()) >= kPrefetchPoints) busiest->prefetches_next_tile = true;
 }
 
+// Whether the later stages are elementwise work on the first one's result.
+bool ends_in_epilogue(const std::vector<Stage>& stages, int shared) {
+  return stages[0].parallel_count() == shared &&
+         std::all_of(stages.begin() + 1, stages.end(), [&](const Stage& stage) {
+           return stage.op().code == Opcode::generic && std::ssize(stage.loops) == shared;
+         });
+}
+
+void set_epilogue_lanes(std::vector<Stage>& stages, int dimension) {
+  for (Stage& stage : stages) {
+    stage.lane =
+        dimension >= 0 && stage.pattern.can_be_lanes(stage.loops[dimension]) ? dimension : -1;
+  }
+}
+
+bool find_attention(Schedule& schedule) {
+  std::vector<Stage>& stages = schedule.stages;
+  if (std::ranges::none_of(stages, [](auto& s) { return s.op().code == Opcode::attention; }))
+    return false;
+  Stage& first = stages[0];
+  const int shared = static_cast<int>(first.op().axes.size());
+  if (!ends_in_epilogue(stages, shared)) {
+    throw Error(Error::Kind::program,
+                "an attention shares its group only with elementwise work on its result",
+                schedule.group.location.source());
+  }
+  schedule.attention.emplace(first.op());
+  first.depth = {first.op().rank};
+  first.loops.resize(shared);
+  for (int d = 0; d < shared; ++d) schedule.shape.push_back(first.extent(d));
+  const auto column = std::ranges::find(first.loops, schedule.attention->column);
+  set_epilogue_lanes(stages, column == first.loops.end() ? -1 : column - first.loops.begin());
+  form_nests(schedule);
+  return true;
+}
+
 std::optional<Contraction> find_contraction(std::vector<Stage>& stages, int shared) {
   Stage& first = stages[0];
-  const auto is_epilogue = [&](const Stage& stage) {
-    return stage.op().code == Opcode::generic && std::ssize(stage.loops) == shared;
-  };
-  if (first.parallel_count() != shared ||
-      !std::all_of(stages.begin() + 1, stages.end(), is_epilogue))
-    return std::nullopt;
+  if (!ends_in_epilogue(stages, shared)) return std::nullopt;
   auto contraction = as_contraction(first.op(), first.pattern.extents());
   if (!contraction) return std::nullopt;
 
@@ -297,9 +328,7 @@ std::optional<Contraction> find_contraction(std::vector<Stage>& stages, int shar
   contraction->column = dimension_of(contraction->column);
   first.depth.assign(first.loops.begin() + shared, first.loops.end());
   first.loops.resize(shared);
-  for (Stage& stage : stages)
-    stage.lane =
-        stage.pattern.can_be_lanes(stage.loops[contraction->column]) ? contraction->column : -1;
+  set_epilogue_lanes(stages, contraction->column);
   return contraction;
 }
 
@@ -312,6 +341,7 @@ int Stage::parallel_count() const {
 Schedule::Schedule(const Op& group, const Prover& prover, const Target& target) : group(group) {
   for (const Op* member : group.body().ops) stages.push_back({AccessPattern(*member, prover)});
   order_loops(stages);
+  if (find_attention(*this)) return;
   shape = merge_contiguous_loops(stages);
   contraction = find_contraction(stages, shared_count());
   if (contraction) {
@@ -343,7 +373,7 @@ std::string Schedule::describe_nests() const {
       if (op.code == Opcode::reduce && stage->depth.empty()) {
         names.push_back(fmt::format("reduce {}", name_of(merging(op.combiners[0]))));
       } else {
-        names.emplace_back(stage->depth.empty() ? name_of(op.code) : "contraction");
+        names.emplace_back(op.code == Opcode::reduce ? "contraction" : name_of(op.code));
       }
     }
     const bool is_slow = nest.lane < 0 &&

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "passes/access.h"
+#include "passes/attention.h"
 #include "passes/contraction.h"
 #include "passes/target.h"
 
@@ -23,8 +24,8 @@ struct Stage {
   std::vector<int> loops;
   int lane = -1;  // a position in `loops`
 
-  // The reduced loops of a contraction. They are not in `loops`: its register blocks run first,
-  // and the stage then only hands each total on.
+  // The reduced loops of a contraction or an attention. They are not in `loops`: its register
+  // blocks run first, and the stage then only hands each total on.
   std::vector<int> depth;
 
   bool is_elementwise() const { return op().code == ir::Opcode::generic || !depth.empty(); }
@@ -56,6 +57,9 @@ struct Schedule {
   // If the first stage is a contraction, and the others its epilogue: the same, with `row` and
   // `column` as shared dimensions. A `Blocking` then gives the tile.
   std::optional<Contraction> contraction;
+
+  // Likewise if it is an attention.
+  std::optional<Attention> attention;
 
   // Reads that are contiguous along `transposed_dimension` go through a transposed copy of the
   // tile.

@@ -11,7 +11,9 @@
 //
 // A result that stays in the group takes one tile of scratch memory, or none if it is used only in
 // the loop that computes it. Reads that cannot be proved to be in range get a guard. A contraction
-// becomes register blocks, in one kernel for few rows and another for many if the call decides.
+// becomes register blocks, in one kernel for few rows and another for many if the call decides. So
+// does an attention, whose blocks run in the loop of an online softmax.
+#include "passes/attention_writer.h"
 #include "passes/contraction_writer.h"
 #include "passes/passes.h"
 
@@ -35,6 +37,10 @@ class Tiler : public Rewriter {
           results.emplace_back(b.alloc(tensor->element(), tensor->type.shape, tensor->name));
     }
     const Schedule schedule(op, prover_, options_.target);
+    if (schedule.attention) {
+      write_attention({b, *this, schedule, outputs, options_.target});
+      return results;
+    }
     if (!schedule.contraction) {
       KernelWriter(b, *this, schedule, outputs, options_.target)
           .write(schedule.tile, 1, schedule.describe());

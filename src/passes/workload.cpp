@@ -30,7 +30,12 @@ Workload estimate_workload(const Schedule& schedule, const Target& target) {
   std::map<int, Expr> bytes_read;  // by tensor
   for (const Stage& stage : schedule.stages) {
     const Op& op = stage.op();
-    const Expr count = iterations(op);
+    Expr count = iterations(op);
+    if (op.code == Opcode::attention) {
+      Shape scores = extents(op.loops);
+      if (schedule.attention->column >= 0) scores[schedule.attention->column] = 1;
+      count = count + product(scores) * schedule.attention->depth();
+    }
     const bool is_contraction = !stage.depth.empty();
     const double per_point =
         is_contraction ? 2.0 / target.lanes()

@@ -61,6 +61,7 @@ class Generator {
         {&Generator::add_generic, 10},  {&Generator::add_reduce, 7},
         {&Generator::add_fold, 2},      {&Generator::add_softmax, 2},
         {&Generator::add_assertion, 1}, {&Generator::add_contraction, 3},
+        {&Generator::add_attention, 2},
     };
     std::vector<Step> steps;
     for (const auto& [step, weight] : kSteps) steps.insert(steps.end(), weight, step);
@@ -433,6 +434,101 @@ class Generator {
           const Val right = b.read(matrix, with_new({at.back()}, axis, at[place]));
           return b.scalar(Opcode::mul, {left, body_.factor(right, type)});
         }));
+  }
+
+  // Some positions of a row, by a rule over indices or by a tensor.
+  Val visible(Loops rows, Val key) {
+    const Expr row = rows.empty() ? Expr(0) : rows[random_.below(rows.size())];
+    const Expr distance = row * random_.pick({1, 1, 2, -1}) + random_.between(-3, 40) - key;
+    Vals all(rows.begin(), rows.end());
+    all.push_back(key);
+    switch (random_.below(5)) {
+      case 0: return b.scalar(Opcode::sge, {b.index(distance), b.integer(i64, 0)});
+      case 1: return b.in_range(distance, random_.between(1, 120));
+      case 2: return read_along(new_operand(all, i1), all);
+      case 3: return body_.mix({b.index(row), key}, i1);
+      default:
+        return b.scalar(random_.pick({Opcode::bit_and, Opcode::bit_or, Opcode::bit_xor}),
+                        {visible(rows, key), b.scalar(Opcode::eq, {b.index(floordiv(row, 16)),
+                                                                   b.index(floordiv(key, 32))})});
+    }
+  }
+
+  // A view gives the queries. It is one op, or two products with a softmax between them.
+  void add_attention() {
+    Viewed view = random_view();
+    if (view.shape.empty() || view.shape.size() > 4 || points(view.shape) > 3000)
+      return add_reduce();
+    const Expr depth = split_off_reduced(view, 1)[0];
+    const Shape rows = view.shape;
+    const std::int64_t room = 40000 / points(with_new(rows, 0, depth));
+    const Expr keys = new_size(size_up_to(std::clamp<std::int64_t>(room, 2, 1100)));
+    const Expr columns = new_size(
+        size_up_to(std::clamp<std::int64_t>(20000 / points(with_new(rows, 0, keys)), 2, 40)));
+    const DType narrow = random_.pick({f32, f32, f16, bf16, f64});
+    const DType type = narrow == f64 ? f64 : f32;
+
+    // The first loop of the rows may have keys of its own, or share them in groups.
+    const int group = rows.empty() || random_.one_in(2) ? 0 : random_.pick({1, 1, 2, 4});
+    const auto operand = [&](const Expr& other) {
+      const int axis = random_.one_in(4) ? 1 : 2;
+      const Val tensor = add_parameter(
+          with_new({group == 0 ? 1 : ceildiv(rows[0], group), keys}, axis, other), narrow);
+      return [=, this](Loops at, Val key, Val position) {
+        const Expr head = group == 0 ? 0 : floordiv(at[0], group);
+        return b.convert(Opcode::fcast, b.read(tensor, with_new({head, key}, axis, position)),
+                         type);
+      };
+    };
+    const auto key_at = operand(depth);
+    const auto value_at = operand(columns);
+    const auto product = [&](Loops at, Val key, Val step) {
+      const Subscripts place = with_new(as_exprs(at.first(rows.size())), rows.size(), step);
+      const Val query = body_.factor(b.read(view.tensor, view.subscripts(place)), narrow);
+      return b.scalar(Opcode::mul, {b.convert(Opcode::fcast, query, type), key_at(at, key, step)});
+    };
+    const auto score = [&](Loops at, Val dot) {
+      Val changed = b.scalar(Opcode::mul, {dot, b.real(type, random_.pick({0.25, -0.1, 1.0}))});
+      if (random_.one_in(4)) changed = element({changed}, at, type);
+      if (random_.one_in(3)) return changed;
+      const Val keeps = visible(at.first(rows.size()), at.back());
+      const Val removed = b.real(type, -INFINITY);
+      return random_.one_in(2)
+                 ? b.select(keeps, changed, removed)
+                 : b.scalar(Opcode::add, {changed, b.select(keeps, b.real(type, 0), removed)});
+    };
+    palette_.has_exact_sums = false;
+    const Shape shape = with_new(rows, rows.size(), columns);
+    const auto zero = [&](Loops) { return b.real(type, 0); };
+    if (!random_.one_in(4)) {
+      return keep({b.attention(shape, keys, {type, 0}, [&](Loops at) {
+        const Val dot = b.lanes(depth, {Opcode::add}, {zero(at)},
+                                [&](Val step) { return Vals{product(at, at.back(), step)}; })[0];
+        return Vals{score(at, dot), value_at(at, at.back(), at[rows.size()])};
+      })});
+    }
+
+    const Shape pairs = with_new(rows, rows.size(), keys);
+    const Val dots = b.reduce(Opcode::add, pairs, {depth}, zero,
+                              [&](Loops at) { return product(at, at[rows.size()], at.back()); })[0];
+    const Val scores =
+        b.generic(pairs, [&](Loops at) { return score(at, b.read(dots, as_exprs(at))); });
+    const auto of = [&](Val tensor, Loops at) {
+      Subscripts place = as_exprs(at.first(rows.size()));
+      if (tensor == scores) place.emplace_back(at.back());
+      return b.read(tensor, place);
+    };
+    const Val highest = b.reduce(
+        Opcode::maximum, rows, {keys}, [&](Loops) { return b.real(type, -INFINITY); },
+        [&](Loops at) { return of(scores, at); })[0];
+    const auto weight = [&](Loops at) {
+      return b.scalar(Opcode::exp, {b.scalar(Opcode::sub, {of(scores, at), of(highest, at)})});
+    };
+    const Val sum = b.reduce(Opcode::add, rows, {keys}, zero, weight)[0];
+    keep(b.reduce(Opcode::add, shape, {keys}, zero, [&](Loops at) {
+      return b.scalar(Opcode::mul, {b.scalar(Opcode::div, {weight(at), of(sum, at)}),
+                                    value_at(at, at.back(), at[rows.size()])});
+    }));
   }
 
   // That some element is not a given value, which is nearly always so; or that none is.

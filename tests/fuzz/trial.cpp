@@ -164,12 +164,17 @@ bool has_math(const ir::Function& function) {
   return found;
 }
 
+bool has_attention(const ir::Function& function) {
+  return std::ranges::count(function.body.ops, ir::Opcode::attention, &ir::Op::code) > 0;
+}
+
 bool may_change_bits(const Stage& before, const Stage& after, const Case& program, bool strict_fp) {
   const std::string_view pass = after.name;
+  if ((pass == "tile" || pass == "vectorize") && has_attention(program.function)) return true;
   if (pass == "expand-math") return has_math(before.function);
   if (pass == "split-reduction" || pass == "tile" || pass == "vectorize")
     return !strict_fp && !program.has_exact_sums;
-  return (pass == "set-accumulators" || pass == "relax-arithmetic") &&
+  return (pass == "set-accumulators" || pass == "raise-attention" || pass == "relax-arithmetic") &&
          ir::print(before.function) != ir::print(after.function);
 }
 
@@ -190,15 +195,17 @@ class Trial {
     if (!setting_.can_run) check_self_contained(lowered, setting_.machine);
 
     std::size_t first = 0;
+    std::size_t contract = 0;  // the stage that says what is permitted
     for (std::size_t next = 1; next < stages_.size(); ++next) {
       if (!may_change_bits(stages_[next - 1], stages_[next], program_, setting_.strict_fp))
         continue;
       compare(first, next - 1);
       first = next;
+      if (stages_[next].name == "raise-attention") check_permitted(contract = next, next - 1);
     }
     // Only the interpreter sees an access outside a temporary buffer.
     compare(first, stages_.size() - 1);
-    if (first > 0) check_permitted(interpreted(stages_.size() - 1));
+    if (first > 0) check_permitted(contract, stages_.size() - 1);
     if (!setting_.can_run) return;
     const Outcome compiled = run_compiled(lowered, setting_.machine, arguments_);
     if (const auto wrong = difference(interpreted(stages_.size() - 1), compiled))
@@ -215,10 +222,11 @@ class Trial {
                        });
   }
 
-  void check_permitted(const Outcome& outcome) const {
+  void check_permitted(std::size_t contract, std::size_t stage) {
+    const Outcome& outcome = interpreted(stage);
     std::optional<interp::Oracle> oracle;
     const Outcome expected = outcome_of([&] {
-      oracle.emplace(program_.function, arguments_, setting_.strict_fp);
+      oracle.emplace(stages_[contract].function, arguments_, setting_.strict_fp);
       return Arrays();
     });
     // Which of several assertions fails first may be open.

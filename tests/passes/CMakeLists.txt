@@ -1,5 +1,5 @@
 kiln_test(passes
-  SOURCES contraction_test.cpp data_tile_test.cpp graph_test.cpp harness.cpp kernel_test.cpp
+  SOURCES attention_test.cpp contraction_test.cpp data_tile_test.cpp graph_test.cpp harness.cpp kernel_test.cpp
           workloads_test.cpp
   LIBRARIES kiln_driver kiln_test_support)
 target_compile_definitions(passes_test PRIVATE

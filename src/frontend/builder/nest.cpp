@@ -131,6 +131,17 @@ std::vector<Tensor> Nest::fold(const Nodes& initial, const Nodes& next) const {
   return results;
 }
 
+NodeRef Nest::attention(const NodeRef& score, const NodeRef& value) const {
+  return make_tensor(value->type, {score, value},
+                     [score, value, shape = shape_, keys = *reduced_[0]->size,
+                      parameters = parameters_](Emitter& out, const ir::Vals&) {
+                       return out.ir.attention(exprs_of(shape), keys, {value->type, 0},
+                                               [&](Loops loops) {
+                                                 return out.body({score, value}, parameters, loops);
+                                               });
+                     });
+}
+
 NodeRef make_read(const NodeRef& tensor, const Nodes& subscripts) {
   if (subscripts.size() != tensor->shape.size()) {
     fail(fmt::format("a tensor of shape {} takes {} subscripts, but got {}",

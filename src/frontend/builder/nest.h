@@ -27,6 +27,7 @@ class Nest {
   NodeRef generic(const NodeRef& element) const;
   NodeRef reduce(ir::Opcode combiner, const NodeRef& initial, const NodeRef& element) const;
   std::vector<Tensor> fold(const Nodes& initial, const Nodes& next) const;
+  NodeRef attention(const NodeRef& score, const NodeRef& value) const;
 
  private:
   NodeRef add_parameter(Kind kind, DType type);

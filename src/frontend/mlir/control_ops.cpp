@@ -171,6 +171,7 @@ constexpr OpInfo kControlOps[] = {
     {"util.return", kReturn, Level::terminator},
     {"scf.yield", kReturn, Level::terminator},
     {"linalg.yield", kReturn, Level::terminator},
+    {"iree_linalg_ext.yield", kReturn, Level::terminator},
     {"tensor.yield", kReturn, Level::terminator},
 };
 

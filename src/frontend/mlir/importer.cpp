@@ -317,6 +317,18 @@ Vals Importer::run_region(const Operation& op, const Block& block, const Vals& a
   return results;
 }
 
+Vals Importer::run_pure_region(const Operation& op, Point point, const Vals& arguments,
+                               const std::vector<DType>& yields) {
+  std::vector<Nest::Check> checks;
+  checks_ = &checks;
+  point_ = point;
+  Vals results = run_region(op, op.region(), arguments, yields);
+  checks_ = nullptr;
+  point_ = {};
+  if (!checks.empty()) op.fail("has an assertion in its region, which kiln does not support");
+  return results;
+}
+
 void Importer::check(const std::function<Val()>& condition, const std::string& message) {
   if (!in_body()) {
     generate({}, 0, [&](Point, const Vals&) { return check(condition, message), Vals(); });

@@ -69,6 +69,10 @@ class Importer {
   ir::Vals run_region(const Operation& op, const Block& block, const ir::Vals& arguments,
                       const std::vector<DType>& yields, ir::Val guard = nullptr);
 
+  // The same in a body that `nest` did not open, whose loops are at `point`. It may check nothing.
+  ir::Vals run_pure_region(const Operation& op, Point point, const ir::Vals& arguments,
+                           const std::vector<DType>& yields);
+
   // Ends the call with `message` unless `condition`, which is built in a body, holds.
   void check(const std::function<ir::Val()>& condition, const std::string& message);
 

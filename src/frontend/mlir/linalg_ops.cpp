@@ -19,15 +19,6 @@ using Maps = std::vector<AffineMap>;
 
 // ---- Indexing maps ----
 
-// The op's `indexing_maps`, if it has them.
-Maps written_maps(const Operation& op, Maps otherwise = {}) {
-  const Attribute* written = op.find_attribute("indexing_maps");
-  if (!written) return otherwise;
-  Maps maps;
-  for (const Attribute& map : written->elements()) maps.push_back(AffineMap::parse(map.value()));
-  return maps;
-}
-
 // For an op in which every operand has the shape of the result, or is a scalar.
 Maps identity_maps(const Operation& op) {
   const int rank = op.result_type().rank();
@@ -314,6 +305,7 @@ constexpr OpInfo structured(std::string_view name, Vals (*import)(Importer&, con
 
 constexpr OpInfo kLinalgOps[] = {
     {"linalg.index", "@dim : $result", Level::scalar, loop_index},
+    {"iree_linalg_ext.index", "@dim : $result", Level::scalar, loop_index},
     {"linalg.map", "*payload", Level::tensor, map},
     {"linalg.reduce", "*payload", Level::tensor, reduce},
     structured("linalg.generic", generic),

@@ -48,7 +48,8 @@ struct OpInfo {
   std::string_view detail = {};
 };
 
-std::span<const OpInfo> arith_ops();    // arith, math, index and affine
+std::span<const OpInfo> arith_ops();  // arith, math, index and affine
+std::span<const OpInfo> attention_ops();
 std::span<const OpInfo> control_ops();  // func, cf, scf and util
 std::span<const OpInfo> linalg_ops();
 std::span<const OpInfo> pack_ops();  // of tensor and of linalg

@@ -95,13 +95,27 @@ std::size_t count_inputs(const Operation& op) {
   return op.operands.size() - op.results.size();
 }
 
+std::vector<AffineMap> written_maps(const Operation& op, std::vector<AffineMap> otherwise) {
+  const Attribute* written = op.find_attribute("indexing_maps");
+  if (!written) return otherwise;
+  std::vector<AffineMap> maps;
+  for (const Attribute& map : written->elements()) maps.push_back(AffineMap::parse(map.value()));
+  return maps;
+}
+
+ir::Shape loop_extents(Importer& importer, const Operation& op,
+                       const std::vector<AffineMap>& maps) {
+  const std::vector<Access> accesses = accesses_of(importer, op, maps);
+  ir::Shape extents = find_extents(importer, op, maps[0].inputs, accesses);
+  for (const Access& access : accesses) {
+    if (!AffineMap::as_input(access.subscript)) require_inside(importer.b, access, extents);
+  }
+  return extents;
+}
+
 Vals build_structured(Importer& importer, const Operation& op, const std::vector<AffineMap>& maps,
                       const Payload& payload) {
-  const std::vector<Access> accesses = accesses_of(importer, op, maps);
-  Nest nest{find_extents(importer, op, maps[0].inputs, accesses)};
-  for (const Access& access : accesses) {
-    if (!AffineMap::as_input(access.subscript)) require_inside(importer.b, access, nest.extents);
-  }
+  Nest nest{loop_extents(importer, op, maps)};
   const std::size_t inputs = count_inputs(op);
   for (std::size_t i = inputs; i < maps.size(); ++i) {
     for (const Expr& subscript : maps[i].results) {

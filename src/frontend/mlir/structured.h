@@ -17,6 +17,12 @@ using Payload = std::function<ir::Vals(const ir::Vals& elements)>;
 ir::Vals build_structured(Importer& importer, const Operation& op,
                           const std::vector<AffineMap>& maps, const Payload& payload);
 
+// The op's `indexing_maps`, if it has them.
+std::vector<AffineMap> written_maps(const Operation& op, std::vector<AffineMap> otherwise = {});
+
+// The length of each loop. It requires that the operands agree, and that their maps stay inside.
+ir::Shape loop_extents(Importer& importer, const Operation& op, const std::vector<AffineMap>& maps);
+
 std::size_t count_inputs(const Operation& op);
 
 }  // namespace kiln::mlir

@@ -164,6 +164,13 @@ Num logarithm(Num x, double of_two, double of_e) {
 Num exp(Num x) { return exponential(Base::e, x); }
 Num exp2(Num x) { return exponential(Base::two, x); }
 
+Num exp_of_non_positive(Num x) {
+  if (x.type() != f32) return apply(Opcode::exp, {x});
+  const Num bounded = at_least(x, -format_of(f32).bias * ln2);
+  const Octaves n = octaves(bounded, log2e);
+  return polynomial(mul_add(bounded, log2e, -n.count), kExp2F32) * n.power;
+}
+
 Num expm1(Num x) {
   const Format format = format_of(x.type());
   const Num bounded = clamp(x, -40, (format.bias + 1.25) * ln2);

@@ -46,6 +46,11 @@ Num ipow(Num base, Num exponent);
 // ---- exponential.cpp: f32 and f64 ----
 
 Num exp(Num x);
+
+// For the weights of a softmax. An f32 result is within about |x| + 2 ULP, and below 2^-126 it may
+// be 0.
+Num exp_of_non_positive(Num x);
+
 Num exp2(Num x);
 Num expm1(Num x);
 Num tanh(Num x);

@@ -1,0 +1,130 @@
+// Decomposes attention into a loop over blocks of keys, in which each query carries the largest
+// score so far, the sum of its weights, and a total for each column:
+//
+//   for each block of keys that the mask may leave
+//     scores  = score(queries * keys)
+//     highest = max(highest, scores),  decay = exp(highest before - highest)
+//     weights = exp(scores - highest)
+//     sum     = sum * decay + weights,  totals = totals * decay + weights * values
+//   the epilogue takes totals / sum
+//
+// The queries that share their keys and values, over however many loops, count as one run of rows.
+// If those make few tasks the keys are cut into parts, and a second kernel merges what they leave.
+#pragma once
+
+#include "passes/attention.h"
+#include "passes/kernel_writer.h"
+#include "passes/register_block.h"
+
+namespace kiln::passes {
+
+// The attention of one group, and where its kernels go.
+struct AttentionJob {
+  ir::Builder& builder;
+  ir::Rewriter& outer;
+  const Schedule& schedule;
+  const KernelWriter::Buffers& outputs;
+  const Target& target;
+};
+
+// Writes one kernel for few rows or one for many, or both if the call decides.
+void write_attention(const AttentionJob& job);
+
+// Each launches its kernels where `applies` is 1.
+void write_attention_in_panels(const AttentionJob& job, const ir::Expr& applies);
+void write_streamed_attention(const AttentionJob& job, const ir::Expr& applies);
+
+inline constexpr std::int64_t kFewAttentionRows = 8;
+
+// How the work is divided into tasks.
+struct AttentionTiling {
+  ir::Expr rows;  // at most
+  ir::Expr row_tiles = 1;
+  std::int64_t key_block = 0;
+  bool may_split_keys = true;
+};
+
+// What the two strategies share.
+class AttentionWriter : public KernelWriter {
+ public:
+  explicit AttentionWriter(const AttentionJob& job);
+
+  void write(const AttentionTiling& tiling, const ir::Expr& applies, const std::string& strategy);
+
+ protected:
+  // What a row has carried over its keys.
+  struct RowState {
+    ir::Val highest;
+    ir::Val sum;
+    std::function<ir::Val(const ir::Expr& column)> total;
+  };
+
+  // Attends to the task's keys, and calls `finish_row` for each of its rows.
+  virtual void attend() = 0;
+
+  // Calls `body` with the first key of each of the task's blocks, and the number of its keys.
+  void for_each_key_block(const std::function<void(const ir::Expr&, const ir::Expr&)>& body);
+
+  // Runs `body` unless the mask removes all of these keys from all of these rows.
+  void unless_masked(const ir::Expr& row, const ir::Expr& rows, const ir::Expr& key,
+                     const ir::Expr& keys, const std::function<void()>& body);
+
+  void finish_row(const ir::Expr& row, const RowState& state);
+
+  // Rows count from the task's first, and those past its last repeat that one.
+  void move_to(const ir::Expr& row, const ir::Expr& key, const ir::Expr& column = 0,
+               const ir::Expr& step = 0);
+  ir::Val compute(const ir::Region& region) { return inline_region(region)[0]; }
+  ir::Val query_at(const ir::Expr& row, const ir::Expr& step);
+  ir::Val key_at(const ir::Expr& key, const ir::Expr& step);
+  ir::Val value_at(const ir::Expr& key, const ir::Expr& column);
+  ir::Val score_at(const ir::Expr& row, const ir::Expr& key, ir::Val dot);
+  void prefetch(const AttentionPart& part);  // at the current position
+
+  // exp(score - highest), or 0 while both are -inf.
+  ir::Val weight(ir::Val score, ir::Val highest);
+
+  // A `lanes` loop, or a plain one where that is not possible.
+  ir::Vals in_lanes(const ir::Expr& count, const std::vector<ir::Opcode>& combiners,
+                    const ir::Vals& initial, const std::function<ir::Vals(const ir::Expr&)>& body);
+  void in_lanes(const ir::Expr& count, const LoopBody& body);
+
+  ir::Val number(double value) { return b.real(type_, value); }
+
+  const Attention& attention_;
+  DType type_;
+  ir::Opcode multiply_add_;
+  ir::Expr all_rows_;
+  ir::Expr batch_ = 1;
+  AttentionTiling tiling_;
+
+  ir::Expr first_row_;  // of the task
+  ir::Expr row_count_;
+
+  // Ops of the score whose values are at hand.
+  std::unordered_map<const ir::Op*, ir::Val> given_;
+
+ private:
+  void write_task() override;
+  void merge_parts();
+  void run_epilogue(const ir::Expr& row, const RowState& state);
+  ir::Val element(const Stage& stage) override;
+  ir::Vals rewrite(const ir::Op& op) override;
+  std::vector<ir::Expr> position_of(const ir::Expr& row) const;
+  ir::Expr partial_offset(const ir::Expr& task, const ir::Expr& row) const;
+
+  const Stage& stage_of_attention_;
+  std::vector<int> row_dimensions_;  // slowest first
+  int column_ = -1;
+  ir::Shape shared_tile_;
+  bool can_vectorize_ = true;
+  bool is_in_lanes_ = false;
+
+  ir::Expr parts_;
+  ir::Expr part_length_;
+  ir::Val partials_ = nullptr;  // for each task and row: the totals, the highest score and the sum
+  bool is_merging_ = false;
+  const RowState* finished_ = nullptr;
+};
+
+}  // namespace kiln::passes

@@ -1,0 +1,55 @@
+// The loops that the kernels for contractions and for attention are both made of.
+#pragma once
+
+#include <functional>
+#include <utility>
+#include <vector>
+
+#include "ir/bounds.h"
+#include "passes/combine.h"
+
+namespace kiln::passes {
+
+// Six rows of a panel fill three quarters of the registers.
+inline constexpr int kBlockRows = 6;
+
+// Keeps the rows of a scratch matrix out of each other's cache sets.
+inline constexpr std::int64_t kRowPadding = 16;
+
+using LoopBody = std::function<void(const ir::Expr& index)>;
+
+inline void repeat(ir::Builder& b, const ir::Expr& count, const LoopBody& body) {
+  if (count == 1) return body(0);
+  b.for_loop(0, count, 1, {}, [&](ir::Val index, std::span<const ir::Val>) {
+    body(index);
+    return ir::Vals{};
+  });
+}
+
+inline void if_positive(ir::Builder& b, const ir::Expr& condition,
+                        const std::function<void()>& body) {
+  if (range(condition).high > 0) repeat(b, min(condition, 1), [&](const ir::Expr&) { body(); });
+}
+
+// `code` is `add`, `fma` or a dot-product instruction.
+inline ir::Val multiply_add(ir::Builder& b, ir::Opcode code, ir::Val total, ir::Val x, ir::Val y) {
+  if (ir::is_dot(code)) return b.scalar(code, {total, x, y});
+  return combine(b, code, {&total, 1}, b.scalar(ir::Opcode::mul, {x, y}))[0];
+}
+
+// The two factors for each total, at one step of a sum.
+using BlockFactors = std::vector<std::pair<ir::Val, ir::Val>>;
+
+// A register block: it carries `totals` over the steps [begin, end), and adds a product to each.
+inline ir::Vals add_products(ir::Builder& b, ir::Opcode code, const ir::Vals& totals,
+                             const ir::Expr& begin, const ir::Expr& end,
+                             const std::function<BlockFactors(const ir::Expr& step)>& factors) {
+  return b.for_loop(begin, end, 1, totals, [&](ir::Val step, std::span<const ir::Val> before) {
+    ir::Vals after;
+    for (const auto& [x, y] : factors(step))
+      after.push_back(multiply_add(b, code, before[after.size()], x, y));
+    return after;
+  });
+}
+
+}  // namespace kiln::passes
