@@ -151,9 +151,9 @@ Val RandomBody::mix(Vals inputs, DType type) {
   for (const Val next : Vals(inputs.begin() + 1, inputs.end())) {
     if (random_.one_in(3)) inputs.push_back(value = apply_any_op(value, inputs));
     using enum Opcode;
-    const Opcode join = random_.pick({add, sub, mul, is_float(type) ? div : bit_xor});
+    const Opcode joiner = random_.pick({add, sub, mul, is_float(type) ? div : bit_xor});
     const Val first = convert(value, type);
-    value = b.scalar(join, {first, convert(next, type)});
+    value = b.scalar(joiner, {first, convert(next, type)});
   }
   for (int count = random_.pick({0, 0, 1, 1, 2, 4}); count > 0; --count)
     inputs.push_back(value = apply_any_op(value, inputs));
