@@ -63,6 +63,17 @@ Expr map_atoms(const Expr& expr, const std::function<Expr(const Atom&)>& replace
   return sum;
 }
 
+// `==` compares values by number, and a value of another function may have the same one.
+bool is_identical(const Expr& a, const Expr& b) {
+  const auto same_atom = [](const Atom& x, const Atom& y) {
+    return x.value == y.value && (x.operands == y.operands || (is_identical(x.lhs(), y.lhs()) &&
+                                                               is_identical(x.rhs(), y.rhs())));
+  };
+  return a == b && std::ranges::equal(a.terms(), b.terms(), [&](const Term& x, const Term& y) {
+           return std::ranges::equal(x.factors, y.factors, same_atom);
+         });
+}
+
 struct Division {
   Expr quotient;
   Expr rest;
@@ -232,7 +243,9 @@ Expr Expr::substitute(const std::function<Expr(Val)>& replacement) const {
     if (atom.kind == Atom::Kind::value) return replacement(atom.value);
     const Expr lhs = atom.lhs().substitute(replacement);
     const Expr rhs = atom.rhs().substitute(replacement);
-    return lhs == atom.lhs() && rhs == atom.rhs() ? Expr(atom) : apply(atom.kind, lhs, rhs);
+    return is_identical(lhs, atom.lhs()) && is_identical(rhs, atom.rhs())
+               ? Expr(atom)
+               : apply(atom.kind, lhs, rhs);
   });
 }
 

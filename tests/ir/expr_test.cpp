@@ -175,6 +175,14 @@ TEST_CASE("strides and substitution") {
   CHECK(offset.substitute(s.k, Expr(s.j) * 2) == Expr(s.i) * s.N + s.j);
 }
 
+TEST_CASE("substitution tells apart two functions' values that have the same number") {
+  const Space from;
+  const Space to;
+  const Expr moved = floordiv(min(Expr(from.M), 100) + 15, 16).substitute(from.M, to.M);
+  CHECK(moved.uses(to.M));
+  CHECK_FALSE(moved.uses(from.M));
+}
+
 TEST_CASE("a coefficient that overflows is an error") {
   const Expr large = std::int64_t{1} << 62;
   CHECK_THROWS_WITH(large * 2, has("overflows"));
