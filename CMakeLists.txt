@@ -49,8 +49,11 @@ if(KILN_BUILD_COMPILER)
   kiln_library(kiln FILE kiln COMPONENTS check driver frontend runtime)
 endif()
 
-if(KILN_BUILD_COMMANDS AND KILN_BUILD_COMPILER)
-  add_subdirectory(src/cli)
+if(KILN_BUILD_COMMANDS)
+  add_subdirectory(src/runner)
+  if(KILN_BUILD_COMPILER)
+    add_subdirectory(src/cli)
+  endif()
 endif()
 
 if(KILN_INSTALL)

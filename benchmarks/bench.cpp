@@ -13,10 +13,12 @@
 #include <set>
 #include <sstream>
 
-#include "cli/bench.h"
-#include "cli/inputs.h"
 #include "driver/emit.h"
+#include "driver/launch_plan.h"
 #include "kiln/compile.h"
+#include "runner/bench.h"
+#include "runner/inputs.h"
+#include "runtime/thread_pool.h"
 
 namespace kiln::bench {
 namespace {
@@ -67,9 +69,9 @@ std::vector<std::int64_t> numbers_after(std::string_view label, std::string_view
   return {std::istream_iterator<std::int64_t>(rest), {}};
 }
 
-std::vector<cli::NamedSize> dynamic_sizes(const Signature& signature, std::string_view text) {
+std::vector<runner::NamedSize> dynamic_sizes(const Signature& signature, std::string_view text) {
   const std::vector<std::int64_t> sizes = numbers_after("dynamic sizes", text);
-  std::vector<cli::NamedSize> named;
+  std::vector<runner::NamedSize> named;
   std::set<std::string> seen;
   for (const Signature::Tensor& input : signature.inputs) {
     for (const Signature::Axis& axis : input.shape) {
@@ -81,10 +83,10 @@ std::vector<cli::NamedSize> dynamic_sizes(const Signature& signature, std::strin
 }
 
 // Indices spread over their whole range, because a narrow one would change what the caches hold.
-void spread_indices(std::span<const cli::Array> inputs, std::string_view text) {
+void spread_indices(std::span<const OwnedTensor> inputs, std::string_view text) {
   const std::vector<std::int64_t> limit = numbers_after("integers below", text);
   std::mt19937_64 engine(1);
-  for (const cli::Array& input : inputs) {
+  for (const OwnedTensor& input : inputs) {
     if (limit.empty() || input.type() != i64) continue;
     std::generate_n(reinterpret_cast<std::int64_t*>(input.data()), input.shape().count(),
                     [&] { return engine() % limit.front(); });
@@ -108,12 +110,12 @@ Measurement measure(const std::string& name, std::string_view text, const std::s
   std::ranges::sort(compile_ms);
 
   const CompiledFunction function = module->function(name);
-  const cli::Arguments arguments(
-      function, cli::make_inputs(driver::select_functions(*program, name).front(), {"random"},
-                                 dynamic_sizes(function.signature(), text)));
+  const runner::Arguments arguments(
+      function, runner::make_inputs(driver::plan_signature(driver::select_function(*program, name)),
+                                    {"random"}, dynamic_sizes(function.signature(), text)));
   spread_indices(arguments.inputs, text);
-  const cli::Timing timing =
-      cli::time_calls(function, arguments.input_views, arguments.output_views, context);
+  const runner::Timing timing =
+      runner::time_calls(function, arguments.input_views, arguments.output_views, context);
   return {.name = name,
           .run_ms = timing.median_seconds * 1e3,
           .compile_ms = compile_ms[kCompilations / 2],
@@ -179,7 +181,7 @@ int run(int argc, char** argv) {
   for (const std::string& name : names)
     report.workloads.push_back(measure(name, workloads.at(name), target, context));
   report.tiny_call_ns = measure("square", kTinyProgram, target, context).run_ms * 1e6;
-  const cli::Limits limits = cli::measure_limits(report.threads, kBeyondAnyCache);
+  const runner::Limits limits = runner::measure_limits(report.threads, kBeyondAnyCache);
   report.peak_gflops = limits.flops / 1e9;
   report.read_gb_per_s = limits.read_bytes / 1e9;
   report.bandwidth_gb_per_s = std::max(limits.read_bytes, limits.copy_bytes) / 1e9;

@@ -1,12 +1,9 @@
 find_package(CLI11 REQUIRED)
 
 kiln_component(cli
-  SOURCES array.cpp bench.cpp explain.cpp explain_page.cpp inputs.cpp limits.cpp npy.cpp
-    output_file.cpp reproducer.cpp
-  USES check driver interp ir runtime
+  SOURCES explain.cpp explain_page.cpp reproducer.cpp
+  USES check driver interp ir runner
   PRIVATE fmt::fmt)
-# These loops measure the machine, so they must be fast in every kind of build.
-set_source_files_properties(limits.cpp PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")
 
 add_executable(kiln main.cpp commands.cpp debug_commands.cpp)
 target_link_libraries(kiln PRIVATE kiln_cli CLI11::CLI11 fmt::fmt)

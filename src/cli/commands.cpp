@@ -5,12 +5,14 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
-#include <deque>
 #include <map>
 
-#include "cli/bench.h"
-#include "cli/npy.h"
 #include "driver/emit.h"
+#include "driver/launch_plan.h"
+#include "runner/output.h"
+#include "runner/saved.h"
+#include "runtime/files.h"
+#include "runtime/format.h"
 
 namespace kiln::cli {
 namespace {
@@ -26,105 +28,79 @@ CompileOptions options_of(const Request& request) {
   return options;
 }
 
-struct Compiled {
-  ir::Function source;
-  Module module;
-  CompiledFunction function;
-  double seconds;  // to read and compile
-};
+// A damaged module is better reported as that than as bad text.
+bool is_module(const Request& request, std::span<const std::byte> bytes) {
+  return runtime::looks_like_module(bytes) || request.program.ends_with(".kmod");
+}
 
-Compiled compile_entry(const Request& request) {
+Program parse_program(const Request& request, std::span<const std::byte> bytes) {
+  if (is_module(request, bytes)) {
+    throw Error(Error::Kind::argument,
+                fmt::format("'{}' is a compiled module, which only 'run' and 'bench' take",
+                            request.program));
+  }
+  return Program::parse({reinterpret_cast<const char*>(bytes.data()), bytes.size()},
+                        request.program);
+}
+
+// A flag for the compiler is let pass if the module bears it out.
+runner::Callee load_saved(const Request& request, std::span<const std::byte> bytes) {
+  const CompileOptions& options = request.options;
+  const auto refuse_if = [&](bool is_given, const std::string& flag) {
+    if (!is_given) return;
+    throw Error(Error::Kind::argument,
+                fmt::format("'{}' is already compiled, so {} cannot apply", request.program, flag));
+  };
+  refuse_if(!request.dump_after.empty(), "--dump-after");
+  refuse_if(!options.data_tiling, "--no-data-tiling");
+  refuse_if(!options.strided.empty(), "--strided");
+  runner::Callee callee = runner::load_callee(
+      bytes, request.program,
+      {options.entry, request.is_target_given ? options.target : "", options.strict_fp});
+  for (const std::string& weight : options.weights)
+    refuse_if(std::ranges::count(callee.weights, weight) == 0, "--weight " + weight);
+  return callee;
+}
+
+runner::Callee find_callee(const Request& request) {
+  const std::vector<std::byte> bytes = runtime::read_file(request.program);
+  if (is_module(request, bytes)) return load_saved(request, bytes);
+
   const auto start = std::chrono::steady_clock::now();
-  const Program program = Program::load(request.program);
+  const Program program = parse_program(request, bytes);
   CompileOptions options = options_of(request);
   const ir::Function source = driver::select_function(program, options.entry);
   options.entry = source.name;
   const Module module = kiln::compile(program, options);
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  return {source, module, module.function(options.entry), elapsed.count()};
-}
-
-// Binds the weights among the inputs, and returns the other arguments.
-Arguments bind_arguments(const Request& request, Compiled& compiled, Context& context) {
-  std::vector<Array> given = make_inputs(compiled.source, request.inputs, request.sizes);
-  std::vector<Weight> weights;
-  std::vector<Array> inputs;
-  for (std::size_t input = 0; input < given.size(); ++input) {
-    const std::string& name = compiled.source.parameters[input]->name;
-    if (std::ranges::count(request.options.weights, name) > 0) {
-      weights.push_back({name, given[input].view()});
-    } else {
-      inputs.push_back(std::move(given[input]));
-    }
-  }
-  compiled.function = compiled.module.bind(weights, context).function(compiled.source.name);
-  return {compiled.function, std::move(inputs)};
-}
-
-Context context_of(const Request& request) {
-  return request.threads > 0 ? Context(request.threads) : Context();
-}
-
-// No file is replaced until all are written.
-void save(std::span<const Array> arrays, std::span<const std::string> paths) {
-  std::deque<OutputFile> files;
-  for (const Array& array : arrays) {
-    OutputFile& file = files.emplace_back(paths[files.size()]);
-    if (!file.target().empty() &&
-        std::ranges::count(files, file.target(), &OutputFile::target) > 1) {
-      throw Error(Error::Kind::argument,
-                  fmt::format("two outputs name the same file, '{}'", file.target().string()));
-    }
-    write_npy(file, array);
-    file.close();
-  }
-  for (OutputFile& file : files) file.commit();
+  return {module,
+          driver::plan_signature(source),
+          options.weights,
+          {"compile", elapsed.count(), module.target()}};
 }
 
 }  // namespace
 
-void run(const Request& request) {
-  Compiled compiled = compile_entry(request);
-  const std::size_t results = compiled.function.signature().outputs.size();
-  if (!request.outputs.empty() && request.outputs.size() != results) {
-    throw Error(Error::Kind::argument,
-                fmt::format("{}: needs {} --output, one for each result, but got {}",
-                            compiled.function.name(), results, request.outputs.size()));
-  }
-  Context context = context_of(request);
-  const Arguments arguments = bind_arguments(request, compiled, context);
-  compiled.function(arguments.input_views, arguments.output_views, context);
-  if (!request.outputs.empty()) return save(arguments.outputs, request.outputs);
-  for (std::size_t output = 0; output < results; ++output) {
-    const Array& array = arguments.outputs[output];
-    print_to_stdout(fmt::format("output {}: {}\n{}\n", output,
-                                runtime::describe(array.type(), array.shape()),
-                                format_elements(array)));
-  }
+Program load_program(const Request& request) {
+  return parse_program(request, runtime::read_file(request.program));
 }
+
+void run(const Request& request) { runner::run(find_callee(request), request.call); }
 
 void compile(const Request& request) {
   const std::map<std::string, driver::Artifact> artifacts = {{"ir", driver::Artifact::kiln_ir},
                                                              {"llvm", driver::Artifact::llvm_ir},
                                                              {"asm", driver::Artifact::assembly},
                                                              {"object", driver::Artifact::object}};
-  const Program program = Program::load(request.program);
+  const Program program = load_program(request);
   const CompileOptions options = options_of(request);
   if (artifacts.contains(request.emit))
-    return write_text(request.file, driver::emit(program, options, artifacts.at(request.emit)));
+    return runner::write_text(request.file,
+                              driver::emit(program, options, artifacts.at(request.emit)));
   const std::vector<std::byte> module = compile_to_bytes(program, options);
-  write_text(request.file, {reinterpret_cast<const char*>(module.data()), module.size()});
+  runner::write_text(request.file, {reinterpret_cast<const char*>(module.data()), module.size()});
 }
 
-void bench(const Request& request) {
-  Compiled compiled = compile_entry(request);
-  Context context = context_of(request);
-  const Arguments arguments = bind_arguments(request, compiled, context);
-  const Timing timing =
-      time_calls(compiled.function, arguments.input_views, arguments.output_views, context);
-  if (request.json) return print_to_stdout(format_json(timing, compiled.seconds));
-  const Limits limits = measure_limits(timing.threads, timing.footprint_bytes);
-  print_to_stdout(format_table(timing, compiled.seconds, limits));
-}
+void bench(const Request& request) { runner::bench(find_callee(request), request.call); }
 
 }  // namespace kiln::cli

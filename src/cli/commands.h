@@ -4,22 +4,18 @@
 #include <string>
 #include <vector>
 
-#include "cli/inputs.h"
 #include "kiln/compile.h"
+#include "runner/call.h"
 
 namespace kiln::cli {
 
 struct Request {
   std::string program;
   CompileOptions options;
+  bool is_target_given = false;
   std::vector<std::string> dump_after;
 
-  // `run` and `bench`.
-  int threads = 0;  // 0 for the default
-  std::vector<std::string> inputs;
-  std::vector<NamedSize> sizes;
-  std::vector<std::string> outputs;
-  bool json = false;
+  runner::CallRequest call;  // for `run` and `bench`; `check` takes its inputs too
 
   // `compile`.
   std::string emit = "module";
@@ -36,6 +32,9 @@ struct Request {
   // `explain`.
   bool html = false;
 };
+
+// Throws if it is a compiled module.
+Program load_program(const Request& request);
 
 void run(const Request& request);
 void compile(const Request& request);

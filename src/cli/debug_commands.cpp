@@ -1,11 +1,12 @@
 // The subcommands that look inside the compiler.
 #include "cli/commands.h"
 #include "cli/explain.h"
-#include "cli/output_file.h"
 #include "cli/reproducer.h"
 #include "driver/emit.h"
+#include "driver/launch_plan.h"
 #include "driver/pipeline.h"
 #include "frontend/program_access.h"
+#include "runner/output.h"
 
 namespace kiln::cli {
 namespace {
@@ -18,13 +19,14 @@ driver::Backend backend_of(const Request& request) {
 }
 
 CheckReport report_of(const Request& request, const CheckOptions& options) {
-  const Program program = Program::load(request.program);
-  if (std::ranges::count(request.inputs, "random") == std::ssize(request.inputs))
+  const Program program = load_program(request);
+  if (std::ranges::count(request.call.inputs, "random") == std::ssize(request.call.inputs))
     return check_randomly(program, options);
-  const std::vector<Array> inputs =
-      make_inputs(driver::select_function(program, options.entry), request.inputs, request.sizes);
+  const std::vector<OwnedTensor> inputs =
+      runner::make_inputs(driver::plan_signature(driver::select_function(program, options.entry)),
+                          request.call.inputs, request.call.sizes);
   std::vector<ConstView> views;
-  for (const Array& input : inputs) views.emplace_back(input.view());
+  for (const OwnedTensor& input : inputs) views.emplace_back(input.view());
   return kiln::check(program, views, options);
 }
 
@@ -36,18 +38,18 @@ bool check(const Request& request) {
                        .entry = request.options.entry,
                        .from = request.from,
                        .full_size = request.full_size};
-  for (const NamedSize& named : request.sizes) options.sizes[named.name] = named.size;
+  for (const runner::NamedSize& named : request.call.sizes) options.sizes[named.name] = named.size;
   const CheckReport report = report_of(request, options);
-  print_to_stdout(report.text);
+  runner::print_to_stdout(report.text);
   if (report.reproducer)
-    print_to_stdout(write_reproducer(*report.reproducer, options, request.reproducer));
+    runner::print_to_stdout(write_reproducer(*report.reproducer, options, request.reproducer));
   return report.passed;
 }
 
 void opt(const Request& request) {
   const passes::Options options = backend_of(request).options;
   std::vector<ir::Function> functions =
-      driver::select_functions(Program::load(request.program), request.options.entry);
+      driver::select_functions(load_program(request), request.options.entry);
   for (ir::Function& function : functions) {
     for (const std::string& name : request.passes) {
       const driver::Pass& pass = driver::find_pass(name);
@@ -55,7 +57,7 @@ void opt(const Request& request) {
       function = driver::run_passes({&pass, 1}, function, options);
     }
   }
-  write_text(request.file, ProgramAccess::make(std::move(functions)).text());
+  runner::write_text(request.file, ProgramAccess::make(std::move(functions)).text());
 }
 
 void explain(const Request& request) {
@@ -63,9 +65,9 @@ void explain(const Request& request) {
   if (!backend.load)
     throw Error(Error::Kind::argument, "the target interp makes no kernels to explain");
   const Explanation explanation = explain_function(
-      driver::select_function(Program::load(request.program), request.options.entry),
-      backend.options);
-  write_text(request.file, request.html ? format_page(explanation) : format_text(explanation));
+      driver::select_function(load_program(request), request.options.entry), backend.options);
+  runner::write_text(request.file,
+                     request.html ? format_page(explanation) : format_text(explanation));
 }
 
 }  // namespace kiln::cli

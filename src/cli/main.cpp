@@ -1,28 +1,29 @@
 // The `kiln` command: its flags and its exit status.
 #include <CLI/CLI.hpp>
-#include <charconv>
-#include <csignal>
 #include <iostream>
 
 #include "cli/commands.h"
 #include "driver/pipeline.h"
+#include "runner/output.h"
 #include "runtime/thread_pool.h"
 
 namespace kiln::cli {
 namespace {
 
-constexpr int kFailure = 1;
-constexpr int kBadUsage = 2;
+using runner::kBadUsage;
+using runner::kFailure;
 
-NamedSize parse_size(const std::string& text) {
-  const std::size_t equals = text.rfind('=');
-  if (equals != std::string::npos) {
-    NamedSize named{text.substr(0, equals)};
-    const char* const last = text.data() + text.size();
-    const auto [end, error] = std::from_chars(text.data() + equals + 1, last, named.size);
-    if (error == std::errc() && end == last && named.size >= 0) return named;
-  }
+runner::NamedSize parse_size(const std::string& text) {
+  if (const auto named = runner::parse_size(text)) return *named;
   throw CLI::ValidationError("--dim", "'" + text + "' is not NAME=SIZE with a size of 0 or more");
+}
+
+// "NAME" or "NAME=AXIS".
+StridedInput parse_strided(const std::string& text) {
+  if (text.find('=') == std::string::npos) return {text};
+  const auto named = runner::parse_size(text);
+  if (named && named->size < Extents::kMaxRank) return {named->name, static_cast<int>(named->size)};
+  throw CLI::ValidationError("--strided", "'" + text + "' is not NAME or NAME=AXIS");
 }
 
 std::function<std::string(const std::string&)> names_pass_or(const char* other) {
@@ -38,13 +39,16 @@ std::function<std::string(const std::string&)> names_pass_or(const char* other) 
 
 CLI::App& add_command(CLI::App& app, const char* name, const char* description, Request& request) {
   CLI::App& command = *app.add_subcommand(name, description);
-  command.add_option("PROGRAM", request.program, "A file of kiln text or MLIR text")
+  command
+      .add_option("PROGRAM", request.program,
+                  "kiln text, MLIR text or, for run and bench, a module")
       ->type_name("")
       ->required();
   command.add_option("--entry", request.options.entry, "The function, if there are several")
       ->type_name("NAME");
   command.add_option("--target", request.options.target, "cpu (default), cpu:<name> or interp")
-      ->type_name("TARGET");
+      ->type_name("TARGET")
+      ->each([&](const std::string&) { request.is_target_given = true; });
   command.add_flag("--strict-fp", request.options.strict_fp,
                    "Round as written, and reduce in index order");
   return command;
@@ -59,7 +63,21 @@ void add_layout_options(CLI::App& command, Request& request) {
       ->allow_extra_args(false);
 }
 
-void add_dump_option(CLI::App& command, Request& request) {
+// For the commands that make a module.
+void add_module_options(CLI::App& command, Request& request) {
+  command
+      .add_option("--cache", request.options.cache, "Keep compiled modules here, and reuse them")
+      ->type_name("DIRECTORY");
+  command
+      .add_option_function<std::vector<std::string>>(
+          "--strided",
+          [&](const std::vector<std::string>& texts) {
+            for (const std::string& text : texts)
+              request.options.strided.push_back(parse_strided(text));
+          },
+          "A parameter that takes any strides, and an axis whose stride is 1")
+      ->type_name("NAME[=AXIS]")
+      ->allow_extra_args(false);
   command
       .add_option("--dump-after", request.dump_after,
                   "Print the IR to stderr after this pass, or after all")
@@ -70,14 +88,15 @@ void add_dump_option(CLI::App& command, Request& request) {
 
 void add_input_options(CLI::App& command, Request& request) {
   command
-      .add_option("--input", request.inputs, "The next input; 'random' alone stands for them all")
+      .add_option("--input", request.call.inputs,
+                  "The next input; 'random' alone stands for them all")
       ->type_name("FILE.npy|random")
       ->allow_extra_args(false);
   command
       .add_option_function<std::vector<std::string>>(
           "--dim",
           [&](const std::vector<std::string>& texts) {
-            for (const std::string& text : texts) request.sizes.push_back(parse_size(text));
+            for (const std::string& text : texts) request.call.sizes.push_back(parse_size(text));
           },
           "The size of a dimension of the random inputs")
       ->type_name("NAME=SIZE")
@@ -85,8 +104,8 @@ void add_input_options(CLI::App& command, Request& request) {
 }
 
 void add_call_options(CLI::App& command, Request& request) {
-  add_dump_option(command, request);
-  command.add_option("--threads", request.threads, "Default: one for each usable CPU")
+  add_module_options(command, request);
+  command.add_option("--threads", request.call.threads, "Default: one for each usable CPU")
       ->type_name("N")
       ->check(CLI::Range(1, runtime::ThreadPool::kMaxThreads).description(""));
   add_input_options(command, request);
@@ -102,24 +121,24 @@ int run_command_line(int argc, char** argv) {
   app.set_version_flag("--version", "kiln " KILN_VERSION);
   app.require_subcommand(0, 1);
 
-  CLI::App& running = add_command(app, "run", "Compile a function and call it", request);
+  CLI::App& running = add_command(app, "run", "Call a function", request);
   add_call_options(running, request);
-  running.add_option("--output", request.outputs, "The next result; default: print them all")
+  running.add_option("--output", request.call.outputs, "The next result; default: print them all")
       ->type_name("FILE.npy")
       ->allow_extra_args(false);
 
-  CLI::App& compiling = add_command(app, "compile", "Write a program's IR or code", request);
-  add_dump_option(compiling, request);
+  CLI::App& compiling = add_command(app, "compile", "Save a module, or write IR or code", request);
+  add_module_options(compiling, request);
   compiling.add_option("-o", request.file, "The file to write, or - for stdout")
       ->type_name("FILE")
       ->required();
-  compiling.add_option("--emit", request.emit, "What to write")
-      ->type_name("ir|llvm|asm|object")
+  compiling.add_option("--emit", request.emit, "What to write; default: module")
+      ->type_name("module|ir|llvm|asm|object")
       ->check(CLI::IsMember({"module", "ir", "llvm", "asm", "object"}).description(""));
 
   CLI::App& timing = add_command(app, "bench", "Time a function and each of its kernels", request);
   add_call_options(timing, request);
-  timing.add_flag("--json", request.json, "Print one JSON object");
+  timing.add_flag("--json", request.call.json, "Print one JSON object");
 
   CLI::App& checking = add_command(app, "check", "Find the pass that changes the answer", request);
   add_input_options(checking, request);
@@ -175,15 +194,5 @@ int run_command_line(int argc, char** argv) {
 }  // namespace kiln::cli
 
 int main(int argc, char** argv) {
-  // A write that fails must be reported, and must not leave a temporary file behind.
-  std::signal(SIGPIPE, SIG_IGN);
-  std::signal(SIGXFSZ, SIG_IGN);
-  try {
-    return kiln::cli::run_command_line(argc, argv);
-  } catch (const std::bad_alloc&) {
-    std::cerr << "error: out of memory\n";
-  } catch (const std::exception& error) {
-    std::cerr << "error: " << error.what() << '\n';
-  }
-  return kiln::cli::kFailure;
+  return kiln::runner::run_main(kiln::cli::run_command_line, argc, argv);
 }

@@ -6,7 +6,7 @@
 #include <deque>
 
 #include "check/stages.h"
-#include "cli/npy.h"
+#include "runner/npy.h"
 
 namespace kiln::cli {
 
@@ -18,20 +18,20 @@ std::string write_reproducer(const Reproducer& reproducer, const CheckOptions& o
     throw Error(Error::Kind::resource, fmt::format("cannot make the directory '{}': {}",
                                                    directory.string(), error.message()));
   }
-  std::deque<OutputFile> files;
+  std::deque<runtime::OutputFile> files;
   files.emplace_back(directory / "source.kiln").write(reproducer.source);
   files.emplace_back(directory / "before.kiln").write(reproducer.before);
   std::string inputs;
   for (std::size_t k = 0; k < reproducer.inputs.size(); ++k) {
     const Reproducer::Input& input = reproducer.inputs[k];
     const std::string name = fmt::format("in{}.npy", k);
-    const Array array(input.type, input.shape, name);
+    const OwnedTensor array(input.type, input.shape, name);
     std::ranges::copy(input.data, array.data());
-    write_npy(files.emplace_back(directory / name), array);
+    runner::write_npy(files.emplace_back(directory / name), array);
     files.back().close();
     inputs += " --input " + name;
   }
-  for (OutputFile& file : files) file.commit();
+  for (runtime::OutputFile& file : files) file.commit();
 
   const std::string& stage = reproducer.stage;
   const std::string flags =

@@ -26,4 +26,4 @@ endfunction()
 
 kiln_fuzzer(kiln_text kiln_ir)
 kiln_fuzzer(mlir kiln_frontend)
-kiln_fuzzer(npy kiln_cli)
+kiln_fuzzer(npy kiln_runner)

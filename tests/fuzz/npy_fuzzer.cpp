@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "cli/npy.h"
+#include "runner/npy.h"
 #include "support/temporary_directory.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
@@ -15,7 +15,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   std::ofstream(path, std::ios::binary).write(reinterpret_cast<const char*>(data), bytes);
   for (const DType type : {i1, i16, f32, f64, bf16, f8E5M2}) {
     try {
-      if (cli::read_npy(path, type, "the input").bytes() > bytes) std::abort();
+      if (runner::read_npy(path, type, "the input").bytes() > bytes) std::abort();
     } catch (const Error& error) {
       if (error.kind() != Error::Kind::argument) throw;
     }

@@ -4,14 +4,15 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <string_view>
 
-#include "cli/limits.h"
 #include "kiln/module.h"
-#include "runtime/executor.h"
+#include "runner/limits.h"
 
-namespace kiln::cli {
+namespace kiln::runner {
 
 struct Timing {
+  double first_seconds = 0;
   double median_seconds = 0;
   double min_seconds = 0;
   std::int64_t calls = 0;
@@ -24,7 +25,15 @@ struct Timing {
 Timing time_calls(const CompiledFunction& function, std::span<const ConstView> inputs,
                   std::span<const View> outputs, Context& context);
 
-std::string format_json(const Timing& timing, double compile_seconds);
-std::string format_table(const Timing& timing, double compile_seconds, const Limits& limits);
+// How the function came to be.
+struct Preparation {
+  std::string_view verb;  // "compile" or "load"
+  double seconds = 0;
+  std::string target;
+};
 
-}  // namespace kiln::cli
+std::string format_json(const Timing& timing, const Preparation& preparation);
+std::string format_table(const Timing& timing, const Preparation& preparation,
+                         const Limits& limits);
+
+}  // namespace kiln::runner

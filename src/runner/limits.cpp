@@ -1,4 +1,4 @@
-#include "cli/limits.h"
+#include "runner/limits.h"
 
 #include <algorithm>
 #include <chrono>
@@ -7,7 +7,7 @@
 #include "runtime/memory.h"
 #include "runtime/thread_pool.h"
 
-namespace kiln::cli {
+namespace kiln::runner {
 namespace {
 
 constexpr std::int64_t kPage = 4096;
@@ -134,4 +134,4 @@ Limits measure_limits(int threads, std::int64_t footprint_bytes) {
   return limits;
 }
 
-}  // namespace kiln::cli
+}  // namespace kiln::runner

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-namespace kiln::cli {
+namespace kiln::runner {
 
 // All in units per second.
 struct Limits {
@@ -16,4 +16,4 @@ struct Limits {
 // is measured over `footprint_bytes`, or 512 MiB if that is less.
 Limits measure_limits(int threads, std::int64_t footprint_bytes);
 
-}  // namespace kiln::cli
+}  // namespace kiln::runner

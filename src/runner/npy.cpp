@@ -1,6 +1,6 @@
 // A file is a magic string, a version, the length of a header, the header and the elements. The
 // header is a Python literal: {'descr': '<f4', 'fortran_order': False, 'shape': (5, 37), }
-#include "cli/npy.h"
+#include "runner/npy.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -19,8 +19,9 @@
 #include <vector>
 
 #include "runtime/plan.h"
+#include "runtime/view.h"
 
-namespace kiln::cli {
+namespace kiln::runner {
 namespace {
 
 static_assert(std::endian::native == std::endian::little);
@@ -86,7 +87,7 @@ class Reader {
   }
 
   // A short file is reported as such, however much memory its header asks for.
-  Array read_elements(DType type, const Extents& shape, std::string_view purpose) {
+  OwnedTensor read_elements(DType type, const Extents& shape, std::string_view purpose) {
     const std::int64_t bytes =
         runtime::evaluate(runtime::Instruction::Code::multiply, shape.count(), size_of(type));
     if (bytes < 0)
@@ -95,7 +96,7 @@ class Reader {
     const auto file_bytes = static_cast<std::int64_t>(std::filesystem::file_size(path_, is_stream));
     if (const std::int64_t left = file_bytes - std::ftell(file_.get()); !is_stream && left < bytes)
       fail_truncated("the data", bytes, left);
-    Array array(type, shape, purpose);
+    OwnedTensor array(type, shape, purpose);
     read_all(array.data(), bytes, "the data");
     return array;
   }
@@ -201,30 +202,17 @@ class Reader {
 };
 
 // Row-major elements from column-major ones.
-Array from_fortran_order(const Array& stored, std::string_view purpose) {
+OwnedTensor from_fortran_order(const OwnedTensor& stored, std::string_view purpose) {
   const Extents& shape = stored.shape();
-  Array array(stored.type(), shape, purpose);
-  const int width = size_of(stored.type());
-  std::array<std::int64_t, Extents::kMaxRank> strides{width};
+  std::vector<std::int64_t> strides(shape.rank(), 1);
   for (int axis = 1; axis < shape.rank(); ++axis)
     strides[axis] = strides[axis - 1] * shape[axis - 1];
-
-  std::array<std::int64_t, Extents::kMaxRank> index{};
-  std::int64_t from = 0;
-  for (std::int64_t to = 0; to < array.bytes(); to += width) {
-    std::memcpy(array.data() + to, stored.data() + from, width);
-    for (int axis = shape.rank() - 1; axis >= 0; --axis) {
-      from += strides[axis];
-      if (++index[axis] < shape[axis]) break;
-      from -= strides[axis] * std::exchange(index[axis], 0);
-    }
-  }
-  return array;
+  return runtime::dense_copy(stored.view().with_strides(strides), purpose);
 }
 
 }  // namespace
 
-Array read_npy(const std::filesystem::path& path, DType type, std::string_view purpose) {
+OwnedTensor read_npy(const std::filesystem::path& path, DType type, std::string_view purpose) {
   Reader reader(path);
   const Header header = reader.read_header();
   if (!holds(header.code, type)) {
@@ -233,7 +221,7 @@ Array read_npy(const std::filesystem::path& path, DType type, std::string_view p
         fmt::format("{} must have type {} (NumPy's {}), but '{}' holds {}", purpose, name_of(type),
                     numpy_name(code_of(type)), path.string(), numpy_name(header.code)));
   }
-  Array array = reader.read_elements(type, header.shape, purpose);
+  OwnedTensor array = reader.read_elements(type, header.shape, purpose);
   std::byte* const end = array.data() + array.bytes();
   if (header.is_big_endian) {
     for (std::byte* element = array.data(); element != end; element += size_of(type))
@@ -245,7 +233,7 @@ Array read_npy(const std::filesystem::path& path, DType type, std::string_view p
   return array;
 }
 
-void write_npy(OutputFile& file, const Array& array) {
+void write_npy(runtime::OutputFile& file, const OwnedTensor& array) {
   const Extents& shape = array.shape();
   const std::string code = code_of(array.type());
   std::string header =
@@ -260,4 +248,4 @@ void write_npy(OutputFile& file, const Array& array) {
   file.write(std::span(array.data(), array.bytes()));
 }
 
-}  // namespace kiln::cli
+}  // namespace kiln::runner

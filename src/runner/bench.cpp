@@ -1,4 +1,4 @@
-#include "cli/bench.h"
+#include "runner/bench.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -7,7 +7,9 @@
 #include <chrono>
 #include <vector>
 
-namespace kiln::cli {
+#include "runtime/executor.h"
+
+namespace kiln::runner {
 namespace {
 
 constexpr double kWarmUpSeconds = 0.05;
@@ -59,12 +61,14 @@ std::string quantity(double value, std::string_view unit) {
 Timing time_calls(const CompiledFunction& function, std::span<const ConstView> inputs,
                   std::span<const View> outputs, Context& context) {
   const auto call = [&] { function(inputs, outputs, context); };
-  const double rough = median(sample(kWarmUpSeconds, 1, call));
+  const std::vector<double> warm_up = sample(kWarmUpSeconds, 1, call);
+  const double rough = median(warm_up);
   const auto batch = static_cast<std::int64_t>(kBatchSeconds / std::max(rough, 1e-8)) + 1;
   const std::vector<double> batches = sample(kTimingSeconds, 5, [&] {
     for (std::int64_t repeat = 0; repeat < batch; ++repeat) call();
   });
-  Timing timing{.median_seconds = median(batches) / static_cast<double>(batch),
+  Timing timing{.first_seconds = warm_up.front(),
+                .median_seconds = median(batches) / static_cast<double>(batch),
                 .min_seconds = std::ranges::min(batches) / static_cast<double>(batch),
                 .calls = std::ssize(batches) * batch,
                 .threads = context.threads()};
@@ -73,7 +77,7 @@ Timing time_calls(const CompiledFunction& function, std::span<const ConstView> i
   std::vector<Profile::Kernel>& kernels = timing.profile.kernels;
   std::vector<std::vector<double>> times;
   sample(kProfileSeconds, 1, [&] {
-    runtime::Access::call(function, inputs, outputs, context, &timing.profile);
+    function(inputs, outputs, context, timing.profile);
     times.resize(kernels.size());
     for (std::size_t k = 0; k < kernels.size(); ++k) times[k].push_back(kernels[k].seconds);
   });
@@ -90,7 +94,7 @@ Timing time_calls(const CompiledFunction& function, std::span<const ConstView> i
   return timing;
 }
 
-std::string format_json(const Timing& timing, double compile_seconds) {
+std::string format_json(const Timing& timing, const Preparation& preparation) {
   std::vector<std::string> launches;
   for (const Profile::Kernel& kernel : timing.profile.kernels) {
     launches.push_back(fmt::format(
@@ -99,22 +103,26 @@ std::string format_json(const Timing& timing, double compile_seconds) {
         kernel.workers));
   }
   return fmt::format(R"({{"median_ms": {:.6g}, "min_ms": {:.6g}, "compile_ms": {:.6g}, )"
+                     R"("first_ms": {:.6g}, "target": {}, )"
                      R"("calls": {}, "threads": {}, "kernels": {}, "workspace_bytes": {}, )"
                      R"("launches": [{}]}})"
                      "\n",
-                     timing.median_seconds * 1e3, timing.min_seconds * 1e3, compile_seconds * 1e3,
-                     timing.calls, timing.threads, launches.size(), timing.profile.workspace_bytes,
-                     fmt::join(launches, ", "));
+                     timing.median_seconds * 1e3, timing.min_seconds * 1e3,
+                     preparation.seconds * 1e3, timing.first_seconds * 1e3,
+                     json_string(preparation.target), timing.calls, timing.threads, launches.size(),
+                     timing.profile.workspace_bytes, fmt::join(launches, ", "));
 }
 
-std::string format_table(const Timing& timing, double compile_seconds, const Limits& limits) {
+std::string format_table(const Timing& timing, const Preparation& preparation,
+                         const Limits& limits) {
   std::string text = fmt::format(
-      "compile    {}\n"
-      "call       {} median, {} minimum, of {} calls\n"
+      "{:11}{}, for {}\n"
+      "call       {} median, {} minimum, of {} calls; the first took {}\n"
       "workspace  {}\n"
       "machine    read {}, copy {} (over {}); multiply-add {}; {} thread{}\n",
-      quantity(compile_seconds, "s"), quantity(timing.median_seconds, "s"),
-      quantity(timing.min_seconds, "s"), timing.calls,
+      preparation.verb, quantity(preparation.seconds, "s"), preparation.target,
+      quantity(timing.median_seconds, "s"), quantity(timing.min_seconds, "s"), timing.calls,
+      quantity(timing.first_seconds, "s"),
       quantity(static_cast<double>(timing.profile.workspace_bytes), "B"),
       quantity(limits.read_bytes, "B/s"), quantity(limits.copy_bytes, "B/s"),
       quantity(static_cast<double>(timing.footprint_bytes), "B"), quantity(limits.flops, "FLOP/s"),
@@ -138,4 +146,4 @@ std::string format_table(const Timing& timing, double compile_seconds, const Lim
   return text;
 }
 
-}  // namespace kiln::cli
+}  // namespace kiln::runner

@@ -1,0 +1,90 @@
+#include "runner/call.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <deque>
+
+#include "runner/elements.h"
+#include "runner/npy.h"
+#include "runner/output.h"
+
+namespace kiln::runner {
+namespace {
+
+struct BoundCall {
+  CompiledFunction function;
+  Arguments arguments;
+};
+
+// Binds the weights among the inputs, and makes room for the results.
+BoundCall bind_call(const Callee& callee, const CallRequest& request, Context& context) {
+  const std::vector<OwnedTensor> given =
+      make_inputs(callee.declared, request.inputs, request.sizes);
+  std::vector<Weight> weights;
+  std::vector<OwnedTensor> inputs;
+  for (std::size_t input = 0; input < given.size(); ++input) {
+    const std::string& name = callee.declared.signature.inputs[input].name;
+    if (std::ranges::count(callee.weights, name) > 0) {
+      weights.push_back({name, given[input].view()});
+    } else {
+      inputs.push_back(given[input]);
+    }
+  }
+  const CompiledFunction function =
+      callee.module.bind(weights, context).function(callee.declared.name);
+  return {function, {function, std::move(inputs)}};
+}
+
+Context context_of(const CallRequest& request) {
+  return request.threads > 0 ? Context(request.threads) : Context();
+}
+
+// No file is replaced until all are written.
+void save(std::span<const OwnedTensor> arrays, std::span<const std::string> paths) {
+  std::deque<runtime::OutputFile> files;
+  for (const OwnedTensor& array : arrays) {
+    runtime::OutputFile& file = files.emplace_back(paths[files.size()]);
+    if (!file.target().empty() &&
+        std::ranges::count(files, file.target(), &runtime::OutputFile::target) > 1) {
+      throw Error(Error::Kind::argument,
+                  fmt::format("two outputs name the same file, '{}'", file.target().string()));
+    }
+    write_npy(file, array);
+    file.close();
+  }
+  for (runtime::OutputFile& file : files) file.commit();
+}
+
+}  // namespace
+
+void run(const Callee& callee, const CallRequest& request) {
+  const std::size_t results = callee.declared.outputs.size();
+  if (!request.outputs.empty() && request.outputs.size() != results) {
+    throw Error(Error::Kind::argument,
+                fmt::format("{}: needs {} --output, one for each result, but got {}",
+                            callee.declared.name, results, request.outputs.size()));
+  }
+  Context context = context_of(request);
+  const auto [function, arguments] = bind_call(callee, request, context);
+  function(arguments.input_views, arguments.output_views, context);
+  if (!request.outputs.empty()) return save(arguments.outputs, request.outputs);
+  for (std::size_t output = 0; output < results; ++output) {
+    const OwnedTensor& array = arguments.outputs[output];
+    print_to_stdout(fmt::format("output {}: {}\n{}\n", output,
+                                runtime::describe(array.type(), array.shape()),
+                                format_elements(array)));
+  }
+}
+
+void bench(const Callee& callee, const CallRequest& request) {
+  Context context = context_of(request);
+  const auto [function, arguments] = bind_call(callee, request, context);
+  const Timing timing =
+      time_calls(function, arguments.input_views, arguments.output_views, context);
+  if (request.json) return print_to_stdout(format_json(timing, callee.preparation));
+  const Limits limits = measure_limits(timing.threads, timing.footprint_bytes);
+  print_to_stdout(format_table(timing, callee.preparation, limits));
+}
+
+}  // namespace kiln::runner

@@ -1,0 +1,23 @@
+// One function of a saved module, as the commands choose it.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <string>
+
+#include "runner/call.h"
+
+namespace kiln::runner {
+
+struct Choice {
+  std::string entry;   // may be empty if there is one function
+  std::string target;  // such as "cpu:znver4", "cpu" for any CPU, or empty for any at all
+  bool needs_strict_fp = false;
+};
+
+// `bytes` are those of `file`.
+Callee load_callee(std::span<const std::byte> bytes, const std::filesystem::path& file,
+                   const Choice& choice);
+
+}  // namespace kiln::runner
