@@ -5,9 +5,12 @@ kiln_component(runtime
     cpu_code.cpp
     cpu_executor.cpp
     cpu_features.cpp
+    device.cpp
+    device_queue.cpp
     files.cpp
     format.cpp
     frame.cpp
+    gpu_executor.cpp
     host.cpp
     loaders.cpp
     memory.cpp
@@ -16,5 +19,9 @@ kiln_component(runtime
     thread_pool.cpp
     validate.cpp
     variant.cpp
+    vendor_device.cpp
     view.cpp
-  PRIVATE fmt::fmt Threads::Threads)
+    workspace.cpp
+    ${PROJECT_SOURCE_DIR}/backends/cuda/device.cpp
+    ${PROJECT_SOURCE_DIR}/backends/hip/device.cpp
+  PRIVATE fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})

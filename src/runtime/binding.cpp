@@ -7,6 +7,7 @@
 #include <map>
 
 #include "runtime/executor.h"
+#include "runtime/view.h"
 
 namespace kiln {
 namespace runtime {
@@ -49,14 +50,17 @@ void check_weights(const BindPlan::Use& use, const std::vector<Tensor>& tensors)
 }
 
 // Appends a tensor with memory of its own.
-View add_tensor(std::vector<Tensor>& tensors, DType type, const Extents& shape) {
-  auto memory = std::make_shared<const Buffer>(shape.count() * size_of(type), "a bound weight");
-  const View view(memory->data(), type, shape);
+View add_tensor(std::vector<Tensor>& tensors, DType type, const Extents& shape, Device* device) {
+  auto memory =
+      std::make_shared<const Buffer>(shape.count() * size_of(type), "a bound weight", device);
+  View view(memory->data(), type, shape);
+  if (device) view = view.on_device();
   tensors.push_back({view, std::move(memory)});
   return view;
 }
 
-void run_steps(const Binder& binder, std::vector<Tensor>& tensors, Context& context) {
+void run_steps(const Binder& binder, std::vector<Tensor>& tensors, Context& context,
+               Device* device) {
   std::map<int, int> readers;  // that have yet to run
   for (const BindPlan::Step& step : binder.plan.steps) {
     for (const int input : step.inputs) ++readers[input];
@@ -71,20 +75,30 @@ void run_steps(const Binder& binder, std::vector<Tensor>& tensors, Context& cont
     std::vector<View> outputs;
     for (const Extents& shape : routine.result_shapes(inputs))
       outputs.push_back(
-          add_tensor(tensors, routine.signature().outputs[outputs.size()].type, shape));
+          add_tensor(tensors, routine.signature().outputs[outputs.size()].type, shape, device));
     routine(inputs, outputs, context);
+    context.synchronize();
     for (const int input : step.inputs) {
       if (--readers[input] == 0) tensors[input].memory.reset();
     }
   }
 }
 
-Tensor copy_of(const ConstView& original) {
+Tensor copy_of(const ConstView& original, Device* device, bool to_host = false) {
   std::vector<Tensor> copy;
-  const View view = add_tensor(copy, original.type(), original.shape());
-  std::copy_n(static_cast<const std::byte*>(original.data()), copy[0].memory->size(),
-              static_cast<std::byte*>(view.data()));
+  const View view = add_tensor(copy, original.type(), original.shape(), to_host ? nullptr : device);
+  if (device) {
+    device->copy_now(view, original);
+  } else {
+    copy_elements(original, static_cast<std::byte*>(view.data()));
+  }
   return copy[0];
+}
+
+bool decides_sizes(const Plan& plan, std::size_t input) {
+  return std::ranges::any_of(plan.instructions, [&](const Instruction& instruction) {
+    return instruction.code == Instruction::Code::element && instruction.lhs == input;
+  });
 }
 
 // The inputs that remain, with the sizes that the bound ones have settled.
@@ -142,8 +156,11 @@ Module Access::make_module(std::vector<Entry> entries, BindPlan plan, std::strin
 Module Access::bind(Module module, const std::vector<Weight>& weights, Context& context) {
   const BindPlan& plan = module.binder_->plan;
   std::vector<Tensor> tensors = match_names(plan, weights);
+  Device* const gpu = device(module);
+  if (!gpu && std::ranges::any_of(tensors, &ConstView::is_on_device, &Tensor::view))
+    refuse(plan, "a weight is in a GPU's memory, but the module runs on the host");
   for (const BindPlan::Use& use : plan.uses) check_weights(use, tensors);
-  run_steps(*module.binder_, tensors, context);
+  run_steps(*module.binder_, tensors, context, gpu);
 
   for (std::size_t position = 0; position < plan.uses.size(); ++position) {
     CompiledFunction& function = module.functions_[position];
@@ -155,9 +172,11 @@ Module Access::bind(Module module, const std::vector<Weight>& weights, Context& 
         binding.inputs.emplace_back(nullptr, tensor.view.type(), tensor.view.shape());
         continue;
       }
-      if (!tensor.memory) tensor = copy_of(tensor.view);
-      binding.inputs.push_back(tensor.view);
-      binding.memory.push_back(tensor.memory);
+      const bool needs_host = gpu && decides_sizes(function.entry_->plan, binding.inputs.size());
+      if (!tensor.memory) tensor = copy_of(tensor.view, gpu);
+      const Tensor kept = needs_host ? copy_of(tensor.view, gpu, true) : tensor;
+      binding.inputs.push_back(kept.view);
+      binding.memory.push_back(kept.memory);
     }
     binding.signature = remaining_signature(function.entry_->plan, binding.inputs);
     function.binding_ = std::make_shared<const Binding>(std::move(binding));

@@ -1,10 +1,9 @@
 #include "runtime/cpu_executor.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <chrono>
-#include <limits>
+
+#include "runtime/workspace.h"
 
 namespace kiln::runtime {
 namespace {
@@ -12,18 +11,6 @@ namespace {
 // An owner takes half of what is left each time, so this makes at most six claims.
 constexpr std::int64_t kMaxPiecesPerWorker = 32;
 static_assert(kMaxPiecesPerWorker * ThreadPool::kMaxThreads <= ThreadPool::kMaxPieces);
-
-constexpr std::int64_t kWorkspaceAlignment = 64;
-
-std::int64_t estimate(std::int64_t value) {
-  return value == kOverflow ? std::numeric_limits<std::int64_t>::max() : value;
-}
-
-std::int64_t checked(std::int64_t size, const Plan& plan, const char* what) {
-  if (size != kOverflow) return size;
-  throw Error(Error::Kind::resource,
-              plan.name + ": " + what + " is too large: it overflows 64 bits");
-}
 
 int count_workers(const Launch& launch, const Frame& frame, std::int64_t threads) {
   const std::int64_t worthwhile = estimate(frame[launch.instructions]) / kInstructionsPerWorker;
@@ -47,10 +34,9 @@ struct Temporaries {
   std::int64_t slot_bytes = 0;
   std::int64_t scratch_bytes = 0;  // of all workers, in the launch that needs the most
 
-  Temporaries(const Plan& plan, const Frame& frame, int threads) {
+  Temporaries(const Plan& plan, const Frame& frame, int threads)
+      : slot_bytes(runtime::slot_bytes(plan, frame)) {
     using enum Instruction::Code;
-    for (const Slot& slot : plan.slots) slot_bytes = evaluate(add, slot_bytes, frame[slot.bytes]);
-    checked(slot_bytes, plan, "the size of the workspace");
     for (const auto& step : plan.steps) {
       const auto* launch = std::get_if<Launch>(&step);
       if (!launch || checked(frame[launch->tasks], plan, "a kernel's number of tasks") <= 0)
@@ -62,14 +48,7 @@ struct Temporaries {
     }
   }
 
-  // In the caller's memory, with room to align it.
-  std::int64_t given_bytes(const Plan& plan) const {
-    using enum Instruction::Code;
-    const std::int64_t bytes = evaluate(add, slot_bytes, scratch_bytes);
-    if (bytes == 0) return 0;
-    return checked(evaluate(add, bytes, kWorkspaceAlignment - 1), plan,
-                   "the size of the workspace");
-  }
+  std::int64_t bytes() const { return evaluate(Instruction::Code::add, slot_bytes, scratch_bytes); }
 };
 
 // Gives the constants and the slots their addresses. Returns the scratch memory.
@@ -78,26 +57,13 @@ std::byte* place_buffers(const Plan& plan, const Temporaries& needed, ContextSta
   for (const Constant& constant : plan.constants)
     frame.set_address(constant.address, constant.data->data());
 
-  std::byte* next = context.given_workspace.data();
-  std::byte* scratch = nullptr;
-  if (next) {
-    const std::int64_t bytes = needed.given_bytes(plan);
-    if (bytes > std::ssize(context.given_workspace)) {
-      throw Error(Error::Kind::argument,
-                  fmt::format("{}: the workspace has {} bytes, but this call needs {}", plan.name,
-                              context.given_workspace.size(), bytes));
-    }
-    if (bytes > 0) next += -reinterpret_cast<std::uintptr_t>(next) % kWorkspaceAlignment;
-    scratch = next + needed.slot_bytes;
-  } else {
-    next = context.workspace.reserve(needed.slot_bytes, "the workspace");
-    scratch = context.scratch.reserve(needed.scratch_bytes, "a kernel's scratch memory");
+  if (context.given_workspace.data()) {
+    std::byte* const memory = fit_workspace(plan, context.given_workspace, needed.bytes());
+    place_slots(plan, frame, memory);
+    return memory + needed.slot_bytes;
   }
-  for (const Slot& slot : plan.slots) {
-    frame.set_address(slot.address, next);
-    next += frame[slot.bytes];
-  }
-  return scratch;
+  place_slots(plan, frame, context.workspace.reserve(needed.slot_bytes, "the workspace"));
+  return context.scratch.reserve(needed.scratch_bytes, "a kernel's scratch memory");
 }
 
 // What a worker needs in order to run tasks, in one cache line.
@@ -159,11 +125,11 @@ class CpuExecutor final : public Executor {
       if (*reinterpret_cast<const std::uint8_t*>(call.context.frame[assertion.address]) == 0)
         throw Error(Error::Kind::assertion, assertion.message, assertion.location);
     }
-    if (call.profile) call.profile->workspace_bytes = needed.slot_bytes + needed.scratch_bytes;
+    if (call.profile) call.profile->workspace_bytes = needed.bytes();
   }
 
   std::int64_t workspace_bytes(const Plan& plan, const Frame& frame, int threads) const override {
-    return Temporaries(plan, frame, threads).given_bytes(plan);
+    return with_room_to_align(plan, Temporaries(plan, frame, threads).bytes());
   }
 
  private:

@@ -4,12 +4,14 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "kiln/module.h"
 #include "runtime/binding.h"
+#include "runtime/device_queue.h"
 #include "runtime/frame.h"
 #include "runtime/memory.h"
 #include "runtime/plan.h"
@@ -28,6 +30,9 @@ struct ContextState {
   Buffer scratch;
   std::span<std::byte> given_workspace;  // takes the place of both, unless it is null
   std::vector<std::int64_t> kernel_arguments;
+
+  std::optional<Stream> stream;  // without one, every call waits
+  std::vector<DeviceQueue> queues;
 };
 
 struct Call {
@@ -43,6 +48,7 @@ class Executor {
  public:
   virtual ~Executor() = default;
   virtual void run(const Call& call) const = 0;
+  virtual Device* device() const { return nullptr; }  // null for the host
 
   // What `run` needs of a workspace that the caller gives, once `frame` is bound to the inputs.
   virtual std::int64_t workspace_bytes(const Plan&, const Frame&, int /*threads*/) const {
@@ -65,6 +71,8 @@ struct Access {
   static void keep_variants(Module& module, std::vector<Variant> variants);
 
   static Module bind(Module module, const std::vector<Weight>& weights, Context& context);
+
+  static Device* device(const Module& module);  // null for the host
 
   // What `function` holds of its weights.
   static std::span<const std::shared_ptr<const Buffer>> bound_memory(

@@ -201,6 +201,8 @@ void Frame::bind_inputs(const Plan& plan, std::span<const ConstView> inputs) {
     }
   }
   for (const auto& [code, result, lhs, rhs] : plan.instructions) {
+    if (code == Instruction::Code::element && inputs[lhs].is_on_device())
+      refuse(plan, "{} decides a size, so it must be in the host's memory", label(plan, lhs));
     registers_[result] = code == Instruction::Code::element
                              ? element(inputs[lhs], registers_[rhs])
                              : evaluate(code, registers_[lhs], registers_[rhs]);

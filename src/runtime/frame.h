@@ -24,6 +24,15 @@ class Frame {
 
   std::int64_t operator[](Register index) const { return registers_[index]; }
 
+  const void* address(Register index) const {
+    return reinterpret_cast<const void*>(registers_[index]);
+  }
+
+  // How much memory an argument covers. Its position counts the inputs and then the outputs.
+  std::int64_t bytes_of(std::size_t position) const {
+    return static_cast<std::int64_t>(placed_[position].end - placed_[position].begin);
+  }
+
   void set_address(Register index, const void* address) {
     registers_[index] = reinterpret_cast<std::intptr_t>(address);
   }

@@ -3,6 +3,7 @@
 
 #include "runtime/cpu_code.h"
 #include "runtime/cpu_features.h"
+#include "runtime/gpu_executor.h"
 #include "runtime/variant.h"
 
 namespace kiln::runtime {
@@ -16,6 +17,9 @@ struct Loader {
 constexpr Loader kLoaders[] = {
     {kX86Architecture, load_on_cpu},
     {kArmArchitecture, load_on_cpu},
+    {"cuda", load_on_gpu},
+    {"hip", load_on_gpu},
+    {"sim", load_on_gpu},
 };
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include <new>
 
 #include "kiln/error.h"
+#include "runtime/device.h"
 #include "runtime/host.h"
 
 namespace kiln::runtime {
@@ -54,16 +55,21 @@ void require_memory(std::int64_t bytes, std::string_view purpose) {
     out_of_memory(bytes, purpose, fmt::format("only {} are available", available));
 }
 
-Buffer::Buffer(std::int64_t bytes, std::string_view purpose) {
+Buffer::Buffer(std::int64_t bytes, std::string_view purpose, Device* device) {
+  if (device) {
+    if (bytes > 0) data_ = {device->allocate(bytes, purpose), Release{bytes, device}};
+    return;
+  }
   require_memory(bytes, purpose);
   void* const data = bytes >= kMappedFrom ? map_huge_pages(bytes)
                                           : ::operator new(bytes, kAlignment, std::nothrow);
   if (!data) out_of_memory(bytes, purpose, "the system refused them");
   held_bytes += bytes;
-  data_ = {static_cast<std::byte*>(data), Release{bytes}};
+  data_ = {static_cast<std::byte*>(data), Release{bytes, nullptr}};
 }
 
 void Buffer::Release::operator()(std::byte* data) const {
+  if (device) return device->release(data);
   held_bytes -= bytes;
   if (bytes >= kMappedFrom) {
     munmap(data, whole_huge_pages(bytes));
@@ -72,11 +78,11 @@ void Buffer::Release::operator()(std::byte* data) const {
   }
 }
 
-void Buffer::grow(std::int64_t bytes, std::string_view purpose) {
+void Buffer::grow(std::int64_t bytes, std::string_view purpose, Device* device) {
   // With room to spare, a sequence that lengthens on every call seldom moves its workspace.
   const std::int64_t roomy = size() + std::min(size() / 2, std::int64_t{64} << 20);
   data_.reset();
-  *this = Buffer(std::max(bytes, roomy), purpose);
+  *this = Buffer(std::max(bytes, roomy), purpose, device);
 }
 
 }  // namespace kiln::runtime

@@ -11,28 +11,33 @@ namespace kiln::runtime {
 // Throws a resource error, which names `purpose`, unless the machine has `bytes` more to give.
 void require_memory(std::int64_t bytes, std::string_view purpose);
 
-// Uninitialized bytes that are aligned to 64, and lie on huge pages if there are many.
+class Device;
+
+// Uninitialized bytes that are aligned to 64: on `device`, or else on the host, where they lie on
+// huge pages if there are many.
 class Buffer {
  public:
   Buffer() = default;
-  Buffer(std::int64_t bytes, std::string_view purpose);
+  Buffer(std::int64_t bytes, std::string_view purpose, Device* device = nullptr);
 
+  Device* device() const { return data_ ? data_.get_deleter().device : nullptr; }
   std::byte* data() const { return data_.get(); }
   std::int64_t size() const { return data_ ? data_.get_deleter().bytes : 0; }
 
   // At least `bytes`, whose contents are lost if the buffer has to grow.
-  std::byte* reserve(std::int64_t bytes, std::string_view purpose) {
-    if (bytes > size()) grow(bytes, purpose);
+  std::byte* reserve(std::int64_t bytes, std::string_view purpose, Device* device = nullptr) {
+    if (bytes > size()) grow(bytes, purpose, device);
     return data();
   }
 
  private:
   struct Release {
     std::int64_t bytes;
+    Device* device;
     void operator()(std::byte* data) const;
   };
 
-  void grow(std::int64_t bytes, std::string_view purpose);
+  void grow(std::int64_t bytes, std::string_view purpose, Device* device);
 
   std::unique_ptr<std::byte, Release> data_;
 };

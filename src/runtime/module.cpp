@@ -36,6 +36,11 @@ Frame frame_for(const Plan& plan, const Binding* binding, std::span<const ConstV
   return frame;
 }
 
+ContextState& state_of(const std::unique_ptr<ContextState>& state) {
+  if (!state) throw Error(Error::Kind::argument, "the context has been moved from");
+  return *state;
+}
+
 // Null once it is gone: a destructor that runs as its thread ends may still make a call.
 Context* thread_context() {
   static thread_local bool is_gone = false;
@@ -56,6 +61,10 @@ auto with_thread_context(const Action& action) {
 
 }  // namespace
 
+Device* Access::device(const Module& module) {
+  return module.functions_.empty() ? nullptr : module.functions_[0].entry_->executor->device();
+}
+
 void Access::call(const CompiledFunction& function, std::span<const ConstView> inputs,
                   std::span<const View> outputs, Context& context, Profile* profile) {
   const Plan& plan = function.entry_->plan;
@@ -74,6 +83,13 @@ void Access::call(const CompiledFunction& function, std::span<const ConstView> i
   state->frame.bind_inputs(plan, inputs);
   state->frame.bind_outputs(plan, outputs);
   state->frame.check_workspace(plan, state->given_workspace);
+  if (!function.entry_->executor->device() &&
+      (std::ranges::any_of(inputs, &ConstView::is_on_device) ||
+       std::ranges::any_of(outputs, &View::is_on_device))) {
+    throw Error(
+        Error::Kind::argument,
+        plan.name + ": an argument is in a GPU's memory, but the function runs on the host");
+  }
   if (profile) {
     profile->kernels.clear();
     profile->workspace_bytes = 0;
@@ -107,11 +123,17 @@ Context::~Context() = default;
 int Context::threads() const { return state_ ? state_->pool->threads() : 0; }
 
 void Context::use_workspace(std::span<std::byte> memory) {
-  if (!state_) throw Error(Error::Kind::argument, "the context has been moved from");
-  state_->given_workspace = memory.data() ? memory : std::span<std::byte>();
+  runtime::state_of(state_).given_workspace = memory.data() ? memory : std::span<std::byte>();
   if (!memory.data()) return;
   state_->workspace = {};
   state_->scratch = {};
+}
+
+void Context::use_stream(void* stream) { runtime::state_of(state_).stream = stream; }
+
+void Context::synchronize() {
+  if (!runtime::state_of(state_).stream) return;
+  for (runtime::DeviceQueue& queue : state_->queues) queue.finish(*state_->stream, true);
 }
 
 const std::string& CompiledFunction::name() const { return entry_->plan.name; }

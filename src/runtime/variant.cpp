@@ -24,11 +24,17 @@ void Access::keep_variants(Module& module, std::vector<Variant> variants) {
 }
 
 Module load_module(std::vector<Variant> variants) {
-  std::multimap<std::size_t, const Variant*, std::greater<>> by_features;
-  for (const Variant& variant : variants)
-    by_features.emplace(variant.code.features.size(), &variant);
+  std::multimap<std::pair<std::string_view, std::size_t>, const Variant*, std::greater<>>
+      best_first;
+  for (const Variant& variant : variants) {
+    // Any GPU comes before the host, and among one vendor's chips the later have greater names.
+    const Code& code = variant.code;
+    const bool is_gpu = code.architecture == "cuda" || code.architecture == "hip";
+    best_first.insert(
+        {{is_gpu ? std::string_view(code.target) : "", code.features.size()}, &variant});
+  }
   std::string refusals;
-  for (const auto& [features, variant] : by_features) {
+  for (const auto& [rank, variant] : best_first) {
     try {
       Module module =
           Access::make_module(load_entries(*variant), variant->bind_plan, variant->code.target);

@@ -48,7 +48,7 @@ void validate(const Variant& variant);
 // resource error if this machine cannot run the code.
 std::vector<Entry> load_entries(const Variant& variant);
 
-// Loads the variant that needs the most features, or the first of those, among all that can run.
+// Among the variants that can run, loads a GPU's, or else the first that needs the most features.
 Module load_module(std::vector<Variant> variants);
 
 // The same from the bytes of a saved module, which came from `file` unless that is empty. `choose`

@@ -40,20 +40,24 @@ bool detail::is_dense(const Extents& shape, const Extents& strides) {
   return true;
 }
 
+std::int64_t runtime::tensor_bytes(DType type, const Extents& shape, const std::string& what) {
+  const std::int64_t bytes = evaluate(Instruction::Code::multiply, shape.count(), size_of(type));
+  if (bytes >= 0) return bytes;
+  throw Error(Error::Kind::argument,
+              what + " has a negative size, or is too large to count in 64 bits");
+}
+
 OwnedTensor::OwnedTensor(DType type, const Extents& shape, std::string_view purpose)
     : type_(type), shape_(shape) {
   const std::string what = fmt::format("{} ({})", purpose, runtime::describe(type, shape));
-  const std::int64_t bytes =
-      runtime::evaluate(runtime::Instruction::Code::multiply, shape.count(), size_of(type));
-  if (bytes < 0) {
-    throw Error(Error::Kind::argument,
-                what + " has a negative size, or is too large to count in 64 bits");
-  }
-  const auto buffer = std::make_shared<runtime::Buffer>(bytes, what);
+  const auto buffer =
+      std::make_shared<runtime::Buffer>(runtime::tensor_bytes(type, shape, what), what);
   data_ = {buffer, buffer->data()};
 }
 
 void runtime::copy_elements(const ConstView& from, std::byte* to) {
+  if (from.is_on_device())
+    throw Error(Error::Kind::argument, "this view has to be copied, so it must be in host memory");
   const auto* data = static_cast<const std::byte*>(from.data());
   const Extents& shape = from.shape();
   const int width = size_of(from.type());

@@ -2,11 +2,16 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "kiln/module.h"
 
 namespace kiln::runtime {
+
+// Throws, naming `what`, if the shape is not one that a tensor can have.
+std::int64_t tensor_bytes(DType type, const Extents& shape, const std::string& what);
 
 // In row-major order.
 void copy_elements(const ConstView& from, std::byte* to);

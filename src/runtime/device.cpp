@@ -1,0 +1,117 @@
+#include "runtime/device.h"
+
+#include <fmt/core.h>
+
+#include "runtime/executor.h"
+#include "runtime/view.h"
+
+namespace kiln {
+namespace runtime {
+namespace {
+
+constexpr const Vendor* kVendors[] = {&kCudaVendor, &kHipVendor};
+
+const Vendor& find_vendor(std::string_view name) {
+  for (const Vendor* vendor : kVendors) {
+    if (vendor->name == name) return *vendor;
+  }
+  throw Error(Error::Kind::resource, fmt::format("this kiln has no back end for '{}'", name));
+}
+
+std::shared_ptr<const Buffer> allocate_tensor(const Module& module, DType type,
+                                              const Extents& shape) {
+  const std::string purpose = fmt::format("a tensor ({})", describe(type, shape));
+  Device* const device = Access::device(module);
+  if (!device) {
+    throw Error(Error::Kind::argument, fmt::format("{} cannot be on a GPU: the module is for {}",
+                                                   purpose, module.target()));
+  }
+  return std::make_shared<const Buffer>(tensor_bytes(type, shape, purpose), purpose, device);
+}
+
+void check_copy(const ConstView& tensor, const ConstView& other) {
+  if (other.type() != tensor.type() || other.shape() != tensor.shape() || !other.is_dense()) {
+    throw Error(Error::Kind::argument, fmt::format("a copy needs a dense view of {}, but got {}{}",
+                                                   describe(tensor.type(), tensor.shape()),
+                                                   describe(other.type(), other.shape()),
+                                                   other.is_dense() ? "" : " with strides"));
+  }
+  if (!other.data() && other.shape().count() > 0)
+    throw Error(Error::Kind::argument, "a copy got a null pointer");
+}
+
+}  // namespace
+
+void Device::copy_now(const View& to, const ConstView& from) {
+  const std::int64_t bytes = to.shape().count() * size_of(to.type());
+  if (bytes == 0) return;
+  copy(!to.is_on_device()    ? Direction::to_host
+       : from.is_on_device() ? Direction::within_device
+                             : Direction::to_device,
+       to.data(), from.data(), bytes, nullptr);
+  wait(nullptr);
+}
+
+std::string current_target(std::string_view vendor) { return find_vendor(vendor).current().target; }
+
+Device& open_device(std::string_view target) {
+  const std::string_view vendor = target.substr(0, target.find(':'));
+  const std::string_view chip = target.substr(target.find(':') + 1);
+  if (vendor != "sim") return find_vendor(vendor).open(chip);
+  if (open_simulator == nullptr) {
+    throw Error(
+        Error::Kind::resource,
+        fmt::format("code for {} needs the simulator, which is part of the compiler", target));
+  }
+  return open_simulator(chip);
+}
+
+std::string describe_devices() {
+  std::string text;
+  for (const Vendor* vendor : kVendors) {
+    try {
+      for (const DeviceInfo& device : vendor->list()) {
+        text += fmt::format("{:<14} device {}: {}, {} MiB\n", device.target, device.index,
+                            device.name, device.memory_bytes >> 20);
+      }
+    } catch (const Error& error) {
+      text += fmt::format("{:<14} none: {}\n", vendor->name, error.what());
+    }
+  }
+  return text;
+}
+
+}  // namespace runtime
+
+std::vector<DeviceInfo> devices() {
+  std::vector<DeviceInfo> all;
+  for (const runtime::Vendor* vendor : runtime::kVendors) {
+    try {
+      for (DeviceInfo& device : vendor->list()) all.push_back(std::move(device));
+    } catch (const Error&) {
+      continue;  // loading a module says why
+    }
+  }
+  return all;
+}
+
+DeviceTensor::DeviceTensor(const Module& module, DType type, const Extents& shape)
+    : memory_(runtime::allocate_tensor(module, type, shape)),
+      view_(View(memory_->data(), type, shape).on_device()) {}
+
+DeviceTensor::DeviceTensor(const Module& module, const ConstView& contents)
+    : DeviceTensor(module, contents.type(), contents.shape()) {
+  copy_from(contents);
+}
+
+void DeviceTensor::copy_from(const ConstView& source) const {
+  runtime::check_copy(view_, source);
+  if (memory_->size() > 0) memory_->device()->copy_now(view_, source);
+}
+
+void DeviceTensor::copy_to(const View& destination) const {
+  runtime::check_copy(view_, destination);
+  if (memory_->size() > 0) memory_->device()->copy_now(destination, view_);
+}
+
+}  // namespace kiln

@@ -1,0 +1,78 @@
+// What the runtime needs of a GPU. CUDA, HIP and the simulator implement it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kiln/device.h"
+
+namespace kiln::runtime {
+
+using Stream = void*;
+
+// Any thread may use a device, and it is never destroyed. A failure is a resource error.
+class Device {
+ public:
+  enum class Direction : std::uint8_t { to_device, to_host, within_device };
+
+  struct Grid {
+    void* kernel = nullptr;
+    std::span<const std::int64_t> arguments;
+    std::int64_t workgroups = 1;
+    int threads = 1;
+    std::int64_t shared_bytes = 0;
+  };
+
+  virtual ~Device() = default;
+
+  // If so, each temporary gets an allocation of its exact size, which shows an overrun.
+  virtual bool checks_accesses() const { return false; }
+  virtual std::int64_t max_workgroups(int threads) const = 0;
+
+  // `release` and `unload` first wait for all queued work. The next `wait` reports their failures.
+  virtual std::byte* allocate(std::int64_t bytes, std::string_view purpose) = 0;
+  virtual void release(std::byte* data) noexcept = 0;
+  virtual void* load(std::span<const std::byte> image) = 0;
+  virtual void unload(void* image) noexcept = 0;
+  virtual void* find_kernel(void* image, const std::string& symbol) = 0;
+
+  // These only queue their work, but with `measured` a launch waits, and adds what it took.
+  virtual void copy(Direction direction, void* to, const void* from, std::int64_t bytes,
+                    Stream stream) = 0;
+  virtual void launch(const Grid& grid, Stream stream, Profile::Kernel* measured) = 0;
+  virtual void wait(Stream stream) = 0;
+
+  // Between two views of one size, either of which may be on the host. It waits.
+  void copy_now(const View& to, const ConstView& from);
+};
+
+// One vendor's driver. Each function throws a resource error if that or a card is missing.
+struct Vendor {
+  std::string_view name;  // "cuda" or "hip"
+  std::vector<DeviceInfo> (*list)();
+  DeviceInfo (*current)();  // the calling thread's GPU, or else the first
+
+  // That GPU, if it can run code for `chip`.
+  Device& (*open)(std::string_view chip);
+};
+
+extern const Vendor kCudaVendor;
+extern const Vendor kHipVendor;
+
+// Defined only where the compiler is linked in, since the simulator needs LLVM.
+[[gnu::weak, gnu::visibility("hidden")]] Device& open_simulator(std::string_view chip);
+
+// For "cuda" or "hip", such as "cuda:sm_90".
+std::string current_target(std::string_view vendor);
+
+// For a target such as "hip:gfx942" or "sim:sm_80".
+Device& open_device(std::string_view target);
+
+// A line for each GPU, and for each vendor with none, a line that says why.
+std::string describe_devices();
+
+}  // namespace kiln::runtime

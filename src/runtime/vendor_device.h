@@ -1,0 +1,131 @@
+// What the CUDA and HIP devices share: the calls that differ only in name.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <initializer_list>
+#include <string>
+
+#include "runtime/device.h"
+
+namespace kiln::runtime {
+
+// A function of a vendor's library that returns a status, which is 0 for success.
+template <class... Parameters>
+struct DriverCall {
+  const char* name;
+  int (*function)(Parameters...) = nullptr;
+};
+
+// Every handle and device address is pointer-sized.
+struct DriverCalls {
+  DriverCall<unsigned> init;
+  DriverCall<int*> count_devices;
+  DriverCall<char*, int, int> device_name;
+  DriverCall<std::size_t*, int> device_memory;
+  DriverCall<> synchronize_device;
+  DriverCall<void**, std::size_t> allocate;
+  DriverCall<void*> release;
+  DriverCall<void*, const void*, std::size_t, Stream> copy_to_device, copy_to_host, copy_within;
+  DriverCall<void*> unload;
+  DriverCall<void**, void*, const char*> find_kernel;
+  // The sizes of the grid and of a workgroup along three axes, and then the shared memory.
+  DriverCall<void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Stream,
+             void**, void**>
+      launch;
+  DriverCall<Stream> synchronize_stream;
+  DriverCall<void**, unsigned> create_event;
+  DriverCall<void*, Stream> record_event;
+  DriverCall<float*, void*, void*> elapsed_milliseconds;
+  DriverCall<void*> destroy_event;
+
+  template <class Visit>
+  void for_each(const Visit& visit) {
+    visit(init, count_devices, device_name, device_memory, synchronize_device, allocate, release,
+          copy_to_device, copy_to_host, copy_within, unload, find_kernel, launch,
+          synchronize_stream, create_event, record_event, elapsed_milliseconds, destroy_event);
+  }
+};
+
+// A vendor's library, opened with `dlopen` and never closed.
+class Driver {
+ public:
+  // Opens the first of `files` that is there. `title` names it in errors.
+  Driver(const char* title, std::initializer_list<const char*> files, DriverCalls calls);
+  virtual ~Driver() = default;
+
+  template <class... Parameters, class... Arguments>
+  void operator()(const DriverCall<Parameters...>& call, Arguments... arguments) const {
+    check(call.name, call.function(arguments...));
+  }
+
+  void check(const char* name, int status, const std::string& detail = {}) const;
+
+  // Starts the driver. Throws if it has no GPU.
+  int count_devices() const;
+  DeviceInfo describe(int index, std::string target) const;
+
+  DriverCalls calls;
+
+ protected:
+  void* find(const char* name) const;  // null if it is missing
+
+  template <class... Calls>
+  void resolve(Calls&... wanted) const {
+    ((wanted.function = reinterpret_cast<decltype(wanted.function)>(require(wanted.name))), ...);
+  }
+
+ private:
+  void* require(const char* name) const;
+  virtual const char* explain(int status) const = 0;  // may be null
+
+  const char* title_;
+  void* library_ = nullptr;
+};
+
+class VendorDevice : public Device {
+ public:
+  std::byte* allocate(std::int64_t bytes, std::string_view purpose) override;
+  void release(std::byte* data) noexcept override;
+  void* load(std::span<const std::byte> image) override;
+  void unload(void* image) noexcept override;
+  void* find_kernel(void* image, const std::string& symbol) override;
+  void copy(Direction direction, void* to, const void* from, std::int64_t bytes,
+            Stream stream) override;
+  void launch(const Grid& grid, Stream stream, Profile::Kernel* measured) override;
+  void wait(Stream stream) override;
+
+ protected:
+  VendorDevice(const Driver& driver, int shared_bytes)
+      : driver_(driver), shared_bytes_(shared_bytes) {}
+
+  int shared_bytes() const { return shared_bytes_; }
+
+  // For a call that is made where nothing may be thrown.
+  template <class... Parameters, class... Arguments>
+  void call_quietly(const DriverCall<Parameters...>& call, Arguments... arguments) noexcept {
+    const int status = call.function(arguments...);
+    if (status == 0) return;
+    unreported_status_ = status;
+    unreported_call_ = call.name;
+  }
+
+ private:
+  class Scope;
+
+  // Make this the calling thread's GPU, and put back the one that `enter` returned.
+  virtual int enter() = 0;
+  virtual void leave(int previous) noexcept = 0;
+
+  virtual void* load_image(std::span<const std::byte> image) = 0;
+  virtual void prepare_kernel(void* /*kernel*/) {}
+
+  void discard(const DriverCall<void*>& call, void* handle) noexcept;
+
+  const Driver& driver_;
+  int shared_bytes_;
+  std::atomic<int> unreported_status_ = 0;
+  std::atomic<const char*> unreported_call_ = nullptr;
+};
+
+}  // namespace kiln::runtime
