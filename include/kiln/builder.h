@@ -109,6 +109,10 @@ class Builder {
   // Adds a result. A scalar has rank 0.
   void output(const Operand& value);
 
+  // Adds a result that aliases `input`: a call passes the same memory for both, and `value`
+  // replaces what that held. Inside the function, `input` keeps its meaning.
+  void output_in_place(const Tensor& input, const Tensor& value, Caller at = Caller::current());
+
   // Ends a call with `message` unless every element of the i1 `condition` is true.
   void check(const Operand& condition, const std::string& message);
 
@@ -171,6 +175,20 @@ std::vector<Tensor> fold(const Shape& shape, const Shape& reduced,
                          const std::vector<Operand>& initial,
                          const detail::Lambda<std::vector<Scalar>, std::span<const Scalar>>& step,
                          Caller at = Caller::current());
+
+// Runs state = step(state, i...) along `axis` of `shape`, in order, and gives each new state as
+// result(i...). `initial` broadcasts to the shape of the other axes.
+Tensor scan(const Shape& shape, int axis, const Operand& initial,
+            const detail::Lambda<Scalar, Scalar>& step, Caller at = Caller::current());
+std::vector<Tensor> scan(const Shape& shape, int axis, const std::vector<Operand>& initial,
+                         const detail::Lambda<std::vector<Scalar>, std::span<const Scalar>>& step,
+                         Caller at = Caller::current());
+
+// `x`, but for each i... in `loops`, in row-major order, the element at the subscripts place(i...)
+// becomes element(old, i...). A place that is out of range is skipped.
+Tensor scatter(const Tensor& x, const Shape& loops,
+               const detail::Lambda<std::vector<Scalar>>& place,
+               const detail::Lambda<Scalar, Scalar>& element, Caller at = Caller::current());
 
 // ---- Elementwise functions. The result is a Tensor if any operand is, and else a Scalar. ----
 

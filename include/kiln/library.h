@@ -27,6 +27,9 @@ Tensor min(const Tensor& x, const Axes& axes, bool keepdims = false, Caller at =
 Tensor argmax(const Tensor& x, int axis, bool keepdims = false, Caller at = Caller::current());
 Tensor argmin(const Tensor& x, int axis, bool keepdims = false, Caller at = Caller::current());
 
+// The sum of the elements up to and including each position along the axis.
+Tensor cumsum(const Tensor& x, int axis, Caller at = Caller::current());
+
 // ---- Products ----
 //
 // The operands have one type. Integers narrower than i32 are summed in i32, which is then the
@@ -105,6 +108,21 @@ Tensor slice(const Tensor& x, int axis, const Index& begin, const Index& end, st
 
 // 0, 1 ... size - 1
 Tensor iota(const Index& size, DType type = i64, Caller at = Caller::current());
+
+// ---- Replacing elements. Each gives a new tensor, but copies `x` only where it has to. ----
+
+// `x`, with `part` in place of its slice from `begin` on, which must lie inside the axis.
+Tensor insert(const Tensor& x, const Tensor& part, int axis, const Index& begin,
+              Caller at = Caller::current());
+
+// The reverse of `gather`: result(a..., indices(i...), b...) = updates(a..., i..., b...), which
+// broadcasts. Of equal indices the last wins, and one that is out of range or negative is skipped.
+Tensor scatter(const Tensor& x, const Tensor& indices, const Tensor& updates, int axis,
+               Caller at = Caller::current());
+
+// The same, but each update is added, in order and in the type of `x`.
+Tensor scatter_add(const Tensor& x, const Tensor& indices, const Tensor& updates, int axis,
+                   Caller at = Caller::current());
 
 // ---- Tiles ----
 

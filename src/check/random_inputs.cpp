@@ -51,10 +51,14 @@ Symbols subscript_limits(const Function& function, const Symbols& sizes) {
           op.indices[0].for_each_value([&](Val value) { tighten(value, limit); });
         if (!op.regions.empty() && k < op.body().yields.size()) tighten(op.body().yields[k], limit);
       }
-      for (std::size_t axis = 0; op.code == Opcode::read && axis < op.indices.size(); ++axis) {
+      const std::vector<Expr> subscripts = op.code == Opcode::scatter
+                                               ? as_exprs(op.regions[0].yields)
+                                           : op.code == Opcode::read ? op.indices
+                                                                     : std::vector<Expr>();
+      for (std::size_t axis = 0; axis < subscripts.size(); ++axis) {
         const std::int64_t size =
             op.operands[0]->type.shape[axis].evaluate([&](Val symbol) { return sizes.at(symbol); });
-        op.indices[axis].for_each_value([&](Val value) { tighten(value, size); });
+        subscripts[axis].for_each_value([&](Val value) { tighten(value, size); });
       }
       for (const Region& inner : op.regions) self(self, inner);
     }

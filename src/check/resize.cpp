@@ -25,6 +25,7 @@ class Resizer : public Rewriter {
       bind(parameter, b.parameter(parameter->name, parameter->element(), shape));
     }
     for (ElementSymbol& element : b.function().elements) element.parameter = map(element.parameter);
+    for (Alias& alias : b.function().aliases) alias.parameter = map(alias.parameter);
     return run(function);
   }
 

@@ -21,6 +21,12 @@ Function returning(const Function& function, const Vals& results) {
   Function cut = function;
   std::erase_if(cut.body.ops, [](const Op* op) { return op->code == Opcode::assertion; });
   cut.body.yields = results;
+  cut.aliases.clear();
+  for (const auto& [result, parameter] : function.aliases) {
+    const auto kept = std::ranges::find(results, function.body.yields[result]);
+    if (kept != results.end())
+      cut.aliases.push_back({static_cast<int>(kept - results.begin()), parameter});
+  }
   Builder builder(cut);
   return Rewriter(builder).run(cut);
 }

@@ -26,7 +26,13 @@ std::vector<Array> call(const CompiledFunction& code, std::span<const Array> arg
     results.push_back({type, sized.shape, std::move(*interp::allocate(sized.bytes(), {}))});
   }
   std::vector<View> outputs;
-  for (Array& array : results) outputs.emplace_back(array.data.data(), array.type, array.shape);
+  for (Array& array : results) {
+    if (const auto& alias = code.signature().outputs[outputs.size()].alias) {
+      array = arguments[*alias];
+      inputs[*alias] = ConstView(array.data.data(), array.type, array.shape);
+    }
+    outputs.emplace_back(array.data.data(), array.type, array.shape);
+  }
   code(inputs, outputs);
   return results;
 }

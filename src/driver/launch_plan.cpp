@@ -10,6 +10,7 @@
 
 #include "ir/blob.h"
 #include "ir/bounds.h"
+#include "ir/places.h"
 #include "ir/print.h"
 #include "passes/plan_memory.h"
 
@@ -63,11 +64,16 @@ class Planner {
       for (const Expr& size : result->type.shape) output.axes.push_back({compute(size)});
       plan_.outputs.push_back(std::move(output));
     }
+    for (const auto& [result, parameter] : function.aliases) {
+      plan_.signature.outputs[result].alias =
+          std::ranges::find(function.parameters, parameter) - function.parameters.begin();
+    }
   }
 
   void add_steps() {
     for (std::size_t output = 0; output < plan_.outputs.size(); ++output) {
       const Val result = function_.body.yields[output];
+      if (result == ir::aliased_parameter(function_, output)) continue;
       if (!result->is(ir::Opcode::alloc) ||
           !values_.emplace(result, plan_.outputs[output].address).second) {
         fail(fmt::format("result {} is not a buffer of its own", output));

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "ir/places.h"
+
 namespace kiln::driver {
 namespace {
 
@@ -27,6 +29,7 @@ constexpr Pass kPipeline[] = {
     {"split-reduction",  passes::split_reduction,  nests,   Level::graph,  reordering},
     {"fuse",             passes::fuse,             nests,   Level::graph,  exact},
     {"keep-rows",        passes::keep_rows,        groups,  Level::graph,  exact},
+    {"place-updates",    passes::place_updates,    groups,  Level::graph,  exact},
     {"tile",             passes::tile,             groups,  Level::kernel, reordering},
     {"expand-math",      passes::expand_math,      lanes,   Level::kernel, reordering},
     {"vectorize",        passes::vectorize,        lanes,   Level::kernel, reordering},
@@ -34,10 +37,13 @@ constexpr Pass kPipeline[] = {
 };
 // clang-format on
 
-// From fusion on, each result is a tensor of its own that a kernel writes.
+// From fusion on, each result is a tensor of its own that a kernel writes, or is its alias.
 bool has_own_results(const ir::Function& function, ir::Opcode maker) {
   const ir::Vals& results = function.body.yields;
-  return std::ranges::all_of(results, [&](ir::Val result) {
+  return std::ranges::all_of(results, [&](const ir::Val& result) {
+    const ir::Val parameter = ir::aliased_parameter(function, &result - results.data());
+    if (parameter && (result == parameter || maker == ir::Opcode::alloc))
+      return result == parameter;
     return result->is(maker) && result->def->slot < 0 && std::ranges::count(results, result) == 1;
   });
 }

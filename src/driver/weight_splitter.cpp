@@ -112,6 +112,12 @@ WeightSplitter::WeightSplitter(const std::vector<std::string>& names,
       if (!parameter->name.empty() && std::ranges::count(parameters, parameter->name) == 0)
         parameters.push_back(parameter->name);
     }
+    for (const auto& [result, parameter] : function.aliases) {
+      if (std::ranges::count(names, parameter->name) == 0) continue;
+      throw Error(Error::Kind::argument,
+                  fmt::format("'{}' cannot be a weight, because '{}' updates it in place",
+                              parameter->name, function.name));
+    }
   }
   for (const std::string& name : names) {
     if (std::ranges::count(parameters, name) == 0) {

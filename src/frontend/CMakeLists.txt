@@ -16,6 +16,7 @@ kiln_component(frontend
     mlir/attention_ops.cpp
     mlir/attribute.cpp
     mlir/control_ops.cpp
+    mlir/extension_ops.cpp
     mlir/file_parser.cpp
     mlir/import.cpp
     mlir/importer.cpp

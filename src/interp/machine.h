@@ -22,6 +22,7 @@
 #include "interp/symbols.h"
 #include "ir/blob.h"
 #include "ir/combiner.h"
+#include "ir/places.h"
 #include "ir/print.h"
 
 namespace kiln::interp::machine {
@@ -59,6 +60,8 @@ class Machine {
     make_homes();
     for (std::size_t i = 0; i < arguments.size(); ++i)
       buffer(function_.parameters[i]) = Buffer::view(arguments[i]);
+    for (const Alias& alias : function_.aliases)
+      buffer(alias.parameter) = copy_of(buffer(alias.parameter), function_.location);
     allocate_buffers(function_.body);
     run_and_release(function_.body);
 
@@ -121,6 +124,14 @@ class Machine {
     std::vector<std::int64_t> shape;
     for (const Expr& size : tensor->type.shape) shape.push_back(index(size));
     return Buffer::sized(tensor->element(), std::move(shape), tensor->def->location);
+  }
+
+  static Buffer copy_of(const Buffer& original, const Location& location) {
+    Buffer copy = original;
+    copy.place_in(allocate(Domain::bytes(copy), location));
+    for (std::int64_t offset = 0; offset < copy.count; ++offset)
+      Domain::set(copy, offset, Domain::get(original, offset));
+    return copy;
   }
 
   // ---- Control ----
@@ -193,8 +204,10 @@ class Machine {
         return;
       case Opcode::generic:
       case Opcode::reduce:
+      case Opcode::scan:
       case Opcode::fold: return run_nest(op);
       case Opcode::attention: return run_attention(op);
+      case Opcode::scatter: return run_scatter(op);
       case Opcode::read: *lanes_of(op.result()) = read(op); return;
       case Opcode::group: return run_group(op);
       case Opcode::assertion: return run_assertion(op);
@@ -315,6 +328,56 @@ class Machine {
       Domain::set(buffer(op.results[i]), offset, *lanes_of(carried[i]));
   }
 
+  // `row` counts the points of the parallel loops.
+  void scan_row(const Op& op, std::int64_t row) {
+    const std::vector<std::int64_t>& shape = buffer(op.result()).shape;
+    std::int64_t stride = 1;
+    for (std::size_t axis = op.bits + 1; axis < shape.size(); ++axis) stride *= shape[axis];
+    std::int64_t offset = row / stride * stride * shape[op.bits] + row % stride;
+    const Vals& carried = op.body().args;
+    run(op.regions[0]);
+    assign(carried, op.regions[0].yields);
+    each_point(op.reduced_loops(), [&] {
+      run_step(op.body());
+      for (std::size_t i = 0; i < carried.size(); ++i)
+        Domain::set(buffer(op.results[i]), offset, *lanes_of(carried[i]));
+      offset += stride;
+    });
+  }
+
+  void scatter_point(const Op& op, const Buffer& tensor) {
+    std::int64_t offset = 0;
+    for (std::size_t axis = 0; axis < tensor.shape.size(); ++axis) {
+      const std::int64_t subscript = integer(op.regions[0].yields[axis]);
+      if (subscript < 0 || subscript >= tensor.shape[axis]) return;
+      offset = advance(subscript, offset, tensor.shape[axis]);
+    }
+    *lanes_of(op.body().args[0]) = Domain::get(tensor, offset);
+    Domain::set(tensor, offset, yield_of(op.body()));
+  }
+
+  void run_scatter(const Op& op) {
+    const Buffer& tensor = buffer(op.result()) = copy_of(buffer(op.operands[0]), op.location);
+    if (is_empty(op.loops)) return;
+    [[maybe_unused]] Cell steering = integer_cell(0);
+    each_point(op.loops, [&] {
+      run(op.regions[0]);
+      if constexpr (Domain::kHasDoubt) {
+        for (const Val subscript : op.regions[0].yields)
+          Domain::steer(steering, i64, *lanes_of(subscript));
+      }
+      scatter_point(op, tensor);
+    });
+    // A place that is in doubt may be any.
+    if constexpr (Domain::kHasDoubt) {
+      for (std::int64_t offset = 0; offset < tensor.count; ++offset) {
+        Cell cell = Domain::get(tensor, offset);
+        Domain::steer(cell, tensor.type, steering);
+        Domain::set(tensor, offset, cell);
+      }
+    }
+  }
+
   void allocate_results(const Op& op) {
     for (const Val result : op.results) {
       Buffer& tensor = buffer(result) = sized(result);
@@ -324,13 +387,15 @@ class Machine {
 
   void run_nest(const Op& op) {
     allocate_results(op);
-    if (is_empty(op.parallel_loops())) return;
+    if (buffer(op.result()).count == 0) return;
     std::int64_t offset = 0;
     each_point(op.parallel_loops(), [&] {
       if (op.code == Opcode::reduce) {
         reduce_element(op, offset);
       } else if (op.code == Opcode::fold) {
         fold_element(op, offset);
+      } else if (op.code == Opcode::scan) {
+        scan_row(op, offset);
       } else {
         Domain::set(buffer(op.result()), offset, yield_of(op.body()));
       }

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "ir/combiner.h"
+#include "ir/places.h"
 
 namespace kiln::ir {
 
@@ -37,9 +38,7 @@ void check_room_for_op(const Arena& arena, const Location& location) {
               location.source());
 }
 
-bool is_loop_nest(const Op& op) {
-  return op.code >= Opcode::generic && op.code <= Opcode::attention;
-}
+bool is_loop_nest(const Op& op) { return op.code >= Opcode::generic && op.code <= Opcode::scatter; }
 
 bool has_rectangular_loops(const Op& nest) {
   return std::ranges::none_of(nest.loops, [&](Val loop) {
@@ -115,7 +114,8 @@ Vals captures(const Op& op) {
 }
 
 std::vector<Type> nest_types(const Op& op) {
-  const Shape shape = extents(op.parallel_loops());
+  if (op.code == Opcode::scatter) return {op.operands[0]->type};
+  const Shape shape = extents(result_loops(op));
   std::vector<Type> types;
   for (const Val yield : op.body().yields) types.push_back(Type::tensor(yield->element(), shape));
   if (op.code == Opcode::attention) types.resize(1);

@@ -41,15 +41,15 @@ enum class Opcode : std::uint8_t {
   // An ordered reduction with any number of results. Loops as in `reduce`. `regions[0]` yields the
   // first values of `regions[1].args`, and `regions[1]` their next values, the last loop fastest.
   fold,
-  // A fold over one loop that keeps every step. Its results span all of `loops`, in which the loop
-  // number `step` is the ordered one; `regions[0]` does not see that.
+  // A fold over one loop that keeps every step. That loop runs along axis `bits` of the results.
   scan,
   // A sum over one reduced loop, weighted by a softmax. `regions[1]` yields a score and a value,
   // both f32 or both f64. Where every score is -inf, the result is what `regions[0]` yields.
   attention,
   // The tensor `operands[0]` with some elements replaced. At each point of `loops`, in order,
-  // `regions[0]` takes the element's old value and yields the new one, and then its subscripts,
-  // which do not depend on the old value. A point whose subscripts are out of range is dropped.
+  // `regions[0]` yields subscripts, and `regions[1]` takes the element there and yields its next
+  // value. A point whose subscripts are out of range is dropped. Points that differ in the first
+  // `rank` loops never share a place.
   scatter,
   // In a body: the element of the tensor `operands[0]` at the subscripts `indices`, or zero if any
   // of them is out of range.

@@ -79,8 +79,12 @@ class FunctionParser : ExpressionParser {
   Types result_types() {
     Types types;
     if (!in.accept("->")) return types;
-    if (!in.accept("(")) return {tensor_type()};
-    in.list_until(")", [&] { types.push_back(tensor_type()); });
+    const auto result = [&] {
+      const int position = static_cast<int>(types.size());
+      types.push_back(tensor_type());
+      if (in.accept("alias")) function_.aliases.push_back({position, named_value()});
+    };
+    in.accept("(") ? in.list_until(")", result) : result();
     return types;
   }
 
@@ -210,7 +214,9 @@ class FunctionParser : ExpressionParser {
       case Opcode::generic:
       case Opcode::reduce:
       case Opcode::attention:
+      case Opcode::scan:
       case Opcode::fold: return nest(op);
+      case Opcode::scatter: return scatter(op);
       case Opcode::group: block(op); return types_of(op.body().yields);
       case Opcode::assertion:
         op.operands = {named_value()};
@@ -329,13 +335,23 @@ class FunctionParser : ExpressionParser {
     op.rank = static_cast<int>(op.loops.size());
     if (op.code != Opcode::generic) in.list_until(")", [&] { loop(op); });
     op.is_partial = in.accept("partial");
+    if (op.code == Opcode::scan) {
+      if (op.reduced_loops().size() != 1) in.fail(in.peek(), "a scan has one loop after its ';'");
+      op.bits = in.accept("axis") ? small_integer() : op.rank;
+      if (op.bits >= op.loops.size())
+        in.fail(in.peek(), fmt::format("a scan of {} loops has no such axis", op.loops.size()));
+    }
+    shared_axes(op);
+  }
+
+  void shared_axes(Op& op) {
     if (!in.accept("axes")) return;
     in.expect("[");
     in.list_until("]", [&] { op.axes.push_back(small_integer()); });
   }
 
   void initial_region(Op& op, std::vector<const Token*>& carried) {
-    if (op.code == Opcode::fold) {
+    if (op.code == Opcode::fold || op.code == Opcode::scan) {
       if (!in.at("carry")) in.fail_expected("'carry'");
       add_region(op, {}, [&] { return carry(carried); });
       if (!op.regions[0].yields.empty()) return;
@@ -351,8 +367,51 @@ class FunctionParser : ExpressionParser {
     std::vector<const Token*> carried;
     if (op.code != Opcode::generic) initial_region(op, carried);
     const Token& body = in.peek();
-    carrying_block(op, carried, op.code == Opcode::fold ? op.regions[0].yields : Vals());
+    carrying_block(
+        op, carried,
+        op.code == Opcode::fold || op.code == Opcode::scan ? op.regions[0].yields : Vals());
     if (op.body().yields.empty()) in.fail(body, "this body yields nothing");
+    return nest_types(op);
+  }
+
+  // `[i + 1, %ids[j]]`, as a region that yields these.
+  void subscripts(Op& op) {
+    const Token& where = in.next();
+    add_region(op, {}, [&] {
+      Vals values;
+      in.list_until("]", [&] {
+        const Expr subscript = index();
+        values.push_back(subscript.as_value()
+                             ? subscript.as_value()
+                             : append(where, {.code = Opcode::index, .indices = {subscript}},
+                                      {Type::scalar(i64)})[0]);
+      });
+      return values;
+    });
+  }
+
+  // `%x (i < M; j < N) at [subscripts] carry (%old) { element }`. The `;` and `carry` are optional.
+  Types scatter(Op& op) {
+    op.operands = {named_value()};
+    in.expect("(");
+    while (!in.accept(")")) {
+      loop(op);
+      if (op.rank == 0 && in.accept(";")) {
+        op.rank = static_cast<int>(op.loops.size());
+      } else if (!in.at(")")) {
+        in.expect(",");
+      }
+    }
+    shared_axes(op);
+    in.expect("at");
+    in.at("[") ? subscripts(op) : block(op);
+    const Val old = new_value(Role::carried, Type::scalar(op.operands[0]->element()));
+    if (in.accept("carry")) {
+      in.expect("(");
+      define(in.expect(Kind::value, "a name such as %old"), old);
+      in.expect(")");
+    }
+    block(op, {old});
     return nest_types(op);
   }
 

@@ -13,6 +13,7 @@
 
 #include "ir/blob.h"
 #include "ir/literal.h"
+#include "ir/places.h"
 
 namespace kiln::ir {
 namespace {
@@ -190,7 +191,11 @@ class Printer {
       return names_.define(parameter) + ": " + type(parameter);
     });
     const Vals& results = function.body.yields;
-    std::string types = listed(results, [&](Val result) { return type(result); });
+    std::size_t position = 0;
+    std::string types = listed(results, [&](Val result) {
+      const Val parameter = aliased_parameter(function, position++);
+      return type(result) + (parameter ? " alias " + names_.of(parameter) : "");
+    });
     if (results.size() != 1) types = '(' + types + ')';
     const bool plain_name =
         !function.name.empty() && std::ranges::all_of(function.name, is_name_character);
@@ -319,6 +324,20 @@ class Printer {
     return parts.empty() ? "" : " carry (" + joined(parts) + ')';
   }
 
+  static std::string shared_axes(const Op& op) {
+    return op.axes.empty() ? "" : fmt::format(" axes [{}]", fmt::join(op.axes, ", "));
+  }
+
+  std::string scatter(const Op& op) {
+    std::string text = "scatter " + operand(op.operands[0]) + " (";
+    text += loops(op.parallel_loops());
+    if (op.rank > 0) text += op.reduced_loops().empty() ? ";" : "; ";
+    text += loops(op.reduced_loops()) + ')' + shared_axes(op);
+    text += " at " + braced(block(op.regions[0]));
+    if (uses_.contains(op.body().args[0])) text += carry(op.body().args, {});
+    return text + body(op);
+  }
+
   std::string nest(const Op& op) {
     const Region& inner = op.body();
     if (op.code == Opcode::generic && op.axes.empty() && !op.is_partial && inner.ops.size() == 1 &&
@@ -332,7 +351,9 @@ class Printer {
     if (op.code != Opcode::generic)
       text += (op.reduced_loops().empty() ? ";" : "; ") + loops(op.reduced_loops());
     text += op.is_partial ? ") partial" : ")";
-    if (!op.axes.empty()) text += fmt::format(" axes [{}]", fmt::join(op.axes, ", "));
+    if (op.code == Opcode::scan && op.bits + 1 != op.loops.size())
+      text += fmt::format(" axis {}", op.bits);
+    text += shared_axes(op);
     if (op.code != Opcode::generic) {
       const Block initial = block(op.regions[0]);
       const bool brief = initial.statements.empty();
@@ -419,7 +440,9 @@ class Printer {
       case Opcode::generic:
       case Opcode::reduce:
       case Opcode::attention:
+      case Opcode::scan:
       case Opcode::fold: return nest(op);
+      case Opcode::scatter: return scatter(op);
       case Opcode::read: return fmt::format("{}[{}]", operand(in[0]), indices(at));
       case Opcode::group: return "group" + body(op);
       case Opcode::assertion: return fmt::format("assert {} {}", operand(in[0]), quote(op.text));

@@ -6,18 +6,20 @@
 // Signature  Parameters and results are tensors. Each dimension symbol is a whole dimension of some
 //            parameter. An element symbol comes from an integer parameter, at an offset over
 //            dimensions and earlier element symbols. Requirements are over symbols, and a static
-//            one holds.
+//            one holds. An aliased result has the type of its parameter, and neither has another
+//            alias.
 // Tensors    The rank is at most 8 and the shape is over symbols. A static size is not negative,
 //            and a static tensor's bytes fit in 63 bits.
 // Places     Graph level: a function holds tensor ops, a group holds loop nests, and their bodies
 //            hold scalar ops, reads, `if` and `for`. That of an attention may hold `lanes` too.
 //            Kernel level: a function holds constants, buffers, kernels and assertions. Only a
 //            kernel holds scalars, vectors and memory accesses. Its buffers are made at its top, it
-//            writes only to buffers, and it writes nothing under an `if`.
+//            writes only to buffers and aliased parameters, and it writes nothing under an `if`.
 // Nests      Loops begin at 0. A parallel extent is over symbols; a reduced one may also use the
-//            parallel loops.
+//            parallel loops, except in a scan or a scatter.
 // Groups     The members agree on the extents of the shared dimensions, and read each other only at
-//            their own position along them. A group yields results of its members.
+//            their own position along them. A group yields results of its members. A scatter is
+//            alone in its group.
 // Ops        Operands, regions and results have the number and types that opcode.h gives.
 #include "ir/verify.h"
 
@@ -28,6 +30,7 @@
 
 #include "ir/blob.h"
 #include "ir/combiner.h"
+#include "ir/places.h"
 #include "ir/print.h"
 
 namespace kiln::ir {
@@ -55,6 +58,8 @@ bool may_stand(const Op& op, Place place, Level level) {
     case Opcode::generic:
     case Opcode::reduce:
     case Opcode::attention:
+    case Opcode::scan:
+    case Opcode::scatter:
     case Opcode::fold: return level == Level::graph && place <= Place::group;
     case Opcode::group: return level == Level::graph && place == Place::function;
     case Opcode::read: return place == Place::body;
@@ -84,6 +89,7 @@ class Verifier {
       if (result->def && result->def->slot >= 0)
         fail("it returns {}, which has a slot", describe(result));
     }
+    std::ranges::for_each(function_.aliases, [&](const Alias& alias) { check_alias(alias); });
   }
 
  private:
@@ -190,6 +196,22 @@ class Verifier {
         throw Error(Error::Kind::program, describe_violation(requirement, *lhs, *rhs),
                     requirement.location.source());
       }
+    }
+  }
+
+  void check_alias(const Alias& alias) {
+    const auto& [result, parameter] = alias;
+    use(parameter);
+    if (parameter->role != Role::parameter || result < 0 ||
+        result >= std::ssize(function_.body.yields))
+      fail("an alias must join a result and a parameter");
+    if (std::ranges::count(function_.aliases, result, &Alias::result) > 1)
+      fail("result {} aliases several parameters", result);
+    if (std::ranges::count(function_.aliases, parameter, &Alias::parameter) > 1)
+      fail("several results alias {}", describe(parameter));
+    if (const Type& type = function_.body.yields[result]->type; type != parameter->type) {
+      fail("result {} aliases {}, so it must be {}, not {}", result, describe(parameter),
+           print(parameter->type), print(type));
     }
   }
 
@@ -310,8 +332,10 @@ class Verifier {
       case Opcode::dense: return check_dense(op);
       case Opcode::generic:
       case Opcode::reduce:
+      case Opcode::scan:
       case Opcode::fold: return check_nest(op);
       case Opcode::attention: return check_attention(op);
+      case Opcode::scatter: return check_scatter(op);
       case Opcode::read:
         expect_parts(op, {.operands = 1, .indices = op.indices.size()});
         expect_count("subscripts", op.indices.size(), tensor(op.operands[0]).shape.size());
@@ -436,22 +460,42 @@ class Verifier {
     }
   }
 
-  Types check_nest(const Op& op) {
-    const bool is_generic = op.code == Opcode::generic;
-    expect_parts(op, {.loops = op.loops.size(), .regions = is_generic ? 1U : 2U});
+  void check_loop_counts(const Op& op) const {
     const int loops = static_cast<int>(op.loops.size());
     if (loops > kMaxLoops) fail("it has {} loops, but may have at most {}", loops, kMaxLoops);
-    if (op.rank < (is_generic ? loops : 0) || op.rank > loops)
+    if (op.rank < (op.code == Opcode::generic ? loops : 0) || op.rank > loops)
       fail("with {} loops, its rank cannot be {}", loops, op.rank);
+    if (op.code != Opcode::scan) return;
+    expect_count("ordered loops", op.reduced_loops().size(), 1);
+    if (op.bits >= op.loops.size()) fail("with {} loops, it has no axis {}", loops, op.bits);
+  }
+
+  Types check_scatter(const Op& op) {
+    expect_parts(op, {.operands = 1, .loops = op.loops.size(), .regions = 2});
+    check_loop_counts(op);
+    const Type& type = tensor(op.operands[0]);
+    define_nest_loops(op.loops, {});
+    check_body(op.regions[0], Place::body, {});
+    expect_types("its subscripts", op.regions[0].yields, Types(type.rank(), Type::scalar(i64)));
+    check_body(op.body(), Place::body, {Type::scalar(type.element)});
+    expect_types("what it yields", op.body().yields, {Type::scalar(type.element)});
+    return {type};
+  }
+
+  Types check_nest(const Op& op) {
+    const bool is_generic = op.code == Opcode::generic;
+    const bool carries = op.code == Opcode::fold || op.code == Opcode::scan;
+    expect_parts(op, {.loops = op.loops.size(), .regions = is_generic ? 1U : 2U});
+    check_loop_counts(op);
 
     define_nest_loops(op.parallel_loops(), {});
     if (!is_generic) check_body(op.regions[0], Place::body, {});
     define_nest_loops(op.reduced_loops(), op.parallel_loops());
     const Types initial = is_generic ? Types() : types_of(op.regions[0].yields);
-    check_body(op.body(), Place::body, op.code == Opcode::fold ? initial : Types());
+    check_body(op.body(), Place::body, carries ? initial : Types());
 
     const Vals& yields = op.body().yields;
-    if (op.code != Opcode::fold || yields.empty()) expect_count("yields", yields.size(), 1);
+    if (!carries || yields.empty()) expect_count("yields", yields.size(), 1);
     if (!is_generic) expect_types("what it yields, like its initial value,", yields, initial);
     expect_count("combiners", op.combiners.size(), op.code == Opcode::reduce ? 1 : 0);
     for (const Opcode combiner : op.combiners) {
@@ -490,6 +534,8 @@ class Verifier {
     }
     for (const Op* member : region.ops) {
       op_ = member;
+      if (member->code == Opcode::scatter && members.size() > 1)
+        fail("it must be alone in its group");
       check_shared_axes(*member, *region.ops[0]);
       for (const Region& body : member->regions) {
         walk(body, [&](const Op& inner) {
@@ -517,8 +563,11 @@ class Verifier {
 
   void check_own_position(const Op& member, const Op& read) const {
     const Val source = read.operands[0];
+    const Op& producer = *source->def;
+    const Vals loops = result_loops(producer);
     for (std::size_t d = 0; d < member.axes.size(); ++d) {
-      if (read.indices[source->def->axes[d]] != Expr(member.loops[member.axes[d]]))
+      const auto axis = std::ranges::find(loops, producer.loops[producer.axes[d]]) - loops.begin();
+      if (read.indices[axis] != Expr(member.loops[member.axes[d]]))
         fail("it reads {} away from its own position in the group", describe(source));
     }
   }
@@ -532,7 +581,8 @@ class Verifier {
   }
 
   void expect_writable(Val buffer, DType element) const {
-    if (!buffer->is(Opcode::alloc)) fail("it writes to {}, which is read-only", describe(buffer));
+    if (!buffer->is(Opcode::alloc) && !is_aliased(function_, buffer))
+      fail("it writes to {}, which is read-only", describe(buffer));
     if (buffer->element() != element)
       fail("it writes {} to {}", kiln::name_of(element), print(buffer->type));
   }

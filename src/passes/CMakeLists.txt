@@ -25,6 +25,7 @@ kiln_component(passes
     math/exponential.cpp
     math/small_floats.cpp
     math/trigonometric.cpp
+    place_updates.cpp
     plan_memory.cpp
     raise_attention.cpp
     relax_arithmetic.cpp
@@ -35,6 +36,7 @@ kiln_component(passes
     tile.cpp
     unify_sizes.cpp
     untile.cpp
+    updates.cpp
     vector_transpose.cpp
     vectorize.cpp
     weights.cpp

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/places.h"
 #include "passes/cost.h"
 
 namespace kiln::passes {
@@ -31,17 +32,24 @@ bool Access::is_gather() const {
 
 AccessPattern::AccessPattern(const Op& nest, const Prover& prover)
     : nest_(&nest), dependence_(nest), extents_(ir::extents(nest.loops)) {
-  store_.offset = linearize(as_exprs(nest.parallel_loops()), nest.result()->type.shape);
-  store_.in_body = nest.code == Opcode::generic;
+  const auto unproven = [&](const std::vector<Expr>& subscripts, const Shape& shape) {
+    std::vector<int> axes;
+    for (int axis = 0; axis < std::ssize(shape); ++axis) {
+      if (!prover.within(subscripts[axis], shape[axis])) axes.push_back(axis);
+    }
+    return axes;
+  };
+  const bool scatters = nest.code == Opcode::scatter;
+  const std::vector<Expr> place = written_subscripts(nest);
+  store_.offset = linearize(place, nest.result()->type.shape);
+  store_.in_body = nest.code == Opcode::generic || nest.code == Opcode::scan || scatters;
+  if (scatters) store_.unproven = unproven(place, nest.result()->type.shape);
   for (const Region& region : nest.regions) {
     walk(region, [&](const Op& op) {
       if (op.code != Opcode::read) return;
       const Shape& shape = op.operands[0]->type.shape;
-      Access access{&op, linearize(op.indices, shape), {}, &region == &nest.body()};
-      for (int axis = 0; axis < std::ssize(shape); ++axis) {
-        if (!prover.within(op.indices[axis], shape[axis])) access.unproven.push_back(axis);
-      }
-      reads_.push_back(std::move(access));
+      reads_.push_back({&op, linearize(op.indices, shape), unproven(op.indices, shape),
+                        scatters || &region == &nest.body()});
     });
   }
 }
@@ -114,7 +122,8 @@ int AccessPattern::transposed_along(const Access& access, int lane) const {
 
 bool AccessPattern::can_be_lanes(int loop) const {
   if (extents_[loop] == 1 || sets_an_extent(loop) ||
-      (nest_->code == Opcode::fold && loop >= nest_->rank))
+      (!nest_->body().args.empty() && loop >= nest_->rank) ||
+      (nest_->code == Opcode::scatter && !stride(store_, loop)))
     return false;
   // Lanes run in step, so all must agree on the trip count of a loop in the body.
   bool diverges = false;

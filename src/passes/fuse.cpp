@@ -1,4 +1,4 @@
-// Puts every generic, reduce and fold into a group, which will be one kernel.
+// Puts every loop nest into a group, which will be one kernel.
 //
 //   %max = reduce maximum (i < M; j < N) ... { %x[i, j] }
 //   %y   = generic (i < M, j < N) { %x[i, j] - %max[i] }
@@ -6,16 +6,19 @@
 //
 // An op joins the group of a producer, or of a sibling that reads the same tensor, along the
 // dimensions where it reads only its own position. It stays out if that would make a cycle, or give
-// up too much parallelism.
+// up too much parallelism. A scatter stays alone. An op that overwrites a tensor follows the groups
+// that read it so far, as it follows its producers.
 #include <algorithm>
 #include <set>
 #include <unordered_map>
 #include <unordered_set>
 
+#include "ir/places.h"
 #include "ir/rewriter.h"
 #include "passes/contraction.h"
 #include "passes/cost.h"
 #include "passes/passes.h"
+#include "passes/updates.h"
 
 namespace kiln::passes {
 namespace {
@@ -92,14 +95,21 @@ class Grouper {
  public:
   explicit Grouper(const Options& options) : options_(options) {}
 
-  void add(const Op& op) {
+  void add(const Op& op, const Vals& overwritten) {
     const std::vector<const Op*> reads = reads_of(op);
     std::set<int> producers;
-    for (const Op* read : reads) {
-      if (const auto found = group_of_.find(read->operands[0]); found != group_of_.end())
+    const Vals used = captures(op);
+    for (const Val value : used) {
+      if (const auto found = group_of_.find(value); found != group_of_.end())
         producers.insert(found->second);
     }
-    const int chosen = choose_group(op, reads, producers);
+    std::vector<int> candidates(producers.begin(), producers.end());
+    for (const Val tensor : overwritten)
+      producers.insert(users_[tensor].begin(), users_[tensor].end());
+    const int chosen = choose_group(op, reads, std::move(candidates), producers);
+    for (const Val value : used) {
+      if (value->type.is_tensor) users_[value].push_back(chosen);
+    }
     Group& group = groups_[chosen];
     producers.erase(chosen);
     for (const int producer : producers) groups_[producer].consumers.insert(chosen);
@@ -110,7 +120,7 @@ class Grouper {
     group.has_contraction |= has_register_blocks(op);
     for (const Val result : op.results) group_of_[result] = chosen;
     for (const Op* read : reads) {
-      if (is_streamed(*read, op))
+      if (is_streamed(*read, op) && op.code != Opcode::scatter)
         readers_[read->operands[0]].push_back({chosen, group.members.size() - 1, read});
     }
   }
@@ -145,12 +155,13 @@ class Grouper {
     return 4 * estimate(read.operands[0]->type.shape) >= points(op);
   }
 
-  int choose_group(const Op& op, const std::vector<const Op*>& reads,
+  int choose_group(const Op& op, const std::vector<const Op*>& reads, std::vector<int> candidates,
                    const std::set<int>& producers) {
-    std::vector<int> candidates(producers.begin(), producers.end());
+    if (op.code == Opcode::scatter) return new_group(op);
     std::ranges::sort(candidates, std::greater(),
                       [&](int group) { return std::pair(groups_[group].points, group); });
     for (const int group : candidates) {
+      if (groups_[group].members[0].op->code == Opcode::scatter) continue;
       if (try_join(group, as_consumer(groups_[group], op, reads), producers)) return group;
     }
     for (const Op* read : reads) {
@@ -165,6 +176,10 @@ class Grouper {
         if (try_join(reader->group, joining, producers)) return reader->group;
       }
     }
+    return new_group(op);
+  }
+
+  int new_group(const Op& op) {
     groups_.push_back({.members = {alone(op)}});
     return static_cast<int>(groups_.size()) - 1;
   }
@@ -175,7 +190,7 @@ class Grouper {
       const auto producer = std::ranges::find(group.members, read->operands[0]->def, &Member::op);
       if (producer == group.members.end()) continue;
       const auto axes =
-          matching_loops(*producer, as_exprs(producer->op->parallel_loops()), op, read->indices);
+          matching_loops(*producer, written_subscripts(*producer->op), op, read->indices);
       if (!agreed) agreed = axes;
       for (std::size_t dimension = 0; dimension < axes.size(); ++dimension) {
         if ((*agreed)[dimension] != axes[dimension]) (*agreed)[dimension] = -1;
@@ -249,14 +264,32 @@ class Grouper {
   std::vector<Group> groups_;
   std::unordered_map<Val, int> group_of_;
   std::unordered_map<Val, std::vector<Reader>> readers_;
+  std::unordered_map<Val, std::vector<int>> users_;  // groups
+};
+
+class ScatterSorter : public Rewriter {
+ public:
+  using Rewriter::Rewriter;
+
+ private:
+  Vals rewrite(const Op& op) override {
+    return op.code == Opcode::scatter ? copy(with_independent_loops_first(op)) : copy(op);
+  }
 };
 
 // Each result is the caller's own memory, so an argument, a constant or a repeat must be copied.
 Function with_distinct_results(const Function& function) {
   Builder b(function);
-  Vals results = Rewriter(b).inline_region(function.body);
+  Vals results = ScatterSorter(b).inline_region(function.body);
   std::unordered_set<Val> seen;
+  // A scatter is best kept for the alias of the parameter that it starts from.
+  std::vector<bool> is_in_place(results.size());
+  for (const auto& [result, parameter] : function.aliases) {
+    is_in_place[result] = first_version(results[result]) == parameter;
+    if (is_in_place[result]) seen.insert(results[result]);
+  }
   for (Val& result : results) {
+    if (is_in_place[&result - results.data()]) continue;
     if (result->def && is_loop_nest(*result->def) && seen.insert(result).second) continue;
     result = b.generic(result->type.shape,
                        [&](std::span<const Val> at) { return b.read(result, as_exprs(at)); });
@@ -319,10 +352,11 @@ class GroupWriter : public Rewriter {
 }  // namespace
 
 Function fuse(const Function& function, const Options& options) {
-  const Function prepared = with_distinct_results(function);
+  const Function prepared = with_readers_first(with_distinct_results(function));
+  Overwrites overwrites = find_overwrites(prepared);
   Grouper grouper(options);
   for (const Op* op : prepared.body.ops) {
-    if (is_loop_nest(*op)) grouper.add(*op);
+    if (is_loop_nest(*op)) grouper.add(*op, overwrites[op]);
   }
   Builder builder(prepared);
   return GroupWriter(builder).write(prepared, grouper.in_order());

@@ -8,6 +8,7 @@
 // A producer stays if inlining would repeat much work: under a broadcast, or when it is expensive
 // and read several times. Its cost includes what was inlined into it, so diamonds cannot blow up.
 // What `bind` can compute once is not inlined into what every call computes, unless it is a view.
+// Nor does a read of a tensor move past the scatter that overwrites it, which would cost a copy.
 #include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
@@ -19,6 +20,7 @@
 #include "passes/cost.h"
 #include "passes/dependence.h"
 #include "passes/passes.h"
+#include "passes/updates.h"
 #include "passes/weights.h"
 
 namespace kiln::passes {
@@ -62,6 +64,7 @@ class Inliner : public Rewriter {
         options_(options),
         prover_(function),
         weights_(function, options.weights),
+        overwrites_(find_overwrites(function)),
         stored_(function.body.yields.begin(), function.body.yields.end()) {
     std::unordered_set<Val> follows_contraction;  // better computed as its epilogue
     for (const Op* op : function.body.ops) {
@@ -77,7 +80,9 @@ class Inliner : public Rewriter {
       if (contraction || is_attention || is_epilogue()) follows_contraction.insert(op->result());
       for (std::size_t region = 0; region < op->regions.size(); ++region) {
         const bool is_body = region + 1 == op->regions.size();
-        const double count = is_body ? points(*op) : estimate(op->result()->type.shape);
+        const double count = is_body || op->code == Opcode::scatter
+                                 ? points(*op)
+                                 : estimate(extents(op->parallel_loops()));
         walk(op->regions[region], [&](const Op& inner) {
           if (inner.code != Opcode::read) return;
           // The column factor is computed once for many rows: as it is packed, or in registers.
@@ -106,9 +111,11 @@ class Inliner : public Rewriter {
 
   Vals rewrite(const Op& op) override {
     if (op.code == Opcode::read && inlined_.contains(op.operands[0]) &&
-        !is_left_to_bind(op.operands[0]))
+        !is_left_to_bind(op.operands[0]) && !reads_overwritten(map(op.operands[0])))
       return {element_at(op)};
     if (is_loop_nest(op)) reader_ = &op;
+    if (op.code == Opcode::scatter && overwrites_.contains(&op))
+      overwritten_.insert(map(op.operands[0]));
     Vals results = copy(op);
     if (op.code == Opcode::generic && should_inline(op.result(), *results[0]->def))
       inlined_.insert(op.result());
@@ -118,6 +125,13 @@ class Inliner : public Rewriter {
   bool is_left_to_bind(Val producer) {
     return weights_.is_prepared(producer) && !weights_.is_prepared(reader_->result()) &&
            cost(map(producer)->def->body()) > kViewCost;
+  }
+
+  bool reads_overwritten(Val producer) const {
+    return !overwritten_.empty() && std::ranges::any_of(captures(*producer->def), [&](Val used) {
+      return overwritten_.contains(used) &&
+             estimate(producer->type.shape) <= estimate(used->type.shape);
+    });
   }
 
   bool should_inline(Val original, const Op& producer) {
@@ -162,8 +176,10 @@ class Inliner : public Rewriter {
   const Options& options_;
   Prover prover_;
   Weights weights_;
-  const Op* reader_ = nullptr;      // the nest being rewritten
-  std::unordered_set<Val> stored_;  // needed as whole tensors anyway
+  Overwrites overwrites_;
+  std::unordered_set<Val> overwritten_;  // by the scatters so far, in the new function
+  const Op* reader_ = nullptr;           // the nest being rewritten
+  std::unordered_set<Val> stored_;       // needed as whole tensors anyway
   std::unordered_map<Val, Reads> reads_;
   std::unordered_set<Val> inlined_;
 };
@@ -171,8 +187,9 @@ class Inliner : public Rewriter {
 }  // namespace
 
 Function inline_producers(const Function& function, const Options& options) {
-  Builder builder(function);
-  return Inliner(builder, function, options).run(function);
+  const Function ordered = with_readers_first(function);
+  Builder builder(ordered);
+  return Inliner(builder, ordered, options).run(ordered);
 }
 
 }  // namespace kiln::passes

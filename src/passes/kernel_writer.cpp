@@ -3,11 +3,26 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ir/places.h"
 #include "passes/combine.h"
 
 namespace kiln::passes {
 
 using namespace ir;
+
+namespace {
+
+// The loop along each axis of a result of `op`, or of the totals that it carries.
+Vals spanning_loops(const Op& op, Val value) {
+  return value->type.is_tensor ? result_loops(op)
+                               : Vals(op.loops.begin(), op.loops.begin() + op.rank);
+}
+
+std::size_t axis_of(const Vals& spanning, const Op& op, int loop) {
+  return std::ranges::find(spanning, op.loops[loop]) - spanning.begin();
+}
+
+}  // namespace
 
 KernelWriter::KernelWriter(Builder& builder, Rewriter& outer, const Schedule& schedule,
                            const Buffers& outputs, const Target& target)
@@ -72,19 +87,24 @@ void KernelWriter::locate_tile(const Expr& index, const Shape& tile, const Shape
   }
 }
 
-// The shape of one tile of a stage's result, given the tile's size along each shared dimension.
-Shape KernelWriter::tile_shape(const Stage& stage, const Shape& tile) const {
-  Shape shape = stage.op().result()->type.shape;
-  for (const int axis : stage.op().axes) shape[axis] = 1;
-  for (int d = 0; d < schedule_.shared_count(); ++d) shape[stage.loops[d]] = tile[d];
+// The shape of one tile of a result or a total, given the tile's size along each shared dimension.
+Shape KernelWriter::tile_shape(const Stage& stage, Val value, const Shape& tile) const {
+  const Op& op = stage.op();
+  const Vals spanning = spanning_loops(op, value);
+  Shape shape = extents(spanning);
+  for (const int loop : op.axes) shape[axis_of(spanning, op, loop)] = 1;
+  for (int d = 0; d < schedule_.shared_count(); ++d)
+    shape[axis_of(spanning, op, stage.loops[d])] = tile[d];
   return shape;
 }
 
 void KernelWriter::prepare_buffers(const Shape& tile) {
   for (const Stage& stage : schedule_.stages) {
-    for (const Val result : stage.op().results) {
-      if (!schedule_.in_scratch.contains(result)) continue;
-      scratch_[result] = b.alloc(result->element(), tile_shape(stage, tile), result->name);
+    for (const Vals* values : {&stage.op().results, &stage.op().body().args}) {
+      for (const Val value : *values) {
+        if (!schedule_.in_scratch.contains(value)) continue;
+        scratch_[value] = b.alloc(value->element(), tile_shape(stage, value, tile), value->name);
+      }
     }
     for (const Access& access : stage.pattern.reads()) {
       if (!schedule_.producer_of(access.tensor())) b.freeze(outer_.map(access.tensor()));
@@ -205,9 +225,9 @@ Vals KernelWriter::reduce_across_lanes(const Totals& totals) {
 void KernelWriter::reduce_in_blocks(std::span<const int> reduced) {
   const auto load_totals = [&] {
     Totals totals;
-    for_each_reduction([&](const Op& op) {
-      for (const Val result : op.results)
-        totals.push_back(b.load(scratch_[result], own_scratch_offset()));
+    for_each_reduction([&](const Op&) {
+      for (const Val total : stage_->totals())
+        totals.push_back(b.load(scratch_[total], own_scratch_offset(total)));
     });
     return totals;
   };
@@ -261,6 +281,7 @@ void KernelWriter::run_bodies(const std::function<void(const Op&)>& reduction) {
 Vals KernelWriter::start() {
   Totals totals;
   for_each_reduction([&](const Op& op) {
+    if (op.code == Opcode::scatter) return;
     for (const Val value : inline_region(op.regions[0])) totals.push_back(value);
     if (op.code == Opcode::reduce && is_arg_combiner(op.combiners[0]))
       totals.push_back(b.integer(i64, -1));
@@ -271,6 +292,7 @@ Vals KernelWriter::start() {
 Vals KernelWriter::step(const Totals& totals) {
   Totals next;
   run_bodies([&](const Op& op) {
+    if (op.code == Opcode::scatter) return update_element();
     const auto own = std::span(totals).subspan(next.size(), op.results.size());
     bind(op.body().args, own);
     Vals values = inline_region(op.body());
@@ -278,6 +300,8 @@ Vals KernelWriter::step(const Totals& totals) {
       values = combine(b, op.combiners[0], own, values[0],
                        is_arg_combiner(op.combiners[0]) ? map(op.loops.back()) : nullptr);
     }
+    for (std::size_t k = 0; op.code == Opcode::scan && k < values.size(); ++k)
+      store_result(op.results[k], values[k]);
     next.insert(next.end(), values.begin(), values.end());
   });
   return next;
@@ -285,8 +309,8 @@ Vals KernelWriter::step(const Totals& totals) {
 
 void KernelWriter::finish(const Totals& totals, bool is_final, bool is_kept) {
   std::size_t next = 0;
-  for_each_reduction([&](const Op& op) {
-    for (const Val result : op.results) store_result(result, totals[next++], is_final, is_kept);
+  for_each_reduction([&](const Op&) {
+    for (const Val total : stage_->totals()) store_result(total, totals[next++], is_final, is_kept);
   });
 }
 
@@ -297,6 +321,11 @@ void KernelWriter::finish(const Totals& totals, bool is_final, bool is_kept) {
 Expr KernelWriter::streams(Val result) {
   constexpr std::int64_t kLongRunBytes = 2048;
   if (nest_->lane < 0 || nest_->lane >= nest_->parallel_count) return 0;
+  // A line that is updated in place is in the cache already.
+  const auto is_replaced = [&](const auto& entry) {
+    return entry.second->tensor() == outputs_.at(result);
+  };
+  if (std::ranges::any_of(accesses_, is_replaced)) return 0;
   const Expr run = nest_->lane < schedule_.shared_count()
                        ? min(tile_[nest_->lane], schedule_.shape[nest_->lane])
                        : map(stage_->extent(nest_->lane));
@@ -308,24 +337,51 @@ Expr KernelWriter::streams(Val result) {
 }
 
 void KernelWriter::store_result(Val result, Val value, bool is_final, bool is_kept) {
-  if (is_kept && scratch_.contains(result)) b.store(scratch_[result], value, own_scratch_offset());
+  if (is_kept && scratch_.contains(result))
+    b.store(scratch_[result], value, own_scratch_offset(result));
   if (is_final && outputs_.contains(result)) {
     b.store(outputs_.at(result), value, map(stage_->pattern.store().offset), nullptr, 1,
             streams(result));
   }
 }
 
-Expr KernelWriter::scratch_offset(const Stage& producer, const std::vector<Expr>& subscripts) {
-  const Shape shape = tile_shape(producer, tile_);
+// One point of a scatter, whose buffer holds its operand.
+void KernelWriter::update_element() {
+  const Op& op = stage_->op();
+  inline_region(op.regions[0]);
+  const Access& place = stage_->pattern.store();
+  const Val buffer = outputs_.at(op.result());
+  const Val guard = in_bounds(place, buffer, written_subscripts(op));
+  const Expr offset = rejoin(map(place.offset));
+  bind(op.body().args[0], b.load(buffer, offset, guard));
+  b.store(buffer, inline_region(op.body())[0], offset,
+          guard->as_constant() == Scalar{i1, 1} ? nullptr : guard);
+}
+
+Val KernelWriter::in_bounds(const Access& access, Val tensor, const std::vector<Expr>& subscripts) {
+  Val guard = b.integer(i1, 1);
+  for (const int axis : access.unproven) {
+    guard = b.scalar(Opcode::bit_and,
+                     {guard, b.in_range(map(subscripts[axis]), max(tensor->type.shape[axis], 0))});
+  }
+  return guard;
+}
+
+Expr KernelWriter::scratch_offset(const Stage& producer, Val value,
+                                  const std::vector<Expr>& subscripts) {
+  const Op& op = producer.op();
+  const Vals spanning = spanning_loops(op, value);
+  const Shape shape = tile_shape(producer, value, tile_);
   std::vector<Expr> own = subscripts;
   std::vector<Expr> shared(subscripts.size());
-  for (const int axis : producer.op().axes) own[axis] = 0;
-  for (int d = 0; d < schedule_.shared_count(); ++d) shared[producer.loops[d]] = at_[d];
+  for (const int loop : op.axes) own[axis_of(spanning, op, loop)] = 0;
+  for (int d = 0; d < schedule_.shared_count(); ++d)
+    shared[axis_of(spanning, op, producer.loops[d])] = at_[d];
   return map(linearize(own, shape)) + linearize(shared, shape);
 }
 
-Expr KernelWriter::own_scratch_offset() {
-  return scratch_offset(*stage_, as_exprs(stage_->op().parallel_loops()));
+Expr KernelWriter::own_scratch_offset(Val value) {
+  return scratch_offset(*stage_, value, as_exprs(spanning_loops(stage_->op(), value)));
 }
 
 Vals KernelWriter::rewrite(const Op& op) {
@@ -337,13 +393,9 @@ Vals KernelWriter::rewrite(const Op& op) {
     return {b.load(transposed_[&access],
                    at_[schedule_.transposed_dimension] * tile_[stage_->lane] + at_[stage_->lane])};
   }
-  Val guard = b.integer(i1, 1);
-  for (const int axis : access.unproven) {
-    guard = b.scalar(Opcode::bit_and,
-                     {guard, b.in_range(map(op.indices[axis]), max(tensor->type.shape[axis], 0))});
-  }
+  const Val guard = in_bounds(access, tensor, op.indices);
   if (const Stage* producer = schedule_.producer_of(tensor)) {
-    return {b.load(scratch_[tensor], scratch_offset(*producer, op.indices), guard)};
+    return {b.load(scratch_[tensor], scratch_offset(*producer, tensor, op.indices), guard)};
   }
   return {b.load(outer_.map(tensor), rejoin(map(access.offset)), guard)};
 }

@@ -60,7 +60,7 @@ class KernelWriter : public ir::Rewriter {
   using Totals = ir::Vals;  // the running results of the nest's reductions, one after another
 
   void locate_tile(const ir::Expr& index, const ir::Shape& tile, const ir::Shape& counts);
-  ir::Shape tile_shape(const Stage& stage, const ir::Shape& tile) const;
+  ir::Shape tile_shape(const Stage& stage, ir::Val value, const ir::Shape& tile) const;
   void prepare_buffers(const ir::Shape& tile);
   void transpose_tile(const Stage& stage, const Access& access);
 
@@ -81,8 +81,11 @@ class KernelWriter : public ir::Rewriter {
 
   ir::Expr streams(ir::Val result);
   void store_result(ir::Val result, ir::Val value, bool is_final = true, bool is_kept = true);
-  ir::Expr scratch_offset(const Stage& producer, const std::vector<ir::Expr>& subscripts);
-  ir::Expr own_scratch_offset();
+  void update_element();
+  ir::Val in_bounds(const Access& access, ir::Val tensor, const std::vector<ir::Expr>& subscripts);
+  ir::Expr scratch_offset(const Stage& producer, ir::Val value,
+                          const std::vector<ir::Expr>& subscripts);
+  ir::Expr own_scratch_offset(ir::Val value);
   void prefetch_next_tile();
 
   std::unordered_map<const ir::Op*, const Access*> accesses_;

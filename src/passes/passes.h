@@ -39,6 +39,7 @@ ir::Function relax_arithmetic(const ir::Function& function, const Options& optio
 ir::Function split_reduction(const ir::Function& function, const Options& options);
 ir::Function fuse(const ir::Function& function, const Options& options);
 ir::Function keep_rows(const ir::Function& function, const Options& options);
+ir::Function place_updates(const ir::Function& function, const Options& options);
 
 // From groups to kernels.
 ir::Function tile(const ir::Function& function, const Options& options);

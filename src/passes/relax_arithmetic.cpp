@@ -125,7 +125,7 @@ class Formulas {
       const int formula = numbers_[op->result()] = formula_of(*op);
       if (op->code != Opcode::div) continue;
       formulas_[formula].has_varying_divisor |=
-          nest.code == Opcode::fold ||
+          !nest.body().args.empty() ||
           dependence.innermost(op->operands[1]) >= dependence.innermost(op->operands[0]);
     }
   }
@@ -133,6 +133,7 @@ class Formulas {
   void add_nest(const Op& nest) {
     const Dependence dependence(nest);
     std::vector<int> yields;
+    for (const Val tensor : nest.operands) add_use(yields.emplace_back(of(tensor)), kMany);
     for (const Region& region : nest.regions) {
       add_region(nest, region, dependence);
       const bool is_summed = &region == &nest.body() && nest.code == Opcode::reduce &&

@@ -249,8 +249,7 @@ void block_column_reductions(Schedule& schedule) {
     if (walks_rows) continue;
     nest.reduction_block = kReductionBlock;
     for (const Stage* stage : nest.stages) {
-      if (stage->op().code != Opcode::generic)
-        schedule.in_scratch.insert(stage->op().results.begin(), stage->op().results.end());
+      for (const Val total : stage->totals()) schedule.in_scratch.insert(total);
     }
   }
 }
@@ -336,6 +335,11 @@ std::optional<Contraction> find_contraction(std::vector<Stage>& stages, int shar
 
 int Stage::parallel_count() const {
   return static_cast<int>(std::ranges::count_if(loops, [&](int loop) { return loop < op().rank; }));
+}
+
+Vals Stage::totals() const {
+  if (op().code == Opcode::generic || op().code == Opcode::scatter) return {};
+  return op().code == Opcode::scan ? op().body().args : op().results;
 }
 
 Schedule::Schedule(const Op& group, const Prover& prover, const Target& target) : group(group) {

@@ -32,6 +32,9 @@ struct Stage {
   const ir::Op& op() const { return pattern.nest(); }
   const ir::Expr& extent(int position) const { return pattern.extent(loops[position]); }
   int parallel_count() const;
+
+  // What it carries from step to step: its results, or for a scan the arguments of its body.
+  ir::Vals totals() const;
 };
 
 // Stages that run in the same loops, once per tile.
@@ -66,7 +69,8 @@ struct Schedule {
   int transposed_dimension = -1;
   std::vector<const Access*> transposed_reads;
 
-  std::unordered_set<ir::Val> in_scratch;  // results of which a worker keeps the current tile
+  // The results and totals of which a worker keeps the current tile.
+  std::unordered_set<ir::Val> in_scratch;
 
   Schedule(const ir::Op& group, const ir::Prover& prover, const Target& target);
   Schedule(const Schedule&) = delete;

@@ -41,7 +41,7 @@ class Simplifier : public Rewriter {
       : Rewriter(builder), numbering_(function) {}
 
  private:
-  using Key = std::tuple<Opcode, int, std::vector<Opcode>, Vals>;
+  using Key = std::tuple<Opcode, int, std::uint64_t, std::vector<Opcode>, Vals>;
 
   Vals rewrite(const Op& op) override {
     if (op.code == Opcode::read) {
@@ -66,7 +66,7 @@ class Simplifier : public Rewriter {
   }
 
   Key key_of(const Op& op) {
-    Vals numbers;
+    Vals numbers = numbering_.map(op.operands);
     for (int position = 0; position < std::ssize(op.loops); ++position) {
       numbers.push_back(numbering_.number_loop(op.loops[position], position));
       if (op.loops[position]->end == 1) numbering_.bind_index(op.loops[position], 0);
@@ -74,7 +74,7 @@ class Simplifier : public Rewriter {
     for (const Region& region : op.regions) {
       for (const Val yield : numbering_.number_region(region)) numbers.push_back(yield);
     }
-    return {op.code, op.rank, op.combiners, numbers};
+    return {op.code, op.rank, op.bits, op.combiners, numbers};
   }
 
   const Op* first_constant(const Op& op) {

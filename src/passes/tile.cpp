@@ -13,9 +13,11 @@
 // the loop that computes it. Reads that cannot be proved to be in range get a guard. A contraction
 // becomes register blocks, in one kernel for few rows and another for many if the call decides. So
 // does an attention, whose blocks run in the loop of an online softmax.
+// A scatter writes into the buffer of its operand, and an aliased result into its parameter.
 #include "passes/attention_writer.h"
 #include "passes/contraction_writer.h"
 #include "passes/passes.h"
+#include "passes/updates.h"
 
 namespace kiln::passes {
 namespace {
@@ -25,16 +27,24 @@ using namespace ir;
 class Tiler : public Rewriter {
  public:
   Tiler(Builder& builder, const Function& function, const Options& options)
-      : Rewriter(builder), prover_(function), options_(options) {}
+      : Rewriter(builder), prover_(function), options_(options) {
+    for (const auto& [result, parameter] : function.aliases)
+      homes_[first_version(function.body.yields[result])] = parameter;
+  }
 
  private:
+  Val buffer_for(Val result, Val member_result) {
+    if (const Op* scatter = scatter_behind(result)) return map(scatter->operands[0]);
+    if (homes_.contains(result)) return homes_[result];
+    return b.alloc(result->element(), result->type.shape, member_result->name);
+  }
+
   Vals rewrite(const Op& op) override {
     if (op.code != Opcode::group) return copy(op);
     Vals results;
     KernelWriter::Buffers outputs;
     for (const Val tensor : op.body().yields) {
-      outputs[tensor] =
-          results.emplace_back(b.alloc(tensor->element(), tensor->type.shape, tensor->name));
+      outputs[tensor] = results.emplace_back(buffer_for(op.results[results.size()], tensor));
     }
     const Schedule schedule(op, prover_, options_.target);
     if (schedule.attention) {
@@ -53,6 +63,7 @@ class Tiler : public Rewriter {
     return results;
   }
 
+  std::unordered_map<Val, Val> homes_;  // parameters, by the result that is computed in them
   Prover prover_;
   const Options& options_;
 };

@@ -98,6 +98,7 @@ Function with_equalities_solved(const Function& function) {
   for (ElementSymbol& element : b.function().elements) {
     element = {element.symbol, rewriter.map(element.parameter), rewriter.map(element.offset)};
   }
+  for (Alias& alias : b.function().aliases) alias.parameter = rewriter.map(alias.parameter);
   b.function().requirements.clear();
   for (const Requirement& requirement : function.requirements) {
     b.location = requirement.location;

@@ -62,9 +62,11 @@ Workload estimate_workload(const Schedule& schedule, const Target& target) {
   }
   work.instructions = floordiv(work.instructions, kFraction);
   for (const auto& entry : bytes_read) work.bytes = work.bytes + entry.second;
-  for (const Val tensor : schedule.group.body().yields)
-    work.bytes_written =
-        work.bytes_written + product(tensor->type.shape) * size_of(tensor->element());
+  for (const Val tensor : schedule.group.body().yields) {
+    const Expr count =
+        tensor->is(Opcode::scatter) ? iterations(*tensor->def) : product(tensor->type.shape);
+    work.bytes_written = work.bytes_written + count * size_of(tensor->element());
+  }
   work.bytes = work.bytes + work.bytes_written;
   return work;
 }

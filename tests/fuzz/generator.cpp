@@ -11,6 +11,7 @@
 #include "fuzz/random_body.h"
 #include "ir/blob.h"
 #include "ir/combiner.h"
+#include "ir/places.h"
 
 namespace kiln::fuzz {
 namespace {
@@ -61,7 +62,8 @@ class Generator {
         {&Generator::add_generic, 10},  {&Generator::add_reduce, 7},
         {&Generator::add_fold, 2},      {&Generator::add_softmax, 2},
         {&Generator::add_assertion, 1}, {&Generator::add_contraction, 3},
-        {&Generator::add_attention, 2},
+        {&Generator::add_attention, 2}, {&Generator::add_scan, 2},
+        {&Generator::add_scatter, 3},
     };
     std::vector<Step> steps;
     for (const auto& [step, weight] : kSteps) steps.insert(steps.end(), weight, step);
@@ -74,6 +76,7 @@ class Generator {
 
     Vals results{tensors_.back()};
     while (random_.one_in(3)) results.push_back(random_.pick(tensors_));
+    add_aliases(results);
     return {b.finish(results), sizes_, palette_.has_exact_sums};
   }
 
@@ -358,7 +361,24 @@ class Generator {
 
   void add_fold() {
     Viewed view = random_view();
-    Op op = reduction_header(Opcode::fold, view, random_.pick({0, 1, 1, 1, 2}));
+    const Op op = reduction_header(Opcode::fold, view, random_.pick({0, 1, 1, 1, 2}));
+    add_carrying(op, view);
+  }
+
+  void add_scan() {
+    Viewed view = random_view();
+    if (view.shape.empty()) return add_fold();
+    const Expr length = split_off_reduced(view, 1)[0];
+    const auto rank = static_cast<int>(view.shape.size());
+    add_carrying({.code = Opcode::scan,
+                  .loops = b.loops(with_new(view.shape, rank, length)),
+                  .rank = rank,
+                  .bits = static_cast<std::uint64_t>(random_.below(rank + 1))},
+                 view);
+  }
+
+  // The regions of a fold or a scan.
+  void add_carrying(Op op, const Viewed& view) {
     Vals carried;
     for (int count = random_.between(1, 3); count > 0; --count)
       carried.push_back(b.carried(Type::scalar(type_after(view))));
@@ -376,6 +396,35 @@ class Generator {
       });
     });
     keep(b.append_nest(op));
+  }
+
+  // Writes through a view, whose points may share a place or have none.
+  void add_scatter() {
+    const Viewed view = random_view();
+    const Shape& shape = view.tensor->type.shape;
+    const auto place = [&](Loops loops) {
+      Vals subscripts;
+      for (const Expr& at : view.subscripts(as_exprs(loops))) {
+        subscripts.push_back(
+            b.index(random_.one_in(6) ? gathered_subscript(shape[subscripts.size()], loops) : at));
+      }
+      return subscripts;
+    };
+    keep({build_scatter(b, view.tensor, view.shape, place, [&](Loops loops, Val old) {
+      const Val other = read_along(new_operand(loops, old->element()), loops);
+      return element({random_.one_in(2) ? old : other}, loops, old->element());
+    })});
+  }
+
+  void add_aliases(const Vals& results) {
+    Function& function = b.function();
+    for (int result = 0; result < std::ssize(results); ++result) {
+      for (const Val parameter : function.parameters) {
+        if (parameter->type == results[result]->type && !is_aliased(function, parameter) &&
+            !aliased_parameter(function, result) && random_.one_in(2))
+          function.aliases.push_back({result, parameter});
+      }
+    }
   }
 
   // Several passes over the same rows. Each sees the last one's total, and may spell a formula

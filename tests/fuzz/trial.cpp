@@ -99,22 +99,26 @@ Arrays call(const CompiledFunction& function, const Arrays& arguments, Guarded::
     inputs.emplace_back(bytes.data(), argument.type, argument.shape);
   }
   std::vector<View> outputs;
+  std::vector<std::size_t> homes;
   for (const Extents& shape : function.result_shapes(inputs)) {
-    const DType type = function.signature().outputs[outputs.size()].type;
-    memory.emplace_back(shape.count() * size_of(type), size_of(type), flush);
-    outputs.emplace_back(memory.back().bytes().data(), type, shape);
+    const Signature::Tensor& tensor = function.signature().outputs[outputs.size()];
+    const DType type = tensor.type;
+    homes.push_back(tensor.alias.value_or(memory.size()));
+    if (!tensor.alias) memory.emplace_back(shape.count() * size_of(type), size_of(type), flush);
+    outputs.emplace_back(memory[homes.back()].bytes().data(), type, shape);
   }
   function(inputs, outputs, context);
 
   if (!std::ranges::all_of(memory, &Guarded::has_intact_margins))
     throw std::logic_error("the compiled code wrote outside a tensor");
   for (std::size_t input = 0; input < arguments.size(); ++input) {
-    if (!std::ranges::equal(memory[input].bytes(), arguments[input].data))
+    if (std::ranges::count(homes, input) == 0 &&
+        !std::ranges::equal(memory[input].bytes(), arguments[input].data))
       throw std::logic_error(fmt::format("the compiled code changed input {}", input));
   }
   Arrays results;
   for (const View& output : outputs) {
-    const auto bytes = memory[arguments.size() + results.size()].bytes();
+    const auto bytes = memory[homes[results.size()]].bytes();
     results.push_back({output.type(),
                        {output.shape().begin(), output.shape().end()},
                        {bytes.begin(), bytes.end()}});
@@ -303,6 +307,10 @@ std::vector<ir::Function> variants(const ir::Function& function) {
       ir::Function shorter = function;
       std::erase_if(shorter.body.ops, [](const ir::Op* each) { return each->results.empty(); });
       shorter.body.yields = {result};
+      std::erase_if(shorter.aliases,
+                    [&](const ir::Alias& alias) { return alias.parameter->type != result->type; });
+      shorter.aliases.resize(std::min<std::size_t>(shorter.aliases.size(), 1));
+      for (ir::Alias& alias : shorter.aliases) alias.result = 0;
       ir::Builder builder(shorter);
       found.push_back(ir::Rewriter(builder).run(shorter));
     }

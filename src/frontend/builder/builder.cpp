@@ -7,6 +7,7 @@
 #include "frontend/builder/emitter.h"
 #include "frontend/builder/nest.h"
 #include "frontend/program_access.h"
+#include "ir/places.h"
 #include "ir/verify.h"
 
 namespace kiln {
@@ -82,6 +83,7 @@ struct Builder::State {
 
   std::shared_ptr<Draft> draft;
   std::map<std::string, Dimension> dimensions;
+  std::map<NodeRef, ir::Val> inputs;
   std::vector<Check> checks;
   Nodes outputs;
 };
@@ -125,13 +127,14 @@ Index Builder::dim(const std::string& name, const DimLimits& limits, Caller at) 
 
 Tensor Builder::input(const std::string& name, DType type, const Shape& shape, Caller at) {
   const Call call("input", at);
-  const State& state = State::open(state_);
+  State& state = State::open(state_);
   state.check_unused(name);
   const Nodes sizes = sizes_of(shape);
   const auto tensor = state.own(Kind::tensor, type, sizes, {});
   tensor->shape = sizes;
   tensor->emit = [parameter = state.draft->ir.parameter(name, type, exprs_of(sizes))](
                      Emitter&, const ir::Vals&) { return parameter; };
+  state.inputs.emplace(tensor, state.function().parameters.back());
   return Tensor(tensor);
 }
 
@@ -151,6 +154,29 @@ void Builder::output(const Operand& value) {
   const Call call("output", value.at);
   State& state = State::open(state_);
   state.outputs.push_back(state.own_tensor(node_of(value)));
+}
+
+void Builder::output_in_place(const Tensor& input, const Tensor& value, Caller at) {
+  const Call call("output_in_place", at);
+  State& state = State::open(state_);
+  const auto found = state.inputs.find(node_of(input));
+  if (found == state.inputs.end())
+    fail(fmt::format("the first argument must be an input of '{}'", state.function().name));
+  const auto& [original, parameter] = *found;
+  if (ir::is_aliased(state.function(), parameter))
+    fail(fmt::format("'{}' is already updated by another output", parameter->name));
+  NodeRef result = node_as(value, original->type);
+  const std::string problem =
+      fmt::format("the value's shape {} must be that of '{}', {}", describe_shape(result->shape),
+                  parameter->name, describe_shape(original->shape));
+  if (value.rank() != input.rank()) fail(problem);
+  if (exprs_of(result->shape) != parameter->type.shape) {
+    for (int axis = 0; axis < input.rank(); ++axis)
+      require_sizes(Relation::equal, result->shape[axis], original->shape[axis], problem);
+    result = node_of(fill(input.shape(), value, original->type));
+  }
+  state.outputs.push_back(state.own_tensor(result));
+  state.function().aliases.push_back({static_cast<int>(state.outputs.size()) - 1, parameter});
 }
 
 void Builder::check(const Operand& condition, const std::string& message) {

@@ -92,6 +92,32 @@ Index count_elements(const Shape& shape) {
   return count;
 }
 
+// The shape of gather(x, indices, axis).
+Shape gathered_shape(const Tensor& x, const Tensor& indices, int axis) {
+  const Shape inserted = indices.shape();
+  Shape shape = x.shape();
+  shape.insert(shape.erase(shape.begin() + axis), inserted.begin(), inserted.end());
+  return shape;
+}
+
+// Where in `x` a position of that lies.
+std::vector<Scalar> gathered_place(const Tensor& indices, int axis, Indices loops) {
+  std::vector<Scalar> subscripts(loops.begin(), loops.begin() + axis);
+  subscripts.push_back(indices(loops.subspan(axis, indices.rank())));
+  subscripts.insert(subscripts.end(), loops.begin() + axis + indices.rank(), loops.end());
+  return subscripts;
+}
+
+Tensor scatter_along(const Tensor& x, const Tensor& indices, const Tensor& updates, int axis,
+                     bool adds) {
+  axis = resolve_axis(axis, x.rank());
+  const Shape shape = gathered_shape(x, indices, axis);
+  const Tensor spread = fill(shape, updates, x.type());
+  return scatter(
+      x, shape, [&](Indices loops) { return gathered_place(indices, axis, loops); },
+      [&](const Scalar& old, Indices loops) { return adds ? old + spread(loops) : spread(loops); });
+}
+
 constexpr auto kSigmoid = [](const auto& x) { return 1 / (1 + exp(-x)); };
 constexpr auto kSilu = [](const auto& x) { return x / (1 + exp(-x)); };
 constexpr auto kGelu = [](const auto& x) {
@@ -141,6 +167,16 @@ Tensor argmin(const Tensor& x, int axis, bool keepdims, Caller at) {
   return position_of_best(Combiner::argmin, x, axis, keepdims);
 }
 
+Tensor cumsum(const Tensor& x, int axis, Caller at) {
+  const Call call("cumsum", at);
+  return in_wide_type(x, [&](const Tensor& wide) {
+    // Adding to -0 changes no float.
+    const Scalar zero = is_float(wide.type()) ? cast(-0.0, wide.type()) : cast(0, wide.type());
+    return scan(wide.shape(), axis, zero,
+                [&](const Scalar& total, Indices loops) { return total + wide(loops); });
+  });
+}
+
 Tensor softmax(const Tensor& x, int axis, Caller at) {
   const Call call("softmax", at);
   return on_floats(x, [&](const Tensor& wide) {
@@ -178,15 +214,8 @@ Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, dou
 Tensor gather(const Tensor& x, const Tensor& indices, int axis, Caller at) {
   const Call call("gather", at);
   axis = resolve_axis(axis, x.rank());
-  const Shape inserted = indices.shape();
-  Shape shape = x.shape();
-  shape.insert(shape.erase(shape.begin() + axis), inserted.begin(), inserted.end());
-  return generic(shape, [&](Indices loops) {
-    std::vector<Scalar> subscripts(loops.begin(), loops.begin() + axis);
-    subscripts.push_back(indices(loops.subspan(axis, inserted.size())));
-    subscripts.insert(subscripts.end(), loops.begin() + axis + indices.rank(), loops.end());
-    return x(subscripts);
-  });
+  return generic(gathered_shape(x, indices, axis),
+                 [&](Indices loops) { return x(gathered_place(indices, axis, loops)); });
 }
 
 Tensor take_along_axis(const Tensor& x, const Tensor& indices, int axis, Caller at) {
@@ -262,6 +291,36 @@ Tensor slice(const Tensor& x, int axis, const Index& begin, const Index& end, st
 Tensor iota(const Index& size, DType type, Caller at) {
   const Call call("iota", at);
   return generic({size}, [&](const Index& i) { return cast(i, type); });
+}
+
+Tensor insert(const Tensor& x, const Tensor& part, int axis, const Index& begin, Caller at) {
+  const Call call("insert", at);
+  axis = resolve_axis(axis, x.rank());
+  if (part.rank() != x.rank())
+    fail(fmt::format("the part must have rank {}, but has rank {}", x.rank(), part.rank()));
+  for (int k = 0; k < x.rank(); ++k) {
+    if (k != axis) require(part.size(k) == x.size(k), fmt::format("the part must fill axis {}", k));
+  }
+  require(begin >= 0, fmt::format("the part must begin inside axis {}", axis));
+  require(begin + part.size(axis) <= x.size(axis),
+          fmt::format("the part must end inside axis {}", axis));
+  const auto place = [&](Indices loops) {
+    std::vector<Scalar> subscripts(loops.begin(), loops.end());
+    subscripts[axis] = begin + loops[axis];
+    return subscripts;
+  };
+  return scatter(x, part.shape(), place, [&](const Scalar&, Indices loops) { return part(loops); });
+}
+
+Tensor scatter(const Tensor& x, const Tensor& indices, const Tensor& updates, int axis, Caller at) {
+  const Call call("scatter", at);
+  return scatter_along(x, indices, updates, axis, /*adds=*/false);
+}
+
+Tensor scatter_add(const Tensor& x, const Tensor& indices, const Tensor& updates, int axis,
+                   Caller at) {
+  const Call call("scatter_add", at);
+  return scatter_along(x, indices, updates, axis, /*adds=*/true);
 }
 
 Scalar sigmoid(const Scalar& x, Caller at) { return activation("sigmoid", kSigmoid, x, at); }

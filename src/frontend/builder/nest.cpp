@@ -6,6 +6,7 @@
 
 #include "frontend/builder/emitter.h"
 #include "ir/combiner.h"
+#include "ir/places.h"
 
 namespace kiln::frontend {
 namespace {
@@ -35,6 +36,37 @@ Nodes broadcast_shape(const Nodes& operands) {
     }
   }
   return shape;
+}
+
+// A tensor for each result of the op behind `first`, which has the types of `yields`.
+std::vector<Tensor> all_results(const NodeRef& first, const Nodes& yields) {
+  std::vector<Tensor> results;
+  for (std::size_t k = 0; k < yields.size(); ++k) {
+    const auto result = make_node(
+        Kind::tensor, yields[k]->type, {first},
+        [first, k](Emitter& out, const ir::Vals&) { return out.tensor(first)->def->results[k]; });
+    result->shape = first->shape;
+    results.emplace_back(result);
+  }
+  return results;
+}
+
+void check_subscripts(const NodeRef& tensor, const Nodes& subscripts) {
+  if (subscripts.size() != tensor->shape.size()) {
+    fail(fmt::format("a tensor of shape {} takes {} subscripts, but got {}",
+                     describe_shape(tensor->shape), tensor->shape.size(), subscripts.size()));
+  }
+  for (const NodeRef& subscript : subscripts) {
+    if (is_float(subscript->type) || subscript->type == i1)
+      fail(fmt::format("a subscript must be an integer, but got {}", name_of(subscript->type)));
+  }
+}
+
+ir::Vals as_i64(ir::Builder& builder, Loops integers) {
+  ir::Vals wide;
+  for (const ir::Val value : integers)
+    wide.push_back(value->element() == i64 ? value : builder.convert(ir::Opcode::sext, value, i64));
+  return wide;
 }
 
 }  // namespace
@@ -79,7 +111,7 @@ NodeRef Nest::element_of(const NodeRef& value) const {
   return make_read(value, subscripts);
 }
 
-NodeRef Nest::make_tensor(DType type, Nodes yields, Emit emit) const {
+std::shared_ptr<Node> Nest::make_tensor(DType type, Nodes yields, Emit emit) const {
   for (const NodeRef& yield : yields) check_scope(*yield, scope_.get());
   Nodes operands = concatenate<NodeRef>(concatenate<NodeRef>(std::move(yields), shape_), reduced_);
   auto tensor = make_node(Kind::tensor, type, std::move(operands), std::move(emit));
@@ -122,13 +154,46 @@ std::vector<Tensor> Nest::fold(const Nodes& initial, const Nodes& next) const {
                               concatenate<ir::Val>({loops.begin(), loops.end()}, carried));
             })[0];
       });
-  std::vector<Tensor> results;
-  for (std::size_t k = 0; k < next.size(); ++k) {
-    results.emplace_back(make_tensor(
-        next[k]->type, {first},
-        [first, k](Emitter& out, const ir::Vals&) { return out.tensor(first)->def->results[k]; }));
-  }
-  return results;
+  return all_results(first, next);
+}
+
+std::vector<Tensor> Nest::scan(int axis, const Nodes& initial, const Nodes& next) const {
+  Nodes shape = shape_;
+  shape.insert(shape.begin() + axis, reduced_[0]);
+  Nodes in_order = parameters_;
+  const auto ordered = in_order.begin() + std::ssize(shape_);
+  std::rotate(in_order.begin() + axis, ordered, ordered + 1);
+  const auto first = make_tensor(
+      next[0]->type, concatenate<NodeRef>(initial, next),
+      [=, parameters = parameters_](Emitter& out, const ir::Vals&) {
+        return ir::build_scan(
+            out.ir, exprs_of(shape), axis,
+            [&](Loops loops) { return out.body(initial, parameters, loops); },
+            [&](Loops loops, Loops carried) {
+              return out.body(next, in_order,
+                              concatenate<ir::Val>({loops.begin(), loops.end()}, carried));
+            })[0];
+      });
+  first->shape = shape;
+  return all_results(first, next);
+}
+
+NodeRef Nest::scatter(const NodeRef& tensor, const Nodes& subscripts,
+                      const NodeRef& element) const {
+  check_subscripts(tensor, subscripts);
+  const auto result = make_tensor(
+      tensor->type, concatenate<NodeRef>({tensor, element}, subscripts),
+      [=, extents = shape_, parameters = parameters_](Emitter& out, const ir::Vals&) {
+        return ir::build_scatter(
+            out.ir, out.tensor(tensor), exprs_of(extents),
+            [&](Loops loops) { return as_i64(out.ir, out.body(subscripts, parameters, loops)); },
+            [&](Loops loops, ir::Val old) {
+              return out.body({element}, parameters,
+                              concatenate<ir::Val>({loops.begin(), loops.end()}, {&old, 1}))[0];
+            });
+      });
+  result->shape = tensor->shape;
+  return result;
 }
 
 NodeRef Nest::attention(const NodeRef& score, const NodeRef& value) const {
@@ -143,23 +208,11 @@ NodeRef Nest::attention(const NodeRef& score, const NodeRef& value) const {
 }
 
 NodeRef make_read(const NodeRef& tensor, const Nodes& subscripts) {
-  if (subscripts.size() != tensor->shape.size()) {
-    fail(fmt::format("a tensor of shape {} takes {} subscripts, but got {}",
-                     describe_shape(tensor->shape), tensor->shape.size(), subscripts.size()));
-  }
-  for (const NodeRef& subscript : subscripts) {
-    if (is_float(subscript->type) || subscript->type == i1)
-      fail(fmt::format("a subscript must be an integer, but got {}", name_of(subscript->type)));
-  }
+  check_subscripts(tensor, subscripts);
   return make_node(Kind::scalar, tensor->type, concatenate<NodeRef>({tensor}, subscripts),
                    [](Emitter& out, const ir::Vals& operands) {
-                     std::vector<ir::Expr> indices;
-                     for (const ir::Val index : std::span(operands).subspan(1)) {
-                       indices.emplace_back(index->element() == i64
-                                                ? index
-                                                : out.ir.convert(ir::Opcode::sext, index, i64));
-                     }
-                     return out.ir.read(operands[0], std::move(indices));
+                     const ir::Vals indices = as_i64(out.ir, std::span(operands).subspan(1));
+                     return out.ir.read(operands[0], ir::as_exprs(indices));
                    });
 }
 

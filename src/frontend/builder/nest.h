@@ -1,4 +1,4 @@
-// The loops of a generic, a reduce or a fold, while its body is being built.
+// The loops of a tensor op, while its body is being built.
 #pragma once
 
 #include <functional>
@@ -18,7 +18,7 @@ class Nest {
   // The loop indices, for a lambda that takes `wanted` of them or, if negative, any number.
   std::vector<Index> indices(int wanted) const;
 
-  // Adds a scalar that a fold carries.
+  // Adds a scalar that a fold or a scan carries, or the old element in a scatter.
   NodeRef carry(DType type);
 
   // The element of `value`, broadcast to the result's shape, at the result's position.
@@ -29,9 +29,13 @@ class Nest {
   std::vector<Tensor> fold(const Nodes& initial, const Nodes& next) const;
   NodeRef attention(const NodeRef& score, const NodeRef& value) const;
 
+  // The one reduced loop becomes this axis of the results.
+  std::vector<Tensor> scan(int axis, const Nodes& initial, const Nodes& next) const;
+  NodeRef scatter(const NodeRef& tensor, const Nodes& subscripts, const NodeRef& element) const;
+
  private:
   NodeRef add_parameter(Kind kind, DType type);
-  NodeRef make_tensor(DType type, Nodes yields, Emit emit) const;
+  std::shared_ptr<Node> make_tensor(DType type, Nodes yields, Emit emit) const;
 
   Nodes shape_;
   Nodes reduced_;

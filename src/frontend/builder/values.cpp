@@ -94,6 +94,36 @@ Tensor make_reduce(Combiner combiner, const Shape& shape, const Shape& reduced,
   return Tensor(nest.reduce(code, first, element));
 }
 
+using StateStep = detail::Lambda<std::vector<Scalar>, std::span<const Scalar>>;
+
+StateStep with_one_value(const detail::Lambda<Scalar, Scalar>& step) {
+  StateStep wrapped = [&](std::span<const Scalar> state, std::span<const Index> indices) {
+    return std::vector{step.call(state[0], indices)};
+  };
+  wrapped.indices = step.indices;
+  return wrapped;
+}
+
+// The first values of the state that `nest` carries, and the next ones.
+std::pair<Nodes, Nodes> trace_step(const Call& call, Nest& nest, const std::vector<Index>& indices,
+                                   const std::vector<Operand>& initial, const StateStep& step) {
+  if (initial.empty()) fail("the state needs at least one initial value");
+  Nodes first;
+  std::vector<Scalar> state;
+  for (const Operand& value : initial) {
+    first.push_back(nest.element_of(node_of(value)));
+    state.emplace_back(nest.carry(first.back()->type));
+  }
+  const std::vector<Scalar> results = call.call_back([&] { return step.call(state, indices); });
+  if (results.size() != state.size()) {
+    fail(fmt::format("the state has {} values, but the lambda returns {}", state.size(),
+                     results.size()));
+  }
+  Nodes next;
+  for (const Scalar& result : results) next.push_back(node_as(result, first[next.size()]->type));
+  return {first, next};
+}
+
 }  // namespace
 
 Scalar::Scalar(const Index& index) : Value(as_scalar(Operand(index).node)) {}
@@ -191,36 +221,49 @@ Tensor reduce(Combiner combiner, const Shape& shape, const Shape& reduced, const
 
 Tensor fold(const Shape& shape, const Shape& reduced, const Operand& initial,
             const detail::Lambda<Scalar, Scalar>& step, Caller at) {
-  detail::Lambda<std::vector<Scalar>, std::span<const Scalar>> wrapped =
-      [&](std::span<const Scalar> state, std::span<const Index> indices) {
-        return std::vector{step.call(state[0], indices)};
-      };
-  wrapped.indices = step.indices;
-  return fold(shape, reduced, std::vector{initial}, wrapped, at)[0];
+  return fold(shape, reduced, std::vector{initial}, with_one_value(step), at)[0];
 }
 
 std::vector<Tensor> fold(const Shape& shape, const Shape& reduced,
-                         const std::vector<Operand>& initial,
-                         const detail::Lambda<std::vector<Scalar>, std::span<const Scalar>>& step,
-                         Caller at) {
+                         const std::vector<Operand>& initial, const StateStep& step, Caller at) {
   const Call call("fold", at);
-  if (initial.empty()) fail("the state needs at least one initial value");
   Nest nest(sizes_of(shape), sizes_of(reduced));
-  const std::vector<Index> indices = nest.indices(step.indices);
-  Nodes first;
-  std::vector<Scalar> state;
-  for (const Operand& value : initial) {
-    first.push_back(nest.element_of(node_of(value)));
-    state.emplace_back(nest.carry(first.back()->type));
-  }
-  const std::vector<Scalar> results = call.call_back([&] { return step.call(state, indices); });
-  if (results.size() != state.size()) {
-    fail(fmt::format("the state has {} values, but the lambda returns {}", state.size(),
-                     results.size()));
-  }
-  Nodes next;
-  for (const Scalar& result : results) next.push_back(node_as(result, first[next.size()]->type));
+  const auto [first, next] = trace_step(call, nest, nest.indices(step.indices), initial, step);
   return nest.fold(first, next);
+}
+
+Tensor scan(const Shape& shape, int axis, const Operand& initial,
+            const detail::Lambda<Scalar, Scalar>& step, Caller at) {
+  return scan(shape, axis, std::vector{initial}, with_one_value(step), at)[0];
+}
+
+std::vector<Tensor> scan(const Shape& shape, int axis, const std::vector<Operand>& initial,
+                         const StateStep& step, Caller at) {
+  const Call call("scan", at);
+  Nodes others = sizes_of(shape);
+  axis = resolve_axis(axis, static_cast<int>(shape.size()));
+  const NodeRef length = others[axis];
+  others.erase(others.begin() + axis);
+  Nest nest(others, {length});
+  std::vector<Index> indices = nest.indices(step.indices);
+  std::rotate(indices.begin() + axis, indices.end() - 1, indices.end());
+  const auto [first, next] = trace_step(call, nest, indices, initial, step);
+  return nest.scan(axis, first, next);
+}
+
+Tensor scatter(const Tensor& x, const Shape& loops,
+               const detail::Lambda<std::vector<Scalar>>& place,
+               const detail::Lambda<Scalar, Scalar>& element, Caller at) {
+  const Call call("scatter", at);
+  Nest nest(sizes_of(loops));
+  std::vector<Index> indices = nest.indices(place.indices);
+  Nodes subscripts;
+  for (const Scalar& subscript : call.call_back([&] { return place.call(indices); }))
+    subscripts.push_back(node_of(subscript));
+  indices = nest.indices(element.indices);
+  const Scalar old(nest.carry(x.type()));
+  const Scalar value = call.call_back([&] { return element.call(old, indices); });
+  return Tensor(nest.scatter(node_of(x), subscripts, node_as(value, x.type())));
 }
 
 }  // namespace kiln

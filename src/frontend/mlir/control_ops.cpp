@@ -173,6 +173,7 @@ constexpr OpInfo kControlOps[] = {
     {"linalg.yield", kReturn, Level::terminator},
     {"iree_linalg_ext.yield", kReturn, Level::terminator},
     {"tensor.yield", kReturn, Level::terminator},
+    {"tm_tensor.yield", kReturn, Level::terminator},
 };
 
 }  // namespace

@@ -125,6 +125,8 @@ class FileParser : Parser {
     in.take("public");
     function.name = in.name('@');
     const std::vector<Argument> parameters = arguments();
+    for (const Argument& parameter : parameters)
+      function.argument_attributes.push_back(parameter.attributes);
     if (in.take("->")) function.result_types = types();
     if (in.take("attributes")) skip_dictionary();
     if (in.at('{') && !in.rest().starts_with("{-#")) {
@@ -148,6 +150,12 @@ class FileParser : Parser {
     for (const Attribute& attribute : attributes) {
       if (attribute.name == "sym_name") function.name = attribute.value().raw_string();
       if (attribute.name == "sym_visibility") function.is_public = attribute.keyword() == "public";
+      if (attribute.name == "arg_attrs") {
+        for (const Attribute& element : attribute.elements()) {
+          in = element.value();
+          dictionary(function.argument_attributes.emplace_back());
+        }
+      }
       if (attribute.name == "function_type") {
         in = attribute.value();
         function.result_types = function_type().results;

@@ -8,6 +8,7 @@
 #include "frontend/mlir/affine_map.h"
 #include "frontend/mlir/ops.h"
 #include "ir/bounds.h"
+#include "ir/places.h"
 
 namespace kiln::mlir {
 namespace {
@@ -67,7 +68,51 @@ ir::Function Importer::finish() {
     }
     parameters.push_back(b.parameter(std::string(argument->name), argument->type.element, shape));
   }
-  return b.finish(run_function(entry_, parameters));
+  read_aliases();
+  Vals results = run_function(entry_, parameters);
+  for (const ir::Alias& alias : b.function().aliases)
+    results[alias.result] = fit_to_alias(alias, results[alias.result]);
+  return b.finish(std::move(results));
+}
+
+// As IREE and as JAX say that an argument's memory takes a result.
+void Importer::read_aliases() {
+  const Variables& arguments = entry_.body->arguments;
+  std::vector<ir::Alias>& aliases = b.function().aliases;
+  for (std::size_t i = 0; i < std::min(arguments.size(), entry_.argument_attributes.size()); ++i) {
+    const std::vector<Attribute>& attributes = entry_.argument_attributes[i];
+    const auto found = std::ranges::find_if(attributes, [](const Attribute& attribute) {
+      return attribute.name == "iree.abi.output" || attribute.name == "tf.aliasing_output";
+    });
+    if (found == attributes.end()) continue;
+    const std::int64_t result = found->value().integer();
+    const auto refuse = [&](const std::string& why) {
+      found->start.fail(fmt::format("{}, so it cannot hold result {}", why, result));
+    };
+    if (result < 0 || result >= std::ssize(entry_.result_types)) {
+      found->start.fail(fmt::format("there is no result {}: '@{}' has {} results", result,
+                                    entry_.name, entry_.result_types.size()));
+    }
+    const Type& own = arguments[i]->type;
+    const Type& type = entry_.result_types[result];
+    if (own.element != type.element || own.rank() != type.rank())
+      refuse(fmt::format("'%{}' is {}", arguments[i]->name, own.text()));
+    if (ir::aliased_parameter(b.function(), result))
+      refuse(fmt::format("'%{}' is not the first to ask", arguments[i]->name));
+    aliases.push_back({static_cast<int>(result), b.function().parameters[i]});
+  }
+}
+
+Val Importer::fit_to_alias(const ir::Alias& alias, Val result) {
+  const ir::Shape& shape = alias.parameter->type.shape;
+  if (result->type.shape == shape) return result;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    require_equal(result->type.shape[axis], shape[axis], [&] {
+      return fmt::format("axis {} of result {} must be that of '{}', which holds it", axis,
+                         alias.result, alias.parameter->name);
+    });
+  }
+  return view(shape, [&](Point point) { return b.read(result, {point.begin(), point.end()}); });
 }
 
 Vals Importer::call(const Operation& op, std::string_view callee) {

@@ -90,6 +90,8 @@ class Importer {
     const Frame* caller = nullptr;
   };
 
+  void read_aliases();
+  ir::Val fit_to_alias(const ir::Alias& alias, ir::Val result);
   ir::Vals run_function(const Function& function, const ir::Vals& arguments);
   void run_block(const Block& block, const ir::Vals& arguments);
   void run_op(const Operation& op);

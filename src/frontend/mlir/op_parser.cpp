@@ -367,8 +367,8 @@ class BodyParser {
 const OpInfo* find_op(std::string_view name) {
   static const auto by_name = [] {
     std::unordered_map<std::string_view, const OpInfo*> all;
-    for (const auto dialect :
-         {arith_ops(), attention_ops(), control_ops(), linalg_ops(), pack_ops(), tensor_ops()}) {
+    for (const auto dialect : {arith_ops(), attention_ops(), control_ops(), extension_ops(),
+                               linalg_ops(), pack_ops(), tensor_ops()}) {
       for (const OpInfo& info : dialect) all.emplace(info.name, &info);
     }
     return all;

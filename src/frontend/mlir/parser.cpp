@@ -89,7 +89,7 @@ std::vector<Parser::Argument> Parser::arguments() {
       in.expect(":");
     }
     argument.type = type();
-    skip_dictionary();
+    dictionary(argument.attributes);
     skip_location();
     result.push_back(std::move(argument));
   });

@@ -17,6 +17,7 @@ class Parser {
     Scanner start;
     std::string_view name;
     Type type;
+    std::vector<Attribute> attributes;
   };
 
   struct FunctionType {

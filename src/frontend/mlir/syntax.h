@@ -73,6 +73,7 @@ struct Function {
   int module = 0;
   bool is_public = true;
   std::vector<Type> result_types;
+  std::vector<std::vector<Attribute>> argument_attributes;
   std::optional<Block> body;
   std::optional<Error> error;  // why the body could not be parsed
   std::deque<Variable> variables;

@@ -6,6 +6,7 @@
 #include "frontend/mlir/importer.h"
 #include "frontend/mlir/ops.h"
 #include "ir/bounds.h"
+#include "ir/places.h"
 
 namespace kiln::mlir {
 namespace {
@@ -91,9 +92,29 @@ Vals extract(Importer& importer, const Operation& op) {
   return {importer.b.read(importer.tensor(op, 0), subscripts(importer, op, 0))};
 }
 
+// An insertion is a view, which fuses with its readers, unless it can write to the caller's memory.
+bool is_in_place(Builder& b, Val destination) {
+  return destination->is(Opcode::scatter) || ir::is_aliased(b.function(), destination);
+}
+
+Vals as_values(Builder& b, Point subscripts) {
+  Vals values;
+  for (const Expr& subscript : subscripts) values.push_back(b.index(subscript));
+  return values;
+}
+
 Vals insert(Importer& importer, const Operation& op) {
   Builder& b = importer.b;
   const Val destination = importer.tensor(op, 1);
+  if (op.operand(0).type != op.operand(1).type.element_type())
+    op.fail(
+        fmt::format("cannot put {} into {}", op.operand(0).type.text(), op.operand(1).type.text()));
+  if (is_in_place(b, destination)) {
+    return {ir::build_scatter(
+        b, destination, {},
+        [&](std::span<const Val>) { return as_values(b, subscripts(importer, op, 1)); },
+        [&](std::span<const Val>, Val) { return importer.scalar(op, 0); })};
+  }
   return {importer.view(destination->type.shape, [&](Point point) {
     const std::vector<Expr> target = subscripts(importer, op, 1);
     Val here = b.integer(i1, 1);
@@ -115,9 +136,8 @@ Vals splat(Importer& importer, const Operation& op) {
 }
 
 Val run_at(Importer& importer, const Operation& op, Point point, Val guard = nullptr) {
-  Vals indices;
-  for (const Expr& index : point) indices.push_back(importer.b.index(index));
-  return importer.run_region(op, op.region(), indices, {op.result_type().element}, guard)[0];
+  return importer.run_region(op, op.region(), as_values(importer.b, point),
+                             {op.result_type().element}, guard)[0];
 }
 
 Vals generate(Importer& importer, const Operation& op) {
@@ -288,6 +308,15 @@ class Slice {
     return known ? *known : importer_.subscript(op_, operand);
   }
 
+  // Where an element of the part lies in the whole.
+  std::vector<Expr> locate(Point point) const {
+    std::vector<Expr> at;
+    for (std::size_t axis = 0; axis < sizes.size(); ++axis) at.push_back(offset(axis));
+    for (std::size_t i = 0; i < point.size(); ++i)
+      at[kept[i]] = at[kept[i]] + point[i] * strides[kept[i]];
+    return at;
+  }
+
   Shape sizes;
   Shape strides;
   std::vector<std::size_t> kept;  // the axes that the part has; it may lack some of size 1
@@ -355,13 +384,7 @@ Vals extract_slice(Importer& importer, const Operation& op) {
   Shape shape;
   for (const std::size_t axis : slice.kept) shape.push_back(slice.sizes[axis]);
   return {importer.view(importer.result_shape(op, shape), [&](Point point) {
-    std::vector<Expr> at;
-    for (std::size_t axis = 0; axis < slice.sizes.size(); ++axis) at.push_back(slice.offset(axis));
-    for (std::size_t i = 0; i < point.size(); ++i) {
-      const std::size_t axis = slice.kept[i];
-      at[axis] = at[axis] + point[i] * slice.strides[axis];
-    }
-    return importer.b.read(importer.tensor(op, 0), at);
+    return importer.b.read(importer.tensor(op, 0), slice.locate(point));
   })};
 }
 
@@ -379,6 +402,12 @@ Vals insert_slice(Importer& importer, const Operation& op) {
   for (const Expr& stride : slice.strides) {
     if (range(stride).high >= 0)
       b.require(Relation::at_most, 1, stride, "the stride of an insertion must be positive");
+  }
+  if (part->element() == whole->element() && is_in_place(b, whole)) {
+    return {ir::build_scatter(
+        b, whole, part->type.shape,
+        [&](std::span<const Val> at) { return as_values(b, slice.locate(ir::as_exprs(at))); },
+        [&](std::span<const Val> at, Val) { return b.read(part, ir::as_exprs(at)); })};
   }
   return {importer.view(whole->type.shape, [&](Point point) {
     Val inside = b.integer(i1, 1);

@@ -1,0 +1,145 @@
+// Scans and scatters, as torch-mlir's tm_tensor and IREE's iree_linalg_ext dialects have them.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "frontend/mlir/ops.h"
+#include "frontend/mlir/structured.h"
+#include "ir/places.h"
+
+namespace kiln::mlir {
+namespace {
+
+using ir::Builder;
+using ir::Expr;
+using ir::Opcode;
+using ir::Shape;
+using ir::Val;
+using ir::Vals;
+
+// The operand's first axes must be `shape`.
+void require_leading_axes(Importer& importer, const Operation& op, std::size_t operand,
+                          Point shape) {
+  const Shape& own = importer.tensor(op, operand)->type.shape;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    importer.require_equal(own[axis], shape[axis], [&] {
+      return fmt::format("axis {} of '{}' must fit '{}'", axis, op.operand(operand).name,
+                         op.operand(0).name);
+    });
+  }
+}
+
+std::vector<Expr> with_subscript(Point row, std::int64_t axis, const Expr& position) {
+  std::vector<Expr> subscripts(row.begin(), row.end());
+  subscripts.insert(subscripts.begin() + axis, position);
+  return subscripts;
+}
+
+// ins(input) outs(output, accumulator). An exclusive scan starts with the accumulator and lags by
+// one. The second result is what the region last yielded, or the accumulator if it never ran.
+Vals running_scan(Importer& importer, const Operation& op) {
+  Builder& b = importer.b;
+  op.expect_operands(3);
+  const Val input = importer.tensor(op, 0);
+  const Val start = importer.tensor(op, 2);
+  const DType type = input->element();
+  const int rank = input->type.rank();
+  const std::int64_t axis = op.attribute("dimension").value().integer();
+  if (axis < 0 || axis >= rank || op.operand(1).type.rank() != rank ||
+      start->type.rank() != rank - 1 || start->element() != type) {
+    op.fail(fmt::format("cannot scan axis {} of {} into {} and {}", axis, op.operand(0).type.text(),
+                        op.operand(1).type.text(), op.operand(2).type.text()));
+  }
+  const bool is_inclusive = op.attribute("inclusive").keyword() == "true";
+  Shape rows = input->type.shape;
+  rows.erase(rows.begin() + axis);
+  require_leading_axes(importer, op, 1, input->type.shape);
+  require_leading_axes(importer, op, 2, rows);
+
+  const Shape shape = importer.result_shape(op, input->type.shape);
+  const Val scanned = ir::build_scan(
+      b, shape, static_cast<int>(axis),
+      [&](std::span<const Val> row) { return Vals{b.read(start, ir::as_exprs(row))}; },
+      [&](std::span<const Val> loops, std::span<const Val> total) {
+        std::vector<Expr> at = ir::as_exprs(loops);
+        if (!is_inclusive) at[axis] = at[axis] - 1;
+        const Val element = b.read(input, at);
+        const Val next = importer.run_pure_region(op, {}, {total[0], element}, {type})[0];
+        return Vals{b.select(b.scalar(Opcode::eq, {loops[axis], b.index(0)}),
+                             is_inclusive ? element : total[0], next)};
+      })[0];
+  const Val last = importer.view(start->type.shape, [&](Point row) {
+    return b.select(b.scalar(Opcode::sgt, {b.index(shape[axis]), b.index(1)}),
+                    b.read(scanned, with_subscript(row, axis, shape[axis] - 1)),
+                    b.read(start, {row.begin(), row.end()}));
+  });
+  return {scanned, last};
+}
+
+// ins(updates, indices[, mask]) outs(original). The first axes of the updates pick a row of
+// indices, which gives a slice's start along the axes in `dimension_map`. The others run along the
+// slice, over the last axes of the original.
+Vals indexed_scatter(Importer& importer, const Operation& op) {
+  Builder& b = importer.b;
+  const std::size_t inputs = count_inputs(op);
+  const Val updates = importer.tensor(op, 0);
+  const Val indices = importer.tensor(op, 1);
+  const Val mask = inputs == 3 ? importer.tensor(op, 2) : nullptr;
+  const Val original = importer.tensor(op, inputs);
+  const int rank = original->type.rank();
+  const std::vector<std::int64_t> axes = op.attribute("dimension_map").integers();
+  const int depth = static_cast<int>(axes.size());
+  for (const std::int64_t axis : axes) {
+    if (axis < 0 || axis >= rank || std::ranges::count(axes, axis) > 1)
+      op.fail(fmt::format("has a 'dimension_map' that does not fit {}", op.result_type().text()));
+  }
+  const int batch = op.info->name.starts_with("tm_tensor")
+                        ? 1
+                        : std::min(updates->type.rank() - (rank - depth),
+                                   indices->type.rank() - (depth == 1 ? 0 : 1));
+  const int sliced = updates->type.rank() - batch;
+  const bool has_rows = indices->type.rank() == batch + 1;
+  if (inputs < 2 || inputs > 3 || batch < 0 || sliced < 0 || sliced > rank ||
+      updates->element() != original->element() || is_float(indices->element()) ||
+      (has_rows ? indices->type.shape.back() != depth
+                : indices->type.rank() != batch || depth != 1) ||
+      (mask && (mask->type.rank() != batch || is_float(mask->element())))) {
+    op.fail(
+        fmt::format("has operands that do not fit each other: {}", text_of(types_of(op.operands))));
+  }
+  for (std::size_t operand = 1; operand < inputs; ++operand)
+    require_leading_axes(importer, op, operand, Point(updates->type.shape).first(batch));
+
+  const auto place = [&](std::span<const Val> loops) {
+    Vals subscripts(rank - sliced, b.index(0));
+    subscripts.insert(subscripts.end(), loops.begin() + batch, loops.end());
+    for (int k = 0; k < depth; ++k) {
+      std::vector<Expr> at = ir::as_exprs(loops.first(batch));
+      if (has_rows) at.emplace_back(k);
+      const Val start = b.convert(Opcode::sext, b.read(indices, at), i64);
+      subscripts[axes[k]] = b.scalar(Opcode::add, {subscripts[axes[k]], start});
+    }
+    return subscripts;
+  };
+  return {ir::build_scatter(
+      b, original, updates->type.shape, place, [&](std::span<const Val> loops, Val old) {
+        const Val update = b.read(updates, ir::as_exprs(loops));
+        const Val next = importer.run_pure_region(op, {}, {update, old}, {old->element()})[0];
+        if (!mask) return next;
+        const Val flag = b.read(mask, ir::as_exprs(loops.first(batch)));
+        return b.select(b.scalar(Opcode::ne, {flag, b.integer(flag->element(), 0)}), next, old);
+      })};
+}
+
+constexpr OpInfo kExtensionOps[] = {
+    {"tm_tensor.scan", "*structured", Level::tensor, running_scan},
+    {"tm_tensor.scatter", "*structured", Level::tensor, indexed_scatter},
+    {"iree_linalg_ext.scan", "*structured", Level::tensor, running_scan},
+    {"iree_linalg_ext.scatter", "*structured", Level::tensor, indexed_scatter},
+};
+
+}  // namespace
+
+std::span<const OpInfo> extension_ops() { return kExtensionOps; }
+
+}  // namespace kiln::mlir

@@ -1,0 +1,33 @@
+// Where a loop nest writes, and the two ops for which that is not simply its own position.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "ir/builder.h"
+
+namespace kiln::ir {
+
+// The loop along each axis of the results of `nest`, which is no scatter.
+Vals result_loops(const Op& nest);
+
+// The subscripts of the element that one point of `nest` writes. Those of a scatter may use values
+// of its first region.
+std::vector<Expr> written_subscripts(const Op& nest);
+
+// The parameter whose memory result number `result` has, or null.
+Val aliased_parameter(const Function& function, std::size_t result);
+
+bool is_aliased(const Function& function, Val parameter);
+
+// `initial` sees the loops over `shape` without that along `axis`. `step` sees all, in that order.
+Vals build_scan(Builder& b, const Shape& shape, int axis,
+                const std::function<Vals(std::span<const Val> loops)>& initial,
+                const Builder::Step& step);
+
+Val build_scatter(Builder& b, Val tensor, const Shape& extents,
+                  const std::function<Vals(std::span<const Val> loops)>& subscripts,
+                  const std::function<Val(std::span<const Val> loops, Val old)>& element);
+
+}  // namespace kiln::ir
