@@ -26,4 +26,5 @@ endfunction()
 
 kiln_fuzzer(kiln_text kiln_ir)
 kiln_fuzzer(mlir kiln_frontend)
+kiln_fuzzer(module kiln_runtime)
 kiln_fuzzer(npy kiln_runner)

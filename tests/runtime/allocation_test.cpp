@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "kiln/compile.h"
+#include "kiln/runtime_c.h"
 #include "support/catch.h"
 
 namespace {
@@ -86,4 +87,33 @@ TEST_CASE("a warm call with bound weights allocates nothing") {
   const int last = allocations;
   CHECK(last == warm);
   CHECK(y == std::vector<float>(y.size(), 40));
+}
+
+TEST_CASE("a warm call from C allocates nothing, on the host's threads and memory too") {
+  kiln_module* module = nullptr;
+  const kiln_function* weigh = nullptr;
+  kiln_context* context = nullptr;
+  const kiln_parallel_for in_turn = [](void*, int workers, void (*work)(void*, int), void* job) {
+    for (int worker = 0; worker < workers; ++worker) work(job, worker);
+  };
+  REQUIRE(kiln_module_load(KILN_VERSION1_MODULE, &module) == KILN_OK);
+  REQUIRE(kiln_module_function(module, "weigh", &weigh) == KILN_OK);
+  REQUIRE(kiln_context_create_on(3, in_turn, nullptr, &context) == KILN_OK);
+  std::vector<float> x(512 * 512, 1);
+  std::vector<float> y(512);
+  std::vector<char> workspace(1 << 20);
+  kiln_context_use_workspace(context, workspace.data(), workspace.size());
+  kiln_view input{x.data(), KILN_F32, 2, {1, 512}};
+  const kiln_view output{y.data(), KILN_F32, 1, {512}};
+
+  // With the memory given, a small call warms it for any other.
+  kiln_call(weigh, &input, 1, &output, 1, context);
+  input.shape[0] = 512;
+  const int warm = allocations;
+  kiln_call(weigh, &input, 1, &output, 1, context);
+  const int last = allocations;
+  CHECK(last == warm);
+  CHECK(y == std::vector<float>(512, 512 * 512));
+  kiln_context_free(context);
+  kiln_module_free(module);
 }
