@@ -10,6 +10,10 @@ add_executable(kiln_fuzz main.cpp)
 target_link_libraries(kiln_fuzz PRIVATE kiln_random_programs)
 kiln_target_defaults(kiln_fuzz)
 
+add_executable(kiln_emulate emulate.cpp)
+target_link_libraries(kiln_emulate PRIVATE kiln_random_programs kiln_runner)
+kiln_target_defaults(kiln_emulate)
+
 # kiln_fuzzer(NAME LIBRARY) makes the libFuzzer target NAME_fuzzer. Only the preset `fuzz` can link
 # it; elsewhere it is just compiled.
 function(kiln_fuzzer name library)
