@@ -3,7 +3,7 @@ project(kiln VERSION 0.1.0 DESCRIPTION "A tensor compiler" LANGUAGES C CXX)
 
 include(CMakeDependentOption)
 option(KILN_BUILD_COMPILER "Build the compiler, which needs LLVM, as well as the runtime" ON)
-option(KILN_BUILD_COMMANDS "Build the commands, which need CLI11" ${PROJECT_IS_TOP_LEVEL})
+option(KILN_BUILD_COMMANDS "Build the commands kiln and kiln-run" ${PROJECT_IS_TOP_LEVEL})
 cmake_dependent_option(KILN_BUILD_TESTS "Build the tests, examples and benchmarks"
   ${PROJECT_IS_TOP_LEVEL} "KILN_BUILD_COMPILER;KILN_BUILD_COMMANDS" OFF)
 option(KILN_INSTALL "Take part in `cmake --install`" ${PROJECT_IS_TOP_LEVEL})
@@ -52,8 +52,10 @@ endif()
 
 if(KILN_BUILD_COMMANDS)
   add_subdirectory(src/runner)
+  kiln_public_command(run kiln-run)
   if(KILN_BUILD_COMPILER)
     add_subdirectory(src/cli)
+    kiln_public_command(command kiln)
   endif()
 endif()
 

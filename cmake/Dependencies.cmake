@@ -51,7 +51,16 @@ if(KILN_STATIC_LLVM)
   set(kiln_llvm_mode static)
 endif()
 kiln_ask_llvm(kiln_llvm_libraries --link-${kiln_llvm_mode} --libfiles --system-libs
-  all-targets orcjit passes)
+  all-targets lto option orcjit passes)
+if(kiln_llvm_mode STREQUAL shared)
+  # Debian's is a link into the system's directories, where the loader needs no help to find it.
+  file(REAL_PATH ${kiln_llvm_libraries} kiln_llvm_libraries)
+elseif(kiln_llvm_libraries MATCHES "[^;]*libPolly\\.a")
+  if(NOT EXISTS ${CMAKE_MATCH_0})
+    message(FATAL_ERROR "This LLVM's static libraries need ${CMAKE_MATCH_0}. Debian has it in "
+      "libpolly-${kiln_llvm_version}-dev.")
+  endif()
+endif()
 
 add_library(kiln_llvm INTERFACE)
 target_include_directories(kiln_llvm SYSTEM INTERFACE ${kiln_llvm_includes})

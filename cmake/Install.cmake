@@ -2,27 +2,17 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-set(installed kiln_runtime_shared)
-if(KILN_BUILD_COMMANDS)
-  list(APPEND installed kiln-run)
-  set_target_properties(kiln-run PROPERTIES EXPORT_NAME run)
-endif()
-if(KILN_BUILD_COMPILER)
-  set(compilers kiln_shared)
-  if(KILN_BUILD_COMMANDS)
-    list(APPEND compilers kiln)
-    set_target_properties(kiln PROPERTIES EXPORT_NAME command)
+set(installed)
+foreach(target kiln_runtime_shared kiln_shared kiln-run kiln)
+  if(TARGET ${target})
+    list(APPEND installed ${target})
   endif()
-  list(APPEND installed ${compilers})
+endforeach()
+# The loader must be told of an LLVM or a fmt that is outside the system's directories.
+set_target_properties(${installed} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 
-  # The loader must be told of an LLVM that is outside the system's directories.
-  list(GET kiln_llvm_libraries 0 library)
-  file(REAL_PATH ${library} library)
-  cmake_path(GET library PARENT_PATH directory)
-  if(kiln_llvm_mode STREQUAL shared AND NOT directory MATCHES "^(/usr)?/lib(64|/[^/]+-linux-[^/]+)?$")
-    set_property(TARGET ${compilers} APPEND PROPERTY INSTALL_RPATH ${directory})
-  endif()
-endif()
+add_custom_target(kiln_installed)  # builds only what is installed
+add_dependencies(kiln_installed ${installed})
 
 install(TARGETS ${installed} EXPORT kiln INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/kiln TYPE INCLUDE)

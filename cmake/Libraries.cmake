@@ -58,3 +58,9 @@ function(kiln_library name)
     SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
     LINK_DEPENDS ${kiln_exports})
 endfunction()
+
+# kiln_public_command(NAME TARGET) names an executable kiln::NAME, here and in the installed package.
+function(kiln_public_command name target)
+  add_executable(kiln::${name} ALIAS ${target})
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name})
+endfunction()
