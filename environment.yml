@@ -19,7 +19,9 @@ dependencies:
   # LLD's libraries need these.
   - zlib
   - zstd
-  # For `./dev lint` and `./dev bench`.
+  # For `./dev lint`, `./dev test-install` and `./dev bench`.
+  - git
+  - mpich
   - python>=3.11,<3.14
   - shellcheck
   - gxx  # torch.compile calls g++
