@@ -47,7 +47,9 @@ def matmul_odd(random: Generator) -> Workload:
 @workload(PLAIN)
 def matmul_bf16(random: Generator) -> Workload:
     a, b = gaussian(random, (2, 1024, 1024), bfloat16)
-    return matmul(a, b, product_result(a, b), lambda a, b: a.float() @ b.float())
+    work = matmul(a, b, product_result(a, b), lambda a, b: a.float() @ b.float())
+    work.on_gpu = [torch.mm]
+    return work
 
 
 @workload(PLAIN)

@@ -68,6 +68,8 @@ class Workload:
     must_be_right: bool = False
     # The program, if it is not a file in workloads/.
     text: str | None = None
+    # Eager forms that are quicker on a GPU, though they may round the result further.
+    on_gpu: Sequence[Callable[..., Any]] = ()
 
     @property
     def least_bytes(self) -> int:

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 #include <llvm/Bitcode/BitcodeReader.h>
-#include <llvm/Bitcode/BitcodeWriter.h>
 #include <llvm/IR/Module.h>
 
 #include <chrono>
@@ -123,18 +122,11 @@ class Simulator final : public runtime::Device {
 
 }  // namespace
 
-std::string make_image(const llvm::Module& module) {
-  std::string image;
-  llvm::raw_string_ostream stream(image);
-  llvm::WriteBitcodeToFile(module, stream);
-  return image;
-}
-
 int count_parameters(const void* kernel) { return static_cast<const Kernel*>(kernel)->parameters; }
 
 }  // namespace sim
 
-runtime::Device& runtime::open_simulator(std::string_view chip) {
+runtime::Device* runtime::kiln_open_simulator(std::string_view chip) {
   static auto& simulators = []() -> auto& {
     auto& all = *new std::map<std::string_view, sim::Simulator>;
     for (const sim::SimulatedChip& known : sim::kSimulatedChips) all.emplace(known.name, known);
@@ -143,7 +135,7 @@ runtime::Device& runtime::open_simulator(std::string_view chip) {
   const auto found = simulators.find(chip);
   if (found == simulators.end())
     throw Error(Error::Kind::resource, fmt::format("the simulator has no chip '{}'", chip));
-  return found->second;
+  return &found->second;
 }
 
 }  // namespace kiln

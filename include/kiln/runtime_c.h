@@ -49,6 +49,7 @@ typedef struct kiln_view {
   int32_t rank;
   int64_t shape[KILN_MAX_RANK];
   const int64_t* strides;  // in elements; null if it is dense and row-major
+  int32_t is_on_device;    // whether `data` is in a GPU's memory
 } kiln_view;
 
 // An input or an output of a function.
@@ -75,6 +76,8 @@ kiln_status kiln_context_create(int threads, kiln_context** context);
 kiln_status kiln_context_create_on(int threads, kiln_parallel_for parallel_for, void* user,
                                    kiln_context** context);
 kiln_status kiln_context_use_workspace(kiln_context* context, void* memory, size_t bytes);
+kiln_status kiln_context_use_stream(kiln_context* context, void* stream);
+kiln_status kiln_context_synchronize(kiln_context* context);
 void kiln_context_free(kiln_context* context);
 
 // ---- Modules, which any number of threads may share ----
@@ -102,7 +105,7 @@ kiln_status kiln_module_function(const kiln_module* module, const char* name,
 size_t kiln_function_inputs(const kiln_function* function, const kiln_parameter** parameters);
 size_t kiln_function_outputs(const kiln_function* function, const kiln_parameter** parameters);
 
-// Sets all of each output but its `data`.
+// Sets all of each output but `data` and `is_on_device`.
 kiln_status kiln_result_shapes(const kiln_function* function, const kiln_view* inputs,
                                size_t input_count, kiln_view* outputs, size_t output_count);
 kiln_status kiln_workspace_bytes(const kiln_function* function, const kiln_view* inputs,

@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "driver/pipeline.h"
 #include "runner/output.h"
+#include "runtime/device.h"
 #include "runtime/thread_pool.h"
 
 namespace kiln::cli {
@@ -163,6 +164,8 @@ int run_command_line(int argc, char** argv) {
   explaining.add_flag("--html", request.html, "Write a page with the graph and each pass's IR");
   add_output_option(explaining, request);
 
+  const CLI::App& listing = *app.add_subcommand("devices", "List the GPUs, and their targets");
+
   for (CLI::App* command : {&running, &compiling, &timing, &rewriting, &explaining})
     add_layout_options(*command, request);
 
@@ -183,6 +186,8 @@ int run_command_line(int argc, char** argv) {
     opt(request);
   } else if (explaining) {
     explain(request);
+  } else if (listing) {
+    runner::print_to_stdout(runtime::describe_devices());
   } else {
     std::cerr << app.help();
     return kBadUsage;

@@ -16,6 +16,7 @@ constexpr double kWarmUpSeconds = 0.05;
 constexpr double kTimingSeconds = 0.4;
 constexpr double kProfileSeconds = 0.15;
 constexpr double kBatchSeconds = 20e-6;  // hides the cost of reading the clock
+constexpr double kQueuedSeconds = 5e-3;  // hides the cost of waiting for a GPU
 constexpr std::size_t kMaxSamples = 20'000;
 
 // The times of `action`, run for about `seconds` but at least `least` times.
@@ -56,17 +57,32 @@ std::string quantity(double value, std::string_view unit) {
   return fmt::format("{:.3g} {}{}", value, kPrefixes[prefix], unit);
 }
 
+std::string percent(double part, double whole) {
+  return whole > 0 ? fmt::format("{:.0f}%", 100 * part / whole) : "-";
+}
+
+std::string json_members(const Profile::Traffic& traffic) {
+  return fmt::format(R"(, "requested_bytes": {}, "transaction_bytes": {}, "uncached_bytes": {}, )"
+                     R"("shared_accesses": {}, "bank_conflicts": {})",
+                     traffic.requested_bytes, traffic.transaction_bytes, traffic.uncached_bytes,
+                     traffic.shared_accesses, traffic.bank_conflicts);
+}
+
 }  // namespace
 
 Timing time_calls(const CompiledFunction& function, std::span<const ConstView> inputs,
                   std::span<const View> outputs, Context& context) {
-  const auto call = [&] { function(inputs, outputs, context); };
-  const std::vector<double> warm_up = sample(kWarmUpSeconds, 1, call);
+  const bool is_queued = std::ranges::any_of(outputs, &View::is_on_device);
+  const auto call = [&](std::int64_t times) {
+    for (; times > 0; --times) function(inputs, outputs, context);
+    context.synchronize();
+  };
+  const std::vector<double> warm_up = sample(kWarmUpSeconds, 1, [&] { call(1); });
   const double rough = median(warm_up);
-  const auto batch = static_cast<std::int64_t>(kBatchSeconds / std::max(rough, 1e-8)) + 1;
-  const std::vector<double> batches = sample(kTimingSeconds, 5, [&] {
-    for (std::int64_t repeat = 0; repeat < batch; ++repeat) call();
-  });
+  const auto batch = static_cast<std::int64_t>((is_queued ? kQueuedSeconds : kBatchSeconds) /
+                                               std::max(rough, 1e-8)) +
+                     1;
+  const std::vector<double> batches = sample(kTimingSeconds, 5, [&] { call(batch); });
   Timing timing{.first_seconds = warm_up.front(),
                 .median_seconds = median(batches) / static_cast<double>(batch),
                 .min_seconds = std::ranges::min(batches) / static_cast<double>(batch),
@@ -94,13 +110,42 @@ Timing time_calls(const CompiledFunction& function, std::span<const ConstView> i
   return timing;
 }
 
+Timing simulate_call(const CompiledFunction& function, std::span<const ConstView> inputs,
+                     std::span<const View> outputs, Context& context) {
+  Timing timing{.calls = 1, .threads = 1};
+  timing.first_seconds = timing.median_seconds = timing.min_seconds =
+      sample(0, 1, [&] { function(inputs, outputs, context, timing.profile); })[0];
+  return timing;
+}
+
+std::string format_counts(const Timing& timing, const Preparation& preparation) {
+  constexpr std::string_view kRow = "{:>10} {:>10} {:>10} {:>5} {:>10} {:>10} {:>10}  {}\n";
+  const auto bytes = [](std::int64_t count) { return quantity(static_cast<double>(count), "B"); };
+  std::string text =
+      fmt::format("{:11}{}, for {}\nsimulate   {}\nworkspace  {}\n\n", preparation.verb,
+                  quantity(preparation.seconds, "s"), preparation.target,
+                  quantity(timing.first_seconds, "s"), bytes(timing.profile.workspace_bytes));
+  text += fmt::format(kRow, "workgroups", "requested", "in sectors", "used", "uncached", "shared",
+                      "conflicts", "kernel");
+  for (const Profile::Kernel& kernel : timing.profile.kernels) {
+    const Profile::Traffic traffic = kernel.traffic.value_or(Profile::Traffic());
+    text += fmt::format(kRow, kernel.workers, bytes(traffic.requested_bytes),
+                        bytes(traffic.transaction_bytes),
+                        percent(static_cast<double>(traffic.requested_bytes),
+                                static_cast<double>(traffic.transaction_bytes)),
+                        bytes(traffic.uncached_bytes), traffic.shared_accesses,
+                        traffic.bank_conflicts, kernel.description);
+  }
+  return text;
+}
+
 std::string format_json(const Timing& timing, const Preparation& preparation) {
   std::vector<std::string> launches;
   for (const Profile::Kernel& kernel : timing.profile.kernels) {
     launches.push_back(fmt::format(
-        R"({{"description": {}, "median_ms": {:.6g}, "bytes": {}, "flops": {}, "threads": {}}})",
+        R"({{"description": {}, "median_ms": {:.6g}, "bytes": {}, "flops": {}, "threads": {}{}}})",
         json_string(kernel.description), kernel.seconds * 1e3, kernel.bytes, kernel.flops,
-        kernel.workers));
+        kernel.workers, kernel.traffic ? json_members(*kernel.traffic) : ""));
   }
   return fmt::format(R"({{"median_ms": {:.6g}, "min_ms": {:.6g}, "compile_ms": {:.6g}, )"
                      R"("first_ms": {:.6g}, "target": {}, )"
@@ -118,30 +163,33 @@ std::string format_table(const Timing& timing, const Preparation& preparation,
   std::string text = fmt::format(
       "{:11}{}, for {}\n"
       "call       {} median, {} minimum, of {} calls; the first took {}\n"
-      "workspace  {}\n"
-      "machine    read {}, copy {} (over {}); multiply-add {}; {} thread{}\n",
+      "workspace  {}\n",
       preparation.verb, quantity(preparation.seconds, "s"), preparation.target,
       quantity(timing.median_seconds, "s"), quantity(timing.min_seconds, "s"), timing.calls,
       quantity(timing.first_seconds, "s"),
-      quantity(static_cast<double>(timing.profile.workspace_bytes), "B"),
-      quantity(limits.read_bytes, "B/s"), quantity(limits.copy_bytes, "B/s"),
-      quantity(static_cast<double>(timing.footprint_bytes), "B"), quantity(limits.flops, "FLOP/s"),
-      timing.threads, timing.threads == 1 ? "" : "s");
+      quantity(static_cast<double>(timing.profile.workspace_bytes), "B"));
+  const bool is_gpu = limits.flops == 0;
+  const std::string copy = fmt::format("copy {} (over {})", quantity(limits.copy_bytes, "B/s"),
+                                       quantity(static_cast<double>(timing.footprint_bytes), "B"));
+  text += is_gpu ? fmt::format("machine    {}\n", copy)
+                 : fmt::format("machine    read {}, {}; multiply-add {}; {} thread{}\n",
+                               quantity(limits.read_bytes, "B/s"), copy,
+                               quantity(limits.flops, "FLOP/s"), timing.threads,
+                               timing.threads == 1 ? "" : "s");
   if (timing.profile.kernels.empty()) return text;
 
   constexpr std::string_view kRow = "{:>9} {:>7} {:>9} {:>10} {:>8} {:>11} {:>13} {:>8}  {}\n";
-  text += '\n' + fmt::format(kRow, "time", "threads", "bytes", "rate", "of limit", "flops", "rate",
-                             "of limit", "kernel");
-  const auto percent = [](double part) { return fmt::format("{:.0f}%", 100 * part); };
+  text += '\n' + fmt::format(kRow, "time", is_gpu ? "groups" : "threads", "bytes", "rate",
+                             "of limit", "flops", "rate", "of limit", "kernel");
   for (const Profile::Kernel& kernel : timing.profile.kernels) {
     const double seconds = std::max(kernel.seconds, 1e-9);
     const auto bytes = static_cast<double>(kernel.bytes);
     const auto flops = static_cast<double>(kernel.flops);
     text += fmt::format(kRow, quantity(seconds, "s"), kernel.workers, quantity(bytes, "B"),
                         quantity(bytes / seconds, "B/s"),
-                        percent(bytes / seconds / std::max(limits.read_bytes, limits.copy_bytes)),
+                        percent(bytes / seconds, std::max(limits.read_bytes, limits.copy_bytes)),
                         quantity(flops, "FLOP"), quantity(flops / seconds, "FLOP/s"),
-                        percent(flops / seconds / limits.flops), kernel.description);
+                        percent(flops / seconds, limits.flops), kernel.description);
   }
   return text;
 }

@@ -25,6 +25,10 @@ struct Timing {
 Timing time_calls(const CompiledFunction& function, std::span<const ConstView> inputs,
                   std::span<const View> outputs, Context& context);
 
+// Makes one call: the simulator's counts do not vary, and its speed says nothing.
+Timing simulate_call(const CompiledFunction& function, std::span<const ConstView> inputs,
+                     std::span<const View> outputs, Context& context);
+
 // How the function came to be.
 struct Preparation {
   std::string_view verb;  // "compile" or "load"
@@ -33,6 +37,7 @@ struct Preparation {
 };
 
 std::string format_json(const Timing& timing, const Preparation& preparation);
+std::string format_counts(const Timing& timing, const Preparation& preparation);
 std::string format_table(const Timing& timing, const Preparation& preparation,
                          const Limits& limits);
 

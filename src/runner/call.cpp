@@ -8,6 +8,7 @@
 #include "runner/elements.h"
 #include "runner/npy.h"
 #include "runner/output.h"
+#include "runtime/executor.h"
 
 namespace kiln::runner {
 namespace {
@@ -38,6 +39,27 @@ BoundCall bind_call(const Callee& callee, const CallRequest& request, Context& c
 
 Context context_of(const CallRequest& request) {
   return request.threads > 0 ? Context(request.threads) : Context();
+}
+
+// Points the views at copies on the GPU, which it returns.
+std::vector<DeviceTensor> move_to_device(const Module& module, BoundCall& call) {
+  auto& [function, arguments] = call;
+  std::vector<DeviceTensor> tensors;
+  for (std::size_t input = 0; input < arguments.inputs.size(); ++input) {
+    ConstView& view = arguments.input_views[input];
+    tensors.emplace_back(module, view);
+    if (!runtime::Access::decides_sizes(function, input)) view = tensors.back().view();
+  }
+  for (std::size_t output = 0; output < arguments.outputs.size(); ++output) {
+    View& view = arguments.output_views[output];
+    const std::optional<std::size_t> alias = function.signature().outputs[output].alias;
+    if (!alias) {
+      view = tensors.emplace_back(module, view.type(), view.shape()).view();
+    } else if (arguments.input_views[*alias].is_on_device()) {
+      view = tensors[*alias].view();
+    }
+  }
+  return tensors;
 }
 
 // No file is replaced until all are written.
@@ -79,11 +101,21 @@ void run(const Callee& callee, const CallRequest& request) {
 
 void bench(const Callee& callee, const CallRequest& request) {
   Context context = context_of(request);
-  const auto [function, arguments] = bind_call(callee, request, context);
-  const Timing timing =
-      time_calls(function, arguments.input_views, arguments.output_views, context);
+  BoundCall call = bind_call(callee, request, context);
+  runtime::Device* const device = runtime::Access::device(callee.module);
+  std::vector<DeviceTensor> on_device;
+  if (device) {
+    on_device = move_to_device(callee.module, call);
+    context.use_stream(nullptr);
+  }
+  const bool is_simulated = device && device->checks_accesses();
+  const Timing timing = (is_simulated ? simulate_call : time_calls)(
+      call.function, call.arguments.input_views, call.arguments.output_views, context);
+  context.synchronize();
   if (request.json) return print_to_stdout(format_json(timing, callee.preparation));
-  const Limits limits = measure_limits(timing.threads, timing.footprint_bytes);
+  if (is_simulated) return print_to_stdout(format_counts(timing, callee.preparation));
+  const Limits limits = device ? measure_limits(*device, timing.footprint_bytes)
+                               : measure_limits(timing.threads, timing.footprint_bytes);
   print_to_stdout(format_table(timing, callee.preparation, limits));
 }
 

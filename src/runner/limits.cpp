@@ -134,4 +134,23 @@ Limits measure_limits(int threads, std::int64_t footprint_bytes) {
   return limits;
 }
 
+Limits measure_limits(runtime::Device& device, std::int64_t footprint_bytes) {
+  constexpr int kCopies = 100;
+  const std::int64_t bytes = std::clamp<std::int64_t>(footprint_bytes / 2, 1, 256 << 20);
+  const runtime::Buffer from(bytes, "measuring the GPU", &device);
+  const runtime::Buffer to(bytes, "measuring the GPU", &device);
+  Limits limits;
+  for (int round = 0; round < 3; ++round) {
+    const auto start = std::chrono::steady_clock::now();
+    for (int copy = 0; copy < kCopies; ++copy)
+      device.copy(runtime::Device::Direction::within_device, to.data(), from.data(), bytes,
+                  nullptr);
+    device.wait(nullptr);
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    limits.copy_bytes =
+        std::max(limits.copy_bytes, 2.0 * kCopies * static_cast<double>(bytes) / elapsed.count());
+  }
+  return limits;
+}
+
 }  // namespace kiln::runner

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "runtime/device.h"
+
 namespace kiln::runner {
 
 // All in units per second.
@@ -15,5 +17,8 @@ struct Limits {
 // Measures for about a third of a second. Bandwidth depends on which cache the data fit in, so it
 // is measured over `footprint_bytes`, or 512 MiB if that is less.
 Limits measure_limits(int threads, std::int64_t footprint_bytes);
+
+// On a GPU, only copying is measured.
+Limits measure_limits(runtime::Device& device, std::int64_t footprint_bytes);
 
 }  // namespace kiln::runner

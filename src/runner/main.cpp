@@ -9,6 +9,7 @@
 
 #include "runner/output.h"
 #include "runner/saved.h"
+#include "runtime/device.h"
 #include "runtime/files.h"
 #include "runtime/thread_pool.h"
 
@@ -27,21 +28,17 @@ Usage: kiln-run MODULE [OPTIONS]
   --output FILE.npy        The next result; default: print them all
   --bench                  Time the function and each of its kernels
   --json                   The same, and print one JSON object
+  --devices                List the GPUs, and their targets
   --help, --version
 )";
 
 constexpr option kFlags[] = {
-    {"entry", required_argument, nullptr, 'e'},
-    {"target", required_argument, nullptr, 'T'},
-    {"threads", required_argument, nullptr, 't'},
-    {"input", required_argument, nullptr, 'i'},
-    {"dim", required_argument, nullptr, 'd'},
-    {"output", required_argument, nullptr, 'o'},
-    {"bench", no_argument, nullptr, 'b'},
-    {"json", no_argument, nullptr, 'j'},
-    {"help", no_argument, nullptr, 'h'},
-    {"version", no_argument, nullptr, 'v'},
-    {},
+    {"entry", required_argument, nullptr, 'e'},   {"target", required_argument, nullptr, 'T'},
+    {"threads", required_argument, nullptr, 't'}, {"input", required_argument, nullptr, 'i'},
+    {"dim", required_argument, nullptr, 'd'},     {"output", required_argument, nullptr, 'o'},
+    {"bench", no_argument, nullptr, 'b'},         {"json", no_argument, nullptr, 'j'},
+    {"devices", no_argument, nullptr, 'D'},       {"help", no_argument, nullptr, 'h'},
+    {"version", no_argument, nullptr, 'v'},       {},
 };
 
 // `problem` is empty if getopt has already named it.
@@ -74,6 +71,7 @@ int run_command_line(int argc, char** argv) {
       case 'o': request.outputs.emplace_back(optarg); break;
       case 'b': is_timed = true; break;
       case 'j': is_timed = request.json = true; break;
+      case 'D': print_to_stdout(runtime::describe_devices()); return 0;
       case 'h': print_to_stdout(kUsage); return 0;
       case 'v': print_to_stdout("kiln-run " KILN_VERSION "\n"); return 0;
       case 't':

@@ -95,7 +95,7 @@ Tensor copy_of(const ConstView& original, Device* device, bool to_host = false) 
   return copy[0];
 }
 
-bool decides_sizes(const Plan& plan, std::size_t input) {
+bool is_read_for_sizes(const Plan& plan, std::size_t input) {
   return std::ranges::any_of(plan.instructions, [&](const Instruction& instruction) {
     return instruction.code == Instruction::Code::element && instruction.lhs == input;
   });
@@ -172,7 +172,8 @@ Module Access::bind(Module module, const std::vector<Weight>& weights, Context& 
         binding.inputs.emplace_back(nullptr, tensor.view.type(), tensor.view.shape());
         continue;
       }
-      const bool needs_host = gpu && decides_sizes(function.entry_->plan, binding.inputs.size());
+      const bool needs_host =
+          gpu && is_read_for_sizes(function.entry_->plan, binding.inputs.size());
       if (!tensor.memory) tensor = copy_of(tensor.view, gpu);
       const Tensor kept = needs_host ? copy_of(tensor.view, gpu, true) : tensor;
       binding.inputs.push_back(kept.view);
@@ -183,6 +184,10 @@ Module Access::bind(Module module, const std::vector<Weight>& weights, Context& 
     module.variants_.reset();
   }
   return module;
+}
+
+bool Access::decides_sizes(const CompiledFunction& function, std::size_t input) {
+  return is_read_for_sizes(function.entry_->plan, function.entry_->plan.weights + input);
 }
 
 std::span<const std::shared_ptr<const Buffer>> Access::bound_memory(

@@ -77,7 +77,8 @@ View view_from_c(const kiln_view& given) {
                 fmt::format("a view has rank {}, but a rank must be from 0 to {}", given.rank,
                             KILN_MAX_RANK));
   }
-  const View dense(given.data, static_cast<DType>(given.type), std::span(given.shape, given.rank));
+  View dense(given.data, static_cast<DType>(given.type), std::span(given.shape, given.rank));
+  if (given.is_on_device != 0) dense = dense.on_device();
   return given.strides ? dense.with_strides(std::span(given.strides, given.rank)) : dense;
 }
 
@@ -149,6 +150,14 @@ kiln_status kiln_context_use_workspace(kiln_context* context, void* memory, size
     api::required(context, "context")
         ->context.use_workspace({static_cast<std::byte*>(memory), memory ? bytes : 0});
   });
+}
+
+kiln_status kiln_context_use_stream(kiln_context* context, void* stream) {
+  return api::guarded([&] { api::required(context, "context")->context.use_stream(stream); });
+}
+
+kiln_status kiln_context_synchronize(kiln_context* context) {
+  return api::guarded([&] { api::required(context, "context")->context.synchronize(); });
 }
 
 void kiln_context_free(kiln_context* context) { delete context; }
@@ -228,7 +237,8 @@ kiln_status kiln_result_shapes(const kiln_function* function, const kiln_view* i
     }
     for (std::size_t output = 0; output < output_count; ++output) {
       kiln_view& view = api::required(outputs, "outputs")[output];
-      view = {view.data, function->outputs[output].type, shapes[output].rank()};
+      view = {view.data,        function->outputs[output].type, shapes[output].rank(), {}, nullptr,
+              view.is_on_device};
       std::ranges::copy(shapes[output], view.shape);
     }
   });

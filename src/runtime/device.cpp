@@ -58,12 +58,12 @@ Device& open_device(std::string_view target) {
   const std::string_view vendor = target.substr(0, target.find(':'));
   const std::string_view chip = target.substr(target.find(':') + 1);
   if (vendor != "sim") return find_vendor(vendor).open(chip);
-  if (open_simulator == nullptr) {
+  if (kiln_open_simulator == nullptr) {
     throw Error(
         Error::Kind::resource,
         fmt::format("code for {} needs the simulator, which is part of the compiler", target));
   }
-  return open_simulator(chip);
+  return *kiln_open_simulator(chip);
 }
 
 std::string describe_devices() {

@@ -63,8 +63,10 @@ struct Vendor {
 extern const Vendor kCudaVendor;
 extern const Vendor kHipVendor;
 
-// Defined only where the compiler is linked in, since the simulator needs LLVM.
-[[gnu::weak, gnu::visibility("hidden")]] Device& open_simulator(std::string_view chip);
+// Defined only where the compiler is linked in, since the simulator needs LLVM. Its name is a plain
+// one so that the linker can be asked for it.
+extern "C" [[gnu::weak, gnu::visibility("hidden")]] Device* kiln_open_simulator(
+    std::string_view chip);
 
 // For "cuda" or "hip", such as "cuda:sm_90".
 std::string current_target(std::string_view vendor);

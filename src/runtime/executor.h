@@ -74,6 +74,9 @@ struct Access {
 
   static Device* device(const Module& module);  // null for the host
 
+  // Whether a call reads a size from the elements of this input, which must then be on the host.
+  static bool decides_sizes(const CompiledFunction& function, std::size_t input);
+
   // What `function` holds of its weights.
   static std::span<const std::shared_ptr<const Buffer>> bound_memory(
       const CompiledFunction& function);

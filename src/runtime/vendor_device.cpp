@@ -5,19 +5,23 @@
 
 #include <array>
 #include <memory>
+#include <utility>
 
 namespace kiln::runtime {
 
 Driver::Driver(const char* title, std::initializer_list<const char*> files, DriverCalls calls)
     : calls(calls), title_(title) {
-  std::string causes;
+  std::string cause;
   for (const char* file : files) {
     library_ = dlopen(file, RTLD_NOW | RTLD_LOCAL);
     if (library_) break;
-    causes += (causes.empty() ? "" : "; ") + std::string(dlerror());
+    // The reason for the first name will do, unless another file is there but does not load.
+    const std::string_view reason =
+        dlerror();  // NOLINT(concurrency-mt-unsafe): each thread has its own
+    if (cause.empty() || !reason.starts_with(file)) cause = reason;
   }
   if (!library_)
-    throw Error(Error::Kind::resource, fmt::format("{} is not installed ({})", title_, causes));
+    throw Error(Error::Kind::resource, fmt::format("{} cannot be loaded ({})", title_, cause));
   this->calls.for_each([&](auto&... all) { resolve(all...); });
 }
 
@@ -37,8 +41,6 @@ void Driver::check(const char* name, int status, const std::string& detail) cons
 }
 
 int Driver::count_devices() const {
-  constexpr int kNoDevice = 100;
-  constexpr int kInvalidDevice = 101;  // what HIP 5 says instead
   const int status = calls.init.function(0);
   int count = 0;
   if (status != kNoDevice && status != kInvalidDevice) {
@@ -84,7 +86,12 @@ void VendorDevice::discard(const DriverCall<void*>& call, void* handle) noexcept
   call_quietly(driver_.calls.synchronize_device);
   call_quietly(call, handle);
 } catch (const std::exception&) {
-  return;  // the GPU cannot be reached, as the next call on it will say
+  report_later();
+}
+
+void VendorDevice::report_later() noexcept {
+  const std::lock_guard lock(mutex_);
+  if (!unreported_) unreported_ = std::current_exception();
 }
 
 void VendorDevice::release(std::byte* data) noexcept { discard(driver_.calls.release, data); }
@@ -152,8 +159,8 @@ void VendorDevice::launch(const Grid& grid, Stream stream, Profile::Kernel* meas
 void VendorDevice::wait(Stream stream) {
   const Scope scope(*this);
   driver_(driver_.calls.synchronize_stream, stream);
-  if (const char* call = unreported_call_.exchange(nullptr))
-    driver_.check(call, unreported_status_, " (earlier, while cleaning up)");
+  const std::lock_guard lock(mutex_);
+  if (unreported_) std::rethrow_exception(std::exchange(unreported_, nullptr));
 }
 
 }  // namespace kiln::runtime

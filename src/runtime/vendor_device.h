@@ -1,9 +1,10 @@
 // What the CUDA and HIP devices share: the calls that differ only in name.
 #pragma once
 
-#include <atomic>
 #include <cstddef>
+#include <exception>
 #include <initializer_list>
+#include <mutex>
 #include <string>
 
 #include "runtime/device.h"
@@ -50,6 +51,9 @@ struct DriverCalls {
 // A vendor's library, opened with `dlopen` and never closed.
 class Driver {
  public:
+  static constexpr int kNoDevice = 100;
+  static constexpr int kInvalidDevice = 101;  // what HIP 5 says instead
+
   // Opens the first of `files` that is there. `title` names it in errors.
   Driver(const char* title, std::initializer_list<const char*> files, DriverCalls calls);
   virtual ~Driver() = default;
@@ -103,11 +107,10 @@ class VendorDevice : public Device {
 
   // For a call that is made where nothing may be thrown.
   template <class... Parameters, class... Arguments>
-  void call_quietly(const DriverCall<Parameters...>& call, Arguments... arguments) noexcept {
-    const int status = call.function(arguments...);
-    if (status == 0) return;
-    unreported_status_ = status;
-    unreported_call_ = call.name;
+  void call_quietly(const DriverCall<Parameters...>& call, Arguments... arguments) noexcept try {
+    driver_(call, arguments...);
+  } catch (const std::exception&) {
+    report_later();
   }
 
  private:
@@ -121,11 +124,12 @@ class VendorDevice : public Device {
   virtual void prepare_kernel(void* /*kernel*/) {}
 
   void discard(const DriverCall<void*>& call, void* handle) noexcept;
+  void report_later() noexcept;  // the exception that is being handled
 
   const Driver& driver_;
   int shared_bytes_;
-  std::atomic<int> unreported_status_ = 0;
-  std::atomic<const char*> unreported_call_ = nullptr;
+  std::mutex mutex_;
+  std::exception_ptr unreported_;
 };
 
 }  // namespace kiln::runtime

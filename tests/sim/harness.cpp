@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <llvm/AsmParser/Parser.h>
+#include <llvm/Bitcode/BitcodeWriter.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/Support/SourceMgr.h>
@@ -11,7 +12,6 @@
 
 #include "runtime/device.h"
 #include "runtime/memory.h"
-#include "sim/simulator.h"
 
 namespace kiln::test {
 namespace {
@@ -50,13 +50,16 @@ std::string image_of(const SimulatedKernel& kernel) {
   if (!module)
     throw std::logic_error((problem.getMessage() + " in " + problem.getLineContents()).str());
   if (llvm::verifyModule(*module, &llvm::errs())) throw std::logic_error("invalid IR");
-  return sim::make_image(*module);
+  std::string image;
+  llvm::raw_string_ostream stream(image);
+  llvm::WriteBitcodeToFile(*module, stream);
+  return image;
 }
 
 }  // namespace
 
 Words SimulatedKernel::run(Profile::Kernel* measured) const {
-  runtime::Device& device = runtime::open_simulator(chip);
+  runtime::Device& device = runtime::open_device("sim:" + chip);
   const std::string image = image_of(*this);
   const auto unload = [&](void* code) { device.unload(code); };
   const std::unique_ptr<void, decltype(unload)> code(device.load(std::as_bytes(std::span(image))),
