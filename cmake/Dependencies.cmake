@@ -52,7 +52,7 @@ if(KILN_STATIC_LLVM)
 endif()
 kiln_ask_llvm(kiln_llvm_libraries --link-${kiln_llvm_mode} --libfiles --system-libs
   all-targets lto option orcjit passes)
-if(kiln_llvm_mode STREQUAL shared)
+if(kiln_llvm_libraries MATCHES "^[^;]*\\.so$")
   # Debian's is a link into the system's directories, where the loader needs no help to find it.
   file(REAL_PATH ${kiln_llvm_libraries} kiln_llvm_libraries)
 elseif(kiln_llvm_libraries MATCHES "[^;]*libPolly\\.a")
