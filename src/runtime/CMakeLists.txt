@@ -25,3 +25,10 @@ kiln_component(runtime
     ${PROJECT_SOURCE_DIR}/backends/cuda/device.cpp
     ${PROJECT_SOURCE_DIR}/backends/hip/device.cpp
   PRIVATE fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+
+# Programs ship this library, and most of it runs once. So only what every call runs is built for
+# speed.
+set(optimized $<CONFIG:Release,RelWithDebInfo>)
+target_compile_options(kiln_runtime PRIVATE -ffunction-sections -fdata-sections $<${optimized}:-Os>)
+set_source_files_properties(cpu_executor.cpp frame.cpp module.cpp plan.cpp thread_pool.cpp
+  workspace.cpp PROPERTIES COMPILE_OPTIONS $<${optimized}:-O2>)

@@ -1,10 +1,6 @@
 // Code for other processors than the host, and the errors in choosing one.
-#include <llvm-c/Core.h>
-#include <llvm-c/Object.h>
-
 #include <filesystem>
 #include <string>
-#include <vector>
 
 #include "cpu/compiler.h"
 #include "driver/emit.h"
@@ -12,29 +8,6 @@
 
 namespace kiln::test {
 namespace {
-
-std::vector<std::string> undefined_symbols(const std::string& object) {
-  LLVMMemoryBufferRef buffer =
-      LLVMCreateMemoryBufferWithMemoryRange(object.data(), object.size(), "object", 0);
-  char* problem = nullptr;
-  LLVMBinaryRef binary = LLVMCreateBinary(buffer, nullptr, &problem);
-  REQUIRE(binary != nullptr);
-  LLVMSectionIteratorRef section = LLVMObjectFileCopySectionIterator(binary);
-  LLVMSymbolIteratorRef symbol = LLVMObjectFileCopySymbolIterator(binary);
-  std::vector<std::string> undefined;
-  for (; !LLVMObjectFileIsSymbolIteratorAtEnd(binary, symbol); LLVMMoveToNextSymbol(symbol)) {
-    LLVMMoveToContainingSection(section, symbol);
-    const std::string name = LLVMGetSymbolName(symbol);
-    // The module's own name is a symbol in no section, too.
-    if (LLVMObjectFileIsSectionIteratorAtEnd(binary, section) && name != "kiln")
-      undefined.push_back(name);
-  }
-  LLVMDisposeSymbolIterator(symbol);
-  LLVMDisposeSectionIterator(section);
-  LLVMDisposeBinary(binary);
-  LLVMDisposeMemoryBuffer(buffer);
-  return undefined;
-}
 
 Program doubling() {
   return Program::parse(R"(
@@ -58,8 +31,7 @@ TEST_CASE("the workloads call no library, and use each processor's widest regist
   for (const auto& file : std::filesystem::directory_iterator(KILN_WORKLOADS)) {
     CAPTURE(processor.name, file.path().stem());
     const Program program = Program::load(file.path());
-    CHECK(undefined_symbols(driver::emit(program, options, driver::Artifact::object)) ==
-          std::vector<std::string>{});
+    CHECK_NOTHROW(compile_to_bytes(program, options));  // linking refuses an undefined symbol
 
     // A transposition works in blocks of at most 8 by 8.
     const bool is_capped = file.path().stem() == "transpose" && processor.widest == "zmm";

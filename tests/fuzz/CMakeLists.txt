@@ -1,6 +1,6 @@
 add_library(kiln_random_programs STATIC generator.cpp random_body.cpp trial.cpp)
 target_include_directories(kiln_random_programs PUBLIC ..)
-target_link_libraries(kiln_random_programs PUBLIC kiln_driver fmt::fmt PRIVATE kiln_llvm)
+target_link_libraries(kiln_random_programs PUBLIC kiln_driver fmt::fmt)
 kiln_target_defaults(kiln_random_programs)
 
 kiln_test(fuzz SOURCES random_test.cpp regression_test.cpp LIBRARIES kiln_random_programs)

@@ -4,7 +4,6 @@
 #include "fuzz/trial.h"
 
 #include <fmt/core.h>
-#include <llvm/Object/ObjectFile.h>
 
 #include <algorithm>
 #include <cstring>
@@ -146,15 +145,6 @@ Outcome run_compiled(const ir::Function& lowered, const cpu::Machine& machine,
   return first;
 }
 
-void check_self_contained(const ir::Function& lowered, const cpu::Machine& machine) {
-  const std::string code = cpu::generate({&lowered, 1}, machine, cpu::Format::object);
-  const auto object = llvm::cantFail(llvm::object::ObjectFile::createObjectFile({code, "object"}));
-  for (const auto& symbol : object->symbols()) {
-    if (llvm::cantFail(symbol.getFlags()) & llvm::object::SymbolRef::SF_Undefined)
-      throw std::logic_error("the object code needs " + llvm::cantFail(symbol.getName()).str());
-  }
-}
-
 // ---- The pipeline ----
 
 struct Stage {
@@ -196,7 +186,7 @@ class Trial {
  private:
   void check_results() {
     const ir::Function& lowered = stages_.back().function;
-    if (!setting_.can_run) check_self_contained(lowered, setting_.machine);
+    if (!setting_.can_run) cpu::compile({&lowered, 1}, setting_.machine);  // it must link
 
     std::size_t first = 0;
     std::size_t contract = 0;  // the stage that says what is permitted

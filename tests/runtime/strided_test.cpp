@@ -1,4 +1,6 @@
 // Views with strides, which must give what a dense copy gives.
+#include <sys/mman.h>
+
 #include <numeric>
 #include <string>
 #include <vector>
@@ -75,6 +77,25 @@ TEST_CASE("a strided input is read in place") {
       }
     }
   }
+}
+
+TEST_CASE("a stride may reach past 32 bits") {
+  constexpr std::int64_t kStride = std::int64_t{1} << 29;
+  constexpr std::size_t kBytes = 20 * kStride * sizeof(float);
+  void* const memory = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE,
+                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (memory == MAP_FAILED) {
+    WARN("skipped: this needs 40 GiB of address space");
+    return;
+  }
+  auto* const x = static_cast<float*>(memory);
+  for (int n = 0; n < 20; ++n) x[n * kStride] = static_cast<float>(n);
+  const Module module = compile(matrices(), {.entry = "sums", .strided = {{"x"}}});
+  const std::vector<float> sums =
+      results_of(module.function("sums"), view(x, {1, 20}).with_strides({0, kStride}));
+  munmap(memory, kBytes);
+  CHECK(sums.front() == 190);
+  CHECK(sums.back() == 19);
 }
 
 TEST_CASE("strides that were not declared are an error") {
