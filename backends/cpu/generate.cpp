@@ -1,21 +1,17 @@
-// Runs LLVM over the emitted kernels. They arrive vectorized, so a short pipeline is enough.
+// Runs LLVM over the emitted kernels.
 #include <fmt/core.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
-#include <llvm/IR/Verifier.h>
 #include <llvm/Pass.h>
 #include <llvm/PassInfo.h>
-#include <llvm/Passes/PassBuilder.h>
 #include <llvm/Target/TargetMachine.h>
 
 #include "codegen/emit_kernel.h"
+#include "codegen/module.h"
 #include "cpu/llvm_machine.h"
 
 namespace kiln::cpu {
 namespace {
-
-constexpr const char* kPipeline =
-    "function(early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))";
 
 // LLVM's code generator, less the passes that cost the most time and gain nothing here: the emitter
 // forms addresses that need no strength reduction, and these cores reorder instructions themselves.
@@ -35,50 +31,12 @@ class QuickCodeGenerator : public llvm::legacy::PassManager {
 // Several of LLVM's passes take time that is quadratic in the length of a loop's body.
 void limit_effort(const ir::Op& kernel, llvm::Function& emitted) {
   constexpr std::int64_t kMostOptimizedOps = 16384;
-  std::int64_t ops = 0;
-  ir::walk(kernel.body(), [&](const ir::Op&) { ++ops; });
-  if (ops > ir::kMaxKernelOps) {
-    throw Error(
-        Error::Kind::program,
-        fmt::format("this body is too large: its kernel has {} ops, but may have at most {}", ops,
-                    ir::kMaxKernelOps),
-        kernel.location.source());
-  }
-  if (ops <= kMostOptimizedOps) return;
+  if (codegen::check_size(kernel) <= kMostOptimizedOps) return;
   emitted.addFnAttr(llvm::Attribute::OptimizeNone);
   emitted.addFnAttr(llvm::Attribute::NoInline);
 }
 
-void optimize(llvm::Module& module, llvm::TargetMachine& machine) {
-  llvm::LoopAnalysisManager loops;
-  llvm::FunctionAnalysisManager functions;
-  llvm::CGSCCAnalysisManager components;
-  llvm::ModuleAnalysisManager modules;
-  llvm::PassBuilder builder(&machine);
-  builder.registerModuleAnalyses(modules);
-  builder.registerCGSCCAnalyses(components);
-  builder.registerFunctionAnalyses(functions);
-  builder.registerLoopAnalyses(loops);
-  builder.crossRegisterProxies(loops, functions, components, modules);
-  llvm::ModulePassManager passes;
-  llvm::cantFail(builder.parsePassPipeline(passes, kPipeline));
-  passes.run(module, modules);
-}
-
 }  // namespace
-
-std::vector<std::string> kernel_symbols(std::span<const ir::Function> functions) {
-  std::vector<std::string> symbols;
-  for (const ir::Function& function : functions) {
-    std::string name = function.name;
-    std::ranges::replace_if(name, [](char c) { return !llvm::isAlnum(c); }, '_');
-    for (const ir::Op* op : function.body.ops) {
-      if (op->code == ir::Opcode::kernel)
-        symbols.push_back(fmt::format("kiln_{}_{}", name, symbols.size()));
-    }
-  }
-  return symbols;
-}
 
 std::string generate(std::span<const ir::Function> functions, const Machine& machine,
                      Format format) {
@@ -90,7 +48,7 @@ std::string generate(std::span<const ir::Function> functions, const Machine& mac
   module.setDataLayout(target->createDataLayout());
 
   const codegen::Features features = features_of(machine);
-  const std::vector<std::string> symbols = kernel_symbols(functions);
+  const std::vector<std::string> symbols = codegen::kernel_symbols(functions);
   auto symbol = symbols.begin();
   for (const ir::Function& function : functions) {
     for (const ir::Op* op : function.body.ops) {
@@ -101,12 +59,10 @@ std::string generate(std::span<const ir::Function> functions, const Machine& mac
       kernel->addFnAttr("target-features", machine.features);
     }
   }
+  codegen::clean_up(module, *target);
 
   llvm::SmallString<0> output;
   llvm::raw_svector_ostream stream(output);
-  if (llvm::verifyModule(module, &stream))
-    throw Error(Error::Kind::internal, "invalid LLVM IR: " + output.str().str());
-  optimize(module, *target);
   if (format == Format::llvm_ir) {
     module.print(stream, nullptr);
   } else {

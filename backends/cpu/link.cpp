@@ -7,6 +7,7 @@
 #include <map>
 #include <optional>
 
+#include "codegen/module.h"
 #include "cpu/llvm_machine.h"
 
 namespace kiln::cpu {
@@ -134,7 +135,7 @@ runtime::Code compile(std::span<const ir::Function> functions, const Machine& ma
   Linker linker(object);
   runtime::Code code = requirements_of(machine);
   const auto offsets = linker.functions();
-  for (const std::string& symbol : kernel_symbols(functions))
+  for (const std::string& symbol : codegen::kernel_symbols(functions))
     code.kernels.push_back({symbol, offsets.at(symbol)});
   code.image = std::make_shared<const std::vector<std::byte>>(std::move(linker.image));
   return code;

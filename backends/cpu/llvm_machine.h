@@ -21,7 +21,4 @@ codegen::Features features_of(const Machine& machine);
 // What code for `machine` needs of a processor, with no image yet.
 runtime::Code requirements_of(const Machine& machine);
 
-// The symbol of each kernel, in order of function, then of kernel.
-std::vector<std::string> kernel_symbols(std::span<const ir::Function> functions);
-
 }  // namespace kiln::cpu

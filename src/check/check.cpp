@@ -222,14 +222,16 @@ class Checker {
 CheckReport check_entry(const Program& program, std::optional<std::vector<Array>> arguments,
                         const CheckOptions& options) {
   const ir::Function function = driver::select_function(program, options.entry);
-  Toolchain toolchain{driver::pipeline(), driver::find_backend(options.target, options.strict_fp)};
+  const driver::Backend backend = driver::find_backend(options.target, options.strict_fp);
+  const passes::Target& target = backend.options.target;
+  Toolchain toolchain{driver::pipeline(target), backend};
   if (options.from == kCodegen) {
     toolchain.passes = {};
     driver::require_form(function, driver::Form::planned, kCodegen);
   } else {
     if (!options.from.empty())
-      toolchain.passes =
-          toolchain.passes.subspan(&driver::find_pass(options.from) - toolchain.passes.data());
+      toolchain.passes = toolchain.passes.subspan(&driver::find_pass(options.from, target) -
+                                                  toolchain.passes.data());
     driver::require_form(function, toolchain.passes[0].takes, toolchain.passes[0].name);
   }
   return check_with(toolchain, function, std::move(arguments), options);

@@ -98,15 +98,23 @@ Stages::Stages(const Toolchain& toolchain, const ir::Function& source)
   stages_.push_back({.name = kSource, .effect = driver::Effect::reordering, .function = source});
   std::string text = ir::print(source);
   try {
+    ir::Function function = source;
+    driver::Effect last_effect = driver::Effect::exact;
     for (const driver::Pass& pass : toolchain.passes) {
-      Stage& stage = stages_.emplace_back(Stage{pass.name, pass.effect, stages_.back().function});
-      stage.function = driver::run_passes({&pass, 1}, stage.function, toolchain.backend.options);
-      const std::string earlier = std::exchange(text, ir::print(stage.function));
+      Stage& stage = stages_.emplace_back(Stage{pass.name, pass.effect, function});
+      stage.function = function =
+          driver::run_passes({&pass, 1}, function, toolchain.backend.options);
+      if (ir::has_thread_code(function)) {
+        // Only compiled code can run that, so the last stage answers for these passes too.
+        stages_.pop_back();
+        last_effect = driver::Effect::reordering;
+        continue;
+      }
+      const std::string earlier = std::exchange(text, ir::print(function));
       stage.is_unchanged = text == earlier;
     }
     if (!toolchain.backend.load) return;
-    Stage& stage =
-        stages_.emplace_back(Stage{.name = kCodegen, .function = stages_.back().function});
+    Stage& stage = stages_.emplace_back(Stage{kCodegen, last_effect, function});
     stage.code = toolchain.backend.load(stage.function);
   } catch (const Error& error) {
     if (error.kind() != Error::Kind::resource) {

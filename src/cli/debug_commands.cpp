@@ -52,7 +52,7 @@ void opt(const Request& request) {
       driver::select_functions(load_program(request), request.options.entry);
   for (ir::Function& function : functions) {
     for (const std::string& name : request.passes) {
-      const driver::Pass& pass = driver::find_pass(name);
+      const driver::Pass& pass = driver::find_pass(name, options.target);
       driver::require_form(function, pass.takes, pass.name);
       function = driver::run_passes({&pass, 1}, function, options);
     }

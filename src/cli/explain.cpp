@@ -9,6 +9,7 @@
 #include <unordered_map>
 
 #include "driver/pipeline.h"
+#include "gpu/compiler.h"
 #include "ir/combiner.h"
 #include "ir/print.h"
 
@@ -63,7 +64,7 @@ class Explainer {
     result_.stages.emplace_back("source", function);
     Function grouped = function;
     const Function lowered =
-        driver::run_passes(driver::pipeline(), function, options,
+        driver::run_passes(driver::pipeline(options.target), function, options,
                            [&](const driver::Pass& pass, const Function& after) {
                              result_.stages.emplace_back(pass.name, after);
                              if (pass.leaves == Level::graph) grouped = after;
@@ -154,6 +155,8 @@ class Explainer {
     facts.emplace_back("tasks", print(kernel.loops[0]->end));
     if (kernel.text.find("(scalar)") != std::string::npos)
       facts.emplace_back("slow", "the loops marked (scalar) use no vector instructions");
+    if (kernel.text.find(gpu::kSerialMark) != std::string::npos)
+      facts.emplace_back("slow", "the loops marked (serial) run in order, one thread to a result");
     for (const std::string& remark : remarks) facts.emplace_back("declined", remark);
   }
 

@@ -30,7 +30,7 @@ StridedInput parse_strided(const std::string& text) {
 std::function<std::string(const std::string&)> names_pass_or(const char* other) {
   return [other](const std::string& name) -> std::string {
     try {
-      if (!other || name != other) driver::find_pass(name);
+      if ((!other || name != other) && !driver::is_gpu_pass(name)) driver::find_pass(name);
       return {};
     } catch (const Error& error) {
       return error.what();

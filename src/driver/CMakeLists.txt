@@ -8,6 +8,6 @@ kiln_component(driver
     strided.cpp
     targets.cpp
     weight_splitter.cpp
-  USES cpu frontend interp ir passes runtime
+  USES cpu cuda frontend hip interp ir passes runtime sim
   PRIVATE fmt::fmt kiln_llvm)
 target_compile_definitions(kiln_driver PRIVATE KILN_VERSION="${PROJECT_VERSION}")

@@ -78,8 +78,10 @@ Lowered lower(std::vector<ir::Function> functions, const CompileOptions& options
   check_strided(functions, options);
   WeightSplitter splitter(options.weights, functions);
   // Rounding is decided for a function as a whole, so `bind` takes its part only after that.
-  const auto whole = pipeline().first(&find_pass("relax-arithmetic") + 1 - pipeline().data());
-  const auto parts = pipeline().subspan(whole.size());
+  const std::span<const Pass> all = pipeline(pass_options.target);
+  const auto whole =
+      all.first(&find_pass("relax-arithmetic", pass_options.target) + 1 - all.data());
+  const auto parts = all.subspan(whole.size());
   for (ir::Function& function : functions) {
     const ir::Level level = ir::level_of(function);
     if (level == ir::Level::kernel && toolchain) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "gpu/compiler.h"
 #include "ir/places.h"
 
 namespace kiln::driver {
@@ -36,6 +37,23 @@ constexpr Pass kPipeline[] = {
     {"plan-memory",      passes::plan_memory,      vectors, Level::kernel, exact},
 };
 // clang-format on
+
+// A GPU has no panels to pack, keeps rows in registers, and is given one thread's scalar code.
+const std::vector<Pass>& gpu_pipeline() {
+  static const std::vector<Pass> table = [] {
+    std::vector<Pass> passes;
+    for (const Pass& pass : kPipeline) {
+      if (pass.name == "tile") {
+        passes.push_back({"distribute", gpu::distribute, groups, Level::kernel, reordering});
+      } else if (pass.name != "data-tile" && pass.name != "keep-rows" && pass.name != "vectorize") {
+        passes.push_back(pass);
+        if (pass.takes == lanes) passes.back().takes = vectors;
+      }
+    }
+    return passes;
+  }();
+  return table;
+}
 
 // From fusion on, each result is a tensor of its own that a kernel writes, or is its alias.
 bool has_own_results(const ir::Function& function, ir::Opcode maker) {
@@ -68,16 +86,22 @@ bool has_form(const ir::Function& function, Form form) {
   return fits;
 }
 
-std::span<const Pass> pipeline() { return kPipeline; }
+std::span<const Pass> pipeline(const passes::Target& target) {
+  return target.chip ? std::span(gpu_pipeline()) : std::span<const Pass>(kPipeline);
+}
 
-const Pass& find_pass(std::string_view name) {
+const Pass& find_pass(std::string_view name, const passes::Target& target) {
   std::vector<std::string_view> names;
-  for (const Pass& pass : kPipeline) {
+  for (const Pass& pass : pipeline(target)) {
     if (pass.name == name) return pass;
     names.push_back(pass.name);
   }
   throw Error(Error::Kind::argument, fmt::format("there is no pass '{}'; the passes are: {}", name,
                                                  fmt::join(names, ", ")));
+}
+
+bool is_gpu_pass(std::string_view name) {
+  return std::ranges::count(gpu_pipeline(), name, &Pass::name) > 0;
 }
 
 void require_form(const ir::Function& function, Form form, std::string_view stage) {

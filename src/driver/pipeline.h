@@ -38,11 +38,13 @@ struct Pass {
   Effect effect;
 };
 
-// Every pass, in order.
-std::span<const Pass> pipeline();
+// Every pass for this kind of target, in order.
+std::span<const Pass> pipeline(const passes::Target& target = {});
 
 // Throws, and lists the passes, if there is none of this name.
-const Pass& find_pass(std::string_view name);
+const Pass& find_pass(std::string_view name, const passes::Target& target = {});
+
+bool is_gpu_pass(std::string_view name);
 
 // For text from the middle of the pipeline: throws unless `function` is valid, and has the form
 // that `stage` takes.

@@ -1,8 +1,14 @@
 #include "driver/targets.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include "codegen/module.h"
 #include "cpu/compiler.h"
+#include "cuda/chips.h"
+#include "gpu/compiler.h"
+#include "hip/chips.h"
+#include "runtime/device.h"
 
 namespace kiln::driver {
 namespace {
@@ -21,6 +27,45 @@ Toolchain cpu_toolchain(const cpu::Machine& machine) {
           [machine](Toolchain::Functions functions) { return cpu::compile(functions, machine); }};
 }
 
+// `kind` is "cuda", "hip" or "sim".
+const gpu::Chip& find_chip(std::string_view kind, std::string_view name) {
+  std::vector<std::string_view> names;
+  for (const auto& [vendor, chips] : {std::pair("cuda", cuda::chips()), {"hip", hip::chips()}}) {
+    for (const gpu::Chip& chip : kind == vendor || kind == "sim" ? chips : chips.first(0)) {
+      if (chip.name == name) return chip;
+      names.push_back(chip.name);
+    }
+  }
+  throw Error(Error::Kind::argument, fmt::format("the target {} has no chip '{}'; it has: {}", kind,
+                                                 name, fmt::join(names, ", ")));
+}
+
+Toolchain gpu_toolchain(const std::string& target) {
+  const std::size_t colon = target.find(':');
+  const std::string kind = target.substr(0, colon);
+  const gpu::Chip* chip =
+      &find_chip(kind, colon == std::string::npos ? "" : target.substr(colon + 1));
+  const auto emit = [chip](Toolchain::Functions functions, Artifact artifact) {
+    return gpu::generate(functions, *chip,
+                         artifact == Artifact::llvm_ir    ? gpu::Format::llvm_ir
+                         : artifact == Artifact::assembly ? gpu::Format::assembly
+                                                          : gpu::Format::image);
+  };
+  const auto compile = [chip, target, kind](Toolchain::Functions functions) {
+    const std::string image =
+        gpu::generate(functions, *chip, kind == "sim" ? gpu::Format::bitcode : gpu::Format::image);
+    const auto bytes = std::as_bytes(std::span(image));
+    runtime::Code code{
+        .target = target,
+        .architecture = kind,
+        .image = std::make_shared<std::vector<std::byte>>(bytes.begin(), bytes.end())};
+    for (const std::string& symbol : codegen::kernel_symbols(functions))
+      code.kernels.push_back({symbol});
+    return code;
+  };
+  return {gpu::describe(*chip), target, emit, compile};
+}
+
 }  // namespace
 
 std::optional<Toolchain> find_toolchain(std::string_view target) {
@@ -29,9 +74,12 @@ std::optional<Toolchain> find_toolchain(std::string_view target) {
   if (target == "cpu") return cpu_toolchain(cpu::find_machine({}));
   if (target.starts_with(kNamedCpu) && target != kNamedCpu)
     return cpu_toolchain(cpu::find_machine(target.substr(kNamedCpu.size())));
+  if (target == "cuda" || target == "hip") return gpu_toolchain(runtime::current_target(target));
+  const std::string_view kind = target.substr(0, target.find(':'));
+  if (kind == "cuda" || kind == "hip" || kind == "sim") return gpu_toolchain(std::string(target));
   throw Error(Error::Kind::argument,
               fmt::format("there is no target '{}'; the targets are: cpu, cpu:<name> (such as "
-                          "cpu:x86-64-v3), interp",
+                          "cpu:x86-64-v3), interp, cuda[:<chip>], hip[:<chip>], sim:<chip>",
                           target));
 }
 

@@ -16,6 +16,9 @@ struct Contraction {
   int row = -1;     // a loop that only the row factor depends on; -1 in a matrix-vector product
   int column = -1;  // a loop that only the column factor depends on
   // The other parallel loops are treated as a batch, and the reduced ones are the depth.
+
+  // On a GPU, a matrix-vector product does best as an ordinary reduction.
+  bool has_blocks(const Target& target) const { return row >= 0 || !target.chip; }
 };
 
 // `extents` are those of the op's loops after merging some; by default, as written.

@@ -90,10 +90,18 @@ Expr translate(const Expr& expr, const Stage& from, const Stage& to) {
   });
 }
 
+bool have_same_loops(const Stage& first, const Stage& second) {
+  if (first.loops.size() != second.loops.size()) return false;
+  for (int position = 0; position < std::ssize(first.loops); ++position) {
+    if (translate(first.extent(position), first, second) != second.extent(position)) return false;
+  }
+  return true;
+}
+
 // Whether `stage` can run in the loops of `nest`, taking what it reads from the nest in registers.
 bool fits(const Nest& nest, const Stage& stage) {
   const Stage& first = *nest.stages[0];
-  if (nest.lane != stage.lane || first.loops.size() != stage.loops.size()) return false;
+  if (nest.lane != stage.lane) return false;
   const bool both_reduce = nest.parallel_count < std::ssize(first.loops) &&
                            stage.parallel_count() < std::ssize(stage.loops);
   if (both_reduce && nest.parallel_count != stage.parallel_count()) return false;
@@ -102,17 +110,12 @@ bool fits(const Nest& nest, const Stage& stage) {
     return !s->is_elementwise() && s->parallel_count() == std::ssize(s->loops);
   };
   if (is_degenerate(&stage) || is_degenerate(&first)) return false;
-  for (int position = 0; position < std::ssize(stage.loops); ++position) {
-    if (translate(first.extent(position), first, stage) != stage.extent(position)) return false;
-  }
-  return std::ranges::all_of(stage.pattern.reads(), [&](const Access& access) {
-    const auto producer = std::ranges::find(nest.stages, access.tensor()->def,
-                                            [](const Stage* s) { return &s->op(); });
-    if (producer == nest.stages.end()) return true;
-    return (*producer)->is_elementwise() && access.in_body && access.unproven.empty() &&
-           translate((*producer)->pattern.store().offset, **producer, stage) ==
-               translate(access.offset, stage, stage);
-  });
+  return have_same_loops(first, stage) &&
+         std::ranges::all_of(stage.pattern.reads(), [&](const Access& access) {
+           const auto producer = std::ranges::find(nest.stages, access.tensor()->def,
+                                                   [](const Stage* s) { return &s->op(); });
+           return producer == nest.stages.end() || stage.reads_own_point(access, **producer);
+         });
 }
 
 void form_nests(Schedule& schedule) {
@@ -313,11 +316,12 @@ bool find_attention(Schedule& schedule) {
   return true;
 }
 
-std::optional<Contraction> find_contraction(std::vector<Stage>& stages, int shared) {
+std::optional<Contraction> find_contraction(std::vector<Stage>& stages, int shared,
+                                            const Target& target) {
   Stage& first = stages[0];
   if (!ends_in_epilogue(stages, shared)) return std::nullopt;
   auto contraction = as_contraction(first.op(), first.pattern.extents());
-  if (!contraction) return std::nullopt;
+  if (!contraction || !contraction->has_blocks(target)) return std::nullopt;
 
   const auto dimension_of = [&](int loop) {
     return loop < 0 ? -1
@@ -342,12 +346,19 @@ Vals Stage::totals() const {
   return op().code == Opcode::scan ? op().body().args : op().results;
 }
 
+bool Stage::reads_own_point(const Access& access, const Stage& producer) const {
+  return producer.is_elementwise() && access.in_body && access.unproven.empty() &&
+         have_same_loops(producer, *this) &&
+         translate(producer.pattern.store().offset, producer, *this) ==
+             translate(access.offset, *this, *this);
+}
+
 Schedule::Schedule(const Op& group, const Prover& prover, const Target& target) : group(group) {
   for (const Op* member : group.body().ops) stages.push_back({AccessPattern(*member, prover)});
   order_loops(stages);
   if (find_attention(*this)) return;
   shape = merge_contiguous_loops(stages);
-  contraction = find_contraction(stages, shared_count());
+  contraction = find_contraction(stages, shared_count(), target);
   if (contraction) {
     form_nests(*this);
     return;
@@ -368,22 +379,26 @@ const Stage* Schedule::producer_of(Val tensor) const {
   return found == stages.end() ? nullptr : &*found;
 }
 
-std::string Schedule::describe_nests() const {
+std::string Nest::describe() const {
+  std::vector<std::string> names;
+  for (const Stage* stage : stages) {
+    const Op& op = stage->op();
+    if (op.code == Opcode::reduce && stage->depth.empty()) {
+      names.push_back(fmt::format("reduce {}", name_of(merging(op.combiners[0]))));
+    } else {
+      names.emplace_back(op.code == Opcode::reduce ? "contraction" : name_of(op.code));
+    }
+  }
+  return fmt::format("{}", fmt::join(names, " + "));
+}
+
+std::string Schedule::describe_nests(bool marks_scalar_loops) const {
   std::vector<std::string> parts;
   for (const Nest& nest : nests) {
-    std::vector<std::string> names;
-    for (const Stage* stage : nest.stages) {
-      const Op& op = stage->op();
-      if (op.code == Opcode::reduce && stage->depth.empty()) {
-        names.push_back(fmt::format("reduce {}", name_of(merging(op.combiners[0]))));
-      } else {
-        names.emplace_back(op.code == Opcode::reduce ? "contraction" : name_of(op.code));
-      }
-    }
-    const bool is_slow = nest.lane < 0 &&
+    const bool is_slow = marks_scalar_loops && nest.lane < 0 &&
                          points(nest.stages[0]->op()) >= points(heaviest(stages).op()) &&
                          points(nest.stages[0]->op()) > kShortLoop;
-    parts.push_back(fmt::format("{}{}", fmt::join(names, " + "), is_slow ? " (scalar)" : ""));
+    parts.push_back(nest.describe() + (is_slow ? " (scalar)" : ""));
   }
   return fmt::format("{}", fmt::join(parts, ", "));
 }

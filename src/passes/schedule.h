@@ -35,6 +35,10 @@ struct Stage {
 
   // What it carries from step to step: its results, or for a scan the arguments of its body.
   ir::Vals totals() const;
+
+  // Whether `access` takes just the element that `producer` computes at the same point of its
+  // loops.
+  bool reads_own_point(const Access& access, const Stage& producer) const;
 };
 
 // Stages that run in the same loops, once per tile.
@@ -48,6 +52,8 @@ struct Nest {
   std::int64_t reduction_block = 0;
 
   bool prefetches_next_tile = false;
+
+  std::string describe() const;  // such as "generic + reduce add"
 };
 
 struct Schedule {
@@ -79,7 +85,7 @@ struct Schedule {
   int shared_count() const { return static_cast<int>(shape.size()); }
   const Stage* producer_of(ir::Val tensor) const;
   std::string describe() const;
-  std::string describe_nests() const;
+  std::string describe_nests(bool marks_scalar_loops = true) const;
 };
 
 // "[64, ?]"

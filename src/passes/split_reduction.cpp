@@ -25,14 +25,22 @@ namespace {
 
 using namespace ir;
 
-constexpr std::int64_t kTasksAfterSplit = 128;
-constexpr std::int64_t kEnoughUnsplitTasks = 64;
-constexpr double kPartInstructions = 4096;   // less work than this does not pay for a task
-constexpr std::int64_t kPartAlignment = 64;  // keeps every part but the last free of edges
+struct Granularity {
+  std::int64_t tasks_after_split;
+  std::int64_t enough_unsplit_tasks;
+  double part_instructions;     // less work than this does not pay for a task
+  std::int64_t part_alignment;  // keeps every part but the last free of edges
+  std::int64_t strip;           // the columns of a task
 
-// Splitting a row that several ops share costs their fusion, and another trip through memory.
-constexpr std::int64_t kEnoughSharedRows = 16;
-constexpr std::int64_t kSharedStrip = 64;  // columns
+  // Splitting a row that several ops share costs their fusion, and another trip through memory.
+  std::int64_t enough_shared_rows;
+  std::int64_t shared_strip;
+};
+
+constexpr Granularity kCpuGranularity{128, 64, 4096, 64, kTilePoints, 16, 64};
+constexpr Granularity kGpuGranularity{1024, 256, 128, 1024, 128, 128, 32};
+
+constexpr std::int64_t kColumnPartAlignment = 64;
 constexpr std::int64_t kLongSharedRow = 32768;
 constexpr std::size_t kMostSources = 64;  // of one value; keeps a long chain linear
 
@@ -95,6 +103,7 @@ Split longest_run(AccessPattern& pattern) {
 std::optional<Split> choose_split(const Op& op, const Prover& prover, const Options& options,
                                   bool shares_rows) {
   const Target& target = options.target;
+  const Granularity& wanted = target.chip ? kGpuGranularity : kCpuGranularity;
   const auto decline = [&](std::string_view reason) {
     options.remark({op, "is not split across threads", reason});
     return std::nullopt;
@@ -117,29 +126,32 @@ std::optional<Split> choose_split(const Op& op, const Prover& prover, const Opti
     const Expr& extent = pattern.extent(loop);
     if (loop < op.rank) {
       result_axes += extent == 1 ? 0 : 1;
-      tasks = tasks *
-              (loop == lane ? ceildiv(extent, shares_rows ? kSharedStrip : kTilePoints) : extent);
-      if (loop == lane) task_points *= std::min<double>(estimate(extent), kTilePoints);
+      tasks =
+          tasks * (loop == lane ? ceildiv(extent, shares_rows ? wanted.shared_strip : wanted.strip)
+                                : extent);
+      if (loop == lane) task_points *= std::min<double>(estimate(extent), wanted.strip);
     } else if (loop != split.loops.back()) {
       task_points *= estimate(extent);
     }
   }
 
   const bool is_static = tasks.as_constant() && split.length.as_constant();
-  if (range(tasks).low >= (shares_rows ? kEnoughSharedRows : kEnoughUnsplitTasks) ||
+  if (range(tasks).low >= (shares_rows ? wanted.enough_shared_rows : wanted.enough_unsplit_tasks) ||
       (!tasks.as_constant() && result_axes > 1)) {
     return decline("its results make enough tasks");
   }
   if (shares_rows && (is_static ? points(op) / estimate(tasks) < kLongSharedRow : result_axes > 0))
     return decline("that would undo its fusion with another pass over the same rows");
 
-  const std::int64_t alignment = by_columns || lane == split.loops.back() ? kPartAlignment : 1;
+  const std::int64_t alignment = by_columns                   ? kColumnPartAlignment
+                                 : lane == split.loops.back() ? wanted.part_alignment
+                                                              : 1;
   const double step_cost = task_points * pattern.cost_per_point(lane, target.lanes());
-  const auto shortest = static_cast<std::int64_t>(kPartInstructions / step_cost) + 1;
+  const auto shortest = static_cast<std::int64_t>(wanted.part_instructions / step_cost) + 1;
   if (range(split.length).high < 2 * std::max(shortest, alignment))
     return decline("it is too short");
 
-  const Expr parts = ceildiv(kTasksAfterSplit, max(tasks, 1));
+  const Expr parts = ceildiv(wanted.tasks_after_split, max(tasks, 1));
   // The cap lets an arg-combiner count positions in 32 bits.
   const Expr length =
       min(max(ceildiv(split.length, max(parts, 1)), shortest), std::int64_t{1} << 30);
@@ -158,7 +170,9 @@ class Splitter : public Rewriter {
 
  private:
   Vals rewrite(const Op& op) override {
-    if (op.code != Opcode::reduce || as_contraction(op)) return copy(op);
+    const auto contraction = as_contraction(op);
+    if (op.code != Opcode::reduce || (contraction && contraction->has_blocks(options_.target)))
+      return copy(op);
     const auto split = choose_split(op, prover_, options_, sharing_.contains(&op));
     return split ? combine_parts(op, *split, partial_results(op, *split)) : copy(op);
   }

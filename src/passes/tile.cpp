@@ -14,6 +14,8 @@
 // becomes register blocks, in one kernel for few rows and another for many if the call decides. So
 // does an attention, whose blocks run in the loop of an online softmax.
 // A scatter writes into the buffer of its operand, and an aliased result into its parameter.
+#include "passes/tile.h"
+
 #include "passes/attention_writer.h"
 #include "passes/contraction_writer.h"
 #include "passes/passes.h"
@@ -26,8 +28,9 @@ using namespace ir;
 
 class Tiler : public Rewriter {
  public:
-  Tiler(Builder& builder, const Function& function, const Options& options)
-      : Rewriter(builder), prover_(function), options_(options) {
+  Tiler(Builder& builder, const Function& function, const Options& options,
+        const std::function<void(const GroupToWrite&)>& write)
+      : Rewriter(builder), prover_(function), options_(options), write_(write) {
     for (const auto& [result, parameter] : function.aliases)
       homes_[first_version(function.body.yields[result])] = parameter;
   }
@@ -47,32 +50,37 @@ class Tiler : public Rewriter {
       outputs[tensor] = results.emplace_back(buffer_for(op.results[results.size()], tensor));
     }
     const Schedule schedule(op, prover_, options_.target);
-    if (schedule.attention) {
-      write_attention({b, *this, schedule, outputs, options_.target});
-      return results;
-    }
-    if (!schedule.contraction) {
-      KernelWriter(b, *this, schedule, outputs, options_.target)
-          .write(schedule.tile, 1, schedule.describe());
-      return results;
-    }
-    for (const Blocking& blocking : choose_blockings(schedule, options_)) {
-      ContractionWriter(b, *this, schedule, outputs, options_.target, blocking)
-          .write(blocking.tile, blocking.applies, blocking.describe(schedule));
-    }
+    write_({b, *this, schedule, std::move(outputs)});
     return results;
   }
 
   std::unordered_map<Val, Val> homes_;  // parameters, by the result that is computed in them
   Prover prover_;
   const Options& options_;
+  const std::function<void(const GroupToWrite&)>& write_;
 };
 
 }  // namespace
 
-Function tile(const Function& function, const Options& options) {
+Function write_groups(const Function& function, const Options& options,
+                      const std::function<void(const GroupToWrite&)>& write) {
   Builder builder(function);
-  return Tiler(builder, function, options).run(function);
+  return Tiler(builder, function, options, write).run(function);
+}
+
+Function tile(const Function& function, const Options& options) {
+  return write_groups(function, options, [&](const GroupToWrite& group) {
+    const auto& [b, outer, schedule, outputs] = group;
+    if (schedule.attention) return write_attention({b, outer, schedule, outputs, options.target});
+    if (!schedule.contraction) {
+      return KernelWriter(b, outer, schedule, outputs, options.target)
+          .write(schedule.tile, 1, schedule.describe());
+    }
+    for (const Blocking& blocking : choose_blockings(schedule, options)) {
+      ContractionWriter(b, outer, schedule, outputs, options.target, blocking)
+          .write(blocking.tile, blocking.applies, blocking.describe(schedule));
+    }
+  });
 }
 
 }  // namespace kiln::passes

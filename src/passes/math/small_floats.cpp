@@ -137,8 +137,9 @@ SmallFloat round_to(DType type, Num x) {
     const Num nearest = x.cast(f32);
     x = round_to_odd(nearest, x - nearest.cast(f64));
   }
+  if (type == bf16 ? x.target().has_bf16_rounding : type == f16 && x.target().has_f16_conversion)
+    return from_storage(x.cast(type));
   if (type == bf16) return round_to_bf16(x);
-  if (type == f16 && x.target().has_f16_conversion) return from_storage(x.cast(f16));
   const Num code = encode(type, x);
   return {store_code(type, code), decode(type, code)};
 }

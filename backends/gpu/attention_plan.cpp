@@ -1,0 +1,184 @@
+#include "gpu/attention_plan.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "gpu/writers.h"
+#include "ir/bounds.h"
+#include "passes/cost.h"
+
+namespace kiln::gpu {
+
+using namespace ir;
+
+namespace {
+
+constexpr int kFewQueries = 16;
+constexpr int kQueryBlock = 64;
+constexpr int kKeyBlock = 64;
+constexpr int kWidestTile = 128;  // along the depth or the columns
+constexpr int kDynamicTile = 64;  // where those have no bound
+constexpr int kDearScore = 48;    // instructions
+constexpr int kFewestKeysInPart = 128;
+
+// A factor, along whichever of two loops it is contiguous.
+struct Orientation {
+  bool is_along_steps = true;
+  Touches touches;
+};
+
+class AttentionPlanner {
+ public:
+  explicit AttentionPlanner(const Job& job)
+      : attention_(*job.schedule.attention), stage_(job.schedule.stages[0]) {
+    const Val key = attention_.key_loop();
+    const auto along = [&](const auto& part, Val loop) {
+      return loop ? touches_along(job, stage_, loop, loop->end, &part.region) : Touches();
+    };
+    const auto orient = [&](const auto& part, Val line, Val step) {
+      const bool by_steps =
+          contiguous_bytes(along(part, step)) > contiguous_bytes(along(part, line));
+      return Orientation{by_steps, along(part, by_steps ? step : line)};
+    };
+    if (attention_.dot) {
+      queries_ = along(attention_.query, attention_.dot->loops[0]);
+      keys_ = orient(attention_.key, key, attention_.dot->loops[0]);
+    }
+    for (int d = 0; d < job.schedule.shared_count(); ++d) {
+      if (stage_.loops[d] == attention_.column) column_ = d;
+    }
+    values_ = orient(attention_.value,
+                     column_ < 0 ? nullptr : attention_.op->loops[attention_.column], key);
+    if (column_ >= 0) results_ = touches_of_all(job, column_);
+  }
+
+  std::vector<std::pair<Job, AttentionPlan>> plan(const Job& job) const {
+    const Expr rows = product(attention_.rows);
+    const std::vector<Job> variants =
+        split_by_alignment(job, {queries_, keys_.touches, values_.touches, results_});
+    std::vector<std::pair<Job, AttentionPlan>> plans;
+    const auto add = [&](const Job& variant, double count) {
+      plans.emplace_back(variant, plan_for(variant, count));
+    };
+    if (range(rows).low <= kFewQueries && range(rows).high > kFewQueries) {
+      const auto [few, many] = variants[0].split_at(rows, kFewQueries);
+      add(few, kFewQueries);
+      add(many, likely_size(rows));
+    } else {
+      add(variants[0], likely_size(rows));
+    }
+    if (variants.size() > 1) add(variants[1], likely_size(rows));
+    return plans;
+  }
+
+ private:
+  AttentionPlan plan_for(const Job& job, double rows) const {
+    AttentionPlan plan{.column = column_};
+    for (int d = 0; d < job.schedule.shared_count(); ++d) {
+      const Expr together = job.sized(attention_.rows[stage_.loops[d]]);
+      const Expr size = job.sized(job.schedule.shape[d]);
+      plan.groups.push_back(d == column_ || together == size ? Expr(1) : floordiv(size, together));
+      if (together != 1) plan.row_dimensions.push_back(d);
+    }
+    // With the longest loop slowest, a block of rows spans few positions, and masks rule out more.
+    const auto rows_along = [&](int d) { return job.sized(attention_.rows[stage_.loops[d]]); };
+    std::ranges::sort(plan.row_dimensions, {},
+                      [&](int d) { return std::pair(-passes::estimate(rows_along(d)), d); });
+    for (const int d : plan.row_dimensions) plan.rows.push_back(rows_along(d));
+
+    choose_blocks(job, rows, plan);
+    plan.row_blocks = ceildiv(product(plan.rows), plan.scores.rows);
+    plan.column_blocks = ceildiv(job.sized(attention_.columns()), plan.totals.columns);
+    split_keys(job, rows, plan);
+    return plan;
+  }
+
+  void choose_blocks(const Job& job, double rows, AttentionPlan& plan) const {
+    const Chip& chip = job.chip();
+    const DType type = attention_.op->result()->element();
+    const auto factor_type =
+        attention_.dot ? matrix_type(job, {attention_.query.value(), attention_.key.value()})
+                       : std::nullopt;
+    const auto value_type = matrix_type(job, {attention_.value.value()});
+    const bool uses_matrices = factor_type && value_type;
+    const DType factor = uses_matrices ? *factor_type : type;
+    const DType value = uses_matrices ? *value_type : type;
+    plan.query_width = std::min(run_width(job, queries_), kAccessBytes / size_of(factor));
+    plan.key_width = std::min(run_width(job, keys_.touches), kAccessBytes / size_of(factor));
+    plan.value_width = std::min(run_width(job, values_.touches), kAccessBytes / size_of(value));
+    plan.result_width = std::min(run_width(job, results_), 8);
+
+    const std::int64_t depth = range(attention_.depth()).high;
+    const std::int64_t all_columns = range(attention_.columns()).high;
+    const int widest = kWidestTile * 4 / size_of(type);
+    plan.holds_queries = attention_.dot && depth <= widest;
+    const int side = Fragment::kSide;
+    const int steps = depth <= widest ? std::max<int>((depth + side - 1) / side * side, side)
+                                      : kDynamicTile * 4 / size_of(type);
+    const int columns = attention_.columns().as_constant()
+                            ? power_of_two_for(static_cast<double>(all_columns), side, widest)
+                            : kDynamicTile;
+
+    // The body is written out for each score of a thread.
+    const bool is_dear = passes::cost(attention_.score.region) > kDearScore || !attention_.dot;
+    const bool is_lean = plan.key_width * size_of(factor) == kAccessBytes &&
+                         plan.value_width * size_of(value) == kAccessBytes;
+    int queries = power_of_two_for(rows, side, kQueryBlock);
+    int keys = is_dear ? side : is_lean && (queries > side || chip.has_async_copy) ? kKeyBlock : 32;
+    // Two fragments down halve the loads of keys and values, where the registers allow it.
+    const double tall_blocks = passes::estimate(plan.groups) * rows / (2 * kQueryBlock);
+    const int subgroups = queries / side;
+    if (uses_matrices && is_lean && std::max(columns, steps) <= 64 && rows >= 2 * kQueryBlock &&
+        tall_blocks >= 0.9 * chip.cores)
+      queries *= 2;
+
+    const auto lay_out = [&] {
+      plan.scores = {queries, keys, uses_matrices, std::min(subgroups, queries / side)};
+      plan.totals = plan.scores;
+      plan.totals.columns = columns;
+      plan.queries = plan.scores.tile(chip, factor, queries, steps, true);
+      plan.keys = plan.scores.tile(chip, factor, keys, steps, keys_.is_along_steps);
+      plan.weights = plan.totals.tile(chip, value, queries, keys, true);
+      plan.values = plan.totals.tile(chip, value, columns, keys, values_.is_along_steps);
+      // Whichever tile the totals replace, the others stay. Each is rounded up a little.
+      const int factors = plan.queries.bytes() + plan.keys.bytes();
+      return factors + plan.values.bytes() + (uses_matrices ? 0 : plan.weights.bytes()) +
+             std::max(plan.totals.band_bytes(type, true) - factors, 0) + 256;
+    };
+    while (lay_out() > chip.shared_bytes && std::max(queries, keys) > side)
+      (keys >= queries ? keys : queries) /= 2;
+  }
+
+  void split_keys(const Job& job, double rows, AttentionPlan& plan) const {
+    const Expr blocks = ceildiv(job.sized(attention_.keys()), plan.scores.columns);
+    plan.blocks_in_part = blocks;
+    // A block with few queries is light, so a core holds several.
+    const bool is_light = plan.scores.rows == kFewQueries;
+    const int busy = job.chip().cores * (is_light ? 4 : 1);
+    const Expr others = product(plan.groups) * plan.column_blocks;
+    const Expr tasks =
+        is_light ? others : others * static_cast<std::int64_t>(std::ceil(rows / plan.scores.rows));
+    if ((!is_light && !tasks.as_constant()) || 2 * range(tasks).low > busy ||
+        range(attention_.keys()).high < 2 * kFewestKeysInPart)
+      return;
+    const Expr wanted = max(floordiv(busy, max(tasks, 1)), 1);
+    plan.blocks_in_part = max(ceildiv(blocks, wanted), kFewestKeysInPart / plan.scores.columns);
+    plan.parts = max(ceildiv(blocks, plan.blocks_in_part), 1);
+  }
+
+  const passes::Attention& attention_;
+  const passes::Stage& stage_;
+  int column_ = -1;
+  Touches queries_;
+  Orientation keys_;
+  Orientation values_;
+  Touches results_;
+};
+
+}  // namespace
+
+std::vector<std::pair<Job, AttentionPlan>> plan_attention(const Job& job) {
+  return AttentionPlanner(job).plan(job);
+}
+
+}  // namespace kiln::gpu

@@ -1,0 +1,361 @@
+// Matrix products, however they are spelled. A workgroup takes a block of the results.
+//
+//   start filling the first stages of shared memory
+//   for each block of the depth {
+//     wait for its stage
+//     start filling the stage that was used last, with a later block
+//     totals += tile of the row factor * tile of the column factor
+//   }
+//   pass the totals through shared memory to the epilogue
+//
+// All the dimensions that one factor has to itself count as its lines, so a convolution fills its
+// tiles as well as a product does. Where blocks are too few to keep the cores busy the depth is cut
+// into parts, which a second kernel adds in order.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "gpu/multiplier.h"
+#include "gpu/writers.h"
+#include "ir/bounds.h"
+#include "ir/combiner.h"
+#include "passes/cost.h"
+#include "passes/dependence.h"
+
+namespace kiln::gpu {
+
+using namespace ir;
+using passes::Stage;
+
+namespace {
+
+constexpr int kLargestBlock = 128;
+constexpr int kMediumBlock = 64;
+constexpr int kSmallestBlock = 16;
+constexpr int kFewRows = 64;  // up to which a call takes the kernel with blocks of half as many
+constexpr int kFewestStepsInPart = 128;
+constexpr int kRowBlocksTogether = 8;  // their workgroups share the column factor in the cache
+
+// One factor, and the shared dimensions that it has to itself.
+struct FactorSide {
+  Region region;
+  std::vector<int> dimensions;
+  bool is_along_steps = true;
+  Touches touches;  // along its runs
+};
+
+struct Product {
+  explicit Product(const Job& job) : stage(job.schedule.stages[0]) {
+    const Op& op = stage.op();
+    const passes::Contraction& contraction = *job.schedule.contraction;
+    const passes::Dependence dependence(op);
+    rows.region = backward_slice(op.body(), contraction.row_factor);
+    columns.region = backward_slice(op.body(), contraction.column_factor);
+    for (int d = 0; d < job.schedule.shared_count(); ++d) {
+      const bool in_rows = dependence.depends(contraction.row_factor, stage.loops[d]);
+      const bool in_columns = dependence.depends(contraction.column_factor, stage.loops[d]);
+      (in_rows == in_columns ? batch : in_rows ? rows.dimensions : columns.dimensions).push_back(d);
+    }
+    for (FactorSide* side : {&rows, &columns}) {
+      const auto along = [&](int loop) {
+        return touches_along(job, stage, op.loops[loop], stage.pattern.extent(loop), &side->region);
+      };
+      const Touches by_lines = along(stage.loops[side->dimensions.back()]);
+      const Touches by_steps = along(stage.depth.back());
+      // A window is contiguous both ways, but far longer along its lines.
+      const bool is_short = likely_size(stage.pattern.extent(stage.depth.back())) < 8;
+      const double lead = contiguous_bytes(by_steps) - contiguous_bytes(by_lines);
+      side->is_along_steps =
+          lead > 0 || (lead == 0 && (!is_short || contiguous_bytes(by_lines) == 0));
+      side->touches = side->is_along_steps ? by_steps : by_lines;
+    }
+    for (const int loop : stage.depth) depth.push_back(max(stage.pattern.extent(loop), 0));
+    results = touches_of_all(job, columns.dimensions.back());
+  }
+
+  const Stage& stage;
+  FactorSide rows;
+  FactorSide columns;
+  std::vector<int> batch;
+  Shape depth;
+  Touches results;
+};
+
+Shape extents_of(const Job& job, const std::vector<int>& dimensions) {
+  Shape extents;
+  for (const int d : dimensions) extents.push_back(job.sized(job.schedule.shape[d]));
+  return extents;
+}
+
+struct ProductPlan {
+  BlockShape block;
+  TileShape first;
+  TileShape second;
+  int first_width = 1;
+  int second_width = 1;
+  int stages = 2;
+  Expr parts = 1;
+  Expr blocks_in_part;  // of the depth
+};
+
+// `rows` is how many to plan for.
+BlockShape choose_block(const Job& job, const Product& product, double rows, int largest,
+                        bool uses_matrices) {
+  const Chip& chip = job.chip();
+  const double columns = likely_size(ir::product(extents_of(job, product.columns.dimensions)));
+  const double batch = passes::estimate(extents_of(job, product.batch));
+  BlockShape block{power_of_two_for(rows, kSmallestBlock, largest),
+                   power_of_two_for(columns, kSmallestBlock, largest), uses_matrices};
+  const auto is_too_few = [&] {
+    return batch * std::ceil(rows / block.rows) * std::ceil(columns / block.columns) <
+           0.9 * chip.cores;
+  };
+  while (std::max(block.rows, block.columns) > kMediumBlock && is_too_few())
+    (block.rows >= block.columns ? block.rows : block.columns) /= 2;
+
+  const int subgroups =
+      block.rows * block.columns == kLargestBlock * kLargestBlock ? kWorkgroup / chip.subgroup : 4;
+  while (block.subgroups_down * block.subgroups_across < subgroups) {
+    const int height = block.rows / block.subgroups_down;
+    const int width = block.columns / block.subgroups_across;
+    if (std::max(height, width) == Fragment::kSide) break;
+    (height > width ? block.subgroups_down : block.subgroups_across) *= 2;
+  }
+  return block;
+}
+
+ProductPlan plan_product(const Job& job, const Product& product, double rows) {
+  const Chip& chip = job.chip();
+  const DType total = product.stage.op().result()->element();
+  const auto narrow =
+      matrix_type(job, {product.rows.region.yields[0], product.columns.region.yields[0]});
+  const DType type = narrow.value_or(total);
+  const int widest = kAccessBytes / size_of(type);
+  ProductPlan plan;
+  plan.first_width = std::min(run_width(job, product.rows.touches), widest);
+  plan.second_width = std::min(run_width(job, product.columns.touches), widest);
+
+  // Narrow runs and wide totals both take more registers.
+  const bool is_lean =
+      std::min(plan.first_width, plan.second_width) == widest && size_of(total) == 4;
+  plan.block =
+      choose_block(job, product, rows, is_lean ? kLargestBlock : kMediumBlock, narrow.has_value());
+  const Expr depth = job.sized(ir::product(product.depth));
+  const bool is_large = plan.block.rows + plan.block.columns > kLargestBlock + kMediumBlock;
+  const int steps = !narrow                ? 4 * widest
+                    : is_large || !is_lean ? 32
+                                           : power_of_two_for(likely_size(depth), 16, 64);
+  plan.first = plan.block.tile(chip, type, plan.block.rows, steps, product.rows.is_along_steps);
+  plan.second =
+      plan.block.tile(chip, type, plan.block.columns, steps, product.columns.is_along_steps);
+  if (chip.has_async_copy && is_lean) plan.stages = narrow && is_large ? 4 : 3;
+
+  const Expr blocks = ceildiv(depth, steps);
+  const double tasks =
+      passes::estimate(extents_of(job, product.batch)) * std::ceil(rows / plan.block.rows) *
+      passes::estimate(
+          ceildiv(ir::product(extents_of(job, product.columns.dimensions)), plan.block.columns));
+  // A block with few rows is light, so a core holds several.
+  const double wanted = chip.cores * (plan.block.rows < kMediumBlock ? 4 : 1) / tasks;
+  plan.blocks_in_part = blocks;
+  if (wanted >= 2 && range(depth).high >= 2 * kFewestStepsInPart) {
+    plan.blocks_in_part =
+        max(ceildiv(blocks, static_cast<std::int64_t>(wanted)), kFewestStepsInPart / steps);
+    plan.parts = max(ceildiv(blocks, plan.blocks_in_part), 1);
+  }
+  return plan;
+}
+
+// The first stage's value, at the point where it is entered.
+Val with_initial(ThreadWriter& w, const Stage& stage, Val total) {
+  return w.b.scalar(Opcode::add, {w.compute(stage.op().regions[0]), total});
+}
+
+class ProductWriter : public ThreadWriter {
+ public:
+  ProductWriter(const Job& job, const Product& product, const ProductPlan& plan, Val partials)
+      : ThreadWriter(job),
+        product_(product),
+        plan_(plan),
+        partials_(partials),
+        rows_(extents_of(job, product.rows.dimensions)),
+        columns_(extents_of(job, product.columns.dimensions)),
+        depth_(map(product.depth)),
+        filler_(*this) {}
+
+  void write() {
+    const BlockShape& block = plan_.block;
+    const Expr row_blocks = ceildiv(product(rows_), block.rows);
+    const int together = mod(row_blocks, kRowBlocksTogether) == 0 ? kRowBlocksTogether : 1;
+    Shape counts = extents_of(job, product_.batch);
+    counts.insert(counts.end(), {plan_.parts, floordiv(row_blocks, together),
+                                 ceildiv(product(columns_), block.columns), together});
+    write_kernel(product(counts), block.threads(job.chip()), describe(), [&] {
+      const Position position = locate(counts, task);
+      const std::size_t batch = product_.batch.size();
+      origin_.resize(job.schedule.shared_count());
+      for (std::size_t k = 0; k < batch; ++k) origin_[product_.batch[k]] = position[k];
+      part_ = plan_.parts == 1 ? 0 : position[batch];
+      first_row_ = (position[batch + 1] * together + position[batch + 3]) * block.rows;
+      first_column_ = position[batch + 2] * block.columns;
+      multiply();
+    });
+  }
+
+ private:
+  std::string describe() const {
+    const BlockShape& block = plan_.block;
+    return fmt::format(
+        "{}; {} in blocks of {} by {} by {}, {} stages{}", job.schedule.describe_nests(false),
+        block.uses_matrices ? "matrix instructions" : "multiply-adds", block.rows, block.columns,
+        plan_.first.steps, plan_.stages, partials_ ? "; depth in parts" : "");
+  }
+
+  void go_along(const FactorSide& side, const Shape& extents, const Expr& line, int width,
+                Position& position) {
+    const Position own = locate(extents, line, width);
+    for (std::size_t k = 0; k < own.size(); ++k) position[side.dimensions[k]] = own[k];
+  }
+
+  void start_filling(const Expr& number) {
+    const Expr first_step = (part_ * plan_.blocks_in_part + number) * plan_.first.steps;
+    const auto source = [&](const FactorSide& side, const Shape& extents, const Expr& first_line,
+                            int width) {
+      const auto move_to = [&, this](const Expr& line, int line_width, const Expr& step,
+                                     int step_width) -> Source::Enter {
+        Position position = origin_;
+        go_along(side, extents, first_line + line, line_width, position);
+        reads = both(less(first_line + line, product(extents)), less(first_step + step, end_));
+        return [this, position, steps = locate(depth_, first_step + step, step_width)] {
+          const Stage& stage = product_.stage;
+          enter(stage, position);
+          for (std::size_t k = 0; k < steps.size(); ++k)
+            place(stage.op().loops[stage.depth[k]], steps[k]);
+        };
+      };
+      return Source{&side.region, width, move_to};
+    };
+    const auto [first, second] = tiles_of(number);
+    filler_.start(first, source(product_.rows, rows_, first_row_, plan_.first_width));
+    filler_.start(second, source(product_.columns, columns_, first_column_, plan_.second_width));
+  }
+
+  std::pair<Tile, Tile> tiles_of(const Expr& number) {
+    const Expr start =
+        named(mod(number, plan_.stages)) * (plan_.first.size() + plan_.second.size());
+    return {{plan_.first, stages_, start}, {plan_.second, stages_, start + plan_.first.size()}};
+  }
+
+  void multiply() {
+    const Op& op = product_.stage.op();
+    const Multiplier multiplier(*this, plan_.block, plan_.first, plan_.second, op.combiners[0]);
+    const int size = plan_.stages * (plan_.first.size() + plan_.second.size());
+    stages_ = b.alloc(plan_.first.type, {size}, "stages");
+    const int steps = plan_.first.steps;
+    end_ = partials_ ? named(min((part_ + 1) * plan_.blocks_in_part * steps, product(depth_)))
+                     : product(depth_);
+
+    // Each block is a batch of copies.
+    const int ahead = plan_.stages - 1;
+    for (int number = 0; number < ahead; ++number) {
+      if (number > 0) b.barrier(ahead);
+      start_filling(number);
+      filler_.finish();
+    }
+    const Vals totals = b.for_loop(
+        0, plan_.blocks_in_part, 1, multiplier.zeros(op.result()->element()),
+        [&](Val number, std::span<const Val> before) {
+          b.barrier(ahead - 1);
+          start_filling(Expr(number) + ahead);
+          const auto [first, second] = tiles_of(number);
+          Vals after = multiplier.add_product({before.begin(), before.end()}, first, second);
+          filler_.finish();
+          return after;
+        });
+    const int width = std::min(run_width(job, product_.results), 8);
+    multiplier.hand_out(totals, size * size_of(plan_.first.type), width,
+                        [&](const Spot& spot, Val run) { finish_run(spot, run); });
+  }
+
+  void finish_run(const Spot& spot, Val run) {
+    const int width = run->type.lanes;
+    const Expr row = first_row_ + spot.row;
+    const Expr column = first_column_ + spot.column;
+    Position position = origin_;
+    go_along(product_.rows, rows_, row, 1, position);
+    go_along(product_.columns, columns_, column, width, position);
+    activate(
+        both(spot.is_inside, both(less(row, product(rows_)), less(column, product(columns_)))));
+    const Stage& stage = product_.stage;
+    for_each_lane(width, [&](int lane) {
+      enter(stage, position);
+      const Val total = element_of(run, lane);
+      if (!partials_) return finish_point(position, with_initial(*this, stage, total));
+      store(partials_, total, stage.pattern.store(), {}, part_ * map(product(job.schedule.shape)));
+    });
+  }
+
+  const Product& product_;
+  const ProductPlan& plan_;
+  Val partials_;
+  Shape rows_;
+  Shape columns_;
+  Shape depth_;
+  TileFiller filler_;
+  Position origin_;  // along the batch
+  Expr part_;
+  Expr first_row_;
+  Expr first_column_;
+  Expr end_;  // of this part of the depth
+  Val stages_ = nullptr;
+};
+
+void write_product(const Job& job, const Product& product, double rows) {
+  const ProductPlan plan = plan_product(job, product, rows);
+  if (plan.parts == 1) return ProductWriter(job, product, plan, nullptr).write();
+
+  const Stage& stage = product.stage;
+  const DType type = stage.op().result()->element();
+  const Expr results = job.sized(ir::product(job.schedule.shape));
+  const Expr size = plan.parts * results * job.applies;
+  const Val partials = job.builder.alloc(type, {size}, "partials");
+  ProductWriter(job, product, plan, partials).write();
+  write_merging_points(
+      job, size * size_of(type), 4, [&](ThreadWriter& w, int width, const Position& at) {
+        const Vals zeros(width, w.b.constant(identity(Opcode::add, type)));
+        Vals totals =
+            w.b.for_loop(0, plan.parts, 1, zeros, [&](Val part, std::span<const Val> before) {
+              Vals after;
+              w.for_each_lane(width, [&](int lane) {
+                w.enter(stage, at);
+                const Val own = w.load(partials, stage.pattern.store(), {}, Expr(part) * results);
+                after.push_back(w.b.scalar(Opcode::add, {before[lane], own}));
+              });
+              return after;
+            });
+        w.for_each_lane(width, [&](int lane) {
+          w.enter(stage, at);
+          totals[lane] = with_initial(w, stage, totals[lane]);
+        });
+        return totals;
+      });
+}
+
+}  // namespace
+
+void write_contraction(const Job& job) {
+  const Product product(job);
+  const Expr rows = ir::product(extents_of(job, product.rows.dimensions));
+  const std::vector<Job> variants =
+      split_by_alignment(job, {product.rows.touches, product.columns.touches, product.results});
+  if (range(rows).low <= kFewRows && range(rows).high > kFewRows) {
+    const auto [few, many] = variants[0].split_at(rows, kFewRows);
+    write_product(few, product, kFewRows / 2.0);
+    write_product(many, product, likely_size(rows));
+  } else {
+    write_product(variants[0], product, likely_size(rows));
+  }
+  if (variants.size() > 1) write_product(variants[1], product, likely_size(rows));
+}
+
+}  // namespace kiln::gpu

@@ -1,0 +1,436 @@
+// Index arithmetic takes 32 bits wherever its range allows, as a GPU has no wider integer units.
+// An access is as wide as its offset is known to be aligned.
+#include "gpu/emit_thread.h"
+
+#include <fmt/core.h>
+#include <llvm/Analysis/VectorUtils.h>
+#include <llvm/IR/MDBuilder.h>
+#include <llvm/IR/Module.h>
+
+#include <algorithm>
+#include <limits>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "codegen/emit_scalar.h"
+#include "gpu/alignment.h"
+#include "gpu/vendor.h"
+#include "ir/bounds.h"
+#include "passes/plan_memory.h"
+
+namespace kiln::gpu {
+namespace {
+
+// Leaves room to count one step past the end.
+bool fits_32_bits(const ir::Expr& expr) {
+  constexpr std::int64_t kLimit = std::int64_t{1} << 30;
+  const ir::Interval bounds = ir::range(expr);
+  return bounds.low >= -kLimit && bounds.high <= kLimit;
+}
+
+llvm::Function* declare_kernel(llvm::Module& module, const std::string& name,
+                               llvm::ArrayRef<llvm::Type*> parameters, int threads,
+                               const Chip& chip) {
+  auto* type =
+      llvm::FunctionType::get(llvm::Type::getVoidTy(module.getContext()), parameters, false);
+  auto* function = llvm::Function::Create(type, llvm::GlobalValue::ExternalLinkage, name, module);
+  function->addFnAttr(llvm::Attribute::NoUnwind);
+  function->addFnAttr(llvm::Attribute::Convergent);
+  function->addFnAttr("no-builtins");
+  function->addFnAttr("target-cpu", chip.name);
+  chip.vendor->mark_kernel(*function, threads);
+  return function;
+}
+
+class ThreadEmitter {
+  using Op = ir::Op;
+  using Opcode = ir::Opcode;
+  using Val = ir::Val;
+  using Value = llvm::Value;
+
+ public:
+  ThreadEmitter(llvm::Module& module, const Chip& chip)
+      : module_(module), b(module.getContext()), chip_(chip), vendor_(*chip.vendor) {}
+
+  llvm::Function* emit(const Op& kernel, const std::string& name) {
+    const ir::Vals arguments = ir::captures(kernel);
+    std::vector<llvm::Type*> types(arguments.size() + 1, b.getInt64Ty());
+    for (std::size_t k = 0; k < arguments.size(); ++k) {
+      if (arguments[k]->type.is_tensor) types[k] = b.getPtrTy(kGlobalSpace);
+    }
+    const auto threads = static_cast<int>(kernel.loops[1]->end.constant_term());
+    function_ = declare_kernel(module_, name, types, threads, chip_);
+    bind_arguments(kernel, arguments);
+
+    b.SetInsertPoint(block("entry"));
+    llvm::Type* task_type = type_for(kernel.loops[0]);
+    define_index(kernel.loops[0],
+                 b.CreateAdd(b.CreateTrunc(function_->getArg(arguments.size()), task_type),
+                             b.CreateZExt(vendor_.workgroup(b), task_type)));
+    define_index(kernel.loops[1], vendor_.thread(b));
+    ir::Expr offset;
+    for (const ir::Expr& bytes : passes::slot_sizes(kernel.body())) {
+      slots_.push_back(b.CreatePtrAdd(shared_memory(), index(offset, b.getInt32Ty())));
+      offset = offset + bytes;
+    }
+    emit_region(kernel.body());
+    b.CreateRetVoid();
+    return function_;
+  }
+
+ private:
+  void bind_arguments(const Op& kernel, const ir::Vals& arguments) {
+    std::unordered_set<Val> written;
+    ir::walk(kernel.body(), [&](const Op& op) {
+      if (op.code == Opcode::store) written.insert(op.operands[0]);
+    });
+    for (std::size_t k = 0; k < arguments.size(); ++k) {
+      llvm::Argument* argument = function_->getArg(k);
+      argument->setName(arguments[k]->name);
+      values_[arguments[k]] = argument;
+      // To LLVM, no other thread writes through a `noalias` pointer, even across a barrier.
+      if (!arguments[k]->type.is_tensor || written.contains(arguments[k])) continue;
+      argument->addAttr(llvm::Attribute::NoAlias);
+      argument->addAttr(llvm::Attribute::ReadOnly);
+    }
+  }
+
+  llvm::GlobalVariable* shared_memory() {
+    constexpr const char* kName = "kiln_shared";
+    if (llvm::GlobalVariable* known = module_.getNamedGlobal(kName)) return known;
+    auto* memory = new llvm::GlobalVariable(
+        module_, llvm::ArrayType::get(b.getInt8Ty(), 0), false, llvm::GlobalValue::ExternalLinkage,
+        nullptr, kName, nullptr, llvm::GlobalValue::NotThreadLocal, kSharedSpace);
+    memory->setAlignment(llvm::Align(kAccessBytes));
+    return memory;
+  }
+
+  // ---- Indices ----
+
+  llvm::Type* type_for(const ir::Expr& expr) {
+    return fits_32_bits(expr) ? b.getInt32Ty() : b.getInt64Ty();
+  }
+
+  void define_index(Val value, Value* number) {
+    values_[value] = b.CreateSExt(number, b.getInt64Ty());
+    if (number->getType()->isIntegerTy(32)) narrow_[value] = number;
+  }
+
+  Value* atom(const ir::Atom& atom) {
+    using Kind = ir::Atom::Kind;
+    if (atom.kind == Kind::value)
+      return narrow_.contains(atom.value) ? narrow_[atom.value] : values_.at(atom.value);
+    const bool is_narrow = fits_32_bits(atom.lhs()) && fits_32_bits(atom.rhs());
+    const bool divides = atom.kind == Kind::floordiv || atom.kind == Kind::mod;
+    if (divides && (ir::range(atom.lhs()).low < 0 || ir::range(atom.rhs()).low <= 0))
+      return codegen::emit_index(b, ir::Expr(atom), [&](Val value) { return values_.at(value); });
+    llvm::Type* type = is_narrow ? b.getInt32Ty() : b.getInt64Ty();
+    Value* x = index(atom.lhs(), type);
+    Value* y = index(atom.rhs(), type);
+    switch (atom.kind) {
+      case Kind::floordiv: return b.CreateUDiv(x, y);
+      case Kind::mod: return b.CreateURem(x, y);
+      case Kind::min: return b.CreateBinaryIntrinsic(llvm::Intrinsic::smin, x, y);
+      default: return b.CreateBinaryIntrinsic(llvm::Intrinsic::smax, x, y);
+    }
+  }
+
+  // Sums and products may wrap on the way to a result that fits.
+  Value* index(const ir::Expr& expr, llvm::Type* wanted) {
+    llvm::Type* type = wanted->isIntegerTy(32) ? wanted : type_for(expr);
+    const auto number = [&](std::int64_t value) {
+      return llvm::ConstantInt::get(type, value, /*IsSigned=*/true, /*ImplicitTrunc=*/true);
+    };
+    Value* sum = nullptr;
+    for (const ir::Term& term : expr.terms()) {
+      Value* part = nullptr;
+      for (const ir::Atom& factor : term.factors) {
+        Value* own = b.CreateSExtOrTrunc(atom(factor), type);
+        part = part ? b.CreateMul(part, own) : own;
+      }
+      if (term.coefficient != 1) part = b.CreateMul(part, number(term.coefficient));
+      sum = sum ? b.CreateAdd(sum, part) : part;
+    }
+    if (!sum) return b.CreateSExt(number(expr.constant_term()), wanted);
+    if (expr.constant_term() != 0) sum = b.CreateAdd(sum, number(expr.constant_term()));
+    return b.CreateSExt(sum, wanted);
+  }
+
+  // ---- Control flow ----
+
+  llvm::BasicBlock* block(const char* name) {
+    return llvm::BasicBlock::Create(b.getContext(), name, function_);
+  }
+
+  std::vector<Value*> values(std::span<const Val> originals) const {
+    std::vector<Value*> found;
+    for (const Val original : originals) found.push_back(values_.at(original));
+    return found;
+  }
+
+  std::vector<llvm::PHINode*> define_by_phis(const ir::Vals& defined,
+                                             const std::vector<Value*>& incoming,
+                                             llvm::BasicBlock* from) {
+    std::vector<llvm::PHINode*> phis;
+    for (std::size_t k = 0; k < defined.size(); ++k) {
+      values_[defined[k]] = phis.emplace_back(b.CreatePHI(incoming[k]->getType(), 2));
+      phis[k]->addIncoming(incoming[k], from);
+    }
+    return phis;
+  }
+
+  static void add_incoming(const std::vector<llvm::PHINode*>& phis,
+                           const std::vector<Value*>& incoming, llvm::BasicBlock* from) {
+    for (std::size_t k = 0; k < phis.size(); ++k) phis[k]->addIncoming(incoming[k], from);
+  }
+
+  void emit_loop(const Op& op) {
+    const Val loop = op.loops[0];
+    const bool is_narrow = fits_32_bits(loop->begin) && fits_32_bits(loop->end + op.step);
+    llvm::Type* type = is_narrow ? b.getInt32Ty() : b.getInt64Ty();
+    Value* begin = index(loop->begin, type);
+    Value* end = index(loop->end, type);
+    const std::vector<Value*> initial = values(op.operands);
+    llvm::BasicBlock* before = b.GetInsertBlock();
+    llvm::BasicBlock* body = block("loop");
+    llvm::BasicBlock* after = block("after");
+    b.CreateCondBr(b.CreateICmpSLT(begin, end), body, after);
+
+    b.SetInsertPoint(body);
+    llvm::PHINode* counter = b.CreatePHI(type, 2, loop->name);
+    const auto carried = define_by_phis(op.body().args, initial, before);
+    define_index(loop, counter);
+    const Val outer = std::exchange(innermost_loop_, loop);
+    emit_region(op.body());
+    innermost_loop_ = outer;
+    const std::vector<Value*> next = values(op.body().yields);
+    Value* advanced = b.CreateNSWAdd(counter, llvm::ConstantInt::get(type, op.step));
+    llvm::BasicBlock* latch = b.GetInsertBlock();
+    b.CreateCondBr(b.CreateICmpSLT(advanced, end), body, after);
+    counter->addIncoming(begin, before);
+    counter->addIncoming(advanced, latch);
+    add_incoming(carried, next, latch);
+
+    after->moveAfter(latch);
+    b.SetInsertPoint(after);
+    add_incoming(define_by_phis(op.results, initial, before), next, latch);
+  }
+
+  // Returns the block that skips `body`, and the one in which that ends.
+  std::pair<llvm::BasicBlock*, llvm::BasicBlock*> emit_when(Value* condition,
+                                                            llvm::function_ref<void()> body,
+                                                            llvm::MDNode* weights = nullptr) {
+    llvm::BasicBlock* before = b.GetInsertBlock();
+    llvm::BasicBlock* taken = block("taken");
+    llvm::BasicBlock* after = block("after");
+    b.CreateCondBr(condition, taken, after, weights);
+    b.SetInsertPoint(taken);
+    body();
+    llvm::BasicBlock* last = b.GetInsertBlock();
+    b.CreateBr(after);
+    after->moveAfter(last);
+    b.SetInsertPoint(after);
+    return {before, last};
+  }
+
+  void emit_if(const Op& op) {
+    const auto [before, last] = emit_when(
+        values_.at(op.operands[0]), [&] { emit_region(op.body()); },
+        llvm::MDBuilder(b.getContext()).createUnlikelyBranchWeights());
+    add_incoming(define_by_phis(op.results, values(std::span(op.operands).subspan(1)), before),
+                 values(op.body().yields), last);
+  }
+
+  // ---- Memory ----
+
+  // LLVM would pack a vector of i1 into bits.
+  llvm::Type* stored_type(DType element, int lanes) {
+    return codegen::llvm_type(b.getContext(), element == i1 ? i8 : element, lanes);
+  }
+
+  // In three steps: a pointer that can leave the innermost loop, an index, and a displacement.
+  Value* address(Val buffer, const ir::Expr& offset) {
+    ir::Expr moving;
+    for (const ir::Term& term : offset.terms()) {
+      if (ir::Expr(term).uses(innermost_loop_)) moving = moving + ir::Expr(term);
+    }
+    Value* pointer = values_.at(buffer);
+    const bool is_shared = pointer->getType()->getPointerAddressSpace() == kSharedSpace;
+    for (const ir::Expr& part :
+         {offset - moving - offset.constant_term(), moving, ir::Expr(offset.constant_term())}) {
+      if (part == 0) continue;
+      pointer = b.CreateGEP(stored_type(buffer->element(), 1), pointer,
+                            index(part, is_shared ? b.getInt32Ty() : b.getInt64Ty()));
+    }
+    return pointer;
+  }
+
+  // A store's guard is the same in every lane.
+  Value* guard(const Op& op, std::size_t position) {
+    if (op.operands.size() <= position) return nullptr;
+    const Val condition = op.operands[position];
+    return values_.at(condition->is(Opcode::broadcast) ? condition->def->operands[0] : condition);
+  }
+
+  // The elements that one instruction can move.
+  static int piece_of(const Op& op, int lanes) {
+    const std::int64_t widest = kAccessBytes / size_of(op.operands[0]->element());
+    return static_cast<int>(std::min({alignment_of(op.indices[0]), alignment_of(lanes), widest}));
+  }
+
+  // Narrow elements travel in whole words, so that LLVM need not take them apart at a branch.
+  llvm::Type* moved_type(DType element, int lanes) {
+    const int bytes = lanes * size_of(element);
+    if (size_of(element) >= 4 || lanes == 1) return stored_type(element, lanes);
+    return bytes == 2 ? b.getInt16Ty() : stored_type(i32, bytes / 4);
+  }
+
+  Value* emit_load(const Op& op) {
+    const DType element = op.result()->element();
+    const int lanes = op.result()->type.lanes;
+    const int piece = piece_of(op, lanes);
+    llvm::Type* moved = moved_type(element, piece);
+    std::vector<Value*> pieces;
+    for (int lane = 0; lane < lanes; lane += piece)
+      pieces.push_back(address(op.operands[0], op.indices[0] + lane));
+    const auto load_all = [&] {
+      for (Value*& at : pieces)
+        at = b.CreateAlignedLoad(moved, at, llvm::Align(piece * size_of(element)));
+    };
+    if (Value* condition = guard(op, 1)) {
+      const auto [before, last] = emit_when(condition, load_all);
+      for (Value*& loaded : pieces) {
+        llvm::PHINode* phi = b.CreatePHI(moved, 2);
+        phi->addIncoming(llvm::Constant::getNullValue(moved), before);
+        phi->addIncoming(std::exchange(loaded, phi), last);
+      }
+    } else {
+      load_all();
+    }
+    for (Value*& loaded : pieces) loaded = b.CreateBitCast(loaded, stored_type(element, piece));
+    Value* whole = pieces.size() == 1 ? pieces[0]
+                   : piece == 1       ? join(pieces)
+                                      : llvm::concatenateVectors(b, pieces);
+    return element == i1 ? b.CreateIsNotNull(whole) : whole;
+  }
+
+  void emit_store(const Op& op) {
+    const DType element = op.operands[1]->element();
+    const int lanes = op.operands[1]->type.lanes;
+    const int piece = piece_of(op, lanes);
+    Value* data = values_.at(op.operands[1]);
+    if (element == i1) data = b.CreateZExt(data, stored_type(element, lanes));
+    const auto store_all = [&] {
+      for (int lane = 0; lane < lanes; lane += piece) {
+        Value* part = piece == lanes
+                          ? data
+                          : b.CreateShuffleVector(data, llvm::createSequentialMask(lane, piece, 0));
+        b.CreateAlignedStore(b.CreateBitCast(part, moved_type(element, piece)),
+                             address(op.operands[0], op.indices[0] + lane),
+                             llvm::Align(piece * size_of(element)));
+      }
+    };
+    Value* condition = guard(op, 2);
+    condition ? void(emit_when(condition, store_all)) : store_all();
+  }
+
+  // ---- Ops ----
+
+  Value* join(llvm::ArrayRef<Value*> scalars) {
+    Value* vector =
+        llvm::PoisonValue::get(llvm::FixedVectorType::get(scalars[0]->getType(), scalars.size()));
+    for (std::size_t lane = 0; lane < scalars.size(); ++lane)
+      vector = b.CreateInsertElement(vector, scalars[lane], lane);
+    return vector;
+  }
+
+  Value* emit_scalar(const Op& op, const std::vector<Value*>& x) {
+    if (op.code != Opcode::fcast || op.operands[0]->element() != f32 ||
+        op.result()->element() != bf16) {
+      return op.code == Opcode::exp2 ? b.CreateUnaryIntrinsic(llvm::Intrinsic::exp2, x[0])
+                                     : codegen::emit_scalar_op(b, op, x, {});
+    }
+    Value* fenced = b.CreateArithmeticFence(x[0], x[0]->getType());  // as for f16
+    return b.CreateBitCast(b.CreateFPTrunc(fenced, b.getBFloatTy()), b.getInt16Ty());
+  }
+
+  // Null if this chip has no such op.
+  Value* emit_value(const Op& op) {
+    const std::vector<Value*> x = values(op.operands);
+    if (ir::is_scalar_op(op.code)) return emit_scalar(op, x);
+    switch (op.code) {
+      case Opcode::constant:
+        return codegen::emit_constant(b.getContext(), {op.result()->element(), op.bits});
+      case Opcode::alloc: return slots_.at(op.slot);
+      case Opcode::load: return emit_load(op);
+      case Opcode::copy:
+        return vendor_.copy(b, address(op.operands[0], op.indices[0]),
+                            address(op.operands[1], op.indices[1]), guard(op, 2));
+      case Opcode::load_matrices:
+        return vendor_.load_matrices(b, address(op.operands[0], op.indices[0]), op.bits != 0);
+      case Opcode::broadcast: return b.CreateVectorSplat(op.result()->type.lanes, x[0]);
+      case Opcode::shuffle: return b.CreateExtractElement(x[0], op.axes[0]);
+      case Opcode::join: return join(x);
+      case Opcode::exchange: return vendor_.exchange(b, x[0], op.axes[0], chip_.subgroup);
+      case Opcode::mma: return vendor_.mma(b, op.operands[0]->element(), x[0], x[1], x[2]);
+      default: return nullptr;
+    }
+  }
+
+  void emit_op(const Op& op) {
+    switch (op.code) {
+      case Opcode::for_loop: return emit_loop(op);
+      case Opcode::if_else: return emit_if(op);
+      case Opcode::store: return emit_store(op);
+      case Opcode::index:
+        return define_index(op.result(), index(op.indices[0], type_for(op.indices[0])));
+      case Opcode::barrier:
+        if (op.indices.empty()) return vendor_.barrier(b, std::nullopt);
+        return vendor_.barrier(b, static_cast<int>(op.indices[0].constant_term()));
+      default: break;
+    }
+    Value* value = emit_value(op);
+    if (!value) {
+      throw Error(Error::Kind::internal,
+                  fmt::format("'{}' reached the emitter for {}", ir::name_of(op.code), chip_.name),
+                  op.location.source());
+    }
+    if (!op.results.empty()) values_[op.result()] = value;
+  }
+
+  void emit_region(const ir::Region& region) {
+    for (const Op* op : region.ops) emit_op(*op);
+  }
+
+  llvm::Module& module_;
+  llvm::IRBuilder<> b;
+  const Chip& chip_;
+  const Vendor& vendor_;
+  llvm::Function* function_ = nullptr;
+  Val innermost_loop_ = nullptr;
+  std::vector<Value*> slots_;
+  std::unordered_map<Val, Value*> values_;
+  std::unordered_map<Val, Value*> narrow_;  // the indices that have a form in 32 bits
+};
+
+}  // namespace
+
+llvm::Function* emit_thread(llvm::Module& module, const ir::Op& kernel, const std::string& name,
+                            const Chip& chip) {
+  return ThreadEmitter(module, chip).emit(kernel, name);
+}
+
+void emit_failure_note(llvm::Module& module, const Chip& chip) {
+  llvm::IRBuilder<> b(module.getContext());
+  llvm::Type* pointer = b.getPtrTy(kGlobalSpace);
+  llvm::Function* kernel =
+      declare_kernel(module, "kiln_note_failure", {pointer, pointer, b.getInt64Ty()}, 1, chip);
+  b.SetInsertPoint(llvm::BasicBlock::Create(b.getContext(), "entry", kernel));
+  llvm::Value* has_failed = b.CreateIsNull(b.CreateLoad(b.getInt8Ty(), kernel->getArg(0)));
+  llvm::Value* earlier = b.CreateLoad(b.getInt64Ty(), kernel->getArg(1));
+  llvm::Value* is_first = b.CreateAnd(has_failed, b.CreateIsNull(earlier));
+  b.CreateStore(b.CreateSelect(is_first, kernel->getArg(2), earlier), kernel->getArg(1));
+  b.CreateRetVoid();
+}
+
+}  // namespace kiln::gpu

@@ -1,0 +1,72 @@
+// One group to be written as kernels, and the calls that those are to serve.
+#pragma once
+
+#include <string>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "gpu/chip.h"
+#include "ir/rewriter.h"
+#include "passes/passes.h"
+#include "passes/schedule.h"
+
+namespace kiln::gpu {
+
+inline constexpr int kWorkgroup = 256;  // threads, unless there is a reason for another number
+
+struct Job {
+  ir::Builder& builder;
+  ir::Rewriter& outer;  // knows the buffers of the tensors that the group reads
+  const passes::Schedule& schedule;
+  const passes::Options& options;
+  std::unordered_map<ir::Val, ir::Val> buffers;  // of the results that go to memory
+
+  ir::Expr applies = 1;  // 1 in the calls that it serves, and 0 in the others
+  std::vector<std::pair<ir::Val, int>> multiples = {};  // symbols, and what then divides them
+
+  const Chip& chip() const { return *options.target.chip; }
+
+  // `size`, written so that `multiples` show.
+  ir::Expr sized(const ir::Expr& size) const;
+
+  // The job for the calls in which `size` is at most `limit`, and that for the others.
+  std::pair<Job, Job> split_at(const ir::Expr& size, std::int64_t limit) const;
+
+  bool writes(ir::Val buffer) const;
+};
+
+// An access of a stage, seen along one loop.
+struct Touch {
+  ir::Val tensor;
+  ir::Expr offset;
+  ir::Val loop;
+  ir::Expr extent;
+};
+
+using Touches = std::vector<Touch>;
+
+// What `stage` reads from outside the group and writes to memory. With `part`, only its reads.
+Touches touches_along(const Job& job, const passes::Stage& stage, ir::Val loop,
+                      const ir::Expr& extent, const ir::Region* part = nullptr);
+
+// The same along the loop at `position`, for several stages that run in the same loops.
+Touches touches_along(const Job& job, std::span<const passes::Stage* const> stages, int position);
+
+// The size of the tensors in which the loop leads to the next element.
+double contiguous_bytes(const Touches& touches);
+
+// How many consecutive steps a thread should take, so that the large accesses are wide and aligned.
+int run_width(const Job& job, const Touches& touches);
+
+// `job` alone or, if dynamic sizes decide how wide the runs can be, a job for the calls in which
+// they are all wide, and one for the others.
+std::vector<Job> split_by_alignment(const Job& job, const std::vector<Touches>& runs);
+
+// The least power of two that reaches `size`, within the limits.
+int power_of_two_for(double size, int least, int most);
+
+// The largest that `size` can be or, if there is no telling, a guess.
+double likely_size(const ir::Expr& size);
+
+}  // namespace kiln::gpu

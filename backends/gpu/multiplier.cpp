@@ -1,0 +1,268 @@
+#include "gpu/multiplier.h"
+
+#include <algorithm>
+
+#include "ir/combiner.h"
+
+namespace kiln::gpu {
+
+using namespace ir;
+
+namespace {
+
+constexpr int kSide = Fragment::kSide;
+constexpr int kGridSide = 16;
+constexpr int kColumnsInFragment = kSide / Fragment::kThreadsInRow;  // of one thread
+constexpr int kTotalsPadding = 8;
+
+bool is_exact_in(Val value, DType type) {
+  if (value->element() != f32 || !value->def || value->def->operands.empty()) return false;
+  const DType source = value->def->operands[0]->element();
+  const bool is_integer = value->is(Opcode::sitofp) || value->is(Opcode::uitofp);
+  return (is_integer || value->is(Opcode::fcast)) && (source == type || size_of(source) == 1);
+}
+
+int rows_in_fragment(const Chip& chip) { return kSide * Fragment::kThreadsInRow / chip.subgroup; }
+
+// In the grid, a thread takes lines that it can load together.
+int grid_run(DType type, int lines, bool is_along_steps) {
+  return is_along_steps ? 1 : std::min(lines / kGridSide, kAccessBytes / size_of(type));
+}
+
+int band_rows(const BlockShape& shape, DType type, bool are_rows_along_steps) {
+  return shape.uses_matrices ? kSide * shape.subgroups_down
+                             : kGridSide * grid_run(type, shape.rows, are_rows_along_steps);
+}
+
+}  // namespace
+
+std::optional<DType> matrix_type(const Job& job, std::initializer_list<Val> factors) {
+  if (job.chip().fragment.run == 0 || job.options.strict_fp) return std::nullopt;
+  for (const DType type : {f16, bf16}) {
+    if (std::ranges::all_of(factors, [&](Val factor) { return is_exact_in(factor, type); }))
+      return type;
+  }
+  return std::nullopt;
+}
+
+int BlockShape::threads(const Chip& chip) const {
+  return uses_matrices ? subgroups_down * subgroups_across * chip.subgroup : kGridSide * kGridSide;
+}
+
+TileShape BlockShape::tile(const Chip& chip, DType type, int lines, int steps,
+                           bool is_along_steps) const {
+  // By as much as a thread reads at once.
+  const bool reads_runs = uses_matrices && !chip.has_load_matrices;
+  return {type, lines, steps, is_along_steps,
+          reads_runs ? chip.fragment.run : kAccessBytes / size_of(type)};
+}
+
+int BlockShape::band_bytes(DType type, bool are_rows_along_steps) const {
+  return band_rows(*this, type, are_rows_along_steps) * (columns + kTotalsPadding) * size_of(type);
+}
+
+Multiplier::Multiplier(ThreadWriter& writer, const BlockShape& shape, const TileShape& first,
+                       const TileShape& second, Opcode combiner)
+    : w(writer),
+      shape_(shape),
+      fragment_(writer.job.chip().fragment),
+      combiner_(combiner),
+      band_(band_rows(shape, first.type, first.is_along_steps)) {
+  shape.uses_matrices ? lay_out_fragments() : lay_out_grid(first, second);
+}
+
+Vals Multiplier::zeros(DType type) const {
+  return Vals(rows.size() * columns.size(), w.b.constant(identity(Opcode::add, type)));
+}
+
+// ---- Matrix instructions. The subgroups take turns at the fragments of the block. ----
+
+void Multiplier::lay_out_fragments() {
+  const Chip& chip = w.job.chip();
+  const int rows_at_once = kSide / rows_in_fragment(chip);
+  run_ = fragment_.run;
+  lane_ = mod(w.thread, chip.subgroup);
+  const Expr subgroup = floordiv(w.thread, chip.subgroup);
+  first_row_ = floordiv(subgroup, shape_.subgroups_across) * kSide;
+  first_column_ = mod(subgroup, shape_.subgroups_across) * kSide;
+  row_in_fragment_ = mod(floordiv(lane_, fragment_.row_stride), rows_at_once);
+  column_in_fragment_ =
+      mod(floordiv(lane_, fragment_.column_stride), Fragment::kThreadsInRow) * run_;
+  for (int start = 0; start < shape_.rows; start += band_) {
+    for (int row = 0; row < kSide; row += rows_at_once)
+      rows.push_back(first_row_ + row_in_fragment_ + (start + row));
+  }
+  for (int start = 0; start < shape_.columns; start += kSide * shape_.subgroups_across) {
+    for (int k = 0; k < kColumnsInFragment; ++k) {
+      columns.push_back(first_column_ + column_in_fragment_ +
+                        (start + k / run_ * run_ * Fragment::kThreadsInRow + k % run_));
+    }
+  }
+  row_mates = {fragment_.column_stride, 2 * fragment_.column_stride};
+}
+
+// Where an element of a fragment is among totals that have `in_row` to a row.
+std::size_t Multiplier::slot_of(int down, int across, int element, std::size_t in_row) const {
+  const int height = rows_in_fragment(w.job.chip());
+  const int row = down * height + element / run_ % height;
+  const int column = across * kColumnsInFragment + element / run_ / height * run_ + element % run_;
+  return row * in_row + column;
+}
+
+Val Multiplier::load_fragment(const Tile& tile, const Expr& line, int step) const {
+  if (w.job.chip().has_load_matrices) {
+    // Four matrices of 8 by 8, down and then across.
+    const Expr row = mod(lane_, 8);
+    const Expr down = line + mod(floordiv(lane_, 8), 2) * 8;
+    const Expr across = step + floordiv(lane_, 16) * 8;
+    const Op load{.code = Opcode::load_matrices,
+                  .operands = {tile.buffer},
+                  .indices = {tile.is_along_steps ? tile.offset(down + row, across)
+                                                  : tile.offset(down, across + row)},
+                  .bits = tile.is_along_steps ? 0U : 1U};
+    return w.b.append(load, {Type::scalar(tile.type, 8)})[0];
+  }
+  // Such a chip's threads each hold one run.
+  const auto offset = [&](int k) {
+    return tile.offset(line + row_in_fragment_, column_in_fragment_ + (step + k));
+  };
+  if (tile.is_along_steps) return w.b.load(tile.buffer, offset(0), nullptr, run_);
+  Vals elements;
+  for (int k = 0; k < run_; ++k) elements.push_back(w.b.load(tile.buffer, offset(k)));
+  return w.b.join(elements);
+}
+
+Vals Multiplier::multiply_fragments(Vals totals, const Fragments& first, const Tile& second) const {
+  const int elements = rows_in_fragment(w.job.chip()) * kColumnsInFragment;
+  const int spacing = kSide * shape_.subgroups_across;
+  for (int step = 0; step < second.steps; step += kSide) {
+    Vals firsts;
+    for (int down = 0; down < shape_.rows / band_; ++down) firsts.push_back(first(down, step));
+    for (int across = 0; across < shape_.columns / spacing; ++across) {
+      const Val other = load_fragment(second, first_column_ + across * spacing, step);
+      for (int down = 0; down < std::ssize(firsts); ++down) {
+        const auto total = [&](int k) -> Val& {
+          return totals[slot_of(down, across, k, columns.size())];
+        };
+        Vals before;
+        for (int k = 0; k < elements; ++k) before.push_back(total(k));
+        const Val after =
+            w.b.append({.code = Opcode::mma, .operands = {firsts[down], other, w.b.join(before)}},
+                       {Type::scalar(f32, elements)})[0];
+        for (int k = 0; k < elements; ++k) total(k) = w.element_of(after, k);
+      }
+    }
+  }
+  return totals;
+}
+
+Vals Multiplier::add_product(Vals totals, const Vals& first, const Tile& second) const {
+  const auto held = [&](int down, int step) {
+    Vals elements;
+    for (int k = 0; k < rows_in_fragment(w.job.chip()) * kColumnsInFragment; ++k) {
+      const Val value = first[slot_of(down, step / kSide, k, first.size() / rows.size())];
+      elements.push_back(w.b.convert(Opcode::fcast, value, second.type));
+    }
+    return w.b.join(elements);
+  };
+  return multiply_fragments(std::move(totals), held, second);
+}
+
+// ---- Multiply-adds ----
+
+void Multiplier::lay_out_grid(const TileShape& first, const TileShape& second) {
+  const auto lines_of = [](const Expr& number, int count, int run) {
+    std::vector<Expr> lines;
+    for (int k = 0; k < count / kGridSide; ++k)
+      lines.push_back(number * run + (k / run * run * kGridSide + k % run));
+    return lines;
+  };
+  run_ = grid_run(second.type, shape_.columns, second.is_along_steps);
+  rows = lines_of(floordiv(w.thread, kGridSide), shape_.rows,
+                  grid_run(first.type, shape_.rows, first.is_along_steps));
+  columns = lines_of(mod(w.thread, kGridSide), shape_.columns, run_);
+  for (int mask = 1; mask < kGridSide; mask *= 2) row_mates.push_back(mask);
+}
+
+// For each of a few steps, the factor at each of `lines`.
+std::vector<Vals> Multiplier::load_lines(const Tile& tile, const std::vector<Expr>& lines,
+                                         const Expr& step) const {
+  const int steps = kAccessBytes / size_of(tile.type);
+  const int run = grid_run(tile.type, tile.lines, tile.is_along_steps);
+  std::vector<Vals> values(steps);
+  for (std::size_t line = 0; line < lines.size(); line += run) {
+    Val loaded = nullptr;
+    for (int k = 0; k < steps; ++k) {
+      if (k == 0 || !tile.is_along_steps) {
+        loaded = w.b.load(tile.buffer, tile.offset(lines[line], step + k), nullptr,
+                          tile.is_along_steps ? steps : run);
+      }
+      for (int own = 0; own < run; ++own)
+        values[k].push_back(w.element_of(loaded, tile.is_along_steps ? k : own));
+    }
+  }
+  return values;
+}
+
+Vals Multiplier::add_product(Vals totals, const Tile& first, const Tile& second) const {
+  Builder& b = w.b;
+  if (shape_.uses_matrices) {
+    const auto loaded = [&](int down, int step) {
+      return load_fragment(first, first_row_ + down * band_, step);
+    };
+    return multiply_fragments(std::move(totals), loaded, second);
+  }
+  const int steps = kAccessBytes / size_of(first.type);
+  return b.for_loop(0, first.steps / steps, 1, totals, [&](Val index, std::span<const Val> before) {
+    const std::vector<Vals> xs = load_lines(first, rows, Expr(index) * steps);
+    const std::vector<Vals> ys = load_lines(second, columns, Expr(index) * steps);
+    Vals after(before.begin(), before.end());
+    for (int k = 0; k < steps; ++k) {
+      auto total = after.begin();
+      for (const Val x : xs[k]) {
+        for (const Val y : ys[k]) {
+          *total = combiner_ == Opcode::fma
+                       ? b.scalar(Opcode::fma, {x, y, *total})
+                       : b.scalar(Opcode::add, {*total, b.scalar(Opcode::mul, {x, y})});
+          ++total;
+        }
+      }
+    }
+    return after;
+  });
+}
+
+// ---- Results ----
+
+void Multiplier::store(const Vals& values, const Tile& tile, int first, int count) const {
+  for (int row = first; row < first + count; ++row) {
+    for (std::size_t column = 0; column < columns.size(); column += run_) {
+      const auto run = std::span(values).subspan(row * columns.size() + column, run_);
+      w.store_run(tile.buffer, {run.begin(), run.end()}, tile.offset(rows[row], columns[column]),
+                  w.always());
+    }
+  }
+}
+
+void Multiplier::hand_out(const Vals& totals, int bytes, int width, const Take& take) const {
+  Builder& b = w.b;
+  // The threads that store at once have four rows with runs of 2, and eight with runs of 4.
+  Tile slice{
+      {totals[0]->element(), band_, shape_.columns, true, kTotalsPadding / (run_ == 4 ? 2 : 1)}};
+  while (slice.lines < shape_.rows && 2 * slice.bytes() <= bytes) slice.lines *= 2;
+  slice.buffer = b.alloc(slice.type, {slice.size()}, "totals");
+  const int own_rows = static_cast<int>(rows.size()) * slice.lines / shape_.rows;
+  for (int number = 0; number < shape_.rows / slice.lines; ++number) {
+    slice.start = -number * slice.size();
+    b.barrier(0);
+    store(totals, slice, number * own_rows, own_rows);
+    b.barrier();
+    w.cover(slice.lines, slice.steps, width, 1, [&](std::span<const ThreadWriter::Spot> spots) {
+      ThreadWriter::Spot spot = spots[0];
+      spot.row = spot.row + number * slice.lines;
+      take(spot, b.load(slice.buffer, slice.offset(spot.row, spot.column), spot.is_inside, width));
+    });
+  }
+}
+
+}  // namespace kiln::gpu

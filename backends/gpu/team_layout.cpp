@@ -1,0 +1,198 @@
+#include "gpu/team_layout.h"
+
+#include <algorithm>
+
+#include "gpu/alignment.h"
+#include "ir/bounds.h"
+#include "passes/cost.h"
+
+namespace kiln::gpu {
+
+using namespace ir;
+using passes::Nest;
+using passes::Stage;
+
+namespace {
+
+constexpr int kLargestTeam = 512;
+constexpr int kRevisitedPoints = 16;  // of a thread, where several nests pass over a row
+constexpr int kStreamedPoints = 64;   // and where one does
+constexpr int kFewestTeamsAcross = 8;
+constexpr int kBusyThreads = 1024;  // of a core
+constexpr std::int64_t kShortRow = 1024;
+
+int own_loops(const Nest& nest, int shared) {
+  return static_cast<int>(nest.stages[0]->loops.size()) - shared;
+}
+
+bool can_share_reduction(const Nest& nest) {
+  return nest.parallel_count < std::ssize(nest.stages[0]->loops) &&
+         std::ranges::all_of(
+             nest.stages,
+             [](const Stage* stage) {
+               return stage->is_elementwise() || stage->op().code == Opcode::reduce;
+             });
+}
+
+// An extent that depends on other loops counts as its largest value, or else as its first.
+Expr points_from(const Nest& nest, int first, int end) {
+  Expr count = 1;
+  for (int p = first; p < end; ++p) {
+    const Expr& extent = nest.stages[0]->extent(p);
+    const Expr start = extent.substitute(
+        [](Val value) { return value->role == Role::loop ? Expr(0) : Expr(value); });
+    count =
+        count * (start.as_constant() ? Expr(std::min(range(extent).high, kShortRow << 10)) : start);
+  }
+  return count;
+}
+
+// Of the positions [first, end), the one whose accesses are the most contiguous; the last of
+// equals.
+int best_position(const Job& job, const Nest& nest, int first, int end) {
+  int best = -1;
+  double most = 0;
+  for (int p = first; p < end; ++p) {
+    // Ordered loops keep their order.
+    if (p >= nest.parallel_count && p + 1 < end && !can_share_reduction(nest)) continue;
+    const double bytes = contiguous_bytes(touches_along(job, nest.stages, p));
+    if (bytes >= most) {
+      best = p;
+      most = bytes;
+    }
+  }
+  return best;
+}
+
+std::vector<int> positions_ending_in(int first, int end, int fastest) {
+  std::vector<int> positions;
+  for (int p = first; p < end; ++p) {
+    if (p != fastest) positions.push_back(p);
+  }
+  if (first <= fastest && fastest < end) positions.push_back(fastest);
+  return positions;
+}
+
+class LayoutChooser {
+ public:
+  explicit LayoutChooser(const Job& job)
+      : schedule_(job.schedule),
+        shared_(schedule_.shared_count()),
+        leader_(*std::ranges::max_element(schedule_.nests, {}, [&](const Nest& nest) {
+          return std::pair(passes::points(nest.stages[0]->op()), own_loops(nest, shared_));
+        })) {
+    const int fastest = best_position(job, leader_, 0, end_of(leader_));
+    is_by_columns_ = fastest >= 0 && fastest < shared_;
+    for (const Nest& nest : schedule_.nests) {
+      const int p = is_by_columns_ ? fastest : best_position(job, nest, shared_, end_of(nest));
+      fastest_.push_back(p);
+      if (p >= 0 && 4 * passes::points(nest.stages[0]->op()) >= leader_points()) {
+        const Touches own = touches_along(job, nest.stages, p);
+        touches_.insert(touches_.end(), own.begin(), own.end());
+      }
+    }
+    const int end = can_share_reduction(leader_) ? end_of(leader_) : leader_.parallel_count;
+    row_ = points_from(leader_, shared_, end);
+  }
+
+  std::vector<std::pair<Job, TeamLayout>> choose(const Job& job) const {
+    const Interval length = range(row_);
+    const bool may_be_either = !is_by_columns_ && shared_ > 0 && length.low <= kShortRow &&
+                               length.high > kShortRow && !leader_.stages[0]->op().is_partial;
+    std::vector<std::pair<Job, TeamLayout>> layouts;
+    for (const Job& variant : split_by_alignment(job, {touches_})) {
+      if (!may_be_either) {
+        layouts.emplace_back(variant, lay_out(variant, team_for(variant)));
+        continue;
+      }
+      const auto [short_rows, long_rows] = variant.split_at(row_, kShortRow);
+      layouts.emplace_back(short_rows, lay_out(variant, job.chip().subgroup));
+      layouts.emplace_back(long_rows, lay_out(variant, kWorkgroup));
+    }
+    return layouts;
+  }
+
+ private:
+  static int end_of(const Nest& nest) { return static_cast<int>(nest.stages[0]->loops.size()); }
+  double leader_points() const { return passes::points(leader_.stages[0]->op()); }
+
+  bool allows_runs(const Job& job, const Nest& nest, int position, int width) const {
+    return position >= 0 && std::ranges::all_of(nest.stages, [&](const Stage* stage) {
+             return alignment_of(job.sized(stage->extent(position))) >= width &&
+                    !stage->pattern.sets_an_extent(stage->loops[position]);
+           });
+  }
+
+  int width_for(const Job& job) const {
+    const int width = run_width(job, touches_);
+    const auto allows = [&](const Nest& nest) {
+      return allows_runs(job, nest, fastest_[0], width);
+    };
+    return !is_by_columns_ || std::ranges::all_of(schedule_.nests, allows) ? width : 1;
+  }
+
+  int team_for(const Job& job) const {
+    const int width = width_for(job);
+    const double row = likely_size(row_);
+    const double rows = passes::estimate(schedule_.shape);
+    const double busy = static_cast<double>(job.chip().cores) * kBusyThreads;
+    if (is_by_columns_) {
+      return power_of_two_for(std::min(busy * width / rows, row / 4), 1,
+                              kWorkgroup / kFewestTeamsAcross);
+    }
+    const bool revisits = std::ranges::count_if(schedule_.nests, [&](const Nest& nest) {
+                            return own_loops(nest, shared_) > 0;
+                          }) > 1;
+    const bool fits_registers = revisits && row <= kLargestTeam * kPointsInRegisters;
+    // A team reads whole cache lines, and is larger where rows are too few to fill the cores.
+    const double least = std::max(32.0 / std::min(width, 4), busy / rows);
+    return std::max(power_of_two_for(std::min(least, row / width), 1, kWorkgroup),
+                    power_of_two_for(row / (revisits ? kRevisitedPoints : kStreamedPoints), 1,
+                                     fits_registers ? kLargestTeam : kWorkgroup));
+  }
+
+  TeamLayout lay_out(const Job& job, int team) const {
+    TeamLayout layout{is_by_columns_, positions_ending_in(0, shared_, fastest_[0]), width_for(job),
+                      team};
+    const double teams =
+        likely_size(product(schedule_.shape)) / (is_by_columns_ ? layout.width : 1);
+    layout.threads =
+        std::max(power_of_two_for(teams * team, job.chip().subgroup, kWorkgroup), team);
+    for (const Nest& nest : schedule_.nests) layout.nests.push_back(lay_out(job, layout, nest));
+    return layout;
+  }
+
+  NestLayout lay_out(const Job& job, const TeamLayout& all, const Nest& nest) const {
+    const int fastest = fastest_[all.nests.size()];
+    NestLayout layout{&nest, positions_ending_in(shared_, nest.parallel_count, fastest),
+                      positions_ending_in(nest.parallel_count, end_of(nest), fastest)};
+    layout.width = allows_runs(job, nest, fastest, all.width) ? all.width : 1;
+    layout.runs_along_reduction = fastest >= nest.parallel_count;
+    layout.is_serial = !layout.reduced.empty() && !can_share_reduction(nest);
+    if (!can_share_reduction(nest)) return layout;
+    if (layout.parallel.empty()) {
+      layout.sharers = all.team;
+    } else if (layout.runs_along_reduction) {
+      const double points = likely_size(points_from(nest, nest.parallel_count, end_of(nest)));
+      layout.sharers =
+          power_of_two_for(points / layout.width, 1, std::min(all.team, job.chip().subgroup));
+    }
+    return layout;
+  }
+
+  const passes::Schedule& schedule_;
+  int shared_;
+  const Nest& leader_;
+  bool is_by_columns_ = false;
+  std::vector<int> fastest_;  // for each nest, the position of its runs, or -1
+  Touches touches_;           // of the large nests, along their runs
+  Expr row_;                  // the points that a team can share
+};
+
+}  // namespace
+
+std::vector<std::pair<Job, TeamLayout>> choose_team_layouts(const Job& job) {
+  return LayoutChooser(job).choose(job);
+}
+
+}  // namespace kiln::gpu

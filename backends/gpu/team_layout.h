@@ -1,0 +1,37 @@
+// How the teams of teams.cpp are formed. Choosing is kept apart from writing, which only obeys.
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "gpu/job.h"
+
+namespace kiln::gpu {
+
+// The most points of a row that a thread holds.
+inline constexpr int kPointsInRegisters = 32;
+
+// Loops are named by their position in a stage, and listed with the fastest last.
+struct NestLayout {
+  const passes::Nest* nest;
+  std::vector<int> parallel;  // of its own
+  std::vector<int> reduced;
+  int width = 1;  // of a run
+  bool runs_along_reduction = false;
+  int sharers = 1;         // the threads that work on one result
+  bool is_serial = false;  // whether its reduced loops had to stay with one thread
+};
+
+struct TeamLayout {
+  bool is_by_columns = false;  // whether runs lie along the last of `shared`
+  std::vector<int> shared;
+  int width = 1;
+  int team = 1;
+  int threads = kWorkgroup;
+  std::vector<NestLayout> nests;
+};
+
+// One layout or, where dynamic sizes matter, one for each kind of call.
+std::vector<std::pair<Job, TeamLayout>> choose_team_layouts(const Job& job);
+
+}  // namespace kiln::gpu

@@ -1,0 +1,94 @@
+#include "gpu/tiles.h"
+
+#include <algorithm>
+
+#include "gpu/alignment.h"
+
+namespace kiln::gpu {
+
+using namespace ir;
+
+namespace {
+
+constexpr int kMostWaitingRuns = 8;  // of one tile, for each thread
+
+// The load whose lanes `run` is, in order; or null.
+const Op* load_behind(const Vals& run) {
+  const Val first =
+      run.size() > 1 && run[0]->is(Opcode::shuffle) ? run[0]->def->operands[0] : run[0];
+  if (!first->is(Opcode::load) || first->type.lanes != std::ssize(run)) return nullptr;
+  for (int lane = 0; run.size() > 1 && lane < std::ssize(run); ++lane) {
+    if (!run[lane]->is(Opcode::shuffle) || run[lane]->def->operands[0] != first ||
+        run[lane]->def->axes[0] != lane)
+      return nullptr;
+  }
+  return first->def;
+}
+
+// `value` is known to be a number of that type.
+Val narrowed(Builder& b, Val value, DType type) {
+  if (value->element() == type) return value;
+  if (value->is(Opcode::fcast) && value->def->operands[0]->element() == type)
+    return value->def->operands[0];
+  return b.convert(Opcode::fcast, value, type);
+}
+
+}  // namespace
+
+void TileFiller::start(const Tile& tile, const Source& source) {
+  const int runs = tile.rows() * tile.columns() / source.width;
+  const bool can_wait = runs <= kMostWaitingRuns * w.threads;
+  w.cover(tile.rows(), tile.columns(), source.width, kMostWaitingRuns,
+          [&](std::span<const ThreadWriter::Spot> spots) {
+            std::vector<Waiting> batch;
+            for (const ThreadWriter::Spot& spot : spots)
+              start_run(tile, source, spot, can_wait ? waiting_ : batch);
+            store(batch);
+          });
+}
+
+void TileFiller::start_run(const Tile& tile, const Source& source, const ThreadWriter::Spot& spot,
+                           std::vector<Waiting>& waiting) {
+  Builder& b = w.b;
+  const Expr& line = tile.is_along_steps ? spot.row : spot.column;
+  const Expr& step = tile.is_along_steps ? spot.column : spot.row;
+  const int width = source.width;
+  const Source::Enter enter =
+      source.move_to(line, tile.is_along_steps ? 1 : width, step, tile.is_along_steps ? width : 1);
+  const Val is_inside = w.reads = w.both(w.reads, spot.is_inside);
+  Vals run;
+  w.for_each_lane(width, [&](int) {
+    enter();
+    run.push_back(narrowed(b, w.compute(*source.region), tile.type));
+  });
+
+  const Expr offset = tile.offset(line, step);
+  const Op* load = load_behind(run);
+  if (!load) {
+    for (Val& value : run) value = b.select(is_inside, value, b.constant({tile.type, 0}));
+    waiting.push_back({tile.buffer, offset, spot.is_inside, b.join(run)});
+    return;
+  }
+  const Val from = load->operands[0];
+  const Expr& from_offset = load->indices[0];
+  const Val guard = load->operands.size() > 1 ? w.both(load->operands[1], is_inside) : is_inside;
+  if (!w.job.chip().has_async_copy || width * size_of(tile.type) != kAccessBytes ||
+      std::min(alignment_of(offset), alignment_of(from_offset)) < width) {
+    waiting.push_back(
+        {tile.buffer, offset, spot.is_inside, b.load(from, from_offset, guard, width)});
+    return;
+  }
+  Op copy{.code = Opcode::copy,
+          .operands = {tile.buffer, from},
+          .indices = {offset, from_offset, width}};
+  if (guard != w.always()) copy.operands.push_back(guard);
+  w.when(spot.is_inside, [&] { b.append(copy, {}); });
+}
+
+void TileFiller::store(const std::vector<Waiting>& waiting) {
+  for (const Waiting& run : waiting) w.store_run(run.buffer, {run.value}, run.offset, run.guard);
+}
+
+void TileFiller::finish() { store(std::exchange(waiting_, {})); }
+
+}  // namespace kiln::gpu

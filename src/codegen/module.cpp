@@ -1,0 +1,65 @@
+#include "codegen/module.h"
+
+#include <fmt/core.h>
+#include <llvm/ADT/StringExtras.h>
+#include <llvm/IR/Verifier.h>
+#include <llvm/Passes/PassBuilder.h>
+
+#include <algorithm>
+
+namespace kiln::codegen {
+namespace {
+
+constexpr const char* kPipeline =
+    "function(early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))";
+
+}  // namespace
+
+std::vector<std::string> kernel_symbols(std::span<const ir::Function> functions) {
+  std::vector<std::string> symbols;
+  for (const ir::Function& function : functions) {
+    std::string name = function.name;
+    std::ranges::replace_if(name, [](char c) { return !llvm::isAlnum(c); }, '_');
+    for (const ir::Op* op : function.body.ops) {
+      if (op->code == ir::Opcode::kernel)
+        symbols.push_back(fmt::format("kiln_{}_{}", name, symbols.size()));
+    }
+  }
+  return symbols;
+}
+
+std::int64_t check_size(const ir::Op& kernel) {
+  std::int64_t ops = 0;
+  ir::walk(kernel.body(), [&](const ir::Op&) { ++ops; });
+  if (ops > ir::kMaxKernelOps) {
+    throw Error(
+        Error::Kind::program,
+        fmt::format("this body is too large: its kernel has {} ops, but may have at most {}", ops,
+                    ir::kMaxKernelOps),
+        kernel.location.source());
+  }
+  return ops;
+}
+
+void clean_up(llvm::Module& module, llvm::TargetMachine& machine, const std::string& last_passes) {
+  std::string problems;
+  llvm::raw_string_ostream stream(problems);
+  if (llvm::verifyModule(module, &stream))
+    throw Error(Error::Kind::internal, "invalid LLVM IR: " + problems);
+
+  llvm::LoopAnalysisManager loops;
+  llvm::FunctionAnalysisManager functions;
+  llvm::CGSCCAnalysisManager components;
+  llvm::ModuleAnalysisManager modules;
+  llvm::PassBuilder builder(&machine);
+  builder.registerModuleAnalyses(modules);
+  builder.registerCGSCCAnalyses(components);
+  builder.registerFunctionAnalyses(functions);
+  builder.registerLoopAnalyses(loops);
+  builder.crossRegisterProxies(loops, functions, components, modules);
+  llvm::ModulePassManager passes;
+  llvm::cantFail(builder.parsePassPipeline(passes, kPipeline + last_passes));
+  passes.run(module, modules);
+}
+
+}  // namespace kiln::codegen
