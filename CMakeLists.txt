@@ -35,8 +35,6 @@ include(cmake/Targets.cmake)
 include(cmake/Libraries.cmake)
 
 add_subdirectory(src/runtime)
-# It is shipped on its own, and -O3 would make it a tenth larger.
-target_compile_options(kiln_runtime PRIVATE $<$<CONFIG:Release>:-O2>)
 kiln_library(runtime FILE kiln_runtime COMPONENTS runtime)
 
 if(KILN_BUILD_COMPILER)

@@ -6,6 +6,11 @@
 #include <llvm/Support/BLAKE3.h>
 #include <sys/stat.h>
 
+#include <deque>
+#include <memory>
+#include <string>
+
+#include "ir/blob.h"
 #include "ir/print.h"
 #include "runtime/files.h"
 #include "runtime/format.h"
@@ -29,7 +34,8 @@ class CacheKey {
     const auto add_place = [&](const ir::Location& at) {
       add(at.source().file, at.line, at.column);
     };
-    add(ir::print(function));
+    add_text(function);
+    for (const ir::Val result : function.body.yields) add(result->name);
     for (const ir::Val parameter : function.parameters) {
       add(parameter->name);
       for (const ir::Expr& size : parameter->type.shape) add(ir::print(size));
@@ -54,6 +60,21 @@ class CacheKey {
   std::string finish() { return fmt::format("{:02x}", fmt::join(hash_.final<20>(), "")); }
 
  private:
+  // Constants go in as bytes, since printing a model's would take longer than compiling it.
+  void add_text(ir::Function function) {
+    std::deque<ir::Op> emptied;
+    for (const ir::Op*& op : function.body.ops) {
+      if (op->code != ir::Opcode::dense) continue;
+      const ir::Blob::Bytes& bytes = op->data->bytes();
+      add(bytes.size());
+      hash_.update(llvm::StringRef(reinterpret_cast<const char*>(bytes.data()), bytes.size()));
+      emptied.push_back(*op);
+      emptied.back().data = std::make_shared<const ir::Blob>(ir::Blob::Bytes());
+      op = &emptied.back();
+    }
+    add(ir::print(function));
+  }
+
   llvm::BLAKE3 hash_;
 };
 

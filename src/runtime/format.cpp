@@ -308,6 +308,11 @@ std::vector<std::byte> write_module(const std::vector<Variant>& variants) {
   records.write(variants);
 
   Writer file;
+  constexpr std::size_t kLongestNumber = 10;
+  std::size_t most = kHeaderBytes + kLongestNumber + records.bytes.size();
+  for (const Blob& blob : records.blobs) most += kLongestNumber + blob->size();
+  require_memory(static_cast<std::int64_t>(most), "saving a module");
+  file.bytes.reserve(most);
   file.bytes.resize(kHeaderBytes);
   file.write(records.blobs.size());
   for (const Blob& blob : records.blobs) file.write_sized(*blob);

@@ -112,7 +112,9 @@ int main(void) {
   if (!module) return 1;
   CHECK(strncmp(kiln_module_target(module), "cpu:", 4) == 0);
   CHECK(strcmp(kiln_module_function_name(module, 2), "weigh") == 0);
-  CHECK(kiln_module_function_name(module, 3) == NULL);
+  CHECK(kiln_module_function_name(module, 4) == NULL);
+  const kiln_parameter* outputs = NULL;
+  CHECK(kiln_function_outputs(function_of(module, "put"), &outputs) == 1 && outputs[0].alias == 0);
   const kiln_function* none = NULL;
   CHECK_FAILS(kiln_module_function(module, "tail", &none), KILN_ERROR_ARGUMENT, "linear, head");
 

@@ -135,7 +135,21 @@ TEST_CASE("a module of version 1 still reads, field for field") {
   CHECK(variants[2].code.architecture == "aarch64");
   CHECK(variants[2].bind_plan.weights == std::vector<std::string>{"w"});
   CHECK(Module::from_bytes(fixture()).function_names() ==
-        std::vector<std::string>{"linear", "head", "weigh"});
+        std::vector<std::string>{"linear", "head", "weigh", "put"});
+}
+
+TEST_CASE("a saved alias updates the caller's memory, or a copy that the call allocates") {
+  const CompiledFunction put = Module::from_bytes(fixture()).function("put");
+  CHECK(put.signature().outputs[0].alias == 0);
+  std::string list = "cat";
+  const View both = view(list, {3});
+  const char item = 'u';
+  const std::int64_t at = 1;
+  const std::vector<OwnedTensor> copy = put({both, view(&item, {}), view(&at, {})});
+  CHECK(std::string(reinterpret_cast<const char*>(copy[0].data()), 3) == "cut");
+  CHECK(list == "cat");
+  put({both, view(&item, {}), view(&at, {})}, {both});
+  CHECK(list == "cut");
 }
 
 TEST_CASE("the checksum is the CRC-32 of zlib") {
