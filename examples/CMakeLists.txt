@@ -23,7 +23,7 @@ function(skip_example name)
   set_tests_properties(example_${name} PROPERTIES DISABLED ON)
 endfunction()
 
-foreach(name fused_op nll_loss rmsnorm_fp8 gather_softmax llama_scores)
+foreach(name fused_op nll_loss rmsnorm_fp8 gather_softmax llama_scores every_target)
   example(${name}.cpp kiln::kiln)
   add_test(NAME example_${name} COMMAND example_${name})
 endforeach()

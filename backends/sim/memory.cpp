@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <limits>
 
@@ -12,8 +13,9 @@ Word GlobalMemory::allocate(std::int64_t bytes, std::string_view purpose) {
   constexpr Word kGap = Word{1} << 24;
   runtime::Buffer data(bytes, purpose);
   std::memset(data.data(), 0xcd, bytes);
-  const Word address = next_address_;
-  next_address_ += (bytes / kGap + 2) * kGap;
+  // No address is used twice, even on another chip.
+  static std::atomic<Word> next_address = Word{1} << 56;
+  const Word address = next_address.fetch_add((bytes / kGap + 2) * kGap);
   allocations_[address] = {address, static_cast<Word>(bytes), std::string(purpose),
                            std::move(data)};
   return address;

@@ -53,7 +53,6 @@ class GlobalMemory {
 
   std::map<Word, Allocation> allocations_;
   Allocation* recent_ = nullptr;
-  Word next_address_ = Word{1} << 56;
   Stamp next_stamp_ = kSettled + 1;
   Stamp launch_start_ = 0;
   Stamp workgroup_start_ = 0;

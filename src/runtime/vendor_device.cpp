@@ -16,8 +16,7 @@ Driver::Driver(const char* title, std::initializer_list<const char*> files, Driv
     library_ = dlopen(file, RTLD_NOW | RTLD_LOCAL);
     if (library_) break;
     // The reason for the first name will do, unless another file is there but does not load.
-    const std::string_view reason =
-        dlerror();  // NOLINT(concurrency-mt-unsafe): each thread has its own
+    const std::string_view reason = dlerror();
     if (cause.empty() || !reason.starts_with(file)) cause = reason;
   }
   if (!library_)
@@ -157,8 +156,15 @@ void VendorDevice::launch(const Grid& grid, Stream stream, Profile::Kernel* meas
 }
 
 void VendorDevice::wait(Stream stream) {
-  const Scope scope(*this);
-  driver_(driver_.calls.synchronize_stream, stream);
+  try {
+    const Scope scope(*this);
+    driver_(driver_.calls.synchronize_stream, stream);
+  } catch (const Error&) {
+    // The caller is about to free memory that a copy may still write, if the GPU works at all.
+    const Scope scope(*this);
+    driver_.calls.synchronize_device.function();
+    throw;
+  }
   const std::lock_guard lock(mutex_);
   if (unreported_) std::rethrow_exception(std::exchange(unreported_, nullptr));
 }

@@ -12,6 +12,17 @@ TEST_CASE("random programs do what the interpreter does") {
   }
 }
 
+TEST_CASE("random programs do the same on a simulated GPU") {
+  const auto [target, first] =
+      GENERATE(table<std::string, int>({{"sim:sm_90", 100}, {"sim:gfx942", 200}}));
+  const std::vector<Setting> choices = gpu_settings(target);
+  for (int seed = first; seed < first + 15; ++seed) {
+    const Case program = generate(seed);
+    INFO("seed " << seed << " (" << setting_for(seed, choices).name << ")\n" << to_text(program));
+    CHECK_NOTHROW(run_trial(program, setting_for(seed, choices), seed));
+  }
+}
+
 TEST_CASE("a program that is saved as text keeps its sizes") {
   const std::string text = to_text(generate(GENERATE(1, 2, 3, 15)));
   CHECK(to_text(from_text(text)) == text);

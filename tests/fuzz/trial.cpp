@@ -13,6 +13,7 @@
 
 #include "driver/launch_plan.h"
 #include "driver/pipeline.h"
+#include "driver/targets.h"
 #include "fuzz/guarded.h"
 #include "fuzz/random.h"
 #include "fuzz/round_trip.h"
@@ -145,6 +146,13 @@ Outcome run_compiled(const ir::Function& lowered, const cpu::Machine& machine,
   return first;
 }
 
+Outcome run_on_gpu(const ir::Function& lowered, const std::string& target,
+                   const Arrays& arguments) {
+  const CompiledFunction function = driver::find_backend(target, false).load(lowered);
+  Context context(1);
+  return outcome_of([&] { return call(function, arguments, Guarded::Flush::end, context); });
+}
+
 // ---- The pipeline ----
 
 struct Stage {
@@ -165,6 +173,10 @@ bool has_attention(const ir::Function& function) {
 bool may_change_bits(const Stage& before, const Stage& after, const Case& program, bool strict_fp) {
   const std::string_view pass = after.name;
   if ((pass == "tile" || pass == "vectorize") && has_attention(program.function)) return true;
+  if (pass == "distribute") {
+    return has_attention(program.function) || has_math(before.function) ||
+           (!strict_fp && !program.has_exact_sums);
+  }
   if (pass == "expand-math") return has_math(before.function);
   if (pass == "split-reduction" || pass == "tile" || pass == "vectorize")
     return !strict_fp && !program.has_exact_sums;
@@ -179,11 +191,24 @@ class Trial {
 
   void run() {
     lower();
-    check_results();
     for (const Stage& stage : stages_) check_round_trip(stage.function);
+    if (!setting_.gpu.empty() && !setting_.can_run) {
+      driver::find_toolchain(setting_.gpu)->compile({&stages_.back().function, 1});
+      return;
+    }
+    if (!setting_.gpu.empty()) let_gpu_interpret();
+    check_results();
   }
 
  private:
+  // The interpreter cannot run one thread's code, so the GPU speaks for all the passes that make
+  // it.
+  void let_gpu_interpret() {
+    const Outcome outcome = run_on_gpu(stages_.back().function, setting_.gpu, arguments_);
+    stages_.erase(std::ranges::find(stages_, "distribute", &Stage::name) + 1, stages_.end());
+    outcomes_[stages_.size() - 1] = outcome;
+  }
+
   void check_results() {
     const ir::Function& lowered = stages_.back().function;
     if (!setting_.can_run) cpu::compile({&lowered, 1}, setting_.machine);  // it must link
@@ -200,7 +225,7 @@ class Trial {
     // Only the interpreter sees an access outside a temporary buffer.
     compare(first, stages_.size() - 1);
     if (first > 0) check_permitted(contract, stages_.size() - 1);
-    if (!setting_.can_run) return;
+    if (!setting_.can_run || !setting_.gpu.empty()) return;
     const Outcome compiled = run_compiled(lowered, setting_.machine, arguments_);
     if (const auto wrong = difference(interpreted(stages_.size() - 1), compiled))
       throw std::logic_error("in the machine code, " + *wrong);
@@ -209,8 +234,10 @@ class Trial {
   void lower() {
     ir::verify(program_.function, ir::Level::graph);
     stages_.push_back({"input", program_.function});
-    driver::run_passes(driver::pipeline(), program_.function,
-                       {setting_.machine.target, setting_.strict_fp},
+    const passes::Target target = setting_.gpu.empty()
+                                      ? setting_.machine.target
+                                      : driver::find_backend(setting_.gpu, false).options.target;
+    driver::run_passes(driver::pipeline(target), program_.function, {target, setting_.strict_fp},
                        [&](const driver::Pass& pass, const ir::Function& function) {
                          stages_.push_back({pass.name, function});
                        });
@@ -363,10 +390,23 @@ const std::vector<Setting>& settings() {
   return all;
 }
 
-const Setting& setting_for(std::uint64_t seed) {
+std::vector<Setting> gpu_settings(const std::string& target) {
+  if (!driver::find_backend(target, false).options.target.chip)
+    throw std::invalid_argument(target + " is not a GPU");
+  bool can_run = true;
+  try {
+    if (target.find(':') != std::string::npos) runtime::open_device(target);
+  } catch (const Error&) {
+    can_run = false;
+  }
+  const std::string name = can_run ? target : target + ",not run";
+  return {{name, {}, false, can_run, target}, {name + ",strict", {}, true, can_run, target}};
+}
+
+const Setting& setting_for(std::uint64_t seed, const std::vector<Setting>& choices) {
   Random random(~seed);
   while (true) {
-    const Setting& setting = settings()[random.below(settings().size())];
+    const Setting& setting = choices[random.below(choices.size())];
     if (random.one_in((setting.can_run ? 1 : 3) * (setting.strict_fp ? 2 : 1))) return setting;
   }
 }

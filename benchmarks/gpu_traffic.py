@@ -1,0 +1,69 @@
+#!/usr/bin/env python3
+"""Checks, by the simulator's counts, that the memory-bound workloads waste few bytes on a GPU."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+from gpu_workloads import KilnError, bench, make_workload, save_inputs
+from suite import GROUPS, MEMORY, program_of
+
+MOST_MOVED = 1.1  # times the least bytes
+MOST_MOVED_IF_SPLIT = 2.1  # a row that several workgroups share is read in two kernels
+LEAST_USED = 0.9  # of each transaction
+
+SPLIT_ROWS = {"gather_softmax"}
+# It needs one element in each row, and no GPU can fetch less than a sector.
+SCATTERED = {"nll_loss"}
+
+
+def check(name: str, kiln: str, target: str) -> bool:
+    """Prints a row of the table."""
+    workload = make_workload(name)
+    with tempfile.TemporaryDirectory() as folder:
+        inputs = save_inputs(workload, Path(folder))
+        launches = bench([kiln, "bench", program_of(name), "--target", target, *inputs])["launches"]
+    requested, sectors, uncached, shared, conflicts = (
+        sum(launch[count] for launch in launches)
+        for count in (
+            "requested_bytes",
+            "transaction_bytes",
+            "uncached_bytes",
+            "shared_accesses",
+            "bank_conflicts",
+        )
+    )
+    moved, used = uncached / workload.least_bytes, requested / sectors
+    most = MOST_MOVED_IF_SPLIT if name in SPLIT_ROWS else MOST_MOVED
+    is_met = moved <= most and used >= LEAST_USED
+    verdict = "scattered" if name in SCATTERED else "ok" if is_met else "MISSED"
+    print(
+        f"| {name} | {target} | {moved:.2f} | {requested / workload.least_bytes:.2f} | {used:.0%} "
+        f"| {conflicts / max(shared, 1):.0%} | {verdict} |",
+        flush=True,
+    )
+    return verdict != "MISSED"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", help="default: all that are memory-bound")
+    parser.add_argument("--kiln", default="build/kiln", help="the command")
+    parser.add_argument("--target", default="sim:sm_90")
+    options = parser.parse_args()
+    names = options.workloads or [name for name, group in GROUPS.items() if group == MEMORY]
+
+    print("| Workload | Target | Moved / least | Requested / least | Used | Conflicts | |")
+    print("|---|---|--:|--:|--:|--:|---|")
+    try:
+        verdicts = [check(name, options.kiln, options.target) for name in names]
+    except KilnError as error:
+        sys.exit(str(error))
+    return 0 if all(verdicts) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,16 @@
+# These have the vendors' own file names, so they keep to a directory that no other program searches.
+add_library(fake_gpu SHARED fake_gpu.cpp)
+add_library(fake_cuda SHARED fake_cuda.cpp)
+add_library(fake_hip SHARED fake_hip.cpp)
+set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
+set_target_properties(fake_hip PROPERTIES OUTPUT_NAME amdhip64 SOVERSION 7)
+
+# The test brings the simulator, so only headers are needed here.
+target_include_directories(fake_gpu PUBLIC ${PROJECT_SOURCE_DIR}/tests
+  $<TARGET_PROPERTY:kiln_runtime,INTERFACE_INCLUDE_DIRECTORIES>)
+foreach(target fake_gpu fake_cuda fake_hip)
+  kiln_target_defaults(${target})
+  target_compile_options(${target} PRIVATE -O0)
+endforeach()
+target_link_libraries(fake_cuda PUBLIC fake_gpu)
+target_link_libraries(fake_hip PUBLIC fake_gpu)

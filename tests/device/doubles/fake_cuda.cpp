@@ -1,0 +1,92 @@
+// A double of libcuda. The numbers are cuda.h's, written out again so as not to lean on kiln's.
+#include <cstdio>
+
+#include "device/doubles/fake_gpu.h"
+
+namespace {
+
+using kiln::test::FakeGpu;
+using Direction = kiln::runtime::Device::Direction;
+
+int contexts[8];  // each device's primary context is the address of one
+
+int write_attribute(const FakeGpu& gpu, int* value, int attribute) {
+  switch (attribute) {
+    case 75: *value = gpu.capability / 10; return 0;
+    case 76: *value = gpu.capability % 10; return 0;
+    case 97: *value = FakeGpu::kSharedBytes; return 0;
+    default: return FakeGpu::kInvalidValue;
+  }
+}
+
+int load_with_log(FakeGpu& gpu, void** module, const char* image, unsigned count,
+                  const int* options, void* const* values) {
+  const int status = gpu.load(module, image, gpu.current.back());
+  if (status != 0 && count == 2 && options[0] == 5 && options[1] == 6) {
+    std::snprintf(static_cast<char*>(values[0]), reinterpret_cast<std::size_t>(values[1]),
+                  "ptxas fatal: not PTX");
+  }
+  return status;
+}
+
+}  // namespace
+
+#define KILN_FAKE_IN_CONTEXT(name, parameters, ...) \
+  KILN_FAKE(name, parameters, if (gpu.current.empty()) return FakeGpu::kWrongDevice; __VA_ARGS__)
+
+// NOLINTBEGIN(readability-identifier-naming)
+// clang-format off
+extern "C" int cuGetErrorString(int status, const char** text) {
+  if (status != FakeGpu::kInjected) return FakeGpu::kInvalidValue;
+  *text = "injected";
+  return 0;
+}
+KILN_FAKE(cuInit, (unsigned), return gpu.devices > 0 ? 0 : FakeGpu::kNoDevice;)
+KILN_FAKE(cuDeviceGetCount, (int* count), *count = gpu.devices; return 0;)
+KILN_FAKE(cuDeviceGet, (int* device, int index), *device = index; return 0;)
+KILN_FAKE(cuDeviceGetName, (char* name, int size, int device),
+          std::snprintf(name, size, "Green %d", device); return 0;)
+KILN_FAKE(cuDeviceTotalMem_v2, (std::size_t* bytes, int), *bytes = std::size_t{80} << 30; return 0;)
+KILN_FAKE(cuDeviceGetAttribute, (int* value, int attribute, int),
+          return write_attribute(gpu, value, attribute);)
+KILN_FAKE(cuDevicePrimaryCtxRetain, (int** context, int device),
+          *context = &contexts[device]; return 0;)
+KILN_FAKE(cuCtxPushCurrent_v2, (const int* context),
+          gpu.current.push_back(static_cast<int>(context - contexts)); return 0;)
+KILN_FAKE_IN_CONTEXT(cuCtxPopCurrent_v2, (int** context),
+                     *context = &contexts[gpu.current.back()]; gpu.current.pop_back(); return 0;)
+KILN_FAKE_IN_CONTEXT(cuCtxGetDevice, (int* device), *device = gpu.current.back(); return 0;)
+KILN_FAKE_IN_CONTEXT(cuCtxSynchronize, (), return gpu.synchronize_all();)
+KILN_FAKE_IN_CONTEXT(cuMemAlloc_v2, (void** data, std::size_t bytes),
+                     return gpu.allocate(data, bytes, gpu.current.back());)
+KILN_FAKE_IN_CONTEXT(cuMemFree_v2, (void* data), return gpu.release(data);)
+KILN_FAKE_IN_CONTEXT(cuMemcpyHtoDAsync_v2, (void* to, void* from, std::size_t bytes, void* stream),
+                     return gpu.copy(Direction::to_device, to, from, bytes, stream);)
+KILN_FAKE_IN_CONTEXT(cuMemcpyDtoHAsync_v2, (void* to, void* from, std::size_t bytes, void* stream),
+                     return gpu.copy(Direction::to_host, to, from, bytes, stream);)
+KILN_FAKE_IN_CONTEXT(cuMemcpyDtoDAsync_v2, (void* to, void* from, std::size_t bytes, void* stream),
+                     return gpu.copy(Direction::within_device, to, from, bytes, stream);)
+KILN_FAKE_IN_CONTEXT(cuModuleLoadDataEx,
+                     (void** module, const char* image, unsigned count, int* options, void** values),
+                     return load_with_log(gpu, module, image, count, options, values);)
+KILN_FAKE_IN_CONTEXT(cuModuleUnload, (void* module), return gpu.unload(module);)
+KILN_FAKE_IN_CONTEXT(cuModuleGetFunction, (void** kernel, void* module, const char* name),
+                     return gpu.find_kernel(kernel, module, name);)
+KILN_FAKE_IN_CONTEXT(cuFuncSetAttribute, (void* kernel, int attribute, int value),
+                     if (attribute != 8) return FakeGpu::kInvalidValue;
+                     return gpu.allow_shared_bytes(kernel, value);)
+KILN_FAKE_IN_CONTEXT(cuLaunchKernel,
+                     (void* kernel, unsigned groups, unsigned, unsigned, unsigned threads, unsigned,
+                      unsigned, unsigned shared, void* stream, void** arguments, void**),
+                     return gpu.launch(kernel, groups, threads, shared, stream, arguments,
+                                       gpu.current.back());)
+KILN_FAKE_IN_CONTEXT(cuStreamSynchronize, (void* stream), return gpu.synchronize(stream);)
+KILN_FAKE_IN_CONTEXT(cuEventCreate, (void** event, unsigned),
+                     return gpu.create_event(event, gpu.current.back());)
+KILN_FAKE_IN_CONTEXT(cuEventRecord, (void* event, void* stream),
+                     return gpu.record_event(event, stream);)
+KILN_FAKE_IN_CONTEXT(cuEventElapsedTime, (float* milliseconds, void* start, void* end),
+                     return FakeGpu::elapsed(milliseconds, start, end);)
+KILN_FAKE_IN_CONTEXT(cuEventDestroy_v2, (void* event), return gpu.destroy_event(event);)
+// clang-format on
+// NOLINTEND(readability-identifier-naming)

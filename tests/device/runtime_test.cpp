@@ -1,0 +1,357 @@
+// The CUDA and HIP runtimes, as they ship, on real images and doubles of the vendors' libraries.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <utility>
+
+#include "device/doubles/fake_gpu.h"
+#include "kiln/compile.h"
+#include "kiln/runtime_c.h"
+#include "runtime/format.h"
+#include "sim/simulator.h"
+#include "support/catch.h"
+
+namespace kiln::test {
+namespace {
+
+// Two kernels with a temporary between them, a constant, and an assertion.
+constexpr const char* kWeigh = R"(
+  func @weigh(%x: i32[M, N], %ok: i1[]) -> i32[N] {
+    assert %ok "not ok"
+    %signs = dense i32[2] [1, -1]
+    %rows = reduce add (m < M; n < N) from i32(0) { %x[m, n] }
+    %y = reduce add (n < N; m < M) from i32(0) { %x[m, n] * %rows[m] * %signs[m % 2] }
+    return %y
+  })";
+
+using Integers = std::vector<std::int32_t>;
+constexpr int kRows = 3;
+constexpr int kColumns = 4;
+const Integers kX = {1, 2, 3, 4, 0, 1, 0, 1, 2, 0, 0, 1};
+const Integers kY = {16, 18, 30, 41};
+constexpr bool kYes = true;
+constexpr bool kNo = false;
+
+std::string image_in(const std::vector<std::byte>& saved) {
+  const std::vector<std::byte> image = *runtime::read_module(saved)[0].code.image;
+  return {reinterpret_cast<const char*>(image.data()), image.size()};
+}
+
+// Puts the doubles in their first state, and checks in the end that nothing is left on them.
+class FakeMachine {
+ public:
+  FakeMachine() {
+    gpu.simulator = &runtime::open_device("sim:" + chip);
+    gpu.count_parameters = sim::count_parameters;
+    gpu.devices = 2;
+    gpu.capability = 90;
+    gpu.current.clear();
+    gpu.calls.clear();
+    gpu.failing_call = -1;
+  }
+  FakeMachine(const FakeMachine&) = delete;
+  FakeMachine& operator=(const FakeMachine&) = delete;
+  ~FakeMachine() { CHECK(gpu.live_objects() == objects_before_); }
+
+  // The doubles cannot run an image, so they are told the LLVM module that it came from.
+  std::vector<std::byte> save(const char* text, CompileOptions options = {}) {
+    static std::map<std::string, std::vector<std::byte>> compiled;
+    std::vector<std::byte>& saved = compiled[target + text];
+    if (!saved.empty()) return saved;
+    options.target = target;
+    saved = compile_to_bytes(Program::parse(text), options);
+    options.target = "sim:" + chip;
+    gpu.bitcode_of[image_in(saved)] = image_in(compile_to_bytes(Program::parse(text), options));
+    return saved;
+  }
+
+  Module load(const char* text, const CompileOptions& options = {}) {
+    return Module::from_bytes(save(text, options));
+  }
+
+  void excuse_leaks(std::size_t objects) { objects_before_ += objects; }
+
+  // How many of the logged calls have `part` in their names.
+  std::ptrdiff_t count(const char* part) const {
+    return std::ranges::count_if(
+        gpu.calls, [&](const std::string& name) { return name.find(part) != std::string::npos; });
+  }
+
+  FakeGpu& gpu = FakeGpu::get();
+  const std::string vendor = GENERATE("cuda", "hip");
+  const std::string chip = vendor == "cuda" ? "sm_90" : "gfx942";
+  const std::string target = vendor + ":" + chip;
+
+ private:
+  std::size_t objects_before_ = gpu.live_objects();
+};
+
+Integers weigh_on_host(const Module& module, Context& context, const bool& ok = kYes) {
+  Integers y(kColumns);
+  module.function("weigh")({view(kX, {kRows, kColumns}), view(&ok, {})}, {view(y, {kColumns})},
+                           context);
+  return y;
+}
+
+Integers contents(const DeviceTensor& tensor) {
+  Integers values(tensor.view().shape().count());
+  tensor.copy_to(view(values, tensor.view().shape()));
+  return values;
+}
+
+// A call with everything on the GPU.
+struct Resident {
+  explicit Resident(const Module& module)
+      : weigh(module.function("weigh")),
+        x(module, view(kX, {kRows, kColumns})),
+        ok(module, view(&kYes, {})),
+        y(module, view(Integers(kColumns), {kColumns})) {
+    context.use_stream(&context);
+  }
+
+  void call() { weigh({x.view(), ok.view()}, {y.view()}, context); }
+
+  CompiledFunction weigh;
+  DeviceTensor x, ok, y;
+  Context context;  // its address stands for a stream
+};
+
+TEST_CASE("devices are listed, or the reason that there are none") {
+  FakeMachine machine;
+  const std::vector<DeviceInfo> found = devices();
+  REQUIRE(found.size() == 4);
+  CHECK(found[1].target == "cuda:sm_90");
+  CHECK(found[1].name == "Green 1");
+  CHECK(found[2].target == "hip:gfx942");
+  CHECK(found[2].memory_bytes == std::int64_t{192} << 30);
+  machine.gpu.capability = 89;
+  CHECK(runtime::current_target("cuda") == "cuda:sm_80");
+
+  const std::vector<std::byte> saved = machine.save(kWeigh);
+  machine.gpu.devices = 0;
+  CHECK(devices().empty());
+  CHECK_THAT(runtime::describe_devices(), has("the NVIDIA driver finds no GPU"));
+  CHECK_THROWS_WITH(Module::from_bytes(saved), has("finds no GPU"));
+  CHECK_THROWS_WITH(compile(Program::parse(kWeigh), {.target = machine.vendor}),
+                    has("finds no GPU"));
+}
+
+TEST_CASE("a module picks the variant that the GPU can run, before the CPU's") {
+  FakeMachine machine;
+  machine.save(kWeigh);
+  const std::string other = machine.vendor == "cuda" ? "cuda:sm_80" : "hip:gfx90a";
+  const std::vector<std::byte> saved = compile_to_bytes(
+      Program::parse(kWeigh), {.target = fmt::format("cpu,{},{}", other, machine.target)});
+  CHECK(Module::from_bytes(saved).target() == machine.target);
+
+  machine.gpu.capability = 75;
+  const std::string amd_chip = std::exchange(machine.gpu.amd_chip, "gfx908");
+  CHECK_THAT(Module::from_bytes(saved).target(), has("cpu"));
+  CHECK_THROWS_WITH(machine.load(kWeigh), has("code for " + machine.target + " cannot run on"));
+  machine.gpu.amd_chip = amd_chip;
+}
+
+TEST_CASE("a call on host memory copies it, and waits") {
+  FakeMachine machine;
+  const Module module = machine.load(kWeigh);
+  Context context;
+  if (GENERATE(false, true)) context.use_stream(&context);
+  CHECK(weigh_on_host(module, context) == kY);
+  CHECK_THROWS_WITH(weigh_on_host(module, context, kNo), has("not ok"));
+  CHECK(weigh_on_host(Module::from_bytes(module.to_bytes()), context) == kY);
+}
+
+TEST_CASE("a warm call on a stream only launches, so it can be captured and replayed") {
+  FakeMachine machine;
+  Resident resident(machine.load(kWeigh));
+  resident.call();
+  CHECK(machine.gpu.queued(&resident.context) > 0);
+  resident.context.synchronize();
+  CHECK(contents(resident.y) == kY);
+
+  machine.gpu.begin_capture(&resident.context);
+  machine.gpu.calls.clear();
+  CHECK_NOTHROW(resident.call());
+  const FakeGpu::Work graph = machine.gpu.end_capture();
+  CHECK(machine.count("Launch") == graph.size());
+  CHECK(machine.count("Mem") + machine.count("Malloc") + machine.count("Synchronize") == 0);
+
+  resident.x.copy_from(view(Integers(kX.size(), 1), {kRows, kColumns}));
+  machine.gpu.replay(graph, &resident.context);
+  resident.context.synchronize();
+  CHECK(contents(resident.y) == Integers(kColumns, 4));
+
+  resident.ok.copy_from(view(&kNo, {}));
+  machine.gpu.replay(graph, &resident.context);
+  CHECK_THROWS_WITH(resident.context.synchronize(), has("not ok"));
+}
+
+TEST_CASE("a failed assertion is reported once, at the next synchronization") {
+  FakeMachine machine;
+  const Module module = machine.load(kWeigh);
+  Resident resident(module);
+  const DeviceTensor no(module, view(&kNo, {}));
+  resident.weigh({resident.x.view(), no.view()}, {resident.y.view()}, resident.context);
+  resident.call();
+  CHECK_THROWS_WITH(resident.context.synchronize(), has(":3:") && has("not ok"));
+  resident.call();
+  CHECK_NOTHROW(resident.context.synchronize());
+}
+
+TEST_CASE("a call takes the caller's workspace, and device pointers of any alignment") {
+  FakeMachine machine;
+  const Module module = machine.load(kWeigh);
+  Resident resident(module);
+  Integers shifted = kX;
+  shifted.insert(shifted.begin(), 0);
+  const DeviceTensor x(module, view(shifted, {shifted.size()}));
+  const DeviceTensor y(module, view(Integers(6, 7), {6}));
+  const auto second = [](const DeviceTensor& tensor, const Extents& shape) {
+    return view(static_cast<std::int32_t*>(tensor.view().data()) + 1, shape).on_device();
+  };
+  const std::vector<ConstView> inputs = {second(x, {kRows, kColumns}), resident.ok.view()};
+  const std::int64_t bytes = resident.weigh.workspace_bytes(inputs, resident.context);
+  REQUIRE(bytes > 0);
+  const DeviceTensor workspace(module, i8, {bytes});
+  const std::span memory(static_cast<std::byte*>(workspace.view().data()), bytes);
+  resident.context.use_workspace(memory.subspan(1));
+  CHECK_THROWS_WITH(resident.call(), has("the workspace has"));
+  resident.context.use_workspace(memory);
+  resident.weigh(inputs, {second(y, {kColumns})}, resident.context);
+  CHECK(machine.gpu.queued(&resident.context) > 0);
+  resident.context.synchronize();
+  CHECK(contents(y) == Integers{7, 16, 18, 30, 41, 7});
+}
+
+TEST_CASE("a module stays on the GPU that was current when it was loaded") {
+  FakeMachine machine;
+  machine.gpu.current = {1};
+  const Module module = machine.load(kWeigh);
+  machine.gpu.current = {0};
+  Context context;
+  CHECK(weigh_on_host(module, context) == kY);
+  CHECK(weigh_on_host(machine.load(kWeigh), context) == kY);
+  CHECK(machine.gpu.current == std::vector{0});
+}
+
+TEST_CASE("a module and its tensors may be destroyed while their work is queued") {
+  FakeMachine machine;
+  std::optional<Resident> resident(machine.load(kWeigh));
+  resident->call();
+  void* const stream = &resident->context;
+  resident.reset();
+  CHECK(machine.gpu.queued(stream) == 0);
+  Context context;
+  CHECK(weigh_on_host(machine.load(kWeigh), context) == kY);
+}
+
+TEST_CASE("events time each kernel") {
+  FakeMachine machine;
+  Resident resident(machine.load(kWeigh));
+  Profile profile;
+  resident.weigh({resident.x.view(), resident.ok.view()}, {resident.y.view()}, resident.context,
+                 profile);
+  REQUIRE(profile.kernels.size() >= 2);
+  for (const Profile::Kernel& kernel : profile.kernels) CHECK(kernel.seconds == 1e-3);
+}
+
+TEST_CASE("bound weights are copied to the GPU once") {
+  FakeMachine machine;
+  const Module module = machine.load(R"(
+    func @scale(%x: i32[N], %w: i32[N], %count: i64[]) -> i32[K] {
+      size K = %count[0]
+      %y = generic (n < K) { %x[n] * %w[n] }
+      return %y
+    })",
+                                     {.weights = {"w", "count"}});
+  const DeviceTensor x(module, view(kY, {kColumns}));
+  const DeviceTensor y(module, i32, {3});
+  const std::int64_t count = 3;
+  const bool is_on_device = GENERATE(false, true);
+  const CompiledFunction scale =
+      module
+          .bind({{"w", is_on_device ? ConstView(x.view()) : ConstView(view(kY, {kColumns}))},
+                 {"count", view(&count, {})}})
+          .function("scale");
+  Context context;
+  machine.gpu.calls.clear();
+  scale({x.view()}, {y.view()}, context);
+  CHECK(machine.count("Memcpy") == 0);
+  CHECK(contents(y) == Integers{16 * 16, 18 * 18, 30 * 30});
+}
+
+TEST_CASE("the driver's log comes with an image that it refuses") {
+  FakeMachine machine;
+  const std::vector<std::byte> saved = machine.save(kWeigh);
+  const auto known = std::exchange(machine.gpu.bitcode_of, {});
+  CHECK_THROWS_WITH(Module::from_bytes(saved),
+                    has(machine.vendor == "cuda" ? "error 218\nptxas fatal" : "error 218"));
+  machine.gpu.bitcode_of = known;
+}
+
+TEST_CASE("the failure of any one call to the driver is reported") {
+  FakeMachine machine;
+  const std::vector<std::byte> saved = machine.save(kWeigh);
+  const Module other = Module::from_bytes(saved);
+  const DeviceTensor probe(other, view(kY, {kColumns}));
+  const auto work = [&] {
+    const Module module = Module::from_bytes(saved);
+    Context context;
+    Integers y(kColumns);
+    Profile profile;
+    module.function("weigh")({view(kX, {kRows, kColumns}), view(&kYes, {})}, {view(y, {kColumns})},
+                             context, profile);
+    CHECK(y == kY);
+  };
+  machine.gpu.calls.clear();
+  work();
+  const std::vector<std::string> calls = machine.gpu.calls;
+  for (std::size_t failing = 0; failing < calls.size(); ++failing) {
+    CAPTURE(failing, calls[failing]);
+    const std::size_t objects = machine.gpu.live_objects();
+    machine.gpu.calls.clear();
+    machine.gpu.failing_call = failing;
+    std::string reports;
+    for (const auto& step : {std::function<void()>(work), {[&] { contents(probe); }}}) {
+      try {
+        step();
+      } catch (const Error& error) {
+        CHECK(error.kind() == Error::Kind::resource);
+        reports += error.what();
+      }
+    }
+    CHECK_THAT(reports, has(calls[failing] + " failed with error 999: injected"));
+    // Only what the failed call was to free may be left.
+    CHECK(machine.gpu.live_objects() <= objects + 1);
+    machine.excuse_leaks(machine.gpu.live_objects() - objects);
+    machine.gpu.current.clear();
+  }
+}
+
+TEST_CASE("the C functions take device memory and a stream") {
+  FakeMachine machine;
+  const std::vector<std::byte> saved = machine.save(kWeigh);
+  const Resident resident(Module::from_bytes(saved));
+  kiln_module* module = nullptr;
+  kiln_context* context = nullptr;
+  const kiln_function* weigh = nullptr;
+  REQUIRE(kiln_module_from_bytes(saved.data(), saved.size(), &module) == KILN_OK);
+  REQUIRE(kiln_module_function(module, "weigh", &weigh) == KILN_OK);
+  REQUIRE(kiln_context_create(1, &context) == KILN_OK);
+  const kiln_view inputs[] = {
+      {resident.x.view().data(), KILN_I32, 2, {kRows, kColumns}, nullptr, 1},
+      {resident.ok.view().data(), KILN_I1, 0, {}, nullptr, 1}};
+  const kiln_view output = {resident.y.view().data(), KILN_I32, 1, {kColumns}, nullptr, 1};
+  CHECK(kiln_context_use_stream(context, context) == KILN_OK);
+  CHECK(kiln_call(weigh, inputs, 2, &output, 1, context) == KILN_OK);
+  CHECK(machine.gpu.queued(context) > 0);
+  CHECK(kiln_context_synchronize(context) == KILN_OK);
+  CHECK(contents(resident.y) == kY);
+  kiln_context_free(context);
+  kiln_module_free(module);
+}
+
+}  // namespace
+}  // namespace kiln::test
