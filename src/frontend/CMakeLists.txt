@@ -26,6 +26,7 @@ kiln_component(frontend
     mlir/op_parser.cpp
     mlir/pack_ops.cpp
     mlir/parser.cpp
+    mlir/program_file.cpp
     mlir/scanner.cpp
     mlir/sizes.cpp
     mlir/structured.cpp

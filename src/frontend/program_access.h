@@ -12,8 +12,10 @@
 namespace kiln {
 
 struct ProgramAccess {
-  static Program make(std::vector<ir::Function> functions) {
+  static Program make(std::vector<ir::Function> functions,
+                      std::vector<std::pair<std::string, Error>> refused = {}) {
     Program program;
+    program.refused_ = std::move(refused);
     for (ir::Function& function : functions) {
       program.functions_.push_back(std::make_shared<const ir::Function>(std::move(function)));
     }

@@ -107,7 +107,9 @@ class Proof {
  public:
   Proof(const std::vector<Expr>& facts, const Expr& goal) : facts_(facts) {
     goal.for_each_value([&](Val value) {
-      if (value->role == Role::loop) assume_positive(value->end - value->begin);
+      if (value->role != Role::loop) return;
+      assume_positive(value->end - value->begin);
+      extents_.push_back(value->end - value->begin);
     });
   }
 
@@ -118,8 +120,9 @@ class Proof {
     if (bounds.high < 0) return false;
     const Atom* atom = pick_atom(expr);
     const bool loop_free = !atom || newest_value(*atom) < 0;
-    if (loop_free && std::ranges::any_of(
-                         facts_, [&](const Expr& fact) { return range(expr - fact).low >= 0; })) {
+    if (loop_free && std::ranges::any_of(facts_, [&](const Expr& fact) {
+          return range(expr - given_loops_run(fact)).low >= 0;
+        })) {
       return true;
     }
     return atom && eliminate(expr, *atom);
@@ -143,6 +146,24 @@ class Proof {
     for (const Atom& factor : only->factors) {
       if (RangeFinder().range_of(factor).low >= 0) positive_.push_back(factor);
     }
+  }
+
+  // A requirement that binds only if a loop runs has the factor `min(extent, 1)`.
+  Expr given_loops_run(const Expr& fact) const {
+    const auto is_one = [&](const Atom& atom) {
+      return atom.kind == Atom::Kind::min && atom.lhs() == 1 &&
+             std::ranges::count(extents_, atom.rhs()) > 0;
+    };
+    if (std::ranges::none_of(fact.terms(), [&](const Term& term) {
+          return std::ranges::any_of(term.factors, is_one);
+        }))
+      return fact;
+    Expr sum = fact.constant_term();
+    for (Term term : fact.terms()) {
+      std::erase_if(term.factors, is_one);
+      sum = sum + (term.factors.empty() ? Expr(term.coefficient) : Expr(term));
+    }
+    return sum;
   }
 
   bool is_positive(const Expr& expr) {
@@ -201,6 +222,7 @@ class Proof {
 
   const std::vector<Expr>& facts_;
   std::vector<Atom> positive_;
+  std::vector<Expr> extents_;  // of the loops in the goal
   int budget_ = 200;  // steps; nested minima and maxima would otherwise take exponential time
 };
 

@@ -78,16 +78,18 @@ class Simplifier : public Rewriter {
   }
 
   const Op* first_constant(const Op& op) {
-    if (op.data->is_deferred()) return &op;
+    const Type& type = op.result()->type;
+    if (op.data->is_deferred())
+      return deferred_.try_emplace({type.element, type.shape, op.data.get()}, &op).first->second;
     const std::string_view bytes(reinterpret_cast<const char*>(op.data->bytes().data()),
                                  op.data->size());
-    const Type& type = op.result()->type;
     return constants_.try_emplace({type.element, type.shape, bytes}, &op).first->second;
   }
 
   Numbering numbering_;
   std::map<Key, const Op*> nests_;
   std::map<std::tuple<DType, Shape, std::string_view>, const Op*> constants_;
+  std::map<std::tuple<DType, Shape, const Blob*>, const Op*> deferred_;
 };
 
 }  // namespace

@@ -9,8 +9,9 @@
 namespace kiln::mlir {
 
 std::vector<ir::Function> import(std::string_view text, const std::string& file_name,
-                                 Refusals* refused) {
+                                 Refusals* refused, const ProgramFile* origin) {
   Source source(text, file_name);
+  source.origin = origin;
   const File file = parse_file(source);
   // Inlining can make a function exponentially larger than its text.
   const std::size_t budget = (1 << 18) + text.size();

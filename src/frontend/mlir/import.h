@@ -10,11 +10,14 @@
 
 namespace kiln::mlir {
 
+class ProgramFile;
+
 using Refusals = std::vector<std::pair<std::string, Error>>;
 
 // The public functions of `text`, with their calls inlined. The first error is thrown, unless
 // `refused` is given: then a function that cannot be imported is listed there, and left out.
+// `origin` is the file that `text` belongs to, if any.
 std::vector<ir::Function> import(std::string_view text, const std::string& file_name,
-                                 Refusals* refused = nullptr);
+                                 Refusals* refused = nullptr, const ProgramFile* origin = nullptr);
 
 }  // namespace kiln::mlir

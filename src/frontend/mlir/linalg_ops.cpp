@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include <llvm/ADT/StringExtras.h>
+#include "frontend/mlir/literal.h"
 #include "frontend/mlir/ops.h"
 #include "frontend/mlir/structured.h"
 #include "ir/combiner.h"
@@ -28,16 +30,44 @@ Maps identity_maps(const Operation& op) {
   return maps;
 }
 
-// "mnk mk kn mn": the loops, and then the subscripts of each operand.
-Maps lettered_maps(std::string_view letters) {
+// `strides` or `dilations`: a positive number for each of `count` spatial axes.
+std::vector<std::int64_t> window_steps(const Operation& op, std::string_view name,
+                                       std::size_t count) {
+  const Attribute* attribute = op.find_attribute(name);
+  if (!attribute) return std::vector<std::int64_t>(count, 1);
+  const std::vector<std::int64_t> steps = read_integers(attribute->value(), count);
+  if (std::ranges::min(steps) < 1) op.fail(fmt::format("needs positive {}", name));
+  return steps;
+}
+
+// From the row's detail, such as "mnk mk kn mn": the loops, and then the subscripts of each
+// operand. The loops d, h and w are positions of a window, and D, H and W lie within it. So in the
+// first operand, w stands for `stride * w + dilation * W`.
+Maps lettered_maps(const Operation& op) {
+  const std::string_view letters = op.info->detail;
   const std::string_view loops = letters.substr(0, letters.find(' '));
+  const auto loop = [&](char letter) {
+    return AffineMap::input(static_cast<int>(loops.find(letter)));
+  };
   Maps maps;
   for (const char letter : letters.substr(loops.size())) {
     if (letter == ' ') {
       maps.push_back({static_cast<int>(loops.size())});
     } else {
-      maps.back().results.emplace_back(AffineMap::input(static_cast<int>(loops.find(letter))));
+      maps.back().results.emplace_back(loop(letter));
     }
+  }
+  std::string spatial(loops);
+  std::erase_if(spatial,
+                [](char letter) { return letter != 'd' && letter != 'h' && letter != 'w'; });
+  if (spatial.empty()) return maps;
+  const auto strides = window_steps(op, "strides", spatial.size());
+  const auto dilations = window_steps(op, "dilations", spatial.size());
+  for (std::size_t axis = 0; axis < spatial.size(); ++axis) {
+    const Expr position = loop(spatial[axis]);
+    const Expr within = loop(llvm::toUpper(spatial[axis]));
+    *std::ranges::find(maps[0].results, position) =
+        position * strides[axis] + within * dilations[axis];
   }
   return maps;
 }
@@ -112,7 +142,8 @@ Vals loop_index(Importer& importer, const Operation& op) {
 Val cast(Builder& b, const Operation& op, Val value) {
   static constexpr std::string_view kCasts[] = {"cast_signed", "cast_unsigned"};
   const Attribute* attribute = op.find_attribute("cast");
-  const bool is_signed = !attribute || attribute->choice(kCasts) == 0;
+  const bool is_signed =
+      attribute ? attribute->choice(kCasts) == 0 : !op.info->name.ends_with("_unsigned");
   const DType from = value->element();
   const DType to = op.result_type().element;
   Opcode code = is_signed ? Opcode::sext : Opcode::zext;
@@ -240,22 +271,31 @@ Vals elementwise(Importer& importer, const Operation& op) {
 // The row's detail gives the maps, unless the op does.
 Vals contraction(Importer& importer, const Operation& op) {
   Builder& b = importer.b;
-  return named(importer, op, 2, written_maps(op, lettered_maps(op.info->detail)),
-               [&](const Vals& x) {
-                 const Val product =
-                     apply(b, function_named(op, "mul"), {cast(b, op, x[0]), cast(b, op, x[1])});
-                 return apply(b, function_named(op, "add"), {x[2], product});
-               });
+  return named(importer, op, 2, written_maps(op, lettered_maps(op)), [&](const Vals& x) {
+    const Val product = apply(b, function_named(op, "mul"), {cast(b, op, x[0]), cast(b, op, x[1])});
+    return apply(b, function_named(op, "add"), {x[2], product});
+  });
 }
 
 // The last two inputs are the zero points of the first two.
 Vals quantized_contraction(Importer& importer, const Operation& op) {
   Builder& b = importer.b;
-  return named(importer, op, 4, lettered_maps(op.info->detail), [&](const Vals& x) {
+  return named(importer, op, 4, lettered_maps(op), [&](const Vals& x) {
     const auto centered = [&](int i) {
       return b.scalar(Opcode::sub, {cast(b, op, x[i]), cast(b, op, x[i + 2])});
     };
     return b.scalar(Opcode::add, {x[4], b.scalar(Opcode::mul, {centered(0), centered(1)})});
+  });
+}
+
+// The op's name ends with the function. The second input gives only the window's shape.
+Vals pooling(Importer& importer, const Operation& op) {
+  const std::string_view layout_and_name = op.info->name.substr(op.info->name.find('_') + 1);
+  std::string name(layout_and_name.substr(layout_and_name.find('_') + 1));
+  if (name == "max" || name == "min") name += "_signed";
+  const NamedFunction& function = function_named(op, name == "sum" ? "add" : name);
+  return named(importer, op, 2, lettered_maps(op), [&](const Vals& x) {
+    return apply(importer.b, function, {x[2], cast(importer.b, op, x[0])});
   });
 }
 
@@ -358,6 +398,61 @@ constexpr OpInfo kLinalgOps[] = {
     structured("linalg.batch_reduce_matmul", contraction, "bmnk bmk bkn mn"),
     structured("linalg.quantized_matmul", quantized_contraction, "mnk mk kn   mn"),
     structured("linalg.quantized_batch_matmul", quantized_contraction, "bmnk bmk bkn   bmn"),
+
+    structured("linalg.conv_1d", contraction, "wW w W w"),
+    structured("linalg.conv_2d", contraction, "hwHW hw HW hw"),
+    structured("linalg.conv_3d", contraction, "dhwDHW dhw DHW dhw"),
+    structured("linalg.conv_1d_nwc_wcf", contraction, "nwfWc nwc Wcf nwf"),
+    structured("linalg.conv_1d_ncw_fcw", contraction, "nfwcW ncw fcW nfw"),
+    structured("linalg.conv_2d_nhwc_hwcf", contraction, "nhwfHWc nhwc HWcf nhwf"),
+    structured("linalg.conv_2d_nhwc_fhwc", contraction, "nhwfHWc nhwc fHWc nhwf"),
+    structured("linalg.conv_2d_nhwc_hwcf_q", quantized_contraction, "nhwfHWc nhwc HWcf   nhwf"),
+    structured("linalg.conv_2d_nhwc_fhwc_q", quantized_contraction, "nhwfHWc nhwc fHWc   nhwf"),
+    structured("linalg.conv_2d_nchw_fchw_q", quantized_contraction, "nfhwcHW nchw fcHW   nfhw"),
+    structured("linalg.conv_2d_nchw_fchw", contraction, "nfhwcHW nchw fcHW nfhw"),
+    structured("linalg.conv_2d_ngchw_fgchw", contraction, "ngfhwcHW ngchw fgcHW ngfhw"),
+    structured("linalg.conv_2d_ngchw_gfchw", contraction, "ngfhwcHW ngchw gfcHW ngfhw"),
+    structured("linalg.conv_2d_nhwgc_gfhwc", contraction, "nhwgfHWc nhwgc gfHWc nhwgf"),
+    structured("linalg.conv_2d_nhwgc_gfhwc_q", quantized_contraction,
+               "nhwgfHWc nhwgc gfHWc   nhwgf"),
+    structured("linalg.conv_2d_ngchw_gfchw_q", quantized_contraction,
+               "ngfhwcHW ngchw gfcHW   ngfhw"),
+    structured("linalg.conv_3d_ndhwc_dhwcf", contraction, "ndhwfDHWc ndhwc DHWcf ndhwf"),
+    structured("linalg.conv_3d_ndhwc_dhwcf_q", quantized_contraction,
+               "ndhwfDHWc ndhwc DHWcf   ndhwf"),
+    structured("linalg.conv_3d_ncdhw_fcdhw", contraction, "nfdhwcDHW ncdhw fcDHW nfdhw"),
+
+    structured("linalg.depthwise_conv_1d_nwc_wc", contraction, "nwcW nwc Wc nwc"),
+    structured("linalg.depthwise_conv_1d_ncw_cw", contraction, "nwcW ncw cW ncw"),
+    structured("linalg.depthwise_conv_1d_nwc_wcm", contraction, "nwcmW nwc Wcm nwcm"),
+    structured("linalg.depthwise_conv_2d_nhwc_hwc", contraction, "nhwcHW nhwc HWc nhwc"),
+    structured("linalg.depthwise_conv_2d_nchw_chw", contraction, "nhwcHW nchw cHW nchw"),
+    structured("linalg.depthwise_conv_2d_nhwc_hwc_q", quantized_contraction,
+               "nhwcHW nhwc HWc   nhwc"),
+    structured("linalg.depthwise_conv_2d_nhwc_hwcm", contraction, "nhwcmHW nhwc HWcm nhwcm"),
+    structured("linalg.depthwise_conv_2d_nhwc_hwcm_q", quantized_contraction,
+               "nhwcmHW nhwc HWcm   nhwcm"),
+    structured("linalg.depthwise_conv_3d_ndhwc_dhwc", contraction, "ndhwDHWc ndhwc DHWc ndhwc"),
+    structured("linalg.depthwise_conv_3d_ncdhw_cdhw", contraction, "ndhwDHWc ncdhw cDHW ncdhw"),
+    structured("linalg.depthwise_conv_3d_ndhwc_dhwcm", contraction, "ndhwmDHWc ndhwc DHWcm ndhwcm"),
+
+    structured("linalg.pooling_nhwc_sum", pooling, "nhwcHW nhwc HW nhwc"),
+    structured("linalg.pooling_nchw_sum", pooling, "nchwHW nchw HW nchw"),
+    structured("linalg.pooling_nhwc_max", pooling, "nhwcHW nhwc HW nhwc"),
+    structured("linalg.pooling_nhwc_max_unsigned", pooling, "nhwcHW nhwc HW nhwc"),
+    structured("linalg.pooling_nchw_max", pooling, "nchwHW nchw HW nchw"),
+    structured("linalg.pooling_nhwc_min", pooling, "nhwcHW nhwc HW nhwc"),
+    structured("linalg.pooling_nhwc_min_unsigned", pooling, "nhwcHW nhwc HW nhwc"),
+    structured("linalg.pooling_nwc_sum", pooling, "nwcW nwc W nwc"),
+    structured("linalg.pooling_ncw_sum", pooling, "ncwW ncw W ncw"),
+    structured("linalg.pooling_nwc_max", pooling, "nwcW nwc W nwc"),
+    structured("linalg.pooling_nwc_max_unsigned", pooling, "nwcW nwc W nwc"),
+    structured("linalg.pooling_ncw_max", pooling, "ncwW ncw W ncw"),
+    structured("linalg.pooling_nwc_min", pooling, "nwcW nwc W nwc"),
+    structured("linalg.pooling_nwc_min_unsigned", pooling, "nwcW nwc W nwc"),
+    structured("linalg.pooling_ndhwc_sum", pooling, "ndhwcDHW ndhwc DHW ndhwc"),
+    structured("linalg.pooling_ndhwc_max", pooling, "ndhwcDHW ndhwc DHW ndhwc"),
+    structured("linalg.pooling_ndhwc_min", pooling, "ndhwcDHW ndhwc DHW ndhwc"),
 };
 
 }  // namespace

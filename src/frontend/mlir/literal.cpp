@@ -7,6 +7,7 @@
 #include <charconv>
 #include <cstring>
 #include <numeric>
+#include "frontend/mlir/program_file.h"
 #include "ir/blob.h"
 
 namespace kiln::mlir {
@@ -37,18 +38,20 @@ void append(Bytes& bytes, ir::Scalar value) {
     bytes.push_back(static_cast<std::byte>(value.bits >> (8 * i)));
 }
 
-// Decodes what follows the first `skipped` bytes of "0x...".
-Bytes decode_hex(std::string_view text, std::size_t skipped, const Scanner& where) {
+using BlobRef = std::shared_ptr<const ir::Blob>;
+
+BlobRef make_blob(Bytes bytes) { return std::make_shared<const ir::Blob>(std::move(bytes)); }
+
+// What follows the first `skipped` bytes of "0x...".
+BlobRef read_hex(std::string_view text, std::size_t skipped, const Scanner& where) {
+  const SourceLocation location = where.location().source();
+  const ProgramFile* origin = where.source().origin;
+  if (BlobRef blob = origin ? origin->find_blob(text, skipped, location) : nullptr) return blob;
   const std::size_t first = 2 + 2 * skipped;
-  bool valid = text.starts_with("0x") && text.size() % 2 == 0 && text.size() >= first;
-  Bytes bytes(valid ? (text.size() - first) / 2 : 0);
-  for (std::size_t i = 0; i < bytes.size() && valid; ++i) {
-    std::uint8_t byte = 0;
-    valid = llvm::tryGetHexFromNibbles(text[first + 2 * i], text[first + 2 * i + 1], byte);
-    bytes[i] = std::byte{byte};
-  }
-  if (!valid) where.fail("a constant's data must be \"0x\" and pairs of hexadecimal digits");
-  return bytes;
+  const bool opens_well = text.starts_with("0x") && text.size() >= first;
+  Bytes bytes(opens_well ? (text.size() - first) / 2 : 1);
+  decode_hex(opens_well ? text.substr(first) : "", bytes, location);
+  return make_blob(std::move(bytes));
 }
 
 // Booleans come eight to a byte, or one to a byte.
@@ -89,12 +92,13 @@ Bytes read_lists(Scanner& in, DType type, LiteralShape& shape) {
 }
 
 // Every element, or just one that they all equal.
-Bytes read_elements(Scanner& in, const Type& type) {
+BlobRef read_elements(Scanner& in, const Type& type) {
   const Scanner start = in;
-  if (in.at('>')) return {};
+  if (in.at('>')) return make_blob({});
   if (in.at('"')) {
-    Bytes bytes = decode_hex(in.raw_string(), 0, start);
-    return type.element == i1 ? unpack_booleans(std::move(bytes), count_of(type.shape)) : bytes;
+    BlobRef blob = read_hex(in.raw_string(), 0, start);
+    return type.element == i1 ? make_blob(unpack_booleans(blob->bytes(), count_of(type.shape)))
+                              : blob;
   }
   Type written = type;
   written.shape.clear();
@@ -102,16 +106,16 @@ Bytes read_elements(Scanner& in, const Type& type) {
   if (!written.shape.empty() && written != type)
     start.fail(
         fmt::format("this literal is a {}, but its type is {}", written.text(), type.text()));
-  return bytes;
+  return make_blob(std::move(bytes));
 }
 
-Bytes read_resource(Scanner& in) {
+BlobRef read_resource(Scanner& in) {
   const Scanner start = in;
   const std::string_view name = in.word_or_string();
   const auto found = in.source().resources.find(name);
   if (found == in.source().resources.end())
     start.fail(fmt::format("the file has no data for the resource '{}'", name));
-  return decode_hex(found->second, /*skipped=*/4, start);  // a blob opens with its alignment
+  return read_hex(found->second, /*skipped=*/4, start);  // a blob opens with its alignment
 }
 
 // A list of positions, and the elements at them.
@@ -124,7 +128,7 @@ Bytes read_sparse(Scanner& in, const Type& type) {
   const Bytes subscripts = read_lists(in, i64, layout);
   const std::int64_t count = layout.empty() ? 1 : layout[0];
   in.expect(",");
-  const Bytes values = read_elements(in, {type.element, type.is_index, true, {count}});
+  const Bytes values = read_elements(in, {type.element, type.is_index, true, {count}})->bytes();
   if ((!layout.empty() && count_of(layout) != count * type.rank()) ||
       (values.size() != width && values.size() != width * count)) {
     start.fail(fmt::format("this sparse constant does not fit {}", type.text()));
@@ -160,6 +164,20 @@ ir::Scalar read_scalar(Scanner& in, DType type) {
   return {type, (negative ? -magnitude : magnitude) & all_ones};
 }
 
+std::vector<std::int64_t> read_integers(Scanner in, std::size_t count) {
+  const Scanner start = in;
+  in.expect("dense");
+  in.expect("<");
+  const Bytes bytes =
+      read_elements(in, {i64, false, true, {static_cast<std::int64_t>(count)}})->bytes();
+  if (bytes.size() != 8 && bytes.size() != 8 * count)
+    start.expected(fmt::format("{} integers", count));
+  std::vector<std::int64_t> integers(count);
+  for (std::size_t i = 0; i < count; ++i)
+    std::memcpy(&integers[i], &bytes[8 * i % bytes.size()], 8);
+  return integers;
+}
+
 ir::Val read_tensor(ir::Builder& builder, Scanner in, const Type& type) {
   const Scanner start = in;
   if (std::ranges::count(type.shape, kDynamic) > 0)
@@ -169,24 +187,26 @@ ir::Val read_tensor(ir::Builder& builder, Scanner in, const Type& type) {
     in.expected("'dense', 'dense_resource' or 'sparse'");
   in.word();
   in.expect("<");
-  Bytes bytes = form == "dense"    ? read_elements(in, type)
-                : form == "sparse" ? read_sparse(in, type)
-                                   : read_resource(in);
+  BlobRef blob = form == "dense"    ? read_elements(in, type)
+                 : form == "sparse" ? make_blob(read_sparse(in, type))
+                                    : read_resource(in);
   in.expect(">");
   if (type.element == i1) {
+    Bytes bytes = blob->bytes();
     for (std::byte& byte : bytes) byte = std::byte{byte != std::byte{0}};
+    blob = make_blob(std::move(bytes));
   }
 
   const ir::Shape shape(type.shape.begin(), type.shape.end());
   const std::size_t width = size_of(type.element);
   const std::size_t needed = count_of(type.shape) * width;
-  const bool is_splat = bytes.size() == width && form != "dense_resource";
-  if (!is_splat && bytes.size() != needed) {
-    start.fail(fmt::format("this constant has {} bytes, but {} needs {}", bytes.size(), type.text(),
+  const bool is_splat = blob->size() == width && form != "dense_resource";
+  if (!is_splat && blob->size() != needed) {
+    start.fail(fmt::format("this constant has {} bytes, but {} needs {}", blob->size(), type.text(),
                            needed));
   }
-  if (bytes.size() > width)
-    return builder.dense(type.element, shape, std::make_shared<const ir::Blob>(std::move(bytes)));
+  if (blob->size() > width) return builder.dense(type.element, shape, std::move(blob));
+  const Bytes& bytes = blob->bytes();
   ir::Scalar element{type.element};
   for (std::size_t i = 0; i < bytes.size(); ++i)
     element.bits |= std::to_integer<std::uint64_t>(bytes[i]) << (8 * i);

@@ -12,6 +12,8 @@
 
 namespace kiln::mlir {
 
+class ProgramFile;
+
 class Source {
  public:
   Source(std::string_view text, const std::string& file_name);
@@ -19,6 +21,7 @@ class Source {
   ir::Location locate(std::size_t offset) const;
 
   const std::string_view text;
+  const ProgramFile* origin = nullptr;                        // if the text is a file's
   std::unordered_map<std::string_view, std::size_t> aliases;  // where each `#name` has its value
   std::unordered_map<std::string_view, std::string_view> resources;  // as hexadecimal strings
 

@@ -140,14 +140,20 @@ Sizes::Result Sizes::need(Frame& frame, const Expr& expr) {
 Sizes::Result Sizes::read(Val tensor, const std::vector<Expr>& subscripts) {
   if (is_float(tensor->element())) return std::nullopt;
   const ir::Shape& shape = tensor->type.shape;
+  Expr inside = 1;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     const ir::Interval subscript = range(subscripts[axis]);
     if (subscript.high < 0 || subscript.low >= range(shape[axis]).high) return Expr(0);
-    const std::string reason = fmt::format(
-        "an element that gives a size must lie inside axis {} of '{}'", axis, tensor->name);
-    b.require(Relation::at_most, 0, subscripts[axis], reason);
-    b.require(Relation::at_most, subscripts[axis] + 1, shape[axis], reason);
+    // A symbol is zero by itself if its offset is outside the parameter.
+    if (tensor->role == ir::Role::parameter && shape.size() == 1) continue;
+    inside = inside * less(-1, subscripts[axis]) * less(subscripts[axis], shape[axis]);
   }
+  const Result element = read_inside(tensor, subscripts);
+  return element ? Result(inside * *element) : std::nullopt;
+}
+
+Sizes::Result Sizes::read_inside(Val tensor, const std::vector<Expr>& subscripts) {
+  const ir::Shape& shape = tensor->type.shape;
   const Expr offset = linearize(subscripts, shape);
   if (tensor->role == ir::Role::parameter) {
     const auto position = shape.empty() ? std::nullopt : offset.as_constant();

@@ -39,6 +39,7 @@ class Sizes {
   Result need(Frame& frame, ir::Val value);
   Result need(Frame& frame, const ir::Expr& expr);
   Result read(ir::Val tensor, const std::vector<ir::Expr>& subscripts);
+  Result read_inside(ir::Val tensor, const std::vector<ir::Expr>& subscripts);
   Result evaluate(Frame& frame, const ir::Op& op);
   Result select(Frame& frame, const ir::Op& op);
 

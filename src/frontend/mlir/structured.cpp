@@ -72,13 +72,13 @@ ir::Shape find_extents(Importer& importer, const Operation& op, int loops,
 void require_inside(ir::Builder& b, const Access& access, const ir::Shape& extents) {
   std::vector<Expr> lowest;
   std::vector<Expr> highest;
-  Expr runs = 1;  // 0 if any loop is empty
+  Expr runs = 1;  // 0 if a loop of the subscript is empty
   for (int loop = 0; loop < std::ssize(extents); ++loop) {
     const auto stride = access.subscript.stride(AffineMap::input(loop));
     const bool falls = stride && range(*stride).high < 0;
     lowest.push_back(falls ? extents[loop] - 1 : 0);
     highest.push_back(falls ? 0 : extents[loop] - 1);
-    runs = runs * min(extents[loop], 1);
+    if (access.subscript.uses(AffineMap::input(loop))) runs = runs * min(extents[loop], 1);
   }
   const std::string reason = fmt::format("the indexing map must stay inside {}", access.text());
   const Expr first = AffineMap::apply(access.subscript, lowest);

@@ -1,0 +1,151 @@
+#include "frontend/mlir/program_file.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cerrno>
+#include <cstdint>
+#include <cstring>
+#include <system_error>
+#include <utility>
+
+namespace kiln::mlir {
+namespace {
+
+constexpr std::size_t kChunkBytes = 1 << 16;  // stays in the cache between reading and decoding
+constexpr std::size_t kFewestDigitsLeftOut = 1 << 13;
+constexpr std::string_view kHexOpening = "\"0x";
+
+// Like `find_first_of`, but many times as fast.
+std::size_t end_of_string(std::string_view text) {
+  text = text.substr(0, text.find('"'));
+  return std::min(text.find('\n'), text.size());
+}
+
+}  // namespace
+
+class ProgramFile::Handle {
+ public:
+  explicit Handle(const std::filesystem::path& path)
+      : name_(path.string()), descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
+    if (descriptor_ < 0) fail();
+    fstat(descriptor_, &opened_);
+  }
+  Handle(const Handle&) = delete;
+  Handle& operator=(const Handle&) = delete;
+  ~Handle() { close(descriptor_); }
+
+  // Unlike a pipe.
+  bool can_seek() const { return S_ISREG(opened_.st_mode); }
+
+  // Empty at the end. A file that cannot seek must be read in order.
+  std::string_view read_at(std::size_t offset, std::span<char> buffer) const {
+    while (true) {
+      const ssize_t count =
+          can_seek() ? pread(descriptor_, buffer.data(), buffer.size(), static_cast<off_t>(offset))
+                     : read(descriptor_, buffer.data(), buffer.size());
+      if (count >= 0) return {buffer.data(), static_cast<std::size_t>(count)};
+      if (errno != EINTR) fail();
+    }
+  }
+
+  void decode(std::size_t offset, std::span<std::byte> bytes, const SourceLocation& where) const {
+    require_unchanged();
+    std::string buffer(kChunkBytes, 0);
+    for (std::size_t done = 0; done < bytes.size(); done += kChunkBytes / 2) {
+      const std::size_t count = std::min(kChunkBytes / 2, bytes.size() - done);
+      decode_hex(read_at(offset + 2 * done, {buffer.data(), 2 * count}), bytes.subspan(done, count),
+                 where);
+    }
+    require_unchanged();
+  }
+
+ private:
+  void require_unchanged() const {
+    struct stat now = {};
+    if (fstat(descriptor_, &now) != 0) fail();
+    if (now.st_size != opened_.st_size || now.st_mtim.tv_sec != opened_.st_mtim.tv_sec ||
+        now.st_mtim.tv_nsec != opened_.st_mtim.tv_nsec) {
+      fail("it has changed since the program was loaded");
+    }
+  }
+
+  [[noreturn]] void fail(const std::string& cause = std::generic_category().message(errno)) const {
+    throw Error(Error::Kind::resource, fmt::format("cannot read '{}': {}", name_, cause));
+  }
+
+  std::string name_;
+  int descriptor_;
+  struct stat opened_ = {};
+};
+
+ProgramFile::ProgramFile(const std::filesystem::path& path)
+    : handle_(std::make_shared<const Handle>(path)) {
+  std::string buffer(kChunkBytes, 0);
+  std::size_t offset = 0;
+  for (std::string_view chunk; !(chunk = handle_->read_at(offset, buffer)).empty();) {
+    const auto is_long = [&](std::size_t quote) {
+      return end_of_string(chunk.substr(quote + 1, kFewestDigitsLeftOut)) == kFewestDigitsLeftOut;
+    };
+    std::size_t quote = handle_->can_seek() ? chunk.find(kHexOpening) : chunk.npos;
+    while (quote != chunk.npos && !is_long(quote)) quote = chunk.find(kHexOpening, quote + 1);
+    if (quote == chunk.npos) {
+      // A string that starts near the end is judged in the next chunk.
+      if (handle_->can_seek() && chunk.size() == kChunkBytes)
+        chunk.remove_suffix(kFewestDigitsLeftOut);
+      text_ += chunk;
+      offset += chunk.size();
+      continue;
+    }
+    text_ += chunk.substr(0, quote + kHexOpening.size());
+    const std::size_t first = offset += quote + kHexOpening.size();
+    for (std::size_t run = kChunkBytes; run == kChunkBytes; offset += run)
+      run = end_of_string(handle_->read_at(offset, buffer));
+    left_out_[text_.size() - 2] = {first, offset - first};
+  }
+}
+
+std::shared_ptr<const ir::Blob> ProgramFile::find_blob(std::string_view string, std::size_t skipped,
+                                                       const SourceLocation& where) const {
+  const auto found = left_out_.find(string.data() - text_.data());
+  if (found == left_out_.end()) return nullptr;
+  const Digits& digits = found->second;
+  if (digits.count % 2 != 0) decode_hex("0", {}, where);  // throws
+  const auto decode = [handle = handle_, offset = digits.offset + 2 * skipped,
+                       where](std::span<std::byte> bytes) { handle->decode(offset, bytes, where); };
+  if (!digits.blob)
+    digits.blob = std::make_shared<const ir::Blob>(digits.count / 2 - skipped, decode);
+  return digits.blob;
+}
+
+void decode_hex(std::string_view digits, std::span<std::byte> bytes, const SourceLocation& where) {
+  using Characters = std::uint8_t __attribute__((vector_size(16)));
+  using Pairs = std::uint16_t __attribute__((vector_size(16)));
+  using Decoded = std::uint8_t __attribute__((vector_size(8)));
+  Characters wrong = {};
+  const auto decode = [&](std::size_t at, std::size_t count) {
+    Characters text = Characters{} + '0';
+    std::memcpy(&text, &digits[2 * at], 2 * count);
+    const auto is_letter = std::bit_cast<Characters>(((text | 0x20) - 'a') < 6);
+    wrong |= ~(is_letter | std::bit_cast<Characters>((text - '0') < 10));
+    const auto pairs = std::bit_cast<Pairs>((text & 15) + (is_letter & 9));
+    const auto decoded = __builtin_convertvector(pairs << 4 | pairs >> 8, Decoded);
+    std::memcpy(&bytes[at], &decoded, count);
+  };
+  const bool fits = digits.size() == 2 * bytes.size();
+  const std::size_t whole = bytes.size() - bytes.size() % sizeof(Decoded);
+  for (std::size_t at = 0; fits && at < whole; at += sizeof(Decoded)) decode(at, sizeof(Decoded));
+  if (fits && whole < bytes.size()) decode(whole, bytes.size() - whole);
+  if (!fits ||
+      std::bit_cast<std::array<std::uint64_t, 2>>(wrong) != std::array<std::uint64_t, 2>{}) {
+    throw Error(Error::Kind::program,
+                "a constant's data must be \"0x\" and pairs of hexadecimal digits", where);
+  }
+}
+
+}  // namespace kiln::mlir

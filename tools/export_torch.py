@@ -1,0 +1,97 @@
+"""Exports a torch.nn.Module, with its weights, as MLIR that kiln reads. See docs/models.md."""
+
+from __future__ import annotations
+
+import argparse
+import runpy
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch_mlir import fx, ir
+from torch_mlir.extras import fx_importer
+from torch_mlir.extras.fx_decomp_util import get_decomposition_table
+
+aten = torch.ops.aten
+
+
+class WeightsAsBytes(fx_importer.FxImporterHooks):  # type: ignore[misc]
+    """torch-mlir would pass each weight through a Python list, which takes minutes for a model."""
+
+    def __init__(self) -> None:
+        self.known: dict[Any, tuple[Any, Any]] = {}  # so that tied weights are written once
+
+    def resolve_literal(self, importer: Any, literal: Any, _info: Any) -> Any:
+        if not isinstance(literal, torch.Tensor) or literal.numel() <= 1:
+            return None
+        with torch._subclasses.fake_tensor.unset_fake_temporarily():
+            key = (literal.data_ptr(), literal.dtype, literal.shape, literal.stride())
+            if key not in self.known:
+                data = literal.detach().contiguous().view(torch.uint8).numpy()
+                layout = fx_importer.create_mlir_tensor_type(literal)
+                resource = ir.DenseResourceElementsAttr.get_from_buffer(
+                    data, f"weight{len(self.known)}", layout, alignment=literal.element_size()
+                )
+                self.known[key] = (resource, literal)  # which keeps its address from being reused
+        return ir.Operation.create(
+            "torch.vtensor.literal",
+            results=[importer._cc.tensor_to_vtensor_type(literal)],
+            attributes={"value": self.known[key][0]},
+        ).result
+
+
+def export(
+    module: torch.nn.Module,
+    inputs: Sequence[torch.Tensor],
+    path: Path | str,
+    dynamic: Iterable[tuple[int, int]] = (),
+) -> None:
+    """`inputs` are example arguments. Each (input, axis) in `dynamic` may have any size."""
+    shapes = torch.export.ShapesCollection()
+    dynamic = list(dynamic)
+    for position, tensor in enumerate(inputs):
+        shapes[tensor] = {axis: torch.export.Dim.DYNAMIC for at, axis in dynamic if at == position}
+    with torch.no_grad():
+        program = torch.export.export(module.eval(), tuple(inputs), dynamic_shapes=shapes)
+        decompositions = dict(get_decomposition_table())
+        if KEEP_ATTENTION:
+            del decompositions[aten.scaled_dot_product_attention.default]
+        lowered = fx.export_and_import(
+            program,
+            output_type="linalg-on-tensors",
+            hooks=WeightsAsBytes(),
+            decomposition_table=decompositions,
+        )
+    with Path(path).open("wb") as file:
+        lowered.operation.print(file=file, binary=True)
+
+
+KEEP_ATTENTION = True
+
+
+def main() -> None:
+    def input_and_axis(text: str) -> tuple[int, int]:
+        position, axis = text.split(":")
+        return int(position), int(axis)
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("script", help="a Python file that defines `module` and `inputs`")
+    parser.add_argument("output", type=Path, help="the .mlir file to write")
+    parser.add_argument(
+        "--dynamic",
+        type=input_and_axis,
+        action="append",
+        default=[],
+        metavar="INPUT:AXIS",
+        help="an axis that may have any size, such as 0:1; may repeat",
+    )
+    options = parser.parse_args()
+    names = runpy.run_path(options.script)
+    if missing := {"module", "inputs"} - names.keys():
+        parser.error(f"{options.script} does not define `{min(missing)}`")
+    export(names["module"], names["inputs"], options.output, options.dynamic)
+
+
+if __name__ == "__main__":
+    main()
