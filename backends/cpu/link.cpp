@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "codegen/module.h"
+#include "cpu/batches.h"
 #include "cpu/llvm_machine.h"
 
 namespace kiln::cpu {
@@ -131,13 +132,20 @@ class Linker {
 }  // namespace
 
 runtime::Code compile(std::span<const ir::Function> functions, const Machine& machine) {
-  const std::string object = generate(functions, machine, Format::object);
-  Linker linker(object);
+  constexpr std::size_t kPage = 4096;  // as AArch64's relocations mean it
+  const std::vector<std::string> symbols = codegen::kernel_symbols(functions);
   runtime::Code code = requirements_of(machine);
-  const auto offsets = linker.functions();
-  for (const std::string& symbol : codegen::kernel_symbols(functions))
-    code.kernels.push_back({symbol, offsets.at(symbol)});
-  code.image = std::make_shared<const std::vector<std::byte>>(std::move(linker.image));
+  std::vector<std::byte> image;
+  for (const auto& [batch, object] : generate_in_batches(functions, machine)) {
+    const Linker linker(object);
+    const auto offsets = linker.functions();
+    image.resize((image.size() + kPage - 1) / kPage * kPage);
+    for (const std::string& symbol : batch)
+      code.kernels.push_back(
+          {symbols[code.kernels.size()], std::ssize(image) + offsets.at(symbol)});
+    image.insert(image.end(), linker.image.begin(), linker.image.end());
+  }
+  code.image = std::make_shared<const std::vector<std::byte>>(std::move(image));
   return code;
 }
 

@@ -96,7 +96,7 @@ Reference::Reference(const ir::Function& function, std::span<const Array> argume
 Stages::Stages(const Toolchain& toolchain, const ir::Function& source)
     : strict_fp_(toolchain.backend.options.strict_fp) {
   stages_.push_back({.name = kSource, .effect = driver::Effect::reordering, .function = source});
-  std::string text = ir::print(source);
+  std::string text = ir::print_without_weights(source);
   try {
     ir::Function function = source;
     driver::Effect last_effect = driver::Effect::exact;
@@ -110,7 +110,7 @@ Stages::Stages(const Toolchain& toolchain, const ir::Function& source)
         last_effect = driver::Effect::reordering;
         continue;
       }
-      const std::string earlier = std::exchange(text, ir::print(function));
+      const std::string earlier = std::exchange(text, ir::print_without_weights(function));
       stage.is_unchanged = text == earlier;
     }
     if (!toolchain.backend.load) return;

@@ -5,7 +5,7 @@ kiln_component(cli
   USES check driver interp ir runner
   PRIVATE fmt::fmt)
 
-add_executable(kiln main.cpp commands.cpp debug_commands.cpp)
+add_executable(kiln main.cpp commands.cpp debug_commands.cpp progress.cpp)
 target_link_libraries(kiln PRIVATE kiln_cli CLI11::CLI11 fmt::fmt)
 kiln_target_defaults(kiln)
 set_target_properties(kiln PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -3,10 +3,15 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstdio>
+#include <filesystem>
+#include <fstream>
 #include <map>
+#include <optional>
 
+#include "cli/progress.h"
 #include "driver/emit.h"
 #include "driver/launch_plan.h"
 #include "runner/output.h"
@@ -33,13 +38,33 @@ bool is_module(const Request& request, std::span<const std::byte> bytes) {
   return runtime::looks_like_module(bytes) || request.program.ends_with(".kmod");
 }
 
-Program parse_program(const Request& request, std::span<const std::byte> bytes) {
-  if (is_module(request, bytes)) {
+// Nothing for the text in a regular file, which `Program::load` reads without holding its weights.
+std::optional<std::vector<std::byte>> read_unless_text(const Request& request) {
+  std::error_code ignored;
+  if (std::filesystem::is_regular_file(request.program, ignored)) {
+    std::array<char, 8> start{};
+    std::ifstream file(request.program, std::ios::binary);
+    if (file.read(start.data(), start.size()) &&
+        !is_module(request, std::as_bytes(std::span(start))))
+      return std::nullopt;
+  }
+  return runtime::read_file(request.program);
+}
+
+// Dumps would break into the line.
+std::optional<Progress> show_compiling(const Request& request) {
+  if (!request.dump_after.empty()) return std::nullopt;
+  return Progress("compiling " + std::filesystem::path(request.program).filename().string());
+}
+
+Program parse_program(const Request& request, const std::optional<std::vector<std::byte>>& bytes) {
+  if (!bytes) return Program::load(request.program);
+  if (is_module(request, *bytes)) {
     throw Error(Error::Kind::argument,
                 fmt::format("'{}' is a compiled module, which only 'run' and 'bench' take",
                             request.program));
   }
-  return Program::parse({reinterpret_cast<const char*>(bytes.data()), bytes.size()},
+  return Program::parse({reinterpret_cast<const char*>(bytes->data()), bytes->size()},
                         request.program);
 }
 
@@ -63,9 +88,10 @@ runner::Callee load_saved(const Request& request, std::span<const std::byte> byt
 }
 
 runner::Callee find_callee(const Request& request) {
-  const std::vector<std::byte> bytes = runtime::read_file(request.program);
-  if (is_module(request, bytes)) return load_saved(request, bytes);
+  const auto bytes = read_unless_text(request);
+  if (bytes && is_module(request, *bytes)) return load_saved(request, *bytes);
 
+  const auto progress = show_compiling(request);
   const auto start = std::chrono::steady_clock::now();
   const Program program = parse_program(request, bytes);
   CompileOptions options = options_of(request);
@@ -82,7 +108,7 @@ runner::Callee find_callee(const Request& request) {
 }  // namespace
 
 Program load_program(const Request& request) {
-  return parse_program(request, runtime::read_file(request.program));
+  return parse_program(request, read_unless_text(request));
 }
 
 void run(const Request& request) { runner::run(find_callee(request), request.call); }
@@ -92,12 +118,16 @@ void compile(const Request& request) {
                                                              {"llvm", driver::Artifact::llvm_ir},
                                                              {"asm", driver::Artifact::assembly},
                                                              {"object", driver::Artifact::object}};
+  auto progress = show_compiling(request);
   const Program program = load_program(request);
   const CompileOptions options = options_of(request);
-  if (artifacts.contains(request.emit))
-    return runner::write_text(request.file,
-                              driver::emit(program, options, artifacts.at(request.emit)));
+  if (artifacts.contains(request.emit)) {
+    const std::string text = driver::emit(program, options, artifacts.at(request.emit));
+    progress.reset();
+    return runner::write_text(request.file, text);
+  }
   const std::vector<std::byte> module = compile_to_bytes(program, options);
+  progress.reset();
   runner::write_text(request.file, {reinterpret_cast<const char*>(module.data()), module.size()});
 }
 

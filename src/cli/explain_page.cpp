@@ -179,7 +179,7 @@ std::string list_stages(const Explanation& explanation) {
   std::string earlier;
   std::unordered_set<std::string> earlier_lines;
   for (const auto& [name, function] : explanation.stages) {
-    const std::string text = ir::print(function);
+    const std::string text = ir::print_without_weights(function);
     const bool is_same = text == earlier;
     html += fmt::format("<details{}><summary>{}{}</summary><pre>", is_same ? "" : " open", name,
                         is_same ? " (no change)" : "");

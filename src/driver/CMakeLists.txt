@@ -2,6 +2,8 @@ kiln_component(driver
   SOURCES
     cache.cpp
     compile.cpp
+    constant_folder.cpp
+    constants.cpp
     interp_executor.cpp
     launch_plan.cpp
     pipeline.cpp

@@ -7,10 +7,13 @@
 #include <llvm/ADT/StringRef.h>
 
 #include <algorithm>
+#include <map>
 #include <new>
 #include <optional>
+#include <variant>
 
 #include "driver/cache.h"
+#include "driver/constant_folder.h"
 #include "driver/emit.h"
 #include "driver/interp_executor.h"
 #include "driver/launch_plan.h"
@@ -61,6 +64,56 @@ std::int64_t bytes_to_compile(const ir::Function& function) {
   return bytes;
 }
 
+// The layers of a model launch the same few kernels. Leaves one of each in `function`.
+void share_kernels(ir::Function& function, runtime::Plan& plan) {
+  std::map<ir::Structure, int> numbers;
+  std::vector<int> shared;  // for each kernel
+  std::vector<const ir::Op*> kept;
+  for (const ir::Op* op : function.body.ops) {
+    if (op->code == ir::Opcode::kernel) {
+      const auto [entry, is_new] = numbers.try_emplace(structure_of(*op), numbers.size());
+      shared.push_back(entry->second);
+      if (!is_new) continue;
+    }
+    kept.push_back(op);
+  }
+  function.body.ops = std::move(kept);
+  for (auto& step : plan.steps) {
+    if (auto* launch = std::get_if<runtime::Launch>(&step)) launch->kernel = shared[launch->kernel];
+  }
+}
+
+runtime::Variant make_variant(std::vector<ir::Function> functions, const Toolchain& toolchain,
+                              Constants& constants) {
+  runtime::Variant variant;
+  for (ir::Function& function : functions)
+    share_kernels(function, variant.plans.emplace_back(plan_launches(function, constants)));
+  variant.code = toolchain.compile(functions);
+  return variant;
+}
+
+Module load_lowered(std::vector<ir::Function> functions, const Toolchain& toolchain) {
+  Constants constants;
+  return runtime::load_module({make_variant(std::move(functions), toolchain, constants)});
+}
+
+// Rounding is decided for a function as a whole, so parts are taken out of it only after that.
+std::span<const Pass> passes_on_whole(const passes::Target& target) {
+  const std::span<const Pass> all = pipeline(target);
+  return all.first(&find_pass("relax-arithmetic", target) + 1 - all.data());
+}
+
+std::span<const Pass> passes_on_parts(const passes::Target& target) {
+  return pipeline(target).subspan(passes_on_whole(target).size());
+}
+
+Module load_on_host(std::vector<ir::Function> routines, bool strict_fp) {
+  const Toolchain host = *find_toolchain("cpu");
+  for (ir::Function& routine : routines)
+    routine = run_passes(passes_on_parts(host.target), routine, {host.target, strict_fp});
+  return load_lowered(std::move(routines), host);
+}
+
 // The functions as the target takes them, and after them the routines that `bind` runs.
 struct Lowered {
   std::vector<ir::Function> functions;
@@ -69,19 +122,19 @@ struct Lowered {
 
 // `toolchain` is null for the interpreter.
 Lowered lower(std::vector<ir::Function> functions, const CompileOptions& options,
-              const Toolchain* toolchain) {
+              const Toolchain* toolchain, Constants& constants) {
   const passes::Options pass_options{toolchain ? toolchain->target : passes::Target(),
                                      options.strict_fp, options.data_tiling, options.weights};
   const auto after_pass = [&](const Pass& pass, const ir::Function& function) {
-    if (options.after_pass) options.after_pass(pass.name, ir::print(function));
+    if (options.after_pass) options.after_pass(pass.name, ir::print_without_weights(function));
   };
   check_strided(functions, options);
   WeightSplitter splitter(options.weights, functions);
-  // Rounding is decided for a function as a whole, so `bind` takes its part only after that.
-  const std::span<const Pass> all = pipeline(pass_options.target);
-  const auto whole =
-      all.first(&find_pass("relax-arithmetic", pass_options.target) + 1 - all.data());
-  const auto parts = all.subspan(whole.size());
+  const auto whole = passes_on_whole(pass_options.target);
+  const auto parts = passes_on_parts(pass_options.target);
+  ConstantFolder folder(constants, [&](std::vector<ir::Function> routines) {
+    return load_on_host(std::move(routines), options.strict_fp);
+  });
   for (ir::Function& function : functions) {
     const ir::Level level = ir::level_of(function);
     if (level == ir::Level::kernel && toolchain) {
@@ -96,7 +149,8 @@ Lowered lower(std::vector<ir::Function> functions, const CompileOptions& options
       runtime::require_memory(bytes_to_compile(function),
                               fmt::format("compiling '{}'", function.name));
       function = read_through_strides(function, options.strided);
-      function = splitter.split(run_passes(whole, function, pass_options, after_pass));
+      function = run_passes(whole, function, pass_options, after_pass);
+      function = splitter.split(folder.fold(function));
       function = run_passes(parts, function, pass_options, after_pass);
       continue;
     }
@@ -111,12 +165,6 @@ Lowered lower(std::vector<ir::Function> functions, const CompileOptions& options
   return {std::move(functions), splitter.plan()};
 }
 
-runtime::Variant make_variant(std::span<const ir::Function> functions, const Toolchain& toolchain) {
-  runtime::Variant variant{toolchain.compile(functions)};
-  for (const ir::Function& function : functions) variant.plans.push_back(plan_launches(function));
-  return variant;
-}
-
 std::vector<runtime::Variant> compile_variants(const Program& program,
                                                const CompileOptions& options,
                                                const std::vector<Toolchain>& toolchains) {
@@ -125,9 +173,11 @@ std::vector<runtime::Variant> compile_variants(const Program& program,
   if (auto variants = cached ? cached->read() : std::nullopt) return std::move(*variants);
 
   std::vector<runtime::Variant> variants;
+  Constants constants;
   for (const Toolchain& toolchain : toolchains) {
-    Lowered lowered = lower(sources, options, &toolchain);
-    runtime::Variant& variant = variants.emplace_back(make_variant(lowered.functions, toolchain));
+    Lowered lowered = lower(sources, options, &toolchain, constants);
+    runtime::Variant& variant =
+        variants.emplace_back(make_variant(std::move(lowered.functions), toolchain, constants));
     variant.bind_plan = std::move(lowered.bind_plan);
     variant.strict_fp = options.strict_fp;
     plan_strides(sources, options.strided, variant.plans, variant.bind_plan);
@@ -138,7 +188,8 @@ std::vector<runtime::Variant> compile_variants(const Program& program,
 
 Module make_interpreted(const Program& program, const CompileOptions& options) {
   const std::vector<ir::Function> sources = select_functions(program, options.entry);
-  Lowered lowered = lower(sources, options, nullptr);
+  Constants constants;
+  Lowered lowered = lower(sources, options, nullptr, constants);
   // The interpreter gets dense copies, but a call must check strides as it does on any target.
   std::vector<runtime::Plan> plans;
   for (const ir::Function& function : lowered.functions)
@@ -179,8 +230,7 @@ Backend find_backend(const std::string& target, bool strict_fp) {
   const std::optional<Toolchain> toolchain = find_one_toolchain(target);
   if (!toolchain) return {{.strict_fp = strict_fp}};
   return {{toolchain->target, strict_fp}, [toolchain](const ir::Function& function) {
-            return runtime::load_module({make_variant({&function, 1}, *toolchain)})
-                .function(function.name);
+            return load_lowered({function}, *toolchain).function(function.name);
           }};
 }
 
@@ -188,9 +238,10 @@ std::string emit(const Program& program, const CompileOptions& options, Artifact
   const std::optional<Toolchain> toolchain = find_one_toolchain(options.target);
   if (!toolchain && artifact != Artifact::kiln_ir)
     throw Error(Error::Kind::argument, "the target interp makes no code: it can emit only 'ir'");
-  std::vector<ir::Function> functions =
-      lower(select_functions(program, options.entry), options, toolchain ? &*toolchain : nullptr)
-          .functions;
+  Constants constants;
+  std::vector<ir::Function> functions = lower(select_functions(program, options.entry), options,
+                                              toolchain ? &*toolchain : nullptr, constants)
+                                            .functions;
   if (artifact == Artifact::kiln_ir) return ProgramAccess::make(std::move(functions)).text();
   return toolchain->emit(functions, artifact);
 }

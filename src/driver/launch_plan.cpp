@@ -8,7 +8,6 @@
 #include <tuple>
 #include <unordered_map>
 
-#include "ir/blob.h"
 #include "ir/bounds.h"
 #include "ir/places.h"
 #include "ir/print.h"
@@ -70,7 +69,7 @@ class Planner {
     }
   }
 
-  void add_steps() {
+  void add_steps(Constants& constants) {
     for (std::size_t output = 0; output < plan_.outputs.size(); ++output) {
       const Val result = function_.body.yields[output];
       if (result == ir::aliased_parameter(function_, output)) continue;
@@ -81,7 +80,7 @@ class Planner {
     }
     for (const Expr& bytes : passes::slot_sizes(function_.body))
       plan_.slots.push_back({new_register(), compute(bytes)});
-    for (const ir::Op* op : function_.body.ops) add_step(*op);
+    for (const ir::Op* op : function_.body.ops) add_step(*op, constants);
   }
 
   runtime::Plan finish() { return std::move(plan_); }
@@ -114,11 +113,10 @@ class Planner {
     }
   }
 
-  void add_step(const ir::Op& op) {
+  void add_step(const ir::Op& op, Constants& constants) {
     switch (op.code) {
       case ir::Opcode::dense:
-        plan_.constants.push_back(
-            {values_[op.result()] = new_register(), {op.data, &op.data->bytes()}});
+        plan_.constants.push_back({values_[op.result()] = new_register(), constants.keep(op.data)});
         break;
       case ir::Opcode::alloc:
         if (op.slot >= 0) values_.emplace(op.result(), plan_.slots[op.slot].address);
@@ -216,10 +214,15 @@ class Planner {
 
 runtime::Plan plan_signature(const ir::Function& function) { return Planner(function).finish(); }
 
-runtime::Plan plan_launches(const ir::Function& function) {
+runtime::Plan plan_launches(const ir::Function& function, Constants& constants) {
   Planner planner(function);
-  planner.add_steps();
+  planner.add_steps(constants);
   return planner.finish();
+}
+
+runtime::Plan plan_launches(const ir::Function& function) {
+  Constants constants;
+  return plan_launches(function, constants);
 }
 
 }  // namespace kiln::driver

@@ -1,6 +1,7 @@
 // From a function to the plain data that the runtime follows.
 #pragma once
 
+#include "driver/constants.h"
 #include "ir/ir.h"
 #include "runtime/plan.h"
 
@@ -11,6 +12,7 @@ namespace kiln::driver {
 runtime::Plan plan_signature(const ir::Function& function);
 
 // All of that, and the constants, slots and steps of a function that every pass has run on.
+runtime::Plan plan_launches(const ir::Function& function, Constants& constants);
 runtime::Plan plan_launches(const ir::Function& function);
 
 }  // namespace kiln::driver

@@ -18,6 +18,8 @@ class Blob {
   // Gives the same bytes each time, on any thread, or throws `Error`.
   using Maker = std::function<void(std::span<std::byte> bytes)>;
 
+  static constexpr std::size_t kDeferredFrom = 4096;  // a smaller one is not worth deferring
+
   explicit Blob(Bytes bytes) : size_(bytes.size()), bytes_(std::move(bytes)) {}
   Blob(std::size_t size, Maker make) : size_(size), make_(std::move(make)) {}
 

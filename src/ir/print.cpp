@@ -183,6 +183,8 @@ struct Block {
 
 class Printer {
  public:
+  bool elides_weights = false;
+
   std::string run(const Function& function) {
     count_uses(function.body);
     for (const ElementSymbol& element : function.elements) names_.define(element.symbol);
@@ -391,12 +393,15 @@ class Printer {
   }
 
   std::string dense(const Op& op) const {
+    if (elides_weights && op.data->is_deferred())
+      return fmt::format("dense {} elided", type(op.result()));
     const DType element = op.result()->element();
     const std::size_t size = size_of(element);
+    const std::byte* const bytes = op.data->bytes().data();
     Strings numbers;
     for (std::size_t at = 0; at + size <= op.data->size(); at += size) {
       Scalar number{element, 0};
-      std::memcpy(&number.bits, op.data->bytes().data() + at, size);
+      std::memcpy(&number.bits, bytes + at, size);
       numbers.push_back(print_number(number));
     }
     return fmt::format("dense {} [{}]", type(op.result()), joined(numbers));
@@ -489,6 +494,12 @@ class Printer {
 }  // namespace
 
 std::string print(const Function& function) { return Printer().run(function); }
+
+std::string print_without_weights(const Function& function) {
+  Printer printer;
+  printer.elides_weights = true;
+  return printer.run(function);
+}
 
 std::string print(const Expr& expr) { return spell(expr, hinted_name); }
 

@@ -10,6 +10,9 @@ namespace kiln::ir {
 
 std::string print(const Function& function);
 
+// The same, but a constant whose bytes are deferred reads "elided", which does not parse.
+std::string print_without_weights(const Function& function);
+
 // For messages: values go by their name hints, which need not be unique.
 std::string print(const Expr& expr);
 std::string print(const Type& type);

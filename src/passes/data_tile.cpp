@@ -6,7 +6,7 @@
 //   %y = reduce add (m < M, n < N; k < K) from %zero { %x[m, k] * fcast<f32>(%p[n / 32, k, n % 32])
 //   }
 //
-// %p depends only on weights, so `bind` computes it once. It keeps the weight's element type: a
+// %p depends only on weights, so it is computed once. It keeps the weight's element type: a
 // conversion or a dequantization stays in the contraction, and each tensor that it reads is packed.
 #include <algorithm>
 #include <map>
@@ -200,7 +200,7 @@ class DataTiler : public Rewriter {
 }  // namespace
 
 Function data_tile(const Function& function, const Options& options) {
-  if (!options.data_tiling || options.weights.empty()) return function;
+  if (!options.data_tiling) return function;
   Builder builder(function);
   return DataTiler(builder, function, options).run(function);
 }

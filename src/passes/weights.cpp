@@ -10,6 +10,8 @@ namespace {
 
 using namespace ir;
 
+constexpr double kFewestWeights = 32;  // in a constant that counts as a weight
+
 template <class Tensors>
 double bytes_of(const Tensors& tensors) {
   double bytes = 0;
@@ -51,7 +53,6 @@ Weights::Weights(const Function& function, std::span<const std::string> names) {
       if (symbol && symbol->role == Role::dimension) fixed_[symbol];
     }
   }
-  if (parameters_.empty()) return;
   for (const Op* op : function.body.ops) add(*op);
 }
 
@@ -61,10 +62,17 @@ bool Weights::is_fixed(const Expr& size) const {
   return fixed;
 }
 
-bool Weights::is_prepared(Val tensor) const { return tensor->def && is_held(tensor); }
+bool Weights::is_prepared(Val tensor) const {
+  return tensor->def && !tensor->is(Opcode::dense) && is_held(tensor);
+}
 
 void Weights::add(const Op& op) {
-  if (op.code == Opcode::dense) fixed_[op.result()];
+  if (op.code == Opcode::dense) {
+    const Val tensor = op.result();
+    Fixed& constant = fixed_[tensor];
+    if (estimate(tensor->type.shape) >= kFewestWeights)
+      constant = {{tensor}, size_of(tensor->element()), true};
+  }
   if (!is_loop_nest(op)) return;
   Fixed result;
   std::pair<double, int> largest;  // of what it reads: the elements, and how wide they may be

@@ -1,4 +1,5 @@
 // Which values of a function are known once its weights are, and which are worth computing then.
+// A constant tensor is a weight too, unless it is tiny.
 #pragma once
 
 #include <set>
@@ -22,7 +23,7 @@ class Weights {
   bool is_fixed(ir::Val value) const { return fixed_.contains(value); }
   bool is_fixed(const ir::Expr& size) const;
 
-  // Whether `bind` computes the tensor and keeps it: it is fixed, and no larger than its weights.
+  // Whether the tensor is computed once and kept: it is fixed, and no larger than its weights.
   bool is_prepared(ir::Val tensor) const;
 
   // Whether the tensor is a weight, or is prepared.

@@ -53,7 +53,6 @@ KILN_RECORD(BindPlan::Input, tensor, is_read)
 // ---- How it is encoded ----
 
 using Bytes = std::vector<std::byte>;
-using Blob = std::shared_ptr<const Bytes>;
 
 template <class T>
 concept Number = std::integral<T> || std::is_enum_v<T>;
@@ -69,7 +68,7 @@ concept Number = std::integral<T> || std::is_enum_v<T>;
 class Writer {
  public:
   Bytes bytes;
-  std::vector<Blob> blobs;
+  std::vector<std::span<const std::byte>> blobs;
 
   template <class... Fields>
   void fields(const Fields&... values) {
@@ -92,9 +91,10 @@ class Writer {
   void write(const std::string& text) { write_sized(std::as_bytes(std::span(text))); }
 
   // Variants share their constants, which are stored once.
-  void write(const Blob& blob) {
+  template <class Data>
+  void write(const std::shared_ptr<const Data>& blob) {
     const auto [entry, is_new] = numbers_.try_emplace(blob.get(), blobs.size());
-    if (is_new) blobs.push_back(blob);
+    if (is_new) blobs.emplace_back(blob->data(), blob->size());
     write(entry->second);
   }
 
@@ -125,17 +125,13 @@ class Writer {
   }
 
  private:
-  std::map<const Bytes*, std::size_t> numbers_;
+  std::map<const void*, std::size_t> numbers_;
 };
 
 class Reader {
  public:
   explicit Reader(std::span<const std::byte> payload) : rest_(payload) {
-    for (std::size_t count = read_size(); count > 0; --count) {
-      const std::span<const std::byte> data = read_sized();
-      require_memory(std::ssize(data), "a module's data");
-      blobs_.push_back(std::make_shared<const Bytes>(data.begin(), data.end()));
-    }
+    for (std::size_t count = read_size(); count > 0; --count) blobs_.push_back({read_sized()});
   }
 
   bool is_done() const { return rest_.empty(); }
@@ -157,10 +153,20 @@ class Reader {
     text.assign(reinterpret_cast<const char*>(data.data()), data.size());
   }
 
-  void read(Blob& blob) {
-    const auto number = static_cast<std::uint64_t>(read_integer());
-    if (number >= blobs_.size()) refuse_encoding("it refers to data that it does not hold");
-    blob = blobs_[number];
+  void read(std::shared_ptr<const Bytes>& image) {
+    auto& [data, as_image, as_constant] = next_blob();
+    require_memory(std::ssize(data), "a module's code");
+    if (!as_image) as_image = std::make_shared<const Bytes>(data.begin(), data.end());
+    image = as_image;
+  }
+
+  void read(std::shared_ptr<const Buffer>& constant) {
+    auto& [data, as_image, as_constant] = next_blob();
+    if (!as_constant) {
+      as_constant = std::make_shared<const Buffer>(std::ssize(data), "a module's data");
+      std::ranges::copy(data, as_constant->data());
+    }
+    constant = as_constant;
   }
 
   template <class T>
@@ -193,6 +199,18 @@ class Reader {
   }
 
  private:
+  struct Blob {
+    std::span<const std::byte> data;
+    std::shared_ptr<const Bytes> as_image;
+    std::shared_ptr<const Buffer> as_constant;
+  };
+
+  Blob& next_blob() {
+    const auto number = static_cast<std::uint64_t>(read_integer());
+    if (number >= blobs_.size()) refuse_encoding("it refers to data that it does not hold");
+    return blobs_[number];
+  }
+
   [[noreturn]] static void refuse_newer() {
     refuse_module("it holds fields that only a newer version of kiln knows");
   }
@@ -315,7 +333,11 @@ std::vector<std::byte> write_module(const std::vector<Variant>& variants) {
   file.bytes.reserve(most);
   file.bytes.resize(kHeaderBytes);
   file.write(records.blobs.size());
-  for (const Blob& blob : records.blobs) file.write_sized(*blob);
+  constexpr std::size_t kLongestNumber = 10;
+  std::size_t size = file.bytes.size() + records.bytes.size();
+  for (const auto& blob : records.blobs) size += kLongestNumber + blob.size();
+  file.bytes.reserve(size);
+  for (const auto& blob : records.blobs) file.write_sized(blob);
   file.bytes.insert(file.bytes.end(), records.bytes.begin(), records.bytes.end());
   write_header(file.bytes);
   return std::move(file.bytes);

@@ -22,10 +22,10 @@ struct DeviceCode {
   DeviceCode& operator=(const DeviceCode&) = delete;
   ~DeviceCode() { device.unload(image); }
 
-  std::byte* upload(const std::vector<std::byte>& data) {
+  std::byte* upload(const Buffer& data) {
     const auto [entry, is_new] = constants.try_emplace(&data);
     if (is_new) {
-      entry->second = Buffer(std::ssize(data), "a constant", &device);
+      entry->second = Buffer(data.size(), "a constant", &device);
       device.copy_now(View(entry->second.data(), i8, {data.size()}).on_device(),
                       ConstView(data.data(), i8, {data.size()}));
     }

@@ -17,6 +17,7 @@
 
 #include "kiln/error.h"
 #include "kiln/module.h"
+#include "runtime/memory.h"
 
 namespace kiln::runtime {
 
@@ -73,7 +74,7 @@ struct Requirement {
 
 struct Constant {
   Register address = 0;
-  std::shared_ptr<const std::vector<std::byte>> data;
+  std::shared_ptr<const Buffer> data;  // on the host
 };
 
 // A part of the workspace. Slots lie one after another.

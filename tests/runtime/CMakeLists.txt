@@ -1,6 +1,6 @@
 kiln_test(runtime
-  SOURCES bind_test.cpp call_test.cpp dlpack_test.cpp embedding_test.cpp executor_test.cpp
-          host_test.cpp saved_test.cpp strided_test.cpp thread_pool_test.cpp
+  SOURCES bind_test.cpp call_test.cpp constants_test.cpp dlpack_test.cpp embedding_test.cpp
+          executor_test.cpp host_test.cpp saved_test.cpp strided_test.cpp thread_pool_test.cpp
   LIBRARIES kiln_driver kiln_test_support Threads::Threads)
 
 # It replaces `operator new`, which would hide the other tests' mistakes from the sanitizers.

@@ -225,8 +225,19 @@ Vals Importer::lift(const Operation& op) {
       const auto index = on_tensors ? std::nullopt : as_index(result);
       return index ? b.index(*index) : result;
     }));
+    if (!on_tensors) results.back() = with_sizes_folded(results.back());
   }
   return results;
+}
+
+// Exporters spell out each reshape's arithmetic. Folded, equal sizes are equal expressions.
+Val Importer::with_sizes_folded(Val scalar) {
+  const DType type = scalar->element();
+  const std::optional<Expr> known = sizes.from_dimensions(scalar);
+  if (!known) return scalar;
+  if (const auto number = known->as_constant())
+    return b.fill({}, ir::Scalar::integer(type, *number));
+  return type == i64 ? view({}, [&](Point) { return b.index(*known); }) : scalar;
 }
 
 Val Importer::tensor(const Operation& op, std::size_t operand) const {

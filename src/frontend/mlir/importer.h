@@ -97,6 +97,7 @@ class Importer {
   void run_op(const Operation& op);
   ir::Vals dispatch(const Operation& op);
   ir::Vals lift(const Operation& op);
+  ir::Val with_sizes_folded(ir::Val scalar);
   ir::Val in_this_body(ir::Val value);
 
   const File& file_;

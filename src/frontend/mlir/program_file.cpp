@@ -18,7 +18,7 @@ namespace kiln::mlir {
 namespace {
 
 constexpr std::size_t kChunkBytes = 1 << 16;  // stays in the cache between reading and decoding
-constexpr std::size_t kFewestDigitsLeftOut = 1 << 13;
+constexpr std::size_t kFewestDigitsLeftOut = 2 * ir::Blob::kDeferredFrom;
 constexpr std::string_view kHexOpening = "\"0x";
 
 // Like `find_first_of`, but many times as fast.

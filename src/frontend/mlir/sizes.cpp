@@ -19,6 +19,7 @@ using ir::Relation;
 using ir::Val;
 
 constexpr int kMaxAtoms = 2000;
+constexpr int kPlainAtoms = 64;
 constexpr int kMaxDepth = 32;
 constexpr std::size_t kMaxFrames = 1 << 18;
 
@@ -120,6 +121,38 @@ std::optional<Expr> Sizes::element(Val tensor, const std::vector<Expr>& subscrip
     goals_.pop_back();
   }
   return read(tensor, subscripts);
+}
+
+std::optional<Expr> Sizes::from_dimensions(Val scalar) {
+  const std::vector<const ir::Op*>& ops = scalar->def->body().ops;
+  const auto is_plain = [&](const ir::Op* op) {
+    using enum Opcode;
+    if (op->code == read) return plain_.contains(op->operands[0]);
+    const auto is_natural = [](Val value) {
+      const auto index = as_index(value);
+      return index && range(*index).is_bounded() && range(*index).low >= 0;
+    };
+    switch (op->code) {
+      case udiv:
+      case urem:
+      case umin:
+      case umax:
+      case lshr: return std::ranges::all_of(op->operands, is_natural);
+      case sdiv:
+      case srem: return is_natural(op->operands[1]);
+      default: return true;
+    }
+  };
+  if (!std::ranges::all_of(ops, is_plain)) return std::nullopt;
+  try {
+    Result known = element(scalar, {});
+    if (!known || !range(*known).is_bounded() || !is_manageable(*known, kPlainAtoms, kMaxDepth))
+      return std::nullopt;
+    plain_.insert(scalar);
+    return known;
+  } catch (const Error&) {
+    return std::nullopt;  // too complex, so a kernel computes it
+  }
 }
 
 Sizes::Result Sizes::need(Frame& frame, Val value) {

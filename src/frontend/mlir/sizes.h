@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -27,6 +28,9 @@ class Sizes {
   // it. It is signed, except that an i1 is 0 or 1.
   std::optional<ir::Expr> element(ir::Val tensor, const std::vector<ir::Expr>& subscripts);
 
+  // The same for a scalar that dimensions and constants give, with nothing to require of them.
+  std::optional<ir::Expr> from_dimensions(ir::Val scalar);
+
   // Such an element, of type `type`, as an unsigned number.
   ir::Expr as_unsigned(const ir::Expr& value, DType type);
 
@@ -48,6 +52,7 @@ class Sizes {
 
   ir::Builder& b;
   std::map<std::pair<ir::Val, std::vector<ir::Expr>>, Frame> frames_;
+  std::unordered_set<ir::Val> plain_;              // what `from_dimensions` knows
   std::vector<std::pair<Frame*, ir::Val>> goals_;  // a stack, in place of recursion
 };
 
