@@ -97,7 +97,8 @@ class Kiln:
         ]
         handle = ctypes.c_void_p(
             self.library.kiln_race_open(
-                (workload.text or program_of(name).read_text()).encode(),
+                workload.text.encode() if workload.text else None,
+                bytes(workload.files.get(self.name, program_of(name))),
                 self.target.encode(),
                 self.threads,
                 (KilnTensor * len(tensors))(*tensors),
@@ -188,10 +189,12 @@ class Iree:
             return arrays
 
         compiler = Path(sys.executable).with_name("iree-compile")
-        for variant, flags in (IREE_PRODUCT_VARIANTS if workload.flops else IREE_VARIANTS).items():
+        program = workload.files.get(self.name, program_of(name))
+        has_products = workload.flops or workload.files
+        for variant, flags in (IREE_PRODUCT_VARIANTS if has_products else IREE_VARIANTS).items():
             start = time.perf_counter()
             compiled = subprocess.run(
-                [compiler, program_of(name), *IREE_FLAGS, *flags], capture_output=True
+                [compiler, program, *IREE_FLAGS, *flags], capture_output=True
             )
             compile_ms = milliseconds_since(start)
             if compiled.returncode != 0:
@@ -201,7 +204,8 @@ class Iree:
             module = iree.VmModule.copy_buffer(self.instance, compiled.stdout)
             hal = iree.create_hal_module(self.instance, self.device)
             context = iree.VmContext(self.instance, [hal, module])
-            bound = functools.partial(call, context, module.lookup_function(name))
+            function = module.lookup_function("main" if workload.files else name)
+            bound = functools.partial(call, context, function)
             yield Runner(variant, bound, read, compile_ms)
 
 

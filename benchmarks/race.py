@@ -237,15 +237,18 @@ def run_sweep(options: argparse.Namespace, racers: list[Contender], alone: dict[
         report.write("sweep", f"![kiln's speed over oneDNN's]({report.PLOT.name})\n\n{text}")
 
 
-def main() -> None:
-    options = parse_options()
+def restart_with_malloc_settings(build: Path) -> None:
     if os.environ.get("GLIBC_TUNABLES") != MALLOC_SETTINGS:  # glibc reads them at start-up
         environment = {**os.environ, "GLIBC_TUNABLES": MALLOC_SETTINGS}
         # oneDNN may need a newer C++ library than the system's, and a process has only one.
-        if (newer := options.build / "benchmarks/onednn/lib/libstdc++.so.6").exists():
+        if (newer := build / "benchmarks/onednn/lib/libstdc++.so.6").exists():
             environment["LD_PRELOAD"] = f"{newer.resolve()} {os.environ.get('LD_PRELOAD', '')}"
         os.execve(sys.executable, [sys.executable, *sys.argv], environment)
 
+
+def main() -> None:
+    options = parse_options()
+    restart_with_malloc_settings(options.build)
     alone = measure_kiln_alone(options)
     with tempfile.TemporaryDirectory() as cache, torch.inference_mode():
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache  # so that compile times are real

@@ -49,13 +49,15 @@ kiln::View view_of(const RaceTensor& tensor, const kiln::Signature::Tensor& decl
 
 extern "C" {
 
-// Compiles the program's function. `tensors` are its inputs, then its outputs. Null on failure.
-RaceCall* kiln_race_open(const char* text, const char* target, int threads,
+// Compiles the function in `text`, or in `file` if that is null. `tensors` are its inputs, then its
+// outputs. Null on failure.
+RaceCall* kiln_race_open(const char* text, const char* file, const char* target, int threads,
                          const RaceTensor* tensors, int count) {
   std::unique_ptr<RaceCall> call;
   const bool opened = succeeds([&] {
     const kiln::Module module =
-        kiln::compile(kiln::Program::parse(text, "workload"), {.target = target});
+        kiln::compile(text ? kiln::Program::parse(text, "workload") : kiln::Program::load(file),
+                      {.target = target});
     call = std::make_unique<RaceCall>(
         RaceCall{module.function(module.function_names().front()), kiln::Context(threads)});
     const auto& [inputs, outputs] = call->function.signature();

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +70,8 @@ class Workload:
     text: str | None = None
     # Eager forms that are quicker on a GPU, though they may round the result further.
     on_gpu: Sequence[Callable[..., Any]] = ()
+    # Or a file for each contender that reads one, with a function named "main".
+    files: dict[str, Path] = field(default_factory=dict)
 
     @property
     def least_bytes(self) -> int:

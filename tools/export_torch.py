@@ -11,9 +11,8 @@ from typing import Any
 import torch
 from torch_mlir import fx, ir
 from torch_mlir.extras import fx_importer
-from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 
-aten = torch.ops.aten
+from decompositions import decompositions
 
 
 class WeightsAsBytes(fx_importer.FxImporterHooks):  # type: ignore[misc]
@@ -24,6 +23,8 @@ class WeightsAsBytes(fx_importer.FxImporterHooks):  # type: ignore[misc]
 
     def resolve_literal(self, importer: Any, literal: Any, _info: Any) -> Any:
         if not isinstance(literal, torch.Tensor) or literal.numel() <= 1:
+            return None
+        if literal.dtype == torch.bool:  # MLIR's passes disagree on the layout of its bytes
             return None
         with torch._subclasses.fake_tensor.unset_fake_temporarily():
             key = (literal.data_ptr(), literal.dtype, literal.shape, literal.stride())
@@ -54,20 +55,16 @@ def export(
         shapes[tensor] = {axis: torch.export.Dim.DYNAMIC for at, axis in dynamic if at == position}
     with torch.no_grad():
         program = torch.export.export(module.eval(), tuple(inputs), dynamic_shapes=shapes)
-        decompositions = dict(get_decomposition_table())
-        if KEEP_ATTENTION:
-            del decompositions[aten.scaled_dot_product_attention.default]
+        program = program.run_decompositions(decompositions())
+        # torch-mlir looks only here for buffers, but those that are not saved are elsewhere.
+        program.state_dict.update(program.constants)
         lowered = fx.export_and_import(
-            program,
-            output_type="linalg-on-tensors",
-            hooks=WeightsAsBytes(),
-            decomposition_table=decompositions,
+            program, output_type="linalg-on-tensors", hooks=WeightsAsBytes(), decomposition_table={}
         )
-    with Path(path).open("wb") as file:
+    unfinished = Path(f"{path}.part")
+    with unfinished.open("wb") as file:
         lowered.operation.print(file=file, binary=True)
-
-
-KEEP_ATTENTION = True
+    unfinished.replace(path)
 
 
 def main() -> None:

@@ -1,0 +1,194 @@
+"""Exports PyTorch's common layers and functions, and compares what kiln makes of them."""
+
+# ruff: noqa: E501
+import argparse
+import subprocess
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from export_torch import export
+
+
+class Function(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
+
+
+def each(names, source=torch):
+    """One function that gives the result of each of these."""
+    return lambda *inputs: [getattr(source, name)(*inputs) for name in names.split()]
+
+
+def trained(norm):
+    norm.running_mean.normal_()
+    norm.running_var.uniform_(0.5, 2)
+    return norm
+
+
+def assign(x, y):
+    x = x.clone()
+    x[:, 1:3] = y[:, :2]
+    x[:, 4, 0] = 7
+    return x
+
+
+def put(x, indices):
+    x = x.clone()
+    x[:, indices] = x[:, :3] * 2
+    return x
+
+
+attend = F.scaled_dot_product_attention
+
+# An input is a shape, in which "b" and "n" are dynamic sizes, or a tensor.
+ROWS, WORDS, IMAGE, HEADS = ("b", 24), ("b", "n", 16), ("b", 4, 12, 10), ("b", 4, "n", 8)
+LINE, VOLUME, BLOCK = ("b", 4, "n"), ("b", 2, 6, 8, 8), (3, 6, 8)
+PICKS, LABELS = torch.tensor([4, 0, 2]), torch.tensor([[1, 5, 5], [0, 2, 3], [4, 1, 0]])
+SIZES = ({"b": 3, "n": 11}, {"b": 2, "n": 37})
+
+# fmt: off
+CASES = {
+    "linear": (nn.Linear(16, 40), WORDS),
+    "bilinear": (nn.Bilinear(24, 24, 5), (3, 24), (3, 24)),
+    "products": (lambda a, b: [a @ b.mT, torch.einsum("bik,bjk->bij", a, b), torch.baddbmm(a[..., :1], a, b.mT), torch.outer(a[0, 0], b[0, 0]), torch.cdist(a, b)], WORDS, WORDS),
+    "activations": (each("relu relu6 elu selu celu gelu silu mish softplus softsign hardswish hardsigmoid hardtanh leaky_relu logsigmoid tanhshrink softshrink hardshrink glu sigmoid", F), ROWS),
+    "prelu": (nn.PReLU(4), IMAGE),
+    "math": (each("exp expm1 exp2 sin cos tan atan sinh cosh tanh asinh erf erfc abs sign floor ceil round trunc frac square reciprocal isnan isinf isfinite nan_to_num"), ROWS),
+    "positive math": (lambda x: each("log log2 log10 log1p sqrt rsqrt asin acos atanh logit")(x.sigmoid()), ROWS),
+    "binary": (each("maximum minimum atan2 fmod remainder floor_divide logaddexp copysign hypot eq lt logical_and logical_xor"), ROWS, ROWS),
+    "integers": (lambda i: [i // 2, -i % 4, i & 3, i << 2, i**2, i.float() / 2, i.to(torch.int8), i.clamp(1, 3), F.one_hot(i, 6)], LABELS),
+    "select": (lambda x, y: [torch.where(x > 0, x, y), x.masked_fill(y < 0, -1), x.clamp(-1, 1), torch.lerp(x, y, 0.3), x.abs() ** y], ROWS, ROWS),
+    "half": (lambda x: [(x.half() * 2).float(), x.bfloat16().relu().float(), x.double().exp()], ROWS),
+    "softmax": (lambda x: [x.softmax(-1), x.softmax(1), x.log_softmax(-1), x.logsumexp(1)], WORDS),
+    "reductions": (lambda x: each("sum mean prod amax amin argmax argmin var std")(x, 1), WORDS),
+    "totals": (lambda x: [x.sum(), x.max(), x.argmax(), x.norm(), (x > 0).any(1), (x > 0).all(), *x.max(2), (x > 0).count_nonzero()], WORDS),
+    "scans": (lambda x: [x.cumsum(1), x.cumprod(2), x.diff(dim=1)], WORDS),
+    "layer norm": (nn.LayerNorm(16), WORDS),
+    "rms norm": (nn.RMSNorm(16), WORDS),
+    "batch norm": (trained(nn.BatchNorm2d(4)), IMAGE),
+    "group norm": (nn.GroupNorm(2, 4), IMAGE),
+    "instance norm": (nn.InstanceNorm2d(4, affine=True), IMAGE),
+    "response norm": (nn.LocalResponseNorm(3), IMAGE),
+    "distances": (lambda x, y: [F.normalize(x), F.cosine_similarity(x, y), F.pairwise_distance(x, y)], ROWS, ROWS),
+    "conv 1d": (nn.Conv1d(4, 6, 3, stride=2, padding=1), LINE),
+    "conv 1d depthwise": (nn.Conv1d(4, 4, 3, groups=4, padding=2), LINE),
+    "conv 1d grouped": (nn.Conv1d(4, 6, 3, groups=2), LINE),
+    "conv 2d": (nn.Conv2d(4, 6, (3, 2), stride=(2, 1), padding=1, dilation=(1, 2)), ("b", 4, "n", "n")),
+    "conv 2d grouped": (nn.Sequential(nn.Conv2d(4, 4, 3, groups=4), nn.Conv2d(4, 8, 3, groups=4), nn.Conv2d(8, 6, 3, groups=2, padding="same", padding_mode="reflect")), IMAGE),
+    "conv 3d": (nn.Conv3d(2, 3, 3, padding=1), VOLUME),
+    "conv transposed 1d": (nn.ConvTranspose1d(4, 3, 4, stride=2, padding=1), LINE),
+    "conv transposed 2d": (nn.ConvTranspose2d(4, 3, 3, stride=2, padding=1, output_padding=1), IMAGE),
+    "max pool": (lambda x: [F.max_pool2d(x, 3, 2, 1), F.max_pool2d(x, 3, 2, ceil_mode=True), F.max_pool1d(x[:, 0], 2)], IMAGE),
+    "max pool indices": (lambda x: F.max_pool2d(x, 2, return_indices=True), IMAGE),
+    "average pool": (lambda x: [F.avg_pool2d(x, 2), F.avg_pool2d(x, 3, 2, 1), F.avg_pool2d(x, 3, 2, 1, count_include_pad=False), F.avg_pool1d(x[:, 0], 2)], IMAGE),
+    "pool 3d": (lambda x: [F.max_pool3d(x, 2), F.avg_pool3d(x, 2)], VOLUME),
+    "adaptive average pool": (lambda x: [F.adaptive_avg_pool2d(x, size) for size in (1, (6, 5), (5, 3))], IMAGE),
+    "adaptive max pool": (nn.AdaptiveMaxPool2d((5, 3)), IMAGE),
+    "resize": (lambda x: [F.interpolate(x, (17, 20), mode=mode) for mode in ("nearest", "bilinear", "bicubic")], IMAGE),
+    "grid sample": (lambda x, grid: F.grid_sample(x, grid, align_corners=False), (2, 4, 12, 10), (2, 5, 6, 2)),
+    "shuffles": (lambda x: [F.pixel_shuffle(x, 2), F.pixel_unshuffle(x, 2), F.channel_shuffle(x, 2)], IMAGE),
+    "patches": (lambda x: [F.unfold(x, 3, stride=2), x.unfold(2, 4, 2)], IMAGE),
+    "fold": (nn.Fold((4, 5), 2), (2, 8, 12)),
+    "pad": (lambda x: [F.pad(x, (1, 2, 2, 0), mode) for mode in ("constant", "reflect", "replicate", "circular")], IMAGE),
+    "reshapes": (lambda x: [x.flatten(1), x.reshape(-1, 4), x.unflatten(2, (2, 8)).permute(2, 0, 3, 1), x[:, None].expand(-1, 3, -1, -1), x.repeat(1, 2, 1), x.repeat_interleave(2, 2)], WORDS),
+    "slices": (lambda x: [x[:, 1:], x[:, -1], x[..., ::3], *x.chunk(2, -1), x.flip(1), x.roll(2, 2)], WORDS),
+    "joins": (lambda x, y: [torch.cat([x, y], 1), torch.stack([x, y], -1)], WORDS, WORDS),
+    "triangles": (lambda x: [x.tril(), x.triu(1), x.diagonal(0, 1, 2), x[0, 0].diag(), x + torch.eye(6, 8)], BLOCK),
+    "ranges": (lambda x: [x + torch.arange(x.shape[1])[:, None], x * torch.linspace(0, 1, 16), torch.full_like(x, 2)], WORDS),
+    "embedding": (nn.Embedding(6, 40), LABELS),
+    "embedding bag": (nn.EmbeddingBag(6, 8, mode="sum"), LABELS),
+    "gathers": (lambda x, i, j: [x.index_select(1, i), x[:, i], x[:, i, i], x[0].gather(1, j)], BLOCK, PICKS, LABELS),
+    "assign": (assign, WORDS, WORDS),
+    "index put": (put, BLOCK, PICKS),
+    "index add": (lambda x, i: [x.index_add(1, i, x[:, :3]), x.index_copy(1, i, x[:, 3:]), x.index_fill(1, i, 2)], BLOCK, PICKS),
+    "scatters": (lambda x, j: [x[0].scatter(1, j, 3), x[0].scatter_add(1, j, x[1]), x[0].scatter_reduce(1, j, x[1], "amax")], BLOCK, LABELS),
+    "sort": (lambda x: [*x.sort(1), x.argsort(descending=True)], WORDS),
+    "top k": (lambda x: x.topk(3), ROWS),
+    "losses": (each("mse_loss l1_loss smooth_l1_loss binary_cross_entropy_with_logits", F), ROWS, ROWS),
+    "cross entropy": (F.cross_entropy, (3, 24), PICKS),
+    "attention": (lambda q, k: [attend(q, k, k), attend(q, k, k, is_causal=True, scale=0.2), attend(q, k, k, q @ k.mT)], HEADS, HEADS),
+    "grouped attention": (lambda q, k: attend(q, k, k, enable_gqa=True), HEADS, ("b", 2, "n", 8)),
+    "encoder": (nn.TransformerEncoderLayer(16, 2, 32, batch_first=True), WORDS),
+    "decoder": (nn.TransformerDecoderLayer(16, 2, 32, batch_first=True), WORDS, WORDS),
+    "lstm": (nn.LSTM(8, 12, bidirectional=True), BLOCK),
+    "gru": (nn.GRU(8, 12), BLOCK),
+}
+# fmt: on
+
+
+def make_inputs(specifications, sizes):
+    return [
+        given if torch.is_tensor(given) else torch.randn([sizes.get(size, size) for size in given])
+        for given in specifications
+    ]
+
+
+def run(kiln, program, inputs, count):
+    flags = []
+    for k, tensor in enumerate(inputs):
+        np.save(path := program.with_suffix(f".in{k}.npy"), tensor.numpy())
+        flags.append(f"--input={path}")
+    outputs = [program.with_suffix(f".out{k}.npy") for k in range(count)]
+    flags += [f"--output={path}" for path in outputs]
+    done = subprocess.run([*kiln, program, *flags], capture_output=True, text=True)
+    if done.returncode != 0:
+        raise RuntimeError(done.stderr)
+    return [torch.from_numpy(np.load(path)) for path in outputs]
+
+
+def compare(kiln, program, function, *specifications):
+    module = (function if isinstance(function, nn.Module) else Function(function)).eval()
+    dynamic = [
+        (position, axis)
+        for position, given in enumerate(specifications)
+        if isinstance(given, tuple)
+        for axis, size in enumerate(given)
+        if isinstance(size, str)
+    ]
+    export(module, make_inputs(specifications, SIZES[0]), program, dynamic)
+    for sizes in SIZES if dynamic else SIZES[:1]:
+        inputs = make_inputs(specifications, sizes)
+        expected = torch.utils._pytree.tree_leaves(module(*inputs))
+        got = run(kiln, program, inputs, len(expected))
+        torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-4, equal_nan=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="./dev models --layers", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="CASE", help=", ".join(CASES))
+    parser.add_argument("--build", type=Path, default=Path("build"), help=argparse.SUPPRESS)
+    parser.add_argument("--target", default="cpu", help="kiln's target (default: cpu)")
+    parser.add_argument("--folder", type=Path, help="keep the exported programs here")
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in CASES]:
+        parser.error(f"there is no case '{unknown[0]}'")
+    warnings.simplefilter("ignore")
+    torch.manual_seed(0)
+    torch.set_grad_enabled(False)
+    kiln = [options.build / "kiln", "run", "--target", options.target]
+    names, failures = options.names or list(CASES), 0
+    with tempfile.TemporaryDirectory() as temporary:
+        for name in names:
+            program = Path(options.folder or temporary, name.replace(" ", "_") + ".mlir")
+            try:
+                compare(kiln, program, *CASES[name])
+            except Exception as error:
+                failures += 1
+                print(f"{name}: {' '.join(str(error).split())[:500]}", flush=True)
+    print(f"{len(names) - failures} of {len(names)} cases match PyTorch")
+    sys.exit(failures > 0)
+
+
+if __name__ == "__main__":
+    main()
