@@ -328,15 +328,11 @@ std::vector<std::byte> write_module(const std::vector<Variant>& variants) {
   Writer file;
   constexpr std::size_t kLongestNumber = 10;
   std::size_t most = kHeaderBytes + kLongestNumber + records.bytes.size();
-  for (const Blob& blob : records.blobs) most += kLongestNumber + blob->size();
+  for (const auto& blob : records.blobs) most += kLongestNumber + blob.size();
   require_memory(static_cast<std::int64_t>(most), "saving a module");
   file.bytes.reserve(most);
   file.bytes.resize(kHeaderBytes);
   file.write(records.blobs.size());
-  constexpr std::size_t kLongestNumber = 10;
-  std::size_t size = file.bytes.size() + records.bytes.size();
-  for (const auto& blob : records.blobs) size += kLongestNumber + blob.size();
-  file.bytes.reserve(size);
   for (const auto& blob : records.blobs) file.write_sized(blob);
   file.bytes.insert(file.bytes.end(), records.bytes.begin(), records.bytes.end());
   write_header(file.bytes);
