@@ -32,6 +32,7 @@ namespace {
 constexpr int kLargestBlock = 128;
 constexpr int kMediumBlock = 64;
 constexpr int kSmallestBlock = 16;
+constexpr int kSubgroupsInBlock = 4;
 constexpr int kFewRows = 64;  // up to which a call takes the kernel with blocks of half as many
 constexpr int kFewestStepsInPart = 128;
 constexpr int kRowBlocksTogether = 8;  // their workgroups share the column factor in the cache
@@ -113,9 +114,7 @@ BlockShape choose_block(const Job& job, const Product& product, double rows, int
   while (std::max(block.rows, block.columns) > kMediumBlock && is_too_few())
     (block.rows >= block.columns ? block.rows : block.columns) /= 2;
 
-  const int subgroups =
-      block.rows * block.columns == kLargestBlock * kLargestBlock ? kWorkgroup / chip.subgroup : 4;
-  while (block.subgroups_down * block.subgroups_across < subgroups) {
+  while (block.subgroups_down * block.subgroups_across < kSubgroupsInBlock) {
     const int height = block.rows / block.subgroups_down;
     const int width = block.columns / block.subgroups_across;
     if (std::max(height, width) == Fragment::kSide) break;

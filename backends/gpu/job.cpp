@@ -170,6 +170,10 @@ int power_of_two_for(double size, int least, int most) {
   return power;
 }
 
+int workgroup_for(double threads, const Chip& chip) {
+  return power_of_two_for(threads / chip.cores, chip.subgroup, kWorkgroup);
+}
+
 double likely_size(const Expr& size) {
   constexpr std::int64_t kNoRealBound = std::int64_t{1} << 30;
   const std::int64_t bound = range(size).high;

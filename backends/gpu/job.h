@@ -66,6 +66,9 @@ std::vector<Job> split_by_alignment(const Job& job, const std::vector<Touches>& 
 // The least power of two that reaches `size`, within the limits.
 int power_of_two_for(double size, int least, int most);
 
+// The size of a workgroup for this many threads in all: smaller if that leaves cores idle.
+int workgroup_for(double threads, const Chip& chip);
+
 // The largest that `size` can be or, if there is no telling, a guess.
 double likely_size(const ir::Expr& size);
 

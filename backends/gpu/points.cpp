@@ -33,7 +33,7 @@ void write_flat(const Job& job, int width, const std::string& description, const
   int cost = 0;
   for (const Stage& stage : job.schedule.stages) cost += passes::cost(stage.op().body());
   const double runs = likely_size(count) / width;
-  const int threads = power_of_two_for(runs, job.chip().subgroup, kWorkgroup);
+  const int threads = count.as_constant() ? workgroup_for(runs, job.chip()) : kWorkgroup;
   const bool is_plenty = runs >= 8.0 * job.chip().cores * threads;
   const int turns =
       is_plenty && !merge && cost <= kCheapPoint ? std::clamp(kPointsInFlight / width, 1, 4) : 1;

@@ -154,10 +154,11 @@ class LayoutChooser {
   TeamLayout lay_out(const Job& job, int team) const {
     TeamLayout layout{is_by_columns_, positions_ending_in(0, shared_, fastest_[0]), width_for(job),
                       team};
-    const double teams =
-        likely_size(product(schedule_.shape)) / (is_by_columns_ ? layout.width : 1);
-    layout.threads =
-        std::max(power_of_two_for(teams * team, job.chip().subgroup, kWorkgroup), team);
+    if (const auto positions = product(schedule_.shape).as_constant()) {
+      const double teams = static_cast<double>(*positions) / (is_by_columns_ ? layout.width : 1);
+      layout.threads = workgroup_for(teams * team, job.chip());
+    }
+    layout.threads = std::max(layout.threads, team * (is_by_columns_ ? kFewestTeamsAcross : 1));
     for (const Nest& nest : schedule_.nests) layout.nests.push_back(lay_out(job, layout, nest));
     return layout;
   }

@@ -33,6 +33,12 @@ Val narrowed(Builder& b, Val value, DType type) {
   return b.convert(Opcode::fcast, value, type);
 }
 
+// Eight threads store at once. Where that is two rows, their banks differ if they are four apart.
+Expr row_to_fill(const Tile& tile, int width, const Expr& turn) {
+  if (tile.columns() != 4 * width || width * size_of(tile.type) != kAccessBytes) return turn;
+  return floordiv(turn, 8) * 8 + mod(turn, 2) * 4 + mod(floordiv(turn, 2), 4);
+}
+
 }  // namespace
 
 void TileFiller::start(const Tile& tile, const Source& source) {
@@ -50,8 +56,9 @@ void TileFiller::start(const Tile& tile, const Source& source) {
 void TileFiller::start_run(const Tile& tile, const Source& source, const ThreadWriter::Spot& spot,
                            std::vector<Waiting>& waiting) {
   Builder& b = w.b;
-  const Expr& line = tile.is_along_steps ? spot.row : spot.column;
-  const Expr& step = tile.is_along_steps ? spot.column : spot.row;
+  const Expr row = row_to_fill(tile, source.width, spot.row);
+  const Expr& line = tile.is_along_steps ? row : spot.column;
+  const Expr& step = tile.is_along_steps ? spot.column : row;
   const int width = source.width;
   const Source::Enter enter =
       source.move_to(line, tile.is_along_steps ? 1 : width, step, tile.is_along_steps ? width : 1);

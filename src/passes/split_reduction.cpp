@@ -30,6 +30,7 @@ struct Granularity {
   std::int64_t enough_unsplit_tasks;
   double part_instructions;     // less work than this does not pay for a task
   std::int64_t part_alignment;  // keeps every part but the last free of edges
+  double fewest_points;  // for each task; a shorter sum does not pay for a second launch
   std::int64_t strip;           // the columns of a task
 
   // Splitting a row that several ops share costs their fusion, and another trip through memory.
@@ -37,8 +38,8 @@ struct Granularity {
   std::int64_t shared_strip;
 };
 
-constexpr Granularity kCpuGranularity{128, 64, 4096, 64, kTilePoints, 16, 64};
-constexpr Granularity kGpuGranularity{1024, 256, 128, 1024, 128, 128, 32};
+constexpr Granularity kCpuGranularity{128, 64, 4096, 64, 0, kTilePoints, 16, 64};
+constexpr Granularity kGpuGranularity{1024, 256, 128, 1024, 16384, 128, 128, 32};
 
 constexpr std::int64_t kColumnPartAlignment = 64;
 constexpr std::int64_t kLongSharedRow = 32768;
@@ -148,7 +149,9 @@ std::optional<Split> choose_split(const Op& op, const Prover& prover, const Opti
                                                               : 1;
   const double step_cost = task_points * pattern.cost_per_point(lane, target.lanes());
   const auto shortest = static_cast<std::int64_t>(wanted.part_instructions / step_cost) + 1;
-  if (range(split.length).high < 2 * std::max(shortest, alignment))
+  const std::int64_t longest = range(split.length).high;
+  if (longest < 2 * std::max(shortest, alignment) ||
+ static_cast<double>(longest) * task_points < wanted.fewest_points)
     return decline("it is too short");
 
   const Expr parts = ceildiv(wanted.tasks_after_split, max(tasks, 1));

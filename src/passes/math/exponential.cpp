@@ -88,22 +88,21 @@ Num within_octave(Base base, Num x, Num count, double factor) {
   return mul_add(natural, polynomial(natural, kExpm1F64, factor), factor);
 }
 
-// For a finite f32. The second factor makes up for the rounding of the exponent.
+// The second factor makes up for the rounding of the exponent. Such a target has multiply-adds, so
+// the products in it are exact.
 Num exp_through_exp2(Num x) {
   const Num power = x * log2e;
-  // With fused multiply-adds, which such targets have, the products need not be short.
-  return apply(Opcode::exp2, {power}) * (minus_octaves(x, power) + 1);
+  return apply(Opcode::exp2, {power}) * select(abs(x) < 128, minus_octaves(x, power) + 1, 1);
 }
 
 Num exponential(Base base, Num x) {
+  if (x.type() == f32 && x.target().has_exp2)
+    return base == Base::e ? exp_through_exp2(x) : apply(Opcode::exp2, {x});
   const Format format = format_of(x.type());
   const double octave = base == Base::e ? ln2 : 1;
   const int precision = format.mantissa_bits + 1;
   const double overflows = (format.bias + 1.25) * octave;
   const Num bounded = at_least(x, -(format.bias + precision) * octave);
-  if (x.type() == f32 && x.target().has_exp2)
-    return base == Base::e ? exp_through_exp2(at_most(at_least(x, -128), overflows))
-                           : apply(Opcode::exp2, {x});
   if (x.target().has_scale) {
     const Num finite = at_most(bounded, overflows);
     const Num count = octaves(finite, 1 / octave).count;
