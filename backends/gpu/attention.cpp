@@ -169,7 +169,8 @@ class FlashWriter : public ThreadWriter {
 
   void start_keys(const Expr& first_key, const Expr& first_step) {
     const auto move_to = [&](const Expr& key, int key_width, const Expr& step, int step_width) {
-      reads = both(has_key(first_key + key), less(first_step + step, map(attention_.depth())));
+      reads = both(less(first_key + key, needed_end_),
+                   less(first_step + step, map(attention_.depth())));
       return entering(position_of(0), first_key + key + lane(key_width),
                       first_step + step + lane(step_width));
     };
@@ -244,6 +245,7 @@ class FlashWriter : public ThreadWriter {
     end_ = map(attention_.keys());
     if (parts_.totals) end_ = min(end_, (part_ + 1) * plan_.blocks_in_part * size);
     const auto [begin, end] = needed_blocks();
+    needed_end_ = min(end_, end * size);
     if (plan_.holds_queries) {
       start_queries(0);
       filler_.finish();
@@ -384,7 +386,8 @@ class FlashWriter : public ThreadWriter {
   Expr first_row_;
   Expr first_column_;
   Expr part_;
-  Expr end_;  // of this part of the keys
+  Expr end_;         // of this part of the keys
+  Expr needed_end_;  // and of those that are worth reading
   Tile queries_;
   Tile keys_;
   Tile values_;

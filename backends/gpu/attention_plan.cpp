@@ -1,7 +1,6 @@
 #include "gpu/attention_plan.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "gpu/writers.h"
 #include "ir/bounds.h"
@@ -89,7 +88,7 @@ class AttentionPlanner {
     choose_blocks(job, rows, plan);
     plan.row_blocks = ceildiv(product(plan.rows), plan.scores.rows);
     plan.column_blocks = ceildiv(job.sized(attention_.columns()), plan.totals.columns);
-    split_keys(job, rows, plan);
+    split_keys(job, plan);
     return plan;
   }
 
@@ -149,15 +148,13 @@ class AttentionPlanner {
       (keys >= queries ? keys : queries) /= 2;
   }
 
-  void split_keys(const Job& job, double rows, AttentionPlan& plan) const {
+  void split_keys(const Job& job, AttentionPlan& plan) const {
     const Expr blocks = ceildiv(job.sized(attention_.keys()), plan.scores.columns);
     plan.blocks_in_part = blocks;
     // A block with few queries is light, so a core holds several.
     const bool is_light = plan.scores.rows == kFewQueries;
     const int busy = job.chip().cores * (is_light ? 4 : 1);
-    const Expr others = product(plan.groups) * plan.column_blocks;
-    const Expr tasks =
-        is_light ? others : others * static_cast<std::int64_t>(std::ceil(rows / plan.scores.rows));
+    const Expr tasks = product(plan.groups) * plan.column_blocks * (is_light ? 1 : plan.row_blocks);
     if ((!is_light && !tasks.as_constant()) || 2 * range(tasks).low > busy ||
         range(attention_.keys()).high < 2 * kFewestKeysInPart)
       return;

@@ -33,7 +33,9 @@ constexpr int kLargestBlock = 128;
 constexpr int kMediumBlock = 64;
 constexpr int kSmallestBlock = 16;
 constexpr int kSubgroupsInBlock = 4;
-constexpr int kFewRows = 64;  // up to which a call takes the kernel with blocks of half as many
+
+constexpr int kFewRows = 16;
+constexpr int kSomeRows = 256;
 constexpr int kFewestStepsInPart = 128;
 constexpr int kRowBlocksTogether = 8;  // their workgroups share the column factor in the cache
 
@@ -86,6 +88,12 @@ Shape extents_of(const Job& job, const std::vector<int>& dimensions) {
   Shape extents;
   for (const int d : dimensions) extents.push_back(job.sized(job.schedule.shape[d]));
   return extents;
+}
+
+// How many blocks of this many columns there are for each block of rows.
+Expr blocks_across(const Job& job, const Product& product, int columns) {
+  return ir::product(extents_of(job, product.batch)) *
+         ceildiv(ir::product(extents_of(job, product.columns.dimensions)), columns);
 }
 
 struct ProductPlan {
@@ -150,18 +158,18 @@ ProductPlan plan_product(const Job& job, const Product& product, double rows) {
   if (chip.has_async_copy && is_lean) plan.stages = narrow && is_large ? 4 : 3;
 
   const Expr blocks = ceildiv(depth, steps);
-  const double tasks =
-      passes::estimate(extents_of(job, product.batch)) * std::ceil(rows / plan.block.rows) *
-      passes::estimate(
-          ceildiv(ir::product(extents_of(job, product.columns.dimensions)), plan.block.columns));
-  // A block with few rows is light, so a core holds several.
-  const double wanted = chip.cores * (plan.block.rows < kMediumBlock ? 4 : 1) / tasks;
   plan.blocks_in_part = blocks;
-  if (wanted >= 2 && range(depth).high >= 2 * kFewestStepsInPart) {
-    plan.blocks_in_part =
-        max(ceildiv(blocks, static_cast<std::int64_t>(wanted)), kFewestStepsInPart / steps);
-    plan.parts = max(ceildiv(blocks, plan.blocks_in_part), 1);
-  }
+  const Expr blocks_in_row = blocks_across(job, product, plan.block.columns);
+  // A block with few rows is light, so a core holds several.
+  const int busy = chip.cores * (plan.block.rows < kMediumBlock ? 4 : 1);
+  if (2 * passes::estimate(blocks_in_row) * std::ceil(rows / plan.block.rows) > busy ||
+      range(depth).high < 2 * kFewestStepsInPart)
+    return plan;
+  const Expr tasks = blocks_in_row * ceildiv(ir::product(extents_of(job, product.rows.dimensions)),
+                                             plan.block.rows);
+  const Expr wanted = max(floordiv(busy, max(tasks, 1)), 1);
+  plan.blocks_in_part = max(ceildiv(blocks, wanted), kFewestStepsInPart / steps);
+  plan.parts = max(ceildiv(blocks, plan.blocks_in_part), 1);
   return plan;
 }
 
@@ -347,13 +355,18 @@ void write_contraction(const Job& job) {
   const Expr rows = ir::product(extents_of(job, product.rows.dimensions));
   const std::vector<Job> variants =
       split_by_alignment(job, {product.rows.touches, product.columns.touches, product.results});
-  if (range(rows).low <= kFewRows && range(rows).high > kFewRows) {
-    const auto [few, many] = variants[0].split_at(rows, kFewRows);
-    write_product(few, product, kFewRows / 2.0);
-    write_product(many, product, likely_size(rows));
-  } else {
-    write_product(variants[0], product, likely_size(rows));
-  }
+  Job rest = variants[0];
+  const auto serve_up_to = [&](int limit, int typical) {
+    if (range(rows).low > limit || range(rows).high <= limit) return;
+    const auto [fewer, more] = rest.split_at(rows, limit);
+    write_product(fewer, product, typical);
+    rest.applies = more.applies;
+  };
+  serve_up_to(kFewRows, kFewRows);
+  // Large blocks leave cores idle until the rows are many, unless the columns fill them anyway.
+  if (passes::estimate(blocks_across(job, product, kLargestBlock)) < job.chip().cores)
+    serve_up_to(kSomeRows, kMediumBlock);
+  write_product(rest, product, likely_size(rows));
   if (variants.size() > 1) write_product(variants[1], product, likely_size(rows));
 }
 

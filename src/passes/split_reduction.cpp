@@ -30,7 +30,7 @@ struct Granularity {
   std::int64_t enough_unsplit_tasks;
   double part_instructions;     // less work than this does not pay for a task
   std::int64_t part_alignment;  // keeps every part but the last free of edges
-  double fewest_points;  // for each task; a shorter sum does not pay for a second launch
+  double fewest_points;         // for each task; a shorter sum does not pay for a second launch
   std::int64_t strip;           // the columns of a task
 
   // Splitting a row that several ops share costs their fusion, and another trip through memory.
@@ -118,7 +118,14 @@ std::optional<Split> choose_split(const Op& op, const Prover& prover, const Opti
   if (split.loops.empty()) return std::nullopt;
 
   // With lanes along a result axis, a task is a wide strip of results, not one.
-  const int lane = pattern.lane_loop(target.lanes());
+  int lane = pattern.lane_loop(target.lanes());
+  const auto leads_along = [&](const Access& read) {
+    return read.in_body && pattern.stride(read, lane) == Expr(1) &&
+           4 * estimate(read.tensor()->type.shape) >= points(op);
+  };
+  // A GPU's threads go down the columns only if that is how the operands lie.
+  if (target.chip && (lane < 0 || std::ranges::none_of(pattern.reads(), leads_along)))
+    lane = split.loops.back();
   const bool by_columns = lane >= 0 && lane < op.rank;
   Expr tasks = 1;
   int result_axes = 0;
@@ -151,7 +158,7 @@ std::optional<Split> choose_split(const Op& op, const Prover& prover, const Opti
   const auto shortest = static_cast<std::int64_t>(wanted.part_instructions / step_cost) + 1;
   const std::int64_t longest = range(split.length).high;
   if (longest < 2 * std::max(shortest, alignment) ||
- static_cast<double>(longest) * task_points < wanted.fewest_points)
+      static_cast<double>(longest) * task_points < wanted.fewest_points)
     return decline("it is too short");
 
   const Expr parts = ceildiv(wanted.tasks_after_split, max(tasks, 1));

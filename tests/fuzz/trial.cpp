@@ -191,7 +191,11 @@ class Trial {
 
   void run() {
     lower();
-    for (const Stage& stage : stages_) check_round_trip(stage.function);
+    for (const Stage& stage : stages_) {
+      // One thread's code is long, and the later passes add no new kind of op to it.
+      if (stage.name == "distribute" || !ir::has_thread_code(stage.function))
+        check_round_trip(stage.function);
+    }
     if (!setting_.gpu.empty() && !setting_.can_run) {
       driver::find_toolchain(setting_.gpu)->compile({&stages_.back().function, 1});
       return;

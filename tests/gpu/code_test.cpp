@@ -1,0 +1,152 @@
+// What the vendors' own back ends make of the kernels, and how the command sees a GPU target.
+#include <fmt/core.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <set>
+
+#include "cli/explain.h"
+#include "driver/emit.h"
+#include "gpu/harness.h"
+#include "kiln/check.h"
+#include "support/temporary_directory.h"
+
+namespace kiln::test {
+namespace {
+
+const std::string kRowSums = R"(
+  func @sums(%x: f32[M, N]) -> f32[M] {
+    %y = reduce add (i < M; j < N) from f32(0) { %x[i, j] }
+    return %y
+  })";
+
+std::string emitted(const Program& program, const std::string& target, driver::Artifact artifact) {
+  return driver::emit(program, {.target = target}, artifact);
+}
+
+void check_with_ptxas([[maybe_unused]] const std::string& ptx,
+                      [[maybe_unused]] const std::string& chip) {
+#ifdef KILN_PTXAS
+  const TemporaryDirectory folder;
+  folder.write("code.ptx", ptx);
+  const std::string command = fmt::format("cd '{}' && '{}' -v -arch={} code.ptx 2> log",
+                                          folder.path().string(), KILN_PTXAS, chip);
+  const int status = std::system(command.c_str());  // NOLINT(concurrency-mt-unsafe)
+  const std::string log = folder.read("log");
+  INFO(log);
+  CHECK(status == 0);
+  CHECK(count_of(log, " 0 bytes stack frame, 0 bytes spill stores") == count_of(ptx, ".entry"));
+#else
+  WARN("skipped: assembling this needs ptxas");
+#endif
+}
+
+void check_workload(const std::string& name, const std::string& chip) {
+  CAPTURE(name, chip);
+  const std::set<std::string> on_matrices = {"matmul_bf16", "attention_f16", "attention_causal",
+                                             "attention_decode"};
+  const std::set<std::string> narrow = {"nll_loss", "matmul_i8", "conv3x3"};
+  const bool is_nvidia = chip.starts_with("sm_");
+  const std::string code =
+      emitted(Program::load(std::filesystem::path(KILN_WORKLOADS) / (name + ".mlir")),
+              (is_nvidia ? "cuda:" : "hip:") + chip, driver::Artifact::assembly);
+  const auto count = [&](const char* part) { return count_of(code, part); };
+  CHECK((count("mma.sync") + count("v_mfma") > 0) ==
+        (on_matrices.contains(name) && chip != "gfx1100"));
+  const int wide_loads = count("ld.global.nc.v4.b32") + count("ld.global.nc.v2.b64") +
+                         count("cp.async.cg") + count("global_load_dwordx4") +
+                         count("global_load_b128");
+  CHECK((wide_loads > 0 || narrow.contains(name) || chip == "gfx1100"));
+  if (is_nvidia) return check_with_ptxas(code, chip);
+  const int kernels = count(".vgpr_spill_count:");
+  CHECK(kernels > 0);
+  for (const char* none :
+       {".vgpr_spill_count: 0\n", ".sgpr_spill_count: 0\n", ".private_segment_fixed_size: 0\n"})
+    CHECK(count(none) == kernels);
+}
+
+TEST_CASE("workloads of each kind compile with wide loads and no spills") {
+  for (const char* chip : {"sm_90", "gfx942"}) {
+    for (const char* name : {"rmsnorm_fp8", "transpose", "matmul_f32", "attention_causal"})
+      check_workload(name, chip);
+  }
+  for (const char* chip : {"sm_80", "gfx90a", "gfx1100"}) check_workload("matmul_bf16", chip);
+}
+
+TEST_CASE("so does every workload, for every chip", "[.every-chip]") {
+  for (const auto& file : std::filesystem::directory_iterator(KILN_WORKLOADS)) {
+    for (const char* chip : {"sm_80", "sm_90", "gfx90a", "gfx942", "gfx1100"})
+      check_workload(file.path().stem(), chip);
+  }
+}
+
+TEST_CASE("an AMD kernel links into a code object of version 5") {
+  const std::string target = GENERATE("hip:gfx90a", "hip:gfx942", "hip:gfx1100");
+  const auto link = [&] {
+    return emitted(Program::parse(kRowSums), target, driver::Artifact::object);
+  };
+#ifdef KILN_HAS_LLD
+  const std::string image = link();
+  REQUIRE(image.starts_with("\177ELF"));
+  CHECK(image[8] == 3);   // EI_ABIVERSION, which counts from version 2
+  CHECK(image[16] == 3);  // ET_DYN
+  CHECK_THAT(image, has("kiln_sums_0.kd") && !has("hidden_"));
+#else
+  CHECK_THROWS_WITH(link(), has("without LLD's libraries"));
+#endif
+}
+
+TEST_CASE("offsets past 32 bits stay wide") {
+  const auto copy = [](const char* rows) {
+    return llvm_of(fmt::format(R"(
+      func @f(%x: i8[{0}, 65536]) -> i8[{0}, 65536] {{
+        %y = generic (i < {0}, j < 65536) {{ %x[i, j] }}
+        return %y
+      }})",
+                               rows),
+                   "sm_90");
+  };
+  CHECK_THAT(copy("65537"), has("shl nsw i64"));
+  CHECK_THAT(copy("1024"), has("shl i32") && !has("shl nsw i64"));
+}
+
+TEST_CASE("a chip that kiln does not know is refused, with those that it does") {
+  const auto refusal = [](const char* target) {
+    return emitted(Program::parse(kRowSums), target, driver::Artifact::llvm_ir);
+  };
+  CHECK_THROWS_WITH(refusal("cuda:gfx942"), has("no chip 'gfx942'; it has: sm_80, sm_90"));
+  CHECK_THROWS_WITH(refusal("hip:"), has("gfx90a, gfx942, gfx1100"));
+  CHECK_THROWS_WITH(refusal("sim"), has("sm_90, gfx90a"));
+}
+
+TEST_CASE("explain says when one thread has to run a whole reduction") {
+  const auto explained = [](bool strict_fp) {
+    const passes::Options options = driver::find_backend("cuda:sm_90", strict_fp).options;
+    return cli::format_text(cli::explain_function(parse_one(kRowSums), options));
+  };
+  CHECK_THAT(explained(true), has("fold (serial)") && has("one thread to a result"));
+  CHECK_THAT(explained(false), has("threads to a row") && !has("serial"));
+}
+
+TEST_CASE("a GPU's kernels print and parse, and only compiled code runs them") {
+  const Program product = Program::parse(R"(
+    func @f(%a: f16[16, 16], %b: f16[16, 16]) -> f32[16, 16] {
+      %y = reduce fma (m < 16, n < 16; k < 16) from f32(0) {
+        fcast<f32>(%a[m, k]) * fcast<f32>(%b[k, n])
+      }
+      return %y
+    })");
+  check_round_trip(parse_one(emitted(product, "cuda:sm_90", driver::Artifact::kiln_ir)));
+
+  const ir::Function sums =
+      parse_one(emitted(Program::parse(kRowSums), "sim:sm_80", driver::Artifact::kiln_ir));
+  CHECK_THROWS_WITH(interp::interpret(sums, random_arguments(sums, {{"M", 1}, {"N", 1}})),
+                    has("written for the threads of a GPU"));
+  const CheckReport report = check_randomly(Program::parse(kRowSums), {.target = "sim:sm_80"});
+  INFO(report.text);
+  CHECK(report.passed);
+  CHECK_THAT(report.text, has("fuse") && has("codegen"));
+}
+
+}  // namespace
+}  // namespace kiln::test

@@ -1,0 +1,120 @@
+// Contractions on a GPU. The inputs are small whole numbers, so every sum is exact.
+#include <fmt/core.h>
+
+#include "gpu/harness.h"
+
+namespace kiln::test {
+namespace {
+
+// With a dynamic batch, the blocks are the largest.
+std::string batched_product(const std::string& type, const std::string& a, const std::string& b) {
+  const auto shape = [](const std::string& subscripts) {
+    std::string sizes = subscripts;
+    std::ranges::transform(sizes, sizes.begin(), [](char c) { return std::toupper(c); });
+    return sizes;
+  };
+  return fmt::format(R"(
+    func @f(%a: {0}[B, {1}], %b: {0}[B, {2}], %bias: f32[N]) -> f32[B, M, N] {{
+      %p = reduce fma (h < B, m < M, n < N; k < K) from %bias[n] {{
+        fcast<f32>(%a[h, {3}]) * fcast<f32>(%b[h, {4}])
+      }}
+      %y = generic (h < B, m < M, n < N) {{ maximum(%p[h, m, n], -20) }}
+      return %y
+    }})",
+                     type, shape(a), shape(b), a, b);
+}
+
+TEST_CASE("a product is right in blocks of every kind, however its factors lie") {
+  const auto [chip, type, a, b] =
+      GENERATE(table<std::string, std::string, std::string, std::string>(
+          {{"sm_90", "f16", "m, k", "k, n"},
+           {"sm_80", "bf16", "k, m", "n, k"},
+           {"sm_90", "f32", "k, m", "n, k"},
+           {"gfx942", "bf16", "m, k", "k, n"},
+           {"gfx90a", "f16", "k, m", "n, k"},
+           {"gfx1100", "f16", "m, k", "k, n"}}));
+  CAPTURE(chip, type, a, b);
+  const Simulated product(batched_product(type, a, b), chip);
+  const Launched large = product.run({{"B", 1}, {"M", 136}, {"N", 72}, {"K", 8}});
+  const bool has_matrices = type != "f32" && chip != "gfx1100";
+  CHECK_THAT(large.descriptions,
+             has(has_matrices ? "contraction + generic; matrix instructions in blocks of 128 by 128"
+                              : "multiply-adds"));
+  CHECK(large.kernels == 1);
+  product.run({{"B", 1}, {"M", 24}, {"N", 136}, {"K", 8}});
+  product.run({{"B", 2}, {"M", 24}, {"N", 8}, {"K", 168}});  // more blocks than stages
+  product.run({{"B", 1}, {"M", 8}, {"N", 24}, {"K", 200}});
+  product.run({{"B", 2}, {"M", 5}, {"N", 67}, {"K", 35}});
+  product.run({{"B", 1}, {"M", 8}, {"N", 8}, {"K", 0}});
+}
+
+TEST_CASE("plain 16-bit factors are copied asynchronously, and read without bank conflicts") {
+  const std::string text = batched_product("bf16", "m, k", GENERATE("k, n", "n, k"));
+  const Launched launched =
+      Simulated(text, "sm_80").run({{"B", 1}, {"M", 72}, {"N", 16}, {"K", 32}});
+  CHECK(launched.traffic.shared_accesses > 0);
+  CHECK(launched.traffic.bank_conflicts == 0);
+  CHECK_THAT(llvm_of(text, "sm_80"), has("cp.async.cg") && has("ldmatrix") && has("mma.m16n8k16"));
+}
+
+TEST_CASE("f32 and strict products use no matrix instructions") {
+  CHECK_THAT(llvm_of(batched_product("f32", "m, k", "k, n"), "sm_90"), !has("nvvm.mma"));
+  const Simulated strict(batched_product("f16", "m, k", "k, n"), "sm_90", /*strict_fp=*/true);
+  CHECK_THAT(strict.run({{"B", 1}, {"M", 3}, {"N", 20}, {"K", 9}}).descriptions, !has("matrix"));
+}
+
+TEST_CASE("with few rows the depth is cut into parts") {
+  const Simulated decode(R"(
+    func @f(%x: f16[M, 600], %w: i8[40, 600], %scale: f32[40]) -> f16[M, 40] {
+      %p = reduce fma (m < M, n < 40; k < 600) from f32(1) {
+        fcast<f32>(%x[m, k]) * sitofp<f32>(%w[n, k])
+      }
+      %y = generic (m < M, n < 40) { fcast<f16>(%p[m, n] * %scale[n]) }
+      return %y
+    })",
+                         GENERATE(from_range(kBothVendors)));
+  const Launched launched = decode.run({{"M", 3}});
+  CHECK_THAT(launched.descriptions,
+             has("matrix instructions") && has("depth in parts") && has("merges the parts"));
+  CHECK_THAT(decode.run({{"M", 17}}).descriptions, has("64 by 64") && has("depth in parts"));
+}
+
+TEST_CASE("a computed factor is zero past the end of the depth") {
+  const std::string type = GENERATE("f32", "f64", "i32", "i64");
+  const Simulated product(fmt::format(R"(
+    func @f(%a: {0}[20, 24], %b: {0}[24, 20]) -> {0}[20, 20] {{
+      %y = reduce add (m < 20, n < 20; k < 21) from {0}(0) {{ (%a[m, k] + 1) * %b[k, n] }}
+      return %y
+    }})",
+                                      type),
+                          "sm_90");
+  CHECK_THAT(product.run().descriptions, has("contraction; multiply-adds"));
+}
+
+TEST_CASE("a padded convolution fills its blocks from all its positions") {
+  const Simulated convolution(R"(
+    func @f(%x: f16[2, 7, 7, 8], %w: f16[3, 3, 8, 16]) -> f32[2, 7, 7, 16] {
+      %y = reduce fma (n < 2, i < 7, j < 7, f < 16; r < 3, s < 3, c < 8) from f32(0) {
+        fcast<f32>(%x[n, i + r - 1, j + s - 1, c]) * fcast<f32>(%w[r, s, c, f])
+      }
+      return %y
+    })",
+                              GENERATE(from_range(kBothVendors)));
+  CHECK_THAT(convolution.run().descriptions, has("matrix instructions in blocks of 64 by 16"));
+}
+
+TEST_CASE("a matrix-vector product streams its matrix once, even from packed nibbles") {
+  const Simulated product(R"(
+    func @f(%x: f32[512], %w: i8[300, 256]) -> f32[300] {
+      %y = reduce fma (n < 300; k < 512) from f32(0) {
+        %shift = itrunc<i8>(index(4 * (k % 2)))
+        %x[k] * uitofp<f32>(and(lshr(%w[n, k / 2], %shift), 15))
+      }
+      return %y
+    })",
+                          "sm_90");
+  CHECK_THAT(product.run().descriptions, has("reduce add; 32 threads to a row, in runs of 16"));
+}
+
+}  // namespace
+}  // namespace kiln::test
