@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "runtime/executor.h"
 #include "runtime/view.h"
@@ -49,10 +50,13 @@ void check_weights(const BindPlan::Use& use, const std::vector<Tensor>& tensors)
   Frame().bind_inputs(use.checks, weights);
 }
 
-// Appends a tensor with memory of its own.
-View add_tensor(std::vector<Tensor>& tensors, DType type, const Extents& shape, Device* device) {
-  auto memory =
-      std::make_shared<const Buffer>(shape.count() * size_of(type), "a bound weight", device);
+// Appends a tensor with memory of its own. One that will stay on the host comes from `slab`.
+View add_tensor(std::vector<Tensor>& tensors, DType type, const Extents& shape, Device* device,
+                Slab* slab = nullptr) {
+  constexpr std::string_view kPurpose = "a bound weight";
+  const std::int64_t bytes = shape.count() * size_of(type);
+  auto memory = std::make_shared<const Buffer>(slab && !device ? slab->take(bytes, kPurpose)
+                                                               : Buffer(bytes, kPurpose, device));
   View view(memory->data(), type, shape);
   if (device) view = view.on_device();
   tensors.push_back({view, std::move(memory)});
@@ -65,21 +69,26 @@ void run_steps(const Binder& binder, std::vector<Tensor>& tensors, Context& cont
   for (const BindPlan::Step& step : binder.plan.steps) {
     for (const int input : step.inputs) ++readers[input];
   }
+  std::set<std::size_t> kept;
   for (const BindPlan::Use& use : binder.plan.uses) {
-    for (const BindPlan::Input& input : use.inputs) ++readers[input.tensor];
+    for (const BindPlan::Input& input : use.inputs) kept.insert(input.tensor);
   }
+  std::int64_t weight_bytes = 0;
+  for (const Tensor& weight : tensors)
+    weight_bytes += weight.view.shape().count() * size_of(weight.view.type());
+  Slab slab(weight_bytes);
   for (const BindPlan::Step& step : binder.plan.steps) {
     const CompiledFunction& routine = binder.routines[step.routine];
     std::vector<ConstView> inputs;
     for (const int input : step.inputs) inputs.push_back(tensors[input].view);
     std::vector<View> outputs;
     for (const Extents& shape : routine.result_shapes(inputs))
-      outputs.push_back(
-          add_tensor(tensors, routine.signature().outputs[outputs.size()].type, shape, device));
+      outputs.push_back(add_tensor(tensors, routine.signature().outputs[outputs.size()].type, shape,
+                                   device, kept.contains(tensors.size()) ? &slab : nullptr));
     routine(inputs, outputs, context);
     context.synchronize();
     for (const int input : step.inputs) {
-      if (--readers[input] == 0) tensors[input].memory.reset();
+      if (--readers[input] == 0 && !kept.contains(input)) tensors[input].memory.reset();
     }
   }
 }

@@ -17,6 +17,7 @@ namespace {
 constexpr std::align_val_t kAlignment{64};
 constexpr std::int64_t kHugePage = std::int64_t{2} << 20;
 constexpr std::int64_t kMappedFrom = kHugePage / 2;
+constexpr std::int64_t kLargestSlab = std::int64_t{256} << 20;
 
 // Asking the system what is left takes about as long as touching a few megabytes.
 constexpr std::int64_t kCheckedFrom = std::int64_t{16} << 20;
@@ -25,7 +26,7 @@ std::atomic<std::int64_t> held_bytes = 0;  // by all buffers
 
 std::int64_t whole_huge_pages(std::int64_t bytes) { return (bytes + kHugePage - 1) & -kHugePage; }
 
-std::byte* map_huge_pages(std::int64_t bytes) {
+std::shared_ptr<std::byte> map_huge_pages(std::int64_t bytes) {
   const std::int64_t length = whole_huge_pages(bytes);
   void* const mapped =
       mmap(nullptr, length + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -36,7 +37,7 @@ std::byte* map_huge_pages(std::int64_t bytes) {
   if (before > 0) munmap(mapped, before);
   munmap(data + length, kHugePage - before);
   madvise(data, length, MADV_HUGEPAGE);  // only a hint: small pages work too
-  return data;
+  return {data, [length](std::byte* start) { munmap(start, length); }};
 }
 
 [[noreturn]] void out_of_memory(std::int64_t bytes, std::string_view purpose,
@@ -60,22 +61,37 @@ Buffer::Buffer(std::int64_t bytes, std::string_view purpose, Device* device) {
     if (bytes > 0) data_ = {device->allocate(bytes, purpose), Release{bytes, device}};
     return;
   }
-  require_memory(bytes, purpose);
-  void* const data = bytes >= kMappedFrom ? map_huge_pages(bytes)
-                                          : ::operator new(bytes, kAlignment, std::nothrow);
+  if (bytes >= kMappedFrom) {
+    *this = Slab(bytes).take(bytes, purpose);
+    return;
+  }
+  void* const data = ::operator new(bytes, kAlignment, std::nothrow);
   if (!data) out_of_memory(bytes, purpose, "the system refused them");
   held_bytes += bytes;
   data_ = {static_cast<std::byte*>(data), Release{bytes, nullptr}};
 }
 
-void Buffer::Release::operator()(std::byte* data) const {
+void Buffer::Release::operator()(std::byte* data) {
   if (device) return device->release(data);
   held_bytes -= bytes;
-  if (bytes >= kMappedFrom) {
-    munmap(data, whole_huge_pages(bytes));
-  } else {
-    ::operator delete(data, kAlignment);
+  if (!mapping) ::operator delete(data, kAlignment);
+  mapping.reset();
+}
+
+Buffer Slab::take(std::int64_t bytes, std::string_view purpose) {
+  if (std::max(bytes, expected_bytes_) < kMappedFrom) return {bytes, purpose};
+  require_memory(bytes, purpose);
+  if (!mapping_ || bytes > size_ - used_) {
+    size_ = whole_huge_pages(std::max(bytes, std::min(expected_bytes_, kLargestSlab)));
+    used_ = 0;
+    mapping_ = map_huge_pages(size_);
+    if (!mapping_) out_of_memory(bytes, purpose, "the system refused them");
   }
+  Buffer part;
+  part.data_ = {mapping_.get() + used_, Buffer::Release{bytes, nullptr, mapping_}};
+  held_bytes += bytes;
+  used_ += (bytes + 63) & -64;
+  return part;
 }
 
 void Buffer::grow(std::int64_t bytes, std::string_view purpose, Device* device) {

@@ -31,15 +31,33 @@ class Buffer {
   }
 
  private:
+  friend class Slab;
   struct Release {
     std::int64_t bytes;
     Device* device;
-    void operator()(std::byte* data) const;
+    std::shared_ptr<std::byte> mapping;  // null unless the bytes lie on huge pages
+    void operator()(std::byte* data);
   };
 
   void grow(std::int64_t bytes, std::string_view purpose, Device* device);
 
   std::unique_ptr<std::byte, Release> data_;
+};
+
+// Lays host buffers end to end on huge pages, which reads faster than small pages do and wastes
+// less than whole huge pages for each. Memory goes back only when its neighbours have gone too.
+class Slab {
+ public:
+  // If the buffers will take too little to fill a huge page, they are ordinary ones.
+  explicit Slab(std::int64_t expected_bytes) : expected_bytes_(expected_bytes) {}
+
+  Buffer take(std::int64_t bytes, std::string_view purpose);
+
+ private:
+  std::int64_t expected_bytes_;
+  std::shared_ptr<std::byte> mapping_;
+  std::int64_t size_ = 0;
+  std::int64_t used_ = 0;
 };
 
 }  // namespace kiln::runtime
