@@ -24,6 +24,9 @@ class Program {
   static Program parse(std::string_view text, const std::string& file_name = "<text>");
   static Program load(const std::filesystem::path& file);
 
+  // All their functions, which must have different names. Compiled together, they share weights.
+  static Program join(const std::vector<Program>& programs);
+
   std::vector<std::string> function_names() const;
 
   // The program as kiln text.

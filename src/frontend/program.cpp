@@ -48,6 +48,21 @@ Program Program::load(const std::filesystem::path& file) {
   return parse_program(origin.text(), file.string(), &origin);
 }
 
+Program Program::join(const std::vector<Program>& programs) {
+  if (programs.empty()) throw Error(Error::Kind::argument, "there is no program to join");
+  Program joined;
+  for (const Program& program : programs) {
+    for (const std::string& name : program.function_names()) {
+      if (std::ranges::count(joined.function_names(), name) > 0)
+        throw Error(Error::Kind::program,
+                    "two of the programs have a function named '" + name + "'");
+    }
+    std::ranges::copy(program.functions_, std::back_inserter(joined.functions_));
+    std::ranges::copy(program.refused_, std::back_inserter(joined.refused_));
+  }
+  return joined;
+}
+
 std::vector<std::string> Program::function_names() const {
   std::vector<std::string> names;
   for (const auto& function : functions_) names.push_back(function->name);

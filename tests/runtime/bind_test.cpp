@@ -186,6 +186,29 @@ TEST_CASE("functions share what they prepare alike") {
   CHECK(result(module, "plain", {2}) == std::vector<float>{1, 10});
 }
 
+TEST_CASE("bound weights lie side by side on huge pages") {
+  const CompiledFunction function = bound(R"(
+    func @f(%x: i8[2, 1], %a: i8[1, 600000], %b: i8[1, 600000]) -> i8[2] {
+      %p = generic (k < 1, n < 600000) { %a[k, n] + %a[k, n] * 3 }
+      %q = generic (k < 1, n < 600000) { %b[k, n] + %b[k, n] * 5 }
+      %y = generic (m < 2) { %p[0, sext<i64>(%x[m, 0])] + %q[0, sext<i64>(%x[m, 0])] }
+      return %y
+    })",
+                                          {"a", "b"});
+  const auto held = runtime::Access::bound_memory(function);
+  REQUIRE(held.size() == 2);
+  CHECK(std::abs(held[1]->data() - held[0]->data()) == 600000);
+}
+
+TEST_CASE("joined programs keep their functions, whose names must differ") {
+  const Program linear = Program::parse(kLinear);
+  const Program copy = Program::parse("func @copy(%x: f32[N]) -> f32[N] { return %x }");
+  CHECK(compile(Program::join({linear, copy}), {.target = "interp"}).function_names() ==
+        std::vector<std::string>{"linear", "copy"});
+  CHECK_THROWS_WITH(Program::join({copy, linear, copy}), has("a function named 'copy'"));
+  CHECK_THROWS_WITH(Program::join({}), has("no program"));
+}
+
 TEST_CASE("weights may set sizes, take sizes from inputs, and be asserted on") {
   const std::string target = GENERATE("cpu", "interp");
   bound(R"(
