@@ -14,6 +14,7 @@ from numpy.random import Generator
 from suite import Array, Product, Result, Tensor, Workload, gaussian, wide, workload
 
 PLAIN, FUSED, QUANTIZED = "matmul", "fused matmul", "quantized matvec"
+CONVOLUTION = "convolution"
 
 
 def sum_tolerance(terms: int) -> float:
@@ -117,6 +118,28 @@ def llama_scores(random: Generator) -> Workload:
         ],
         product=lambda q, k, mask: Product(q, k, scale=1 / root, addend=mask[0]),
         flops=2 * exact.size * 128,
+    )
+
+
+@workload(CONVOLUTION)
+def conv3x3(random: Generator) -> Workload:
+    x, w = gaussian(random, (8, 64, 56, 56)), gaussian(random, (64, 64, 3, 3))
+    framed = np.pad(wide(x), [(0, 0), (0, 0), (1, 1), (1, 1)])
+    exact = sum(
+        np.einsum("nchw,kc->nkhw", framed[..., r : r + 56, s : s + 56], w[..., r, s], optimize=True)
+        for r, s in np.ndindex(3, 3)
+    )
+
+    def channels_last(x: Tensor, w: Tensor, y: Tensor) -> Tensor:
+        turned = x.contiguous(memory_format=torch.channels_last)
+        return torch.clamp_min(F.conv2d(turned, w, padding=1), 0, out=y)
+
+    return Workload(
+        [x, w],
+        [Result(np.maximum(exact, 0), np.float32, 1e-6, sum_tolerance(576))],
+        lambda x, w: F.relu(F.conv2d(x, w, padding=1)),
+        [lambda x, w, y: F.conv2d(x, w, padding=1).relu_(), channels_last],
+        flops=2 * x.size * 576,
     )
 
 

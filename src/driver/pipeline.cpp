@@ -25,6 +25,7 @@ constexpr Pass kPipeline[] = {
     {"untile",           passes::untile,           nests,   Level::graph,  exact},
     {"raise-attention",  passes::raise_attention,  nests,   Level::graph,  raising},
     {"inline",           passes::inline_producers, nests,   Level::graph,  exact},
+    {"channels-last",    passes::channels_last,    nests,   Level::graph,  reordering},
     {"data-tile",        passes::data_tile,        nests,   Level::graph,  exact},
     {"relax-arithmetic", passes::relax_arithmetic, nests,   Level::graph,  reordering},
     {"split-reduction",  passes::split_reduction,  nests,   Level::graph,  reordering},

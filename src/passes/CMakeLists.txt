@@ -6,6 +6,8 @@ kiln_component(passes
     attention_streaming.cpp
     attention_writer.cpp
     blocking.cpp
+    body_part.cpp
+    channels_last.cpp
     contraction.cpp
     contraction_writer.cpp
     cost.cpp

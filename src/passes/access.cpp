@@ -5,6 +5,7 @@
 
 #include "ir/places.h"
 #include "passes/cost.h"
+#include "passes/lane_pattern.h"
 
 namespace kiln::passes {
 
@@ -16,6 +17,7 @@ namespace {
 constexpr double kLoopCost = 4;
 constexpr double kEdgeCost = 6;
 constexpr double kHorizontalCost = 16;
+constexpr double kCompactCost = 2;
 constexpr double kTransposeCost = 5;
 constexpr double kStridedLaneCost = 1.5;
 constexpr double kGatherLaneCost = 4;
@@ -55,7 +57,7 @@ AccessPattern::AccessPattern(const Op& nest, const Prover& prover)
 }
 
 std::optional<Expr> AccessPattern::stride(const Access& access, int loop) const {
-  bool is_computed = false;
+  bool is_computed = is_flattened(loop);
   access.offset.for_each_value([&](Val value) {
     is_computed |= value != nest_->loops[loop] && dependence_.depends(value, loop);
   });
@@ -103,6 +105,12 @@ void AccessPattern::merge(int outer, int inner) {
   extents_[outer] = 1;
 }
 
+void AccessPattern::flatten(int outer, int inner) {
+  if (flattened_.empty()) flattened_.emplace_back(flat_loop_ = inner, extents_[inner]);
+  flattened_.emplace_back(outer, extents_[outer]);
+  merge(outer, inner);
+}
+
 int AccessPattern::transposed_along(const Access& access, int lane) const {
   constexpr double kShortest = 8;
   const auto step = stride(access, lane);
@@ -148,7 +156,9 @@ double AccessPattern::cost_per_point(int lane, int lanes) const {
     const auto step = stride(access, lane);
     double extra = 0;
     if (!step) {
-      extra = kGatherLaneCost * lanes;
+      const bool is_compact = access.read && access.unproven.empty() && !access.is_gather() &&
+                              has_compact_lanes(access.offset, nest_->loops[lane], lanes);
+      extra = is_compact ? kCompactCost : kGatherLaneCost * lanes;
     } else if (*step != 0 && *step != 1) {
       extra = transposed_along(access, lane) >= 0 ? kTransposeCost : kStridedLaneCost * lanes;
     }

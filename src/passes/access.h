@@ -42,6 +42,14 @@ class AccessPattern {
   bool can_merge(int outer, int inner) const;
   void merge(int outer, int inner);
 
+  // Makes `inner` run for the product of both extents whatever the subscripts are, which leaves it
+  // without a stride. `outer` is slower than any loop that `inner` has taken in before.
+  void flatten(int outer, int inner);
+  bool is_flattened(int loop) const { return loop == flat_loop_; }
+
+  // The loops that a flattened one stands for, fastest first, each with its extent.
+  const std::vector<std::pair<int, ir::Expr>>& flattened() const { return flattened_; }
+
   // A parallel loop along which `access` is contiguous although it is strided along `lane`, or -1.
   int transposed_along(const Access& access, int lane) const;
 
@@ -60,6 +68,8 @@ class AccessPattern {
   std::vector<ir::Expr> extents_;
   std::vector<Access> reads_;
   Access store_;
+  int flat_loop_ = -1;
+  std::vector<std::pair<int, ir::Expr>> flattened_;
 };
 
 }  // namespace kiln::passes

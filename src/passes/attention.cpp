@@ -4,7 +4,6 @@
 #include <set>
 
 #include "ir/combiner.h"
-#include "passes/cost.h"
 
 namespace kiln::passes {
 
@@ -37,9 +36,9 @@ void collect_divisors(const Expr& expr, Val loop, std::set<std::int64_t>& diviso
 }
 
 // The largest `size` for which `parts` see only `loop / size`, as in k[head / 4, j, d].
-std::int64_t group_size(std::initializer_list<const AttentionPart*> parts, Val loop) {
+std::int64_t group_size(std::initializer_list<const BodyPart*> parts, Val loop) {
   std::vector<Expr> uses;
-  for (const AttentionPart* part : parts) {
+  for (const BodyPart* part : parts) {
     uses.emplace_back(part->value());
     for (const Op* op : part->region.ops) {
       if (op->code == Opcode::read || op->code == Opcode::index) {
@@ -63,40 +62,15 @@ std::int64_t group_size(std::initializer_list<const AttentionPart*> parts, Val l
 
 }  // namespace
 
-bool AttentionPart::uses(Val loop) const {
-  bool found = std::ranges::count(region.yields, loop) > 0;
-  for (const Op* op : region.ops) for_each_use(*op, [&](Val used) { found |= used == loop; });
-  return found;
-}
-
-const Op* AttentionPart::largest_read() const {
-  const Op* largest = nullptr;
-  const auto size = [](const Op* read) { return estimate(read->operands[0]->type.shape); };
-  for (const Op* op : region.ops) {
-    if (op->code == Opcode::read && (!largest || size(op) > size(largest))) largest = op;
-  }
-  return largest;
-}
-
-bool AttentionPart::runs_along(Val loop) const {
-  const Op* read = largest_read();
-  if (!read) return false;
-  const auto last = std::find_if(read->indices.rbegin(), read->indices.rend(),
-                                 [](const Expr& subscript) { return subscript != 0; });
-  return last != read->indices.rend() && last->uses(loop);
-}
-
 Attention::Attention(const Op& op)
-    : op(&op),
-      score{backward_slice(op.body(), op.body().yields[0])},
-      value{backward_slice(op.body(), op.body().yields[1])} {
+    : op(&op), score(op.body(), op.body().yields[0]), value(op.body(), op.body().yields[1]) {
   for (const Op* candidate : score.region.ops) {
     if (dot || !is_dot_product(*candidate, op.result()->element())) continue;
     Region all = score.region;
     all.ops.insert(all.ops.end(), candidate->body().ops.begin(), candidate->body().ops.end());
     const Vals& factors = candidate->body().yields[0]->def->operands;
-    AttentionPart first{backward_slice(all, factors[0])};
-    AttentionPart second{backward_slice(all, factors[1])};
+    BodyPart first(all, factors[0]);
+    BodyPart second(all, factors[1]);
     if (first.uses(key_loop())) std::swap(first, second);
     if (first.uses(key_loop())) continue;
     dot = candidate;

@@ -2,35 +2,21 @@
 // differently, from what each depends on. Loops are named by their position in the op.
 #pragma once
 
-#include "ir/ir.h"
+#include "passes/body_part.h"
 
 namespace kiln::passes {
-
-// A computation from the body, with all that it needs.
-struct AttentionPart {
-  ir::Region region;
-
-  ir::Val value() const { return region.yields[0]; }
-  bool uses(ir::Val loop) const;
-
-  // Its read of the largest tensor, or null.
-  const ir::Op* largest_read() const;
-
-  // Whether steps of `loop` lead along that tensor's last axis.
-  bool runs_along(ir::Val loop) const;
-};
 
 struct Attention {
   explicit Attention(const ir::Op& op);
 
   const ir::Op* op;
-  AttentionPart score;
-  AttentionPart value;
+  BodyPart score;
+  BodyPart value;
 
   // The `lanes` loop in the score that sums `query * key`. Null if there is none.
   const ir::Op* dot = nullptr;
-  AttentionPart query;
-  AttentionPart key;
+  BodyPart query;
+  BodyPart key;
 
   // For each parallel loop, how many consecutive steps share their keys and values: all of them
   // for the queries, a group for grouped heads, and 1 for a batch.

@@ -26,7 +26,7 @@ constexpr std::int64_t kMostPanelKeys = 96;
 constexpr std::int64_t kMostTaskRows = 256;
 constexpr std::int64_t kWantedRowTiles = 64;
 
-bool widens_bf16(const AttentionPart& part) {
+bool widens_bf16(const BodyPart& part) {
   return part.value()->is(Opcode::fcast) && part.value()->def->operands[0]->element() == bf16 &&
          part.value()->element() == f32;
 }
@@ -105,7 +105,7 @@ class PanelAttention : public AttentionWriter {
 
   // ---- Scratch memory ----
 
-  PackedBlock allocate_block(const AttentionPart& part, const Expr& keys, const Expr& others,
+  PackedBlock allocate_block(const BodyPart& part, const Expr& keys, const Expr& others,
                              const char* name) {
     const bool runs_along_keys = part.runs_along(attention_.key_loop());
     const Expr stride = (runs_along_keys ? keys : others) + kRowPadding;
@@ -128,7 +128,7 @@ class PanelAttention : public AttentionWriter {
     // What the score reads for each query and key, as it does a mask, is turned to suit the lanes.
     for (const Op* op : attention_.score.region.ops) {
       if (op->code != Opcode::read) continue;
-      const AttentionPart read{backward_slice(attention_.score.region, op->result())};
+      const BodyPart read(attention_.score.region, op->result());
       bool differs_by_row = false;
       for (int loop = 0; loop < attention_.op->rank; ++loop)
         differs_by_row |= attention_.rows[loop] != 1 && read.uses(attention_.op->loops[loop]);
@@ -352,7 +352,7 @@ class PanelAttention : public AttentionWriter {
   }
 
   struct TurnedRead {
-    AttentionPart read;
+    BodyPart read;
     Val by_row;
     Val by_key;
   };

@@ -180,7 +180,7 @@ Val AttentionWriter::score_at(const Expr& row, const Expr& key, Val dot) {
   return score;
 }
 
-void AttentionWriter::prefetch(const AttentionPart& part) {
+void AttentionWriter::prefetch(const BodyPart& part) {
   const Op* read = part.largest_read();
   if (!read) return;
   const Access access{read, linearize(read->indices, read->operands[0]->type.shape)};

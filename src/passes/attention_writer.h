@@ -79,7 +79,7 @@ class AttentionWriter : public KernelWriter {
   ir::Val key_at(const ir::Expr& key, const ir::Expr& step);
   ir::Val value_at(const ir::Expr& key, const ir::Expr& column);
   ir::Val score_at(const ir::Expr& row, const ir::Expr& key, ir::Val dot);
-  void prefetch(const AttentionPart& part);  // at the current position
+  void prefetch(const BodyPart& part);  // at the current position
 
   // exp(score - highest), or 0 while both are -inf.
   ir::Val weight(ir::Val score, ir::Val highest);

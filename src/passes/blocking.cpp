@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <unordered_set>
 
+#include "passes/body_part.h"
 #include "passes/cost.h"
 #include "passes/register_block.h"
 
@@ -13,14 +13,14 @@ namespace {
 
 using namespace ir;
 
-// Four rows still hide a multiply-add's latency.
-constexpr int kShortBlockRows = 4;
-
-const std::int64_t kDepthBytes = 2048;  // of one row of a block: six stay in the first-level cache
+constexpr std::int64_t kDepthBytes =
+    2048;  // of one row of a block: six stay in the first-level cache
 constexpr std::int64_t kMostTileRows = 512;
 constexpr std::int64_t kFewestTileRows = 48;  // with fewer, packing a panel again costs too much
 constexpr std::int64_t kMostTileColumns = 512;
 constexpr std::int64_t kWantedTasks = 8;
+
+constexpr double kStreamedTaskPoints = 16384;
 
 // A heavier body needs registers of its own, and gets fewer columns.
 constexpr int kLightBody = 12;
@@ -75,6 +75,7 @@ class Chooser {
     common_.rows.is_packed =
         may_pack_ && !(is_plain_read(common_.rows.value) && common_.rows.runs_along_depth &&
                        stage_.depth.size() == 1);
+    common_.reads_panels = is_in_panels();
     common_.multiply_add = stage_.op().combiners[0];
     common_.tile.assign(schedule.shared_count(), 1);
   }
@@ -99,33 +100,18 @@ class Chooser {
 
   // The read that moves the most memory.
   const Access* largest_read(Val factor) const {
-    std::unordered_set<Val> feeds{factor};
-    const auto& ops = stage_.op().body().ops;
-    for (auto op = ops.rbegin(); op != ops.rend(); ++op) {
-      if (feeds.contains((*op)->result()))
-        for_each_use(**op, [&](Val used) { feeds.insert(used); });
-    }
-    const Access* largest = nullptr;
-    for (const Access& access : stage_.pattern.reads()) {
-      if (feeds.contains(access.read->result()) &&
-          (!largest ||
-           estimate(access.tensor()->type.shape) > estimate(largest->tensor()->type.shape)))
-        largest = &access;
-    }
-    return largest;
+    const std::vector<Access>& reads = stage_.pattern.reads();
+    const auto found = std::ranges::find(reads, BodyPart(stage_.op().body(), factor).largest_read(),
+                                         &Access::read);
+    return found == reads.end() ? nullptr : &*found;
   }
 
-  static Expr last_subscript(const Access& access) {
-    const auto& subscripts = access.read->indices;
-    const auto last = std::find_if(subscripts.rbegin(), subscripts.rend(),
-                                   [](const Expr& subscript) { return subscript != 0; });
-    return last == subscripts.rend() ? 0 : *last;
-  }
+  static Expr last_subscript(const Access& access) { return passes::last_subscript(*access.read); }
 
   Factor describe_factor(Val value, int dimension) const {
     const Access* read = largest_read(value);
     return {value,
-            dimension < 0 ||
+            dimension < 0 || stage_.pattern.is_flattened(stage_.loops[dimension]) ||
                 (read && !last_subscript(*read).uses(stage_.op().loops[stage_.loops[dimension]])),
             read};
   }
@@ -218,6 +204,12 @@ class Chooser {
       words = share(all, std::max<std::int64_t>((all + words / 2 - 1) / words, 1), target_.lanes())
                   .constant_term();
     }
+    // Whole runs along the last reduced loop pack quickest.
+    const auto run = stage_.pattern.extent(stage_.depth.back()).as_constant();
+    if (stage_.depth.size() > 1 && blocking.steps_per_word == 1 && run > 0 && run <= words) {
+      blocking.run = *run;
+      words = share(words, 1, *run).constant_term();
+    }
     blocking.depth_block = words * blocking.steps_per_word;
 
     // The packed panels take half of the core's cache. Threads first divide the columns, which
@@ -268,8 +260,10 @@ class Chooser {
       choose_rows(blocking, kShortBlockRows, {1}, 1);
       blocking.depth_block = max(blocking.depth, 1);
       blocking.panel = panel_;
-      columns = part_size(columns_, parts_wanted(1), panel_,
-                          std::max<std::int64_t>(kMostTileColumns / 4, panel_), panel_);
+      // Nothing is shared between panels, and small tasks divide evenly between threads.
+      columns = share(static_cast<std::int64_t>(kStreamedTaskPoints / estimate(blocking.depth)), 1,
+                      panel_);
+      columns = min(columns, share(kMostTileColumns / 4, 1, panel_));
     } else {
       choose_rows(blocking, kShortBlockRows, {1}, 2);
       blocking.depth_block = kStreamedSteps;

@@ -9,10 +9,12 @@
 
 namespace kiln::passes {
 
+// Four rows still hide a multiply-add's latency.
+inline constexpr int kShortBlockRows = 4;
+
 struct RegisterBlock {
   int rows = 1;
-  int columns =
-      1;  // with lanes along the depth; with lanes along the columns, they are the columns
+  int columns = 1;  // only with lanes along the depth
 };
 
 // A factor, and the order in which reading it is cheap.
@@ -29,6 +31,7 @@ struct Blocking {
   bool has_lanes_along_depth = false;
   Factor rows;
   Factor columns;
+  bool reads_panels = false;  // the column factor's weights lie as data tiling left them
 
   // Packs several steps of the depth into 32 bits, for a dot-product instruction.
   ir::Opcode multiply_add = ir::Opcode::fma;
@@ -45,6 +48,7 @@ struct Blocking {
 
   ir::Expr depth;
   ir::Expr depth_block;
+  std::int64_t run = 0;  // if not 0, a block holds whole runs of so many steps along the last loop
   ir::Shape tile;
   ir::Expr applies = 1;  // or 0, where the sizes at the call favour another blocking
 

@@ -4,6 +4,7 @@
 
 #include "ir/bounds.h"
 #include "ir/combiner.h"
+#include "passes/body_part.h"
 #include "passes/cost.h"
 #include "passes/dependence.h"
 
@@ -44,8 +45,10 @@ std::optional<Contraction> as_contraction(const Op& op, std::span<const Expr> ex
   const Dependence dependence(op);
   Side rows{product->def->operands[0]};
   Side columns{product->def->operands[1]};
+  int last = -1;
   for (int loop = 0; loop < op.rank; ++loop) {
     const bool in_rows = dependence.depends(rows.factor, loop);
+    if (extents[loop] != 1) last = loop;
     if (extents[loop] == 1 || in_rows == dependence.depends(columns.factor, loop)) continue;
     Side& side = in_rows ? rows : columns;
     if (side.longest < 0 || estimate(extents[loop]) >= estimate(extents[side.longest]))
@@ -61,6 +64,10 @@ std::optional<Contraction> as_contraction(const Op& op, std::span<const Expr> ex
       estimate(extents.subspan(op.rank)) < kShortestDepth) {
     return std::nullopt;
   }
+  // No element would serve two results in registers, and lanes do better along the batch.
+  if (rows.last < 0 && last != columns.last && estimate(extents[last]) >= kNarrow &&
+      BodyPart(op.body(), columns.factor).runs_along(op.loops[last]))
+    return std::nullopt;
   const int column = estimate(extents[columns.last]) < kNarrow ? columns.longest : columns.last;
   return Contraction{rows.factor, columns.factor, rows.longest, column};
 }

@@ -8,11 +8,14 @@ using namespace ir;
 
 namespace {
 
-constexpr int kStretches = 4;
+constexpr int kStepsForOneRow = 4;
 
 // How far ahead packing asks for the column factor.
 constexpr std::int64_t kPrefetchSteps = 8;
 constexpr std::int64_t kPrefetchColumns = 2;
+
+constexpr int kLineBytes = 64;
+constexpr std::int64_t kStreamedAheadBytes = 2048;
 
 // x86 multiplies unsigned by signed bytes. Flipping the sign bits of the row factor adds 128 to
 // each byte, and 128 times the sum of each column is taken off again.
@@ -203,8 +206,11 @@ void ContractionWriter::pack_rows() {
               packed_row_offset(row, words.first + index));
     };
     if (blocking_.rows.runs_along_depth) {
+      const Expr run = blocking_.run > 0 ? Expr(blocking_.run) : words.count;
       repeat(b, row_count_, [&](const Expr& row) {
-        in_lanes(words.count, [&](const Expr& index) { pack(row, index); });
+        repeat(b, blocking_.run > 0 ? floordiv(words.count, run) : 1, [&](const Expr& number) {
+          in_lanes(run, [&](const Expr& index) { pack(row, number * run + index); });
+        });
       });
       continue;
     }
@@ -217,10 +223,42 @@ void ContractionWriter::pack_rows() {
 
 // ---- Register blocks ----
 
+// Weights come from memory far more slowly than one block of rows takes them. So while many rows
+// pass over a panel, each block asks for its share of the panel that will take this one's place.
+// Few rows only look a little way ahead.
+ContractionWriter::Prefetcher ContractionWriter::panel_prefetcher(const Expr& panel, int rows) {
+  if (!blocking_.reads_panels) return nullptr;
+  const Access& read = *blocking_.columns.largest_read;
+  const auto offset = [&](const Expr& column, const Expr& step) {
+    move_to(0, column, step);
+    return rejoin(map(read.offset));
+  };
+  const auto ask = [this, buffer = outer_.map(read.tensor())](const Expr& element) {
+    b.append({.code = Opcode::prefetch, .operands = {buffer}, .indices = {element}}, {});
+  };
+  const Expr column = panel * blocking_.panel;
+  if (rows <= kShortBlockRows && !blocking_.columns.is_packed) {
+    const int size = size_of(read.tensor()->element());
+    return [=, this](const Expr& step, int steps) {
+      for (int bytes = 0; bytes < steps * blocking_.panel * size; bytes += kLineBytes)
+        ask(offset(column, step) + (kStreamedAheadBytes + bytes) / size);
+    };
+  }
+  const Expr is_last = named(min(max(depth_block_ + 2 - depth_blocks_, 0), 1));
+  const Expr deeper = offset(column, blocking_.depth_block);
+  const Expr beside = offset(column + tile_[column_], -depth_block_ * blocking_.depth_block);
+  const Expr blocks = row_ < 0 ? Expr(1) : max(ceildiv(size_[row_], blocking_.block.rows), 1);
+  const Expr pace = named(ceildiv(blocking_.panel * blocking_.steps_per_word, blocks));
+  const Expr first = named(deeper + is_last * named(beside - deeper) +
+                           floordiv(first_row_, blocking_.block.rows) * word_count_ * pace);
+  return [=](const Expr& step, int /*steps*/) { ask(first + step * pace); };
+}
+
 void ContractionWriter::block_along_columns(const std::vector<Expr>& rows, const Expr& first_row,
                                             const Expr& panel, const Expr& width) {
   const Val start = b.constant(start_.value_or(identity(Opcode::add, type_)));
   const Val continues = b.scalar(Opcode::sgt, {b.index(depth_block_), b.integer(i64, 0)});
+  const Prefetcher prefetch_ahead = panel_prefetcher(panel, static_cast<int>(rows.size()));
   in_lanes(width, [&](const Expr& lane) {
     const Expr column = panel * blocking_.panel + lane;
     const auto offset = [&](std::size_t row) {
@@ -234,11 +272,12 @@ void ContractionWriter::block_along_columns(const std::vector<Expr>& rows, const
       totals.push_back(corrections_ ? b.scalar(Opcode::sub, {total, b.load(corrections_, column)})
                                     : total);
     }
-    // Runs over [begin, end), and with more totals than rows also over the stretches that follow.
-    const auto accumulate = [&](const Expr& begin, const Expr& end) {
-      totals = add_products(b, blocking_.multiply_add, totals, begin, end, [&](const Expr& own) {
+    // With more totals than rows, a trip takes several steps.
+    const auto accumulate = [&](const Expr& begin, const Expr& end, int steps) {
+      totals = add_products(b, blocking_.multiply_add, totals, begin, end, [&](const Expr& trip) {
+        if (prefetch_ahead) prefetch_ahead(trip * steps, steps);
         BlockFactors factors;
-        for (Expr index = own; factors.size() < totals.size(); index = index + end) {
+        for (Expr index = trip * steps; factors.size() < totals.size(); index = index + 1) {
           const Val word = blocking_.columns.is_packed
                                ? b.load(packed_columns_, panel_offset(panel, index) + lane)
                                : factor_at(blocking_.columns, 0, column, index);
@@ -248,13 +287,13 @@ void ContractionWriter::block_along_columns(const std::vector<Expr>& rows, const
       });
     };
     // One row of a panel has too few totals to hide the latency of a multiply-add.
-    const int stretches = rows.size() == 1 && blocking_.panel > 0 ? kStretches : 1;
-    const Expr length = floordiv(word_count_, stretches);
-    totals.resize(rows.size() * stretches, b.constant(identity(Opcode::add, type_)));
-    accumulate(0, length);
+    const int steps = rows.size() == 1 && blocking_.panel > 0 ? kStepsForOneRow : 1;
+    const Expr trips = floordiv(word_count_, steps);
+    totals.resize(rows.size() * steps, b.constant(identity(Opcode::add, type_)));
+    accumulate(0, trips, steps);
     for (; totals.size() > rows.size(); totals.pop_back())
       totals[0] = b.scalar(Opcode::add, {totals[0], totals.back()});
-    accumulate(length * stretches, word_count_);
+    accumulate(trips * steps, word_count_, 1);
     for (std::size_t row = 0; row < rows.size(); ++row) b.store(totals_, totals[row], offset(row));
   });
 }
@@ -275,6 +314,8 @@ void ContractionWriter::block_along_depth(const std::vector<Expr>& rows, const E
                                     ? wanted
                                     : named(min(wanted, size_[column_] - 1));
             column_words.push_back(word_at(blocking_.columns, 0, column, words, index));
+            if (&words == words_.data())
+              prefetch(blocking_.columns, 0, column + columns, Expr(index) * words.stride);
           }
           for (const Expr& row : rows) {
             const Val row_value = row_word(row, words.first + index);

@@ -56,6 +56,8 @@ class ContractionWriter : public KernelWriter {
   void pack_columns_along_depth();
   void pack_columns_along_columns(const Words& words);
   void pack_rows();
+  using Prefetcher = std::function<void(const ir::Expr& step, int steps)>;
+  Prefetcher panel_prefetcher(const ir::Expr& panel, int rows);
   void write_rows();
   void write_block(RegisterBlock block, const ir::Expr& first_row);
   void block_along_columns(const std::vector<ir::Expr>& rows, const ir::Expr& first_row,

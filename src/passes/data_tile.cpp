@@ -12,10 +12,10 @@
 #include <map>
 #include <tuple>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "ir/bounds.h"
 #include "ir/rewriter.h"
+#include "passes/body_part.h"
 #include "passes/contraction.h"
 #include "passes/cost.h"
 #include "passes/dependence.h"
@@ -38,19 +38,6 @@ struct Axis {
   int whole = -1;  // the axis of the weight that this is, or -1 if it is a loop of the contraction
 };
 
-// The reads in `nest` that `factor` is computed from, in order.
-std::vector<const Op*> reads_behind(const Op& nest, Val factor) {
-  std::unordered_set<Val> needed{factor};
-  std::vector<const Op*> reads;
-  for (auto op = nest.body().ops.rbegin(); op != nest.body().ops.rend(); ++op) {
-    if (std::ranges::none_of((*op)->results, [&](Val value) { return needed.contains(value); }))
-      continue;
-    for_each_use(**op, [&](Val value) { needed.insert(value); });
-    if ((*op)->code == Opcode::read) reads.insert(reads.begin(), *op);
-  }
-  return reads;
-}
-
 class DataTiler : public Rewriter {
  public:
   DataTiler(Builder& builder, const Function& function, const Options& options)
@@ -72,8 +59,10 @@ class DataTiler : public Rewriter {
       return {b.read(packed->second.tensor, map(packed->second.subscripts))};
     if (const auto contraction = as_contraction(op); contraction && contraction->row >= 0) {
       const Dependence dependence(op);
-      for (const Op* read : reads_behind(op, contraction->column_factor)) {
-        if (weights_.is_held(read->operands[0]) &&
+      // A filter is small and its steps lie far apart, so it is packed even at every call.
+      const bool is_filter = BodyPart(op.body(), contraction->row_factor).has_window(op);
+      for (const Op* read : backward_slice(op.body(), contraction->column_factor).ops) {
+        if (read->code == Opcode::read && (is_filter || weights_.is_held(read->operands[0])) &&
             dependence.depends(read->result(), contraction->column) &&
             dependence.innermost(read->result()) >= op.rank) {
           pack(op, *read, contraction->column, dependence);

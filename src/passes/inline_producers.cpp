@@ -66,18 +66,17 @@ class Inliner : public Rewriter {
         weights_(function, options.weights),
         overwrites_(find_overwrites(function)),
         stored_(function.body.yields.begin(), function.body.yields.end()) {
-    std::unordered_set<Val> follows_contraction;  // better computed as its epilogue
     for (const Op* op : function.body.ops) {
       stored_.insert(op->operands.begin(), op->operands.end());
       const auto contraction = as_contraction(*op);
       const auto dependence = contraction ? std::optional<Dependence>(*op) : std::nullopt;
       const auto is_epilogue = [&] {
         return op->code == Opcode::generic && std::ranges::any_of(captures(*op), [&](Val used) {
-                 return follows_contraction.contains(used);
+                 return epilogues_.contains(used);
                });
       };
       const bool is_attention = op->code == Opcode::attention;
-      if (contraction || is_attention || is_epilogue()) follows_contraction.insert(op->result());
+      if (contraction || is_attention || is_epilogue()) epilogues_.insert(op->result());
       for (std::size_t region = 0; region < op->regions.size(); ++region) {
         const bool is_body = region + 1 == op->regions.size();
         const double count = is_body || op->code == Opcode::scatter
@@ -89,7 +88,7 @@ class Inliner : public Rewriter {
           // So are keys and values, and a mask is cheaper to compute than to store.
           const Val tensor = inner.operands[0];
           const bool is_packed =
-              is_body && !follows_contraction.contains(tensor) &&
+              is_body && !epilogues_.contains(tensor) &&
               (is_attention ||
                (contraction && dependence->depends(inner.result(), contraction->column)));
           reads_[tensor].add(is_packed ? std::min(count, estimate(tensor->type.shape)) : count);
@@ -147,7 +146,9 @@ class Inliner : public Rewriter {
     const Reads reads = reads_[original];
     // A single element is loop-invariant wherever it is read, so only its code is repeated.
     const double repeats = points(producer) == 1 ? reads.places : reads.elements / points(producer);
-    if (body_cost <= kTrivialCost || (reads.places == 1 && repeats <= 1)) return true;
+    const bool is_trivial =
+        body_cost <= kTrivialCost && (repeats <= reads.places || !epilogues_.contains(original));
+    if (is_trivial || (reads.places == 1 && repeats <= 1)) return true;
     if (repeats > reads.places) return decline("a reader would compute each element many times");
     return (reads.places - 1) * body_cost <= kRepeatedCost ||
            decline("it is expensive, and read in several places");
@@ -180,6 +181,7 @@ class Inliner : public Rewriter {
   std::unordered_set<Val> overwritten_;  // by the scatters so far, in the new function
   const Op* reader_ = nullptr;           // the nest being rewritten
   std::unordered_set<Val> stored_;       // needed as whole tensors anyway
+  std::unordered_set<Val> epilogues_;  // contractions, and what is better computed in their kernel
   std::unordered_map<Val, Reads> reads_;
   std::unordered_set<Val> inlined_;
 };

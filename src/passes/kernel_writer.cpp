@@ -138,8 +138,15 @@ void KernelWriter::enter(const Stage& stage, const std::vector<Expr>& position) 
   stage_ = &stage;
   for (const Val loop : stage.op().loops) bind_index(loop, 0);
   for (int p = 0; p < std::ssize(stage.loops); ++p) {
-    bind_index(stage.op().loops[stage.loops[p]],
-               p < schedule_.shared_count() ? origin_[p] + position[p] : position[p]);
+    Expr index = p < schedule_.shared_count() ? origin_[p] + position[p] : position[p];
+    bind_index(stage.op().loops[stage.loops[p]], index);
+    if (!stage.pattern.is_flattened(stage.loops[p])) continue;
+    for (const auto& [loop, extent] : stage.pattern.flattened()) {
+      const bool is_slowest = loop == stage.pattern.flattened().back().first;
+      const Expr outer = is_slowest ? Expr(0) : Expr(b.index(floordiv(index, extent)));
+      bind_index(stage.op().loops[loop], b.index(index - outer * extent));
+      index = outer;
+    }
   }
 }
 

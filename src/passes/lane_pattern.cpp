@@ -51,13 +51,10 @@ Val load_runs(Builder& b, Val buffer, const Expr& first, Amounts amounts, Val gu
   return b.shuffle(front, back, std::move(picks));
 }
 
-}  // namespace
-
-bool LanePattern::is_compact() const { return is_in_runs(amounts); }
-
-std::optional<LanePattern> lane_pattern(Builder& b, const Expr& expr, Val index, int lanes) {
+std::optional<LanePattern> split_by_lane(const Expr& expr, Val index, Val trip, Val lane_index) {
   if (index->begin != 0) return std::nullopt;
-  LanePattern pattern{.trip = b.loop(0, kMaxDimension), .lane = b.loop(0, lanes)};
+  const std::int64_t lanes = lane_index->end.constant_term();
+  LanePattern pattern{trip, lane_index};
   const Expr split = rejoin(expr.substitute(index, Expr(pattern.trip) * lanes + pattern.lane));
   pattern.shared = split.constant_term();
   for (const Term& term : split.terms()) {
@@ -70,6 +67,22 @@ std::optional<LanePattern> lane_pattern(Builder& b, const Expr& expr, Val index,
   for (int lane = 0; lane < lanes; ++lane)
     pattern.amounts.push_back(pattern.own.evaluate([&](Val) { return lane; }));
   return pattern;
+}
+
+}  // namespace
+
+bool LanePattern::is_compact() const { return is_in_runs(amounts); }
+
+std::optional<LanePattern> lane_pattern(Builder& b, const Expr& expr, Val index, int lanes) {
+  const Val trip = b.loop(0, kMaxDimension);
+  return split_by_lane(expr, index, trip, b.loop(0, lanes));
+}
+
+bool has_compact_lanes(const Expr& expr, Val index, int lanes) {
+  const Value trip{.id = -2, .role = Role::loop, .end = kMaxDimension};
+  const Value lane{.id = -1, .role = Role::loop, .end = lanes};
+  const std::optional<LanePattern> pattern = split_by_lane(expr, index, &trip, &lane);
+  return pattern && pattern->is_compact();
 }
 
 Val load_compact(Builder& b, Val buffer, const Expr& first, const LanePattern& pattern, Val guard) {

@@ -25,6 +25,9 @@ struct LanePattern {
 std::optional<LanePattern> lane_pattern(ir::Builder& b, const ir::Expr& expr, ir::Val index,
                                         int lanes);
 
+// Whether there is such a pattern, and it is compact.
+bool has_compact_lanes(const ir::Expr& expr, ir::Val index, int lanes);
+
 // The elements at `first` plus each amount of a compact pattern. A scalar if they are all one.
 ir::Val load_compact(ir::Builder& b, ir::Val buffer, const ir::Expr& first,
                      const LanePattern& pattern, ir::Val guard);

@@ -34,6 +34,7 @@ ir::Function simplify(const ir::Function& function, const Options& options);
 ir::Function untile(const ir::Function& function, const Options& options);
 ir::Function inline_producers(const ir::Function& function, const Options& options);
 ir::Function raise_attention(const ir::Function& function, const Options& options);
+ir::Function channels_last(const ir::Function& function, const Options& options);
 ir::Function data_tile(const ir::Function& function, const Options& options);
 ir::Function relax_arithmetic(const ir::Function& function, const Options& options);
 ir::Function split_reduction(const ir::Function& function, const Options& options);

@@ -18,6 +18,7 @@ using namespace ir;
 // A tile that several nests pass over in turn should stay in the first-level cache.
 constexpr std::int64_t kRevisitedPoints = 1024;
 constexpr std::int64_t kMostRows = 256;
+constexpr std::int64_t kManyRows = 512;  // of a contraction: they fill its tallest tile
 constexpr std::int64_t kStripAlignment = 64;
 constexpr std::int64_t kStripPoints = 65536;  // of a strip of columns that is passed over again
 constexpr std::int64_t kFewTasks = 16;
@@ -316,12 +317,42 @@ bool find_attention(Schedule& schedule) {
   return true;
 }
 
-std::optional<Contraction> find_contraction(std::vector<Stage>& stages, int shared,
-                                            const Target& target) {
+// Makes one run of rows of all the loops that only the row factor has, such as an image's height
+// and width, unless the rows lie side by side in memory or are many already.
+void flatten_rows(Schedule& schedule, Contraction& contraction) {
+  const Stage& first = schedule.stages[0];
+  const Op& op = first.op();
+  const BodyPart rows(op.body(), contraction.row_factor);
+  const BodyPart columns(op.body(), contraction.column_factor);
+  if (contraction.row < 0 || range(first.pattern.extent(contraction.row)).low >= kManyRows ||
+      std::ranges::none_of(op.reduced_loops(), [&](Val loop) { return rows.runs_along(loop); }))
+    return;
+  int inner = -1;
+  for (int d = schedule.shared_count() - 1; d >= 0; --d) {
+    const Val loop = op.loops[first.loops[d]];
+    if (!rows.uses(loop) || columns.uses(loop)) continue;
+    if (inner < 0) {
+      contraction.row = first.loops[inner = d];
+      continue;
+    }
+    for (Stage& stage : schedule.stages) {
+      stage.pattern.flatten(stage.loops[d], stage.loops[inner]);
+      stage.loops.erase(stage.loops.begin() + d);
+    }
+    schedule.shape.erase(schedule.shape.begin() + d);
+    --inner;
+    schedule.shape[inner] = first.extent(inner);
+  }
+}
+
+std::optional<Contraction> find_contraction(Schedule& schedule, const Target& target) {
+  std::vector<Stage>& stages = schedule.stages;
   Stage& first = stages[0];
-  if (!ends_in_epilogue(stages, shared)) return std::nullopt;
+  if (!ends_in_epilogue(stages, schedule.shared_count())) return std::nullopt;
   auto contraction = as_contraction(first.op(), first.pattern.extents());
   if (!contraction || !contraction->has_blocks(target)) return std::nullopt;
+  if (!target.chip) flatten_rows(schedule, *contraction);
+  const int shared = schedule.shared_count();
 
   const auto dimension_of = [&](int loop) {
     return loop < 0 ? -1
@@ -358,7 +389,7 @@ Schedule::Schedule(const Op& group, const Prover& prover, const Target& target) 
   order_loops(stages);
   if (find_attention(*this)) return;
   shape = merge_contiguous_loops(stages);
-  contraction = find_contraction(stages, shared_count(), target);
+  contraction = find_contraction(*this, target);
   if (contraction) {
     form_nests(*this);
     return;

@@ -96,8 +96,8 @@ class Vectorizer : public Rewriter {
       // Anything but a contiguous access takes instructions for every lane.
       const auto stride = inner.indices[0].stride(op.loops[0]);
       const auto is_compact = [&] {
-        const auto pattern = lane_pattern(b, inner.indices[0], op.loops[0], lanes);
-        return inner.code == Opcode::load && pattern && pattern->is_compact();
+        return inner.code == Opcode::load &&
+               has_compact_lanes(inner.indices[0], op.loops[0], lanes);
       };
       if (is_computed_in(op.body(), inner.indices[0]) ||
           !(stride == Expr(0) || stride == Expr(1) || is_compact()))
@@ -337,7 +337,7 @@ class Vectorizer : public Rewriter {
   void prefetch(const Op& op) {
     const auto ramp = as_ramp(op.indices[0]);
     if (!ramp || trip_.mask) return;
-    for (int lane = 0; lane < trip_.lanes;
+    for (int lane = 0; lane < (ramp->stride == 0 ? 1 : trip_.lanes);
          lane += kCacheLine / size_of(op.operands[0]->element())) {
       b.append({.code = Opcode::prefetch,
                 .operands = map(op.operands),

@@ -62,8 +62,8 @@ class Generator {
         {&Generator::add_generic, 10},  {&Generator::add_reduce, 7},
         {&Generator::add_fold, 2},      {&Generator::add_softmax, 2},
         {&Generator::add_assertion, 1}, {&Generator::add_contraction, 3},
-        {&Generator::add_attention, 2}, {&Generator::add_scan, 2},
-        {&Generator::add_scatter, 3},
+        {&Generator::add_attention, 2}, {&Generator::add_convolution, 2},
+        {&Generator::add_scan, 2},      {&Generator::add_scatter, 3},
     };
     std::vector<Step> steps;
     for (const auto& [step, weight] : kSteps) steps.insert(steps.end(), weight, step);
@@ -482,6 +482,35 @@ class Generator {
               b.read(view.tensor, view.subscripts(without(as_exprs(at), place))), type);
           const Val right = b.read(matrix, with_new({at.back()}, axis, at[place]));
           return b.scalar(Opcode::mul, {left, body_.factor(right, type)});
+        }));
+  }
+
+  // One axis of a view holds the channels, which are mixed, and a window slides along another.
+  void add_convolution() {
+    const Viewed view = random_view();
+    const auto rank = static_cast<int>(view.shape.size());
+    if (rank < 2 || rank > 4 || points(view.shape) > 3000) return add_contraction();
+    const int channel = random_.below(rank);
+    const int slides = (channel + random_.between(1, rank - 1)) % rank;
+    const int window = random_.pick({1, 2, 3, 3});
+    const int step = random_.pick({1, 1, 2});
+    const int padding = random_.below(window);
+    const std::int64_t room = 60000 / points(view.shape);
+    const Expr outputs = new_size(size_up_to(std::clamp<std::int64_t>(room, 8, 40)));
+    const DType type = is_float(view.tensor->element()) ? f32 : i32;
+    const Val filter =
+        add_parameter({outputs, view.shape[channel], window}, view.tensor->element());
+    const Expr length = max(floordiv(view.shape[slides] + 2 * padding - window, step) + 1, 0);
+    keep(b.reduce(
+        Opcode::add, with(with(view.shape, channel, outputs), slides, length),
+        {view.shape[channel], window},
+        [&](Loops at) { return body_.factor(element({}, at, type), type); },
+        [&](Loops at) {
+          Subscripts place = with(as_exprs(at.first(rank)), channel, at[rank]);
+          place[slides] = place[slides] * step + at.back() - padding;
+          const Val pixel = body_.factor(b.read(view.tensor, view.subscripts(place)), type);
+          const Val weight = b.read(filter, {at[channel], at[rank], at.back()});
+          return b.scalar(Opcode::mul, {pixel, body_.factor(weight, type)});
         }));
   }
 

@@ -178,7 +178,7 @@ bool may_change_bits(const Stage& before, const Stage& after, const Case& progra
            (!strict_fp && !program.has_exact_sums);
   }
   if (pass == "expand-math") return has_math(before.function);
-  if (pass == "split-reduction" || pass == "tile" || pass == "vectorize")
+  if (pass == "channels-last" || pass == "split-reduction" || pass == "tile" || pass == "vectorize")
     return !strict_fp && !program.has_exact_sums;
   return (pass == "set-accumulators" || pass == "raise-attention" || pass == "relax-arithmetic") &&
          ir::print(before.function) != ir::print(after.function);
@@ -187,7 +187,10 @@ bool may_change_bits(const Stage& before, const Stage& after, const Case& progra
 class Trial {
  public:
   Trial(const Case& program, const Setting& setting, std::uint64_t seed)
-      : program_(program), setting_(setting), arguments_(make_arguments(program, seed)) {}
+      : program_(program),
+        setting_(setting),
+        has_weights_(seed % 3 == 0),
+        arguments_(make_arguments(program, seed)) {}
 
   void run() {
     lower();
@@ -241,7 +244,13 @@ class Trial {
     const passes::Target target = setting_.gpu.empty()
                                       ? setting_.machine.target
                                       : driver::find_backend(setting_.gpu, false).options.target;
-    driver::run_passes(driver::pipeline(target), program_.function, {target, setting_.strict_fp},
+    // Weights change only how tensors are laid out, so no `bind` is needed.
+    passes::Options options{target, setting_.strict_fp};
+    for (const ir::Val parameter : program_.function.parameters) {
+      if (has_weights_ && parameter != program_.function.parameters[0])
+        options.weights.push_back(parameter->name);
+    }
+    driver::run_passes(driver::pipeline(target), program_.function, options,
                        [&](const driver::Pass& pass, const ir::Function& function) {
                          stages_.push_back({pass.name, function});
                        });
@@ -282,6 +291,7 @@ class Trial {
 
   const Case& program_;
   const Setting& setting_;
+  bool has_weights_;
   Arrays arguments_;
   std::vector<Stage> stages_;
   std::map<std::size_t, Outcome> outcomes_;

@@ -1,0 +1,130 @@
+// Convolutions: their layout, and the kernels of other products whose rows or sums span much.
+#include <fmt/format.h>
+
+#include "ir/print.h"
+#include "passes/harness.h"
+
+namespace kiln::test {
+namespace {
+
+using ir::Opcode;
+
+// A strided convolution with a bias, a pooling, a 1x1 convolution and a residual.
+constexpr std::string_view kNetwork = R"(
+  func @f(%x: f32[B, 8, 5, 6], %w: f32[17, 8, 3, 3], %bias: f32[17], %mix: f32[17, 17])
+      -> f32[B, 17, 2, 3] {
+    %padded = generic (n < B, c < 8, h < 7, v < 8) {
+      select(and(ult(index(h - 1), 5), ult(index(v - 1), 6)), %x[n, c, h - 1, v - 1], f32(0))
+    }
+    %a = reduce add (n < B, k < 17, h < 3, v < 3; c < 8, r < 3, s < 3) from %bias[k] {
+      %padded[n, c, 2*h + r, 2*v + s] * %w[k, c, r, s]
+    }
+    %relu = generic (n < B, k < 17, h < 3, v < 3) { maximum(%a[n, k, h, v], 0) }
+    %pool = reduce maximum (n < B, k < 17, h < 2, v < 3; r < 2) from f32(0) { %relu[n, k, h + r, v] }
+    %b = reduce add (n < B, k < 17, h < 2, v < 3; c < 17) from f32(0) {
+      %pool[n, c, h, v] * %mix[k, c]
+    }
+    %y = generic (n < B, k < 17, h < 2, v < 3) { %b[n, k, h, v] + %pool[n, k, h, v] }
+    return %y
+  })";
+
+std::string kernel_texts(const ir::Function& function) {
+  std::string texts;
+  for (const ir::Op* kernel : find_ops(function, Opcode::kernel)) texts += kernel->text + '\n';
+  return texts;
+}
+
+ir::Function lowered_and_checked(std::string_view text, const std::vector<Sizes>& cases) {
+  const ir::Function before = parse_one(text);
+  ir::Function after = lowered(before);
+  for (const Sizes& sizes : cases) {
+    const auto arguments = random_arguments(before, sizes);
+    REQUIRE(interp::interpret(after, arguments) == interp::interpret(before, arguments));
+  }
+  return after;
+}
+
+TEST_CASE("padding with zeros becomes a view, and other padding does not") {
+  const auto choices_left = [](std::string_view condition, std::string_view padding) {
+    return count_ops(checked("simplify", fmt::format(R"(
+      func @f(%x: f32[N]) -> f32[N + 2] {{
+        %y = generic (i < N + 2) {{ select({}, %x[i - 1], f32({})) }}
+        return %y
+      }})",
+                                                     condition, padding)),
+                     Opcode::select);
+  };
+  CHECK(choices_left("ult(index(i - 1), N)", "0") == 0);
+  CHECK(choices_left("ult(index(i - 1), N)", "-0") == 1);
+  CHECK(choices_left("ult(i, N)", "0") == 1);
+  CHECK(choices_left("and(ult(index(i - 1), N), ne(i, 3))", "0") == 1);
+}
+
+TEST_CASE("channels stay last from the first convolution to the results") {
+  const std::string inlined = ir::print(lowered(parse_one(kNetwork), "inline"));
+  const ir::Function function = checked("channels-last", inlined, {{{"B", 0}}, {{"B", 2}}});
+  std::vector<std::string> types;
+  for (const ir::Op* op : function.body.ops) types.push_back(ir::print(op->result()->type));
+  CHECK(types == std::vector<std::string>{"f32[B, 5, 6, 8]", "f32[B, 3, 3, 17]", "f32[B, 3, 3, 17]",
+                                          "f32[B, 2, 3, 17]", "f32[B, 2, 3, 17]",
+                                          "f32[B, 17, 2, 3]"});
+}
+
+TEST_CASE("a convolution runs as a product of its pixels and its packed filter") {
+  const ir::Function function = lowered_and_checked(kNetwork, {{{"B", 1}}, {{"B", 3}}});
+  CHECK_THAT(kernel_texts(function), has("contraction + generic; 6x16 blocks of ready panels"));
+  CHECK_THAT(kernel_texts(function), !has("scalar"));
+}
+
+TEST_CASE("a convolution's depth may take several blocks") {
+  lowered_and_checked(R"(
+    func @f(%x: f32[4, 200], %w: f32[5, 200, 9]) -> f32[2, 9] {
+      %y = reduce add (v < 2, k < 9; s < 5, c < 200) from f32(1) { %x[v + s - 1, c] * %w[s, c, k] }
+      return %y
+    })",
+                      {{}});
+}
+
+TEST_CASE("a depthwise convolution has its lanes along the channels") {
+  const ir::Function function = lowered_and_checked(R"(
+    func @f(%x: f32[70, 16], %w: f32[5, 16]) -> f32[66, 16] {
+      %y = reduce add (v < 66, c < 16; s < 5) from f32(0) { %x[v + s, c] * %w[s, c] }
+      return %y
+    })",
+                                                    {{}});
+  CHECK_THAT(kernel_texts(function), !has("contraction"));
+}
+
+TEST_CASE("rows that span several loops fill whole register blocks") {
+  const ir::Function function = lowered_and_checked(R"(
+    func @f(%x: f32[2, 3, 3, 8], %w: f32[8, 16], %shift: f32[3, 16]) -> f32[3, 2, 3, 16] {
+      %y = reduce add (t < 3, b < 2, u < 3, n < 16; k < 8) from f32(0) { %x[b, t, u, k] * %w[k, n] }
+      %z = generic (t < 3, b < 2, u < 3, n < 16) { %y[t, b, u, n] + %shift[u, n] }
+      return %z
+    })",
+                                                    {{}});
+  CHECK_THAT(kernel_texts(function), has("6x16 blocks of packed panels; tile [18, 16]"));
+}
+
+TEST_CASE("a product with few results and a long sum is split") {
+  const auto product = [](std::string_view depth, int columns = 17) {
+    return fmt::format(R"(
+      func @f(%a: i32[{0}, 16], %b: i32[{0}, {1}]) -> i32[16, {1}] {{
+        %c = reduce add (m < 16, n < {1}; k < {0}) from %a[0, m] {{ %a[k, m] * %b[k, n] }}
+        return %c
+      }})",
+                       depth, columns);
+  };
+  const auto sums = [](const std::string& text) {
+    return count_ops(lowered(parse_one(text), "split-reduction"), Opcode::reduce);
+  };
+  const ir::Function function =
+      checked("split-reduction", product("K"), {{{"K", 3}}, {{"K", 4100}}});
+  CHECK(count_ops(function, Opcode::reduce) == 3);
+  CHECK(sums(product("65536")) == 2);
+  CHECK(sums(product("4096")) == 1);
+  CHECK(sums(product("65536", 1024)) == 1);
+}
+
+}  // namespace
+}  // namespace kiln::test
