@@ -16,6 +16,7 @@ dependencies:
   - cli11
   - catch2
   - dlpack
+  - nlohmann_json
   # LLD's libraries need these.
   - zlib
   - zstd

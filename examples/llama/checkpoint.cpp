@@ -1,0 +1,159 @@
+#include "checkpoint.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <numbers>
+#include <span>
+#include <stdexcept>
+
+namespace llama {
+namespace {
+
+using Json = nlohmann::json;
+
+Json read_json(const std::filesystem::path& file) {
+  std::ifstream stream(file);
+  if (!stream) throw std::runtime_error("cannot read " + file.string());
+  return Json::parse(stream);
+}
+
+// Older files leave a setting out, and newer ones make it null.
+template <class T>
+T setting(const Json& json, const char* name, T otherwise) {
+  return json.contains(name) && !json[name].is_null() ? json[name].get<T>() : otherwise;
+}
+
+std::vector<float> rotary_frequencies(const Json& json, std::int64_t depth) {
+  const Json rope = setting(json, "rope_parameters", setting(json, "rope_scaling", Json::object()));
+  const double theta = setting(rope, "rope_theta", setting(json, "rope_theta", 1e4));
+  const auto kind = setting(rope, "rope_type", setting<std::string>(rope, "type", "default"));
+  if (kind != "default" && kind != "llama3")
+    throw std::runtime_error("the rotary embedding '" + kind + "' is not supported");
+  std::vector<float> frequencies;
+  for (std::int64_t pair = 0; pair < depth / 2; ++pair) {
+    double frequency = std::pow(theta, -2.0 * pair / depth);
+    if (kind == "llama3") {  // slows the waves that turn only a few times in the original context
+      const double turns = frequency * rope.at("original_max_position_embeddings").get<double>() /
+                           (2 * std::numbers::pi);
+      const double low = rope.at("low_freq_factor");
+      const double high = rope.at("high_freq_factor");
+      frequency *= std::lerp(1 / rope.at("factor").get<double>(), 1.0,
+                             std::clamp((turns - low) / (high - low), 0.0, 1.0));
+    }
+    frequencies.push_back(static_cast<float>(frequency));
+  }
+  return frequencies;
+}
+
+Config read_config(const Json& json) {
+  if (json.at("model_type") != "llama" || setting(json, "attention_bias", false) ||
+      setting(json, "mlp_bias", false) ||
+      setting<std::string>(json, "hidden_act", "silu") != "silu")
+    throw std::runtime_error("config.json must describe a LLaMA, with SiLU and no biases");
+  const auto size = [&](const char* name, std::int64_t otherwise = 0) {
+    const std::int64_t value = setting(json, name, otherwise);
+    if (value < 1 || value > 1 << 24)
+      throw std::runtime_error(std::string("config.json has no usable ") + name);
+    return value;
+  };
+  Config config{size("num_hidden_layers"), size("hidden_size"), size("intermediate_size"),
+                size("num_attention_heads")};
+  config.groups = size("num_key_value_heads", config.heads);
+  config.depth = size("head_dim", config.width / config.heads);
+  config.vocabulary = size("vocab_size");
+  config.epsilon = setting(json, "rms_norm_eps", 1e-6);
+  config.frequencies = rotary_frequencies(json, config.depth);
+  for (const Json& token : setting(json, "eos_token_id", Json::array()))
+    config.stop_tokens.push_back(token);
+  return config;
+}
+
+// A byte-level vocabulary writes each byte that does not print as a letter from U+0100 on.
+std::string bytes_of(const std::string& letters) {
+  std::string unprintable;
+  for (int byte = 0; byte < 256; ++byte) {
+    if (byte <= ' ' || (byte >= 127 && byte <= 160) || byte == 173)
+      unprintable += static_cast<char>(byte);
+  }
+  std::string bytes;
+  for (std::size_t at = 0; at < letters.size(); ++at) {
+    std::size_t code = static_cast<unsigned char>(letters[at]);
+    if (code >= 0xC0 && at + 1 < letters.size()) code = (code & 31) << 6 | (letters[++at] & 63);
+    bytes += code - 256 < unprintable.size() ? unprintable[code - 256] : static_cast<char>(code);
+  }
+  return bytes;
+}
+
+// SentencePiece marks a space with U+2581, and writes a lone byte as <0x0A>.
+std::string text_of_piece(std::string piece) {
+  if (piece.size() == 6 && piece.starts_with("<0x"))
+    return {static_cast<char>(std::stoi(piece.substr(3), nullptr, 16))};
+  const std::string space = "\u2581";
+  for (auto at = piece.find(space); at != std::string::npos; at = piece.find(space))
+    piece.replace(at, space.size(), " ");
+  return piece;
+}
+
+}  // namespace
+
+Checkpoint::Checkpoint(const std::filesystem::path& folder)
+    : config(read_config(read_json(folder / "config.json"))) {
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    if (entry.path().extension() == ".safetensors") map_file(entry.path());
+  }
+}
+
+// The file is the length of a header, that header in JSON, and the tensors' bytes.
+void Checkpoint::map_file(const std::filesystem::path& file) {
+  const std::size_t size = std::filesystem::file_size(file);
+  const int descriptor = open(file.c_str(), O_RDONLY | O_CLOEXEC);
+  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  close(descriptor);
+  if (address == MAP_FAILED) throw std::runtime_error("cannot map " + file.string());
+  mappings_.emplace_back(address, [size](void* start) { munmap(start, size); });
+
+  const auto require = [&](bool holds) {
+    if (!holds) throw std::runtime_error(file.string() + " is cut short or damaged");
+  };
+  std::uint64_t length = 0;
+  require(size >= sizeof length);
+  std::memcpy(&length, address, sizeof length);
+  require(length <= size - sizeof length);
+  const char* header = static_cast<const char*>(address) + sizeof length;
+  const Json entries = Json::parse(header, header + length);
+  const std::map<std::string, kiln::DType> types{
+      {"BF16", kiln::bf16}, {"F16", kiln::f16}, {"F32", kiln::f32}};
+  for (const auto& [name, entry] : entries.items()) {
+    const auto type = types.find(setting<std::string>(entry, "dtype", ""));
+    if (type == types.end()) continue;
+    const std::vector<std::uint64_t> span = entry.at("data_offsets");
+    require(span.size() == 2 && span[0] <= span[1] && span[1] <= size - sizeof length - length);
+    tensors_.emplace(
+        name, kiln::view(std::span(header + length + span[0], span[1] - span[0]), type->second,
+                         entry.at("shape").get<std::vector<std::int64_t>>()));
+  }
+}
+
+kiln::ConstView Checkpoint::tensor(const std::string& name) const {
+  if (!has(name)) throw std::runtime_error("no .safetensors file has the float tensor " + name);
+  return tensors_.at(name);
+}
+
+std::vector<std::string> read_vocabulary(const std::filesystem::path& folder, std::int64_t size) {
+  if (!std::filesystem::exists(folder / "tokenizer.json")) return {};
+  const Json tokenizer = read_json(folder / "tokenizer.json");
+  const bool is_byte_level = tokenizer.at("decoder").at("type") == "ByteLevel";
+  std::vector<std::string> texts(size);
+  for (const auto& [token, id] : tokenizer.at("model").at("vocab").items())
+    texts.at(id) = is_byte_level ? bytes_of(token) : text_of_piece(token);
+  return texts;
+}
+
+}  // namespace llama
