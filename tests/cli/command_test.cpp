@@ -170,3 +170,12 @@ TEST_CASE_METHOD(Project, "a weight keeps its place among the inputs") {
   CHECK(output_of(kAddFiles + "--weight x --no-data-tiling") == output_of(kAddFiles));
   CHECK_THAT(error_of(kAddFiles + "--weight z", 1), has("the weight 'z' is not a parameter"));
 }
+
+TEST_CASE("bench shows the simulator's counts, and devices names both vendors") {
+  const Project project;
+  const std::string bench =
+      "kiln bench add.kiln --target sim:gfx942 --input random --dim M=8 --dim N=64";
+  CHECK_THAT(project.output_of(bench), has("conflicts"));
+  CHECK(json_number(project.output_of(bench + " --json"), "uncached_bytes") >= 256);
+  CHECK_THAT(project.output_of("kiln devices"), has("cuda") && has("hip"));
+}

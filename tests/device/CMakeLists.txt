@@ -3,7 +3,8 @@ add_subdirectory(doubles)
 # The doubles are loaded as the test starts, so the runtime's dlopen finds them and no real driver.
 kiln_test(device
   SOURCES runtime_test.cpp simulated_test.cpp
-  LIBRARIES kiln_driver kiln_llvm -Wl,--push-state,--no-as-needed fake_cuda fake_hip -Wl,--pop-state)
+  LIBRARIES kiln_driver kiln_runner kiln_llvm
+    -Wl,--push-state,--no-as-needed fake_cuda fake_hip -Wl,--pop-state)
 
 find_path(KILN_CUDA_HEADERS cuda.h PATHS ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include)
 find_path(KILN_HIP_HEADERS hip/hip_runtime_api.h PATHS ENV ROCM_PATH /opt/rocm PATH_SUFFIXES include)

@@ -9,6 +9,7 @@
 #include "device/doubles/fake_gpu.h"
 #include "kiln/compile.h"
 #include "kiln/runtime_c.h"
+#include "runner/saved.h"
 #include "runtime/format.h"
 #include "sim/simulator.h"
 #include "support/catch.h"
@@ -255,6 +256,20 @@ TEST_CASE("events time each kernel") {
                  profile);
   REQUIRE(profile.kernels.size() >= 2);
   for (const Profile::Kernel& kernel : profile.kernels) CHECK(kernel.seconds == 1e-3);
+}
+
+TEST_CASE("bench copies the inputs once, and times calls on the GPU's memory") {
+  FakeMachine machine;
+  const std::vector<std::byte> saved = machine.save(R"(
+    func @twice(%x: f32[8]) -> f32[8] {
+      %y = generic (n < 8) { %x[n] + %x[n] }
+      return %y
+    })");
+  runner::bench(runner::load_callee(saved, "twice.kmod", {.target = machine.vendor}),
+                {.inputs = {"random"}});
+  CHECK(machine.count("HtoD") == 1);
+  CHECK(machine.count("DtoH") == 0);
+  CHECK(machine.count("EventElapsedTime") > 0);
 }
 
 TEST_CASE("bound weights are copied to the GPU once") {

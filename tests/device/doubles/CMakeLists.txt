@@ -10,7 +10,8 @@ target_include_directories(fake_gpu PUBLIC ${PROJECT_SOURCE_DIR}/tests
   $<TARGET_PROPERTY:kiln_runtime,INTERFACE_INCLUDE_DIRECTORIES>)
 foreach(target fake_gpu fake_cuda fake_hip)
   kiln_target_defaults(${target})
-  target_compile_options(${target} PRIVATE -O0)
+  # The runtime calls them through pointers of its own types, as it does the real ones.
+  target_compile_options(${target} PRIVATE -O0 $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
 endforeach()
 target_link_libraries(fake_cuda PUBLIC fake_gpu)
 target_link_libraries(fake_hip PUBLIC fake_gpu)
