@@ -46,7 +46,9 @@ def main() -> int:
         if status != direct:
             print(f"as a saved module, exit {status}, not {direct}: {message}", file=sys.stderr)
             return 3
-        if status == 0 and any(old.read_bytes() != new.read_bytes() for old, new in outputs.items()):
+        if status == 0 and any(
+            old.read_bytes() != new.read_bytes() for old, new in outputs.items()
+        ):
             print("as a saved module, the bits differ", file=sys.stderr)
             return 3
     return direct
