@@ -65,7 +65,8 @@ class CacheKey {
     std::deque<ir::Op> emptied;
     for (const ir::Op*& op : function.body.ops) {
       if (op->code != ir::Opcode::dense) continue;
-      const ir::Blob::Bytes& bytes = op->data->bytes();
+      ir::Blob::Bytes bytes(op->data->size());  // a deferred blob would keep what `bytes()` makes
+      op->data->copy_to(bytes.data());
       add(bytes.size());
       hash_.update(llvm::StringRef(reinterpret_cast<const char*>(bytes.data()), bytes.size()));
       emptied.push_back(*op);
