@@ -9,6 +9,7 @@ batches of calls that are queued one behind another, on tensors that are already
 from __future__ import annotations
 
 import argparse
+import os
 import statistics
 import sys
 import tempfile
@@ -23,6 +24,7 @@ import gpu_workloads as shared
 from suite import WORKLOADS, Array, Tensor, Workload
 
 HERE = Path(__file__).resolve().parent
+RUNNER = HERE / "kiln-run"
 
 
 def to_gpu(array: Array) -> Tensor:
@@ -69,12 +71,12 @@ def time_peers(workload: Workload) -> tuple[float | None, float | None]:
     return min((each for each in eager if each), default=None), compiled
 
 
-def race(name: str, runner: shared.Command) -> bool:
+def race(name: str) -> bool:
     """Prints a row of the table."""
     workload = shared.make_workload(name)
     with tempfile.TemporaryDirectory() as folder:
         inputs = shared.save_inputs(workload, Path(folder))
-        command = [*runner, HERE / "modules" / f"{name}.kmod", *inputs]
+        command: shared.Command = [RUNNER, HERE / "modules" / f"{name}.kmod", *inputs]
         try:
             wrong = shared.count_wrong(command, workload, Path(folder))
             own = shared.bench(command)["median_ms"]
@@ -98,14 +100,15 @@ def main() -> int:
     options = parser.parse_args()
 
     # The bundle holds the one library that the machine may lack.
-    runner = ["sh", "-c", 'LD_LIBRARY_PATH="$0/lib:$LD_LIBRARY_PATH" exec "$0/kiln-run" "$@"', HERE]
-    devices = shared.output_of([*runner, "--devices"])
+    libraries = [str(HERE / "lib"), os.environ.get("LD_LIBRARY_PATH")]
+    os.environ["LD_LIBRARY_PATH"] = ":".join(filter(None, libraries))
+    devices = shared.output_of([RUNNER, "--devices"])
     print(devices)
     if " device 0: " not in devices:
         sys.exit("there is no GPU to run on")
     print("| Workload | Result | GB/s | TFLOP/s | kiln, us | PyTorch, us | torch.compile, us |")
     print("|---|---|--:|--:|--:|--:|--:|")
-    verdicts = [race(name, runner) for name in options.workloads]
+    verdicts = [race(name) for name in options.workloads]
     return 0 if all(verdicts) else 1
 
 
