@@ -10,6 +10,7 @@ kiln_component(gpu
     job.cpp
     multiplier.cpp
     points.cpp
+    team.cpp
     team_layout.cpp
     teams.cpp
     thread_writer.cpp

@@ -34,6 +34,7 @@ constexpr int kMediumBlock = 64;
 constexpr int kSmallestBlock = 16;
 constexpr int kSubgroupsInBlock = 4;
 
+constexpr int kLeanProduct = 32;  // instructions
 constexpr int kFewRows = 16;
 constexpr int kSomeRows = 256;
 constexpr int kFewestStepsInPart = 128;
@@ -142,9 +143,10 @@ ProductPlan plan_product(const Job& job, const Product& product, double rows) {
   plan.first_width = std::min(run_width(job, product.rows.touches), widest);
   plan.second_width = std::min(run_width(job, product.columns.touches), widest);
 
-  // Narrow runs and wide totals both take more registers.
-  const bool is_lean =
-      std::min(plan.first_width, plan.second_width) == widest && size_of(total) == 4;
+  // Narrow runs, wide totals and long computations all take more registers.
+  const bool is_lean = std::min(plan.first_width, plan.second_width) == widest &&
+                       size_of(total) == 4 &&
+                       passes::cost(product.stage.op().body()) <= kLeanProduct;
   plan.block =
       choose_block(job, product, rows, is_lean ? kLargestBlock : kMediumBlock, narrow.has_value());
   const Expr depth = job.sized(ir::product(product.depth));

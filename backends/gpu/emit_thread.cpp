@@ -21,6 +21,8 @@
 namespace kiln::gpu {
 namespace {
 
+constexpr std::size_t kMostArguments = 500;  // within the 4 KiB that both vendors allow
+
 // Leaves room to count one step past the end.
 bool fits_32_bits(const ir::Expr& expr) {
   constexpr std::int64_t kLimit = std::int64_t{1} << 30;
@@ -54,6 +56,13 @@ class ThreadEmitter {
 
   llvm::Function* emit(const Op& kernel, const std::string& name) {
     const ir::Vals arguments = ir::captures(kernel);
+    if (arguments.size() > kMostArguments) {
+      throw Error(
+          Error::Kind::program,
+          fmt::format("this body uses {} tensors and sizes, but a GPU's kernel takes at most {}",
+                      arguments.size(), kMostArguments),
+          kernel.location.source());
+    }
     std::vector<llvm::Type*> types(arguments.size() + 1, b.getInt64Ty());
     for (std::size_t k = 0; k < arguments.size(); ++k) {
       if (arguments[k]->type.is_tensor) types[k] = b.getPtrTy(kGlobalSpace);

@@ -13,6 +13,7 @@ using namespace ir;
 namespace {
 
 constexpr int kWidestRun = 16;
+constexpr int kDearestRun = 2048;  // instructions; each point of a run is written out
 
 // How many steps stay at one element, as two do for packed 4-bit numbers. 0 if it is not
 // contiguous.
@@ -89,6 +90,12 @@ std::pair<Job, Job> Job::split_at(const Expr& size, std::int64_t limit) const {
   return jobs;
 }
 
+int Job::cost() const {
+  int total = 0;
+  for (const passes::Stage& stage : schedule.stages) total += passes::cost(stage.op().body());
+  return total;
+}
+
 bool Job::writes(Val buffer) const {
   return std::ranges::any_of(buffers, [&](const auto& entry) { return entry.second == buffer; });
 }
@@ -140,6 +147,7 @@ int run_width(const Job& job, const Touches& touches) {
     const Expr start = job.sized(touch.offset.substitute(touch.loop, 0));
     best_start = std::max(best_start, alignment_of(start) * steps_per_element(touch));
   }
+  while (width > 1 && width * job.cost() > kDearestRun) width /= 2;
   return static_cast<int>(std::min(width, best_start));
 }
 

@@ -33,6 +33,7 @@ struct Job {
   // The job for the calls in which `size` is at most `limit`, and that for the others.
   std::pair<Job, Job> split_at(const ir::Expr& size, std::int64_t limit) const;
 
+  int cost() const;  // of one point of every stage, in instructions
   bool writes(ir::Val buffer) const;
 };
 

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "gpu/writers.h"
-#include "passes/cost.h"
 
 namespace kiln::gpu {
 
@@ -30,13 +29,13 @@ void write_flat(const Job& job, int width, const std::string& description, const
   ThreadWriter w(job);
   const Shape shape = w.map(job.schedule.shape);
   const Expr count = product(shape);
-  int cost = 0;
-  for (const Stage& stage : job.schedule.stages) cost += passes::cost(stage.op().body());
+
   const double runs = likely_size(count) / width;
   const int threads = count.as_constant() ? workgroup_for(runs, job.chip()) : kWorkgroup;
   const bool is_plenty = runs >= 8.0 * job.chip().cores * threads;
-  const int turns =
-      is_plenty && !merge && cost <= kCheapPoint ? std::clamp(kPointsInFlight / width, 1, 4) : 1;
+  const int turns = is_plenty && !merge && job.cost() <= kCheapPoint
+                        ? std::clamp(kPointsInFlight / width, 1, 4)
+                        : 1;
 
   const auto for_each_run = [&](const std::function<void(const Position&)>& visit) {
     for (int turn = 0; turn < turns; ++turn) {

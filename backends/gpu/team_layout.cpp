@@ -4,6 +4,7 @@
 
 #include "gpu/alignment.h"
 #include "ir/bounds.h"
+#include "ir/running_total.h"
 #include "passes/cost.h"
 
 namespace kiln::gpu {
@@ -32,6 +33,21 @@ bool can_share_reduction(const Nest& nest) {
              [](const Stage* stage) {
                return stage->is_elementwise() || stage->op().code == Opcode::reduce;
              });
+}
+
+// The running total that is all that `nest` carries, if threads may share it; or null.
+const Stage* shareable_scan(const Job& job, const Nest& nest) {
+  const auto is_elementwise = [](const Stage* stage) { return stage->is_elementwise(); };
+  const auto scan = std::ranges::find_if_not(nest.stages, is_elementwise);
+  const int shared = job.schedule.shared_count();
+  if (scan == nest.stages.end() || !std::all_of(scan + 1, nest.stages.end(), is_elementwise) ||
+      nest.parallel_count != shared || own_loops(nest, shared) != 1)
+    return nullptr;
+  const std::optional<RunningTotal> running = as_running_total((*scan)->op());
+  if (!running) return nullptr;
+  const bool rounds = is_float(running->term->element()) &&
+                      (running->combiner == Opcode::add || running->combiner == Opcode::mul);
+  return rounds && job.options.strict_fp ? nullptr : *scan;
 }
 
 // An extent that depends on other loops counts as its largest value, or else as its first.
@@ -91,7 +107,9 @@ class LayoutChooser {
         touches_.insert(touches_.end(), own.begin(), own.end());
       }
     }
-    const int end = can_share_reduction(leader_) ? end_of(leader_) : leader_.parallel_count;
+    const bool is_shared =
+        can_share_reduction(leader_) || (!is_by_columns_ && shareable_scan(job, leader_));
+    const int end = is_shared ? end_of(leader_) : leader_.parallel_count;
     row_ = points_from(leader_, shared_, end);
   }
 
@@ -169,7 +187,9 @@ class LayoutChooser {
                       positions_ending_in(nest.parallel_count, end_of(nest), fastest)};
     layout.width = allows_runs(job, nest, fastest, all.width) ? all.width : 1;
     layout.runs_along_reduction = fastest >= nest.parallel_count;
-    layout.is_serial = !layout.reduced.empty() && !can_share_reduction(nest);
+    if (!is_by_columns_ && all.team > 1) layout.shared_scan = shareable_scan(job, nest);
+    if (layout.shared_scan) layout.sharers = all.team;
+    layout.is_serial = !layout.reduced.empty() && !can_share_reduction(nest) && !layout.shared_scan;
     if (!can_share_reduction(nest)) return layout;
     if (layout.parallel.empty()) {
       layout.sharers = all.team;

@@ -18,7 +18,8 @@ struct NestLayout {
   std::vector<int> reduced;
   int width = 1;  // of a run
   bool runs_along_reduction = false;
-  int sharers = 1;         // the threads that work on one result
+  int sharers = 1;                             // the threads that work on one result
+  const passes::Stage* shared_scan = nullptr;  // if those work on a running total
   bool is_serial = false;  // whether its reduced loops had to stay with one thread
 };
 

@@ -5,20 +5,20 @@
 // shared dimension is, as in a sum down columns, adjacent threads are in different teams, and each
 // team takes a run of columns.
 //
-// A team joins its totals by shuffles, then through shared memory, in a fixed order. The turns over
-// a short row are written out, so the builder merges the loads and the arithmetic that several
-// stages repeat: the row stays in registers.
+// The turns over a short row are written out, so the builder merges the loads and the arithmetic
+// that several stages repeat: the row stays in registers.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 
-#include "gpu/alignment.h"
 #include "gpu/compiler.h"
+#include "gpu/team.h"
 #include "gpu/team_layout.h"
 #include "gpu/writers.h"
 #include "ir/bounds.h"
 #include "ir/places.h"
+#include "ir/running_total.h"
 #include "passes/combine.h"
 #include "passes/cost.h"
 
@@ -210,7 +210,13 @@ class TeamWriter : public ThreadWriter {
       results_ = run_ / along;
       reads = both(is_active, is_inside);
       writes = both(reads, is_first);
-      is_elementwise ? void(step({})) : reduce(along);
+      if (is_elementwise) {
+        step({});
+      } else if (nest.shared_scan) {
+        scan_together(*nest.shared_scan, along);
+      } else {
+        reduce(along);
+      }
       return Totals{};
     });
 
@@ -337,7 +343,6 @@ class TeamWriter : public ThreadWriter {
 
   // ---- Between the members of a team ----
 
-  // `x` is from the thread with the lower number, unless `is_swapped`.
   Totals merge(const Totals& x, const Totals& y, Val is_swapped) {
     Totals merged;
     for_each_reduction([&](const Stage& stage) {
@@ -362,35 +367,48 @@ class TeamWriter : public ThreadWriter {
     return merged;
   }
 
-  Totals join_totals(Totals totals) {
-    const int stride = member_stride_;
-    const int span = stride * nest_->sharers;
-    const int unit = std::max(job.chip().subgroup, stride);  // threads that shuffles can join
-    for (int mask = stride; mask < std::min(span, unit); mask *= 2) {
-      Totals others;
-      for (const Val total : totals) others.push_back(exchange(total, mask));
-      totals = merge(totals, others, less(0, mod(floordiv(thread, mask), 2)));
-    }
-    if (span <= unit) return totals;
+  Totals join_totals(const Totals& totals) {
+    Team team(*this, nest_->sharers, member_stride_);
+    const bool is_memory_free = !has_used_shared_memory_;
+    has_used_shared_memory_ |= team.spans_subgroups();
+    return team.join(totals, std::bind_front(&TeamWriter::merge, this), is_memory_free);
+  }
 
-    // These buffers take the memory of the last ones.
-    if (std::exchange(has_used_shared_memory_, true)) b.barrier();
-    const auto slot = [&](const Expr& number) { return number * stride + mod(thread, stride); };
-    Vals parts;
-    for (const Val total : totals) {
-      parts.push_back(b.alloc(total->element(), {threads / unit * stride}, "parts"));
-      store_run(parts.back(), {total}, slot(floordiv(thread, unit)),
-                less(mod(thread, unit), stride));
-    }
-    b.barrier();
-    const int count = span / unit;
-    for (int number = 0; number < count; ++number) {
-      Totals others;
-      for (const Val part : parts)
-        others.push_back(b.load(part, slot(floordiv(thread, span) * count + number)));
-      totals = number == 0 ? others : merge(totals, others, b.integer(i1, 0));
-    }
-    return totals;
+  // At each turn a thread totals its run, and the team then works out what came before each run.
+  void scan_together(const Stage& scan, int width) {
+    const Op& op = scan.op();
+    const RunningTotal running = *as_running_total(op);
+    const Val nothing = b.constant(identity(running.combiner, op.result()->element()));
+    const auto combined = [&](Val x, Val y) { return b.scalar(running.combiner, {x, y}); };
+    const auto value_of = [&](Val value) { return compute(backward_slice(op.body(), value)); };
+    Team team(*this, nest_->sharers, member_stride_);
+    const Val parts = team.allocate_parts(op.result()->element());
+    has_used_shared_memory_ |= team.spans_subgroups();
+
+    const Val is_active = reads;
+    enter(scan, at_);
+    const Val initial = running.first ? nothing : compute(op.regions[0]);
+    const Turns turns{nest_->reduced, width, nest_->sharers, member_, true};
+    take_turns(turns, is_active, {initial}, [&](Val is_inside, const Totals& so_far) {
+      activate(both(is_active, is_inside));
+      Vals own{nothing};
+      for_each_point([&](const Stage& stage, int) {
+        if (&stage != &scan) return hand_on(stage, stage.op().result(), element(stage));
+        Val term = value_of(running.term);
+        if (running.is_first) {
+          const Val first = running.first ? value_of(running.first) : nothing;
+          term = b.select(value_of(running.is_first), first, term);
+        }
+        own.push_back(combined(own.back(), term));
+      });
+      const Team::Prefix prefix = team.prefix(own.back(), running.combiner, parts);
+      const Val before = combined(so_far[0], prefix.before);
+      for_each_lane(width, [&](int number) {
+        enter(scan, at_);
+        store_result(scan, op.result(), combined(before, own[number + 1]));
+      });
+      return Totals{combined(so_far[0], prefix.all)};
+    });
   }
 
   const Routes& routes_;

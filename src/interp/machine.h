@@ -24,6 +24,7 @@
 #include "ir/combiner.h"
 #include "ir/places.h"
 #include "ir/print.h"
+#include "ir/running_total.h"
 
 namespace kiln::interp::machine {
 
@@ -337,8 +338,21 @@ class Machine {
     const Vals& carried = op.body().args;
     run(op.regions[0]);
     assign(carried, op.regions[0].yields);
+    // A running total is permitted the errors of a reduction, since a GPU regroups its terms.
+    const auto running = Domain::kHasDoubt ? as_running_total(op) : std::nullopt;
+    std::optional<Total> total;
+    const auto restart = [&] {
+      total.emplace(domain_, op, running->combiner, carried[0]->element(), *lanes_of(carried[0]));
+    };
+    if (running) restart();
     each_point(op.reduced_loops(), [&] {
       run_step(op.body());
+      if (running && running->is_first && integer(op.loops.back()) == 0) {
+        restart();
+      } else if (running) {
+        total->take(*lanes_of(running->term), 0);
+        *lanes_of(carried[0]) = total->value();
+      }
       for (std::size_t i = 0; i < carried.size(); ++i)
         Domain::set(buffer(op.results[i]), offset, *lanes_of(carried[i]));
       offset += stride;

@@ -26,6 +26,7 @@ namespace {
 using namespace ir;
 
 constexpr double kEnoughTasks = 16;
+constexpr double kEnoughWorkgroups = 256;
 constexpr double kSmallPoints = 8192;  // less than a launch on several threads costs
 constexpr int kLargestGroup = 1024;    // ops; LLVM's time grows faster than a function's size
 constexpr int kSiblingsTried = 4;
@@ -66,11 +67,11 @@ Member alone(const Op& op) {
 
 // The iterations that the busiest thread runs, if only the dimensions that `joining` has are
 // shared.
-double serial_points(double points, const Member& joining) {
+double serial_points(double points, const Member& joining, const Target& target) {
   double tasks = 1;
   for (const int axis : joining.axes)
     tasks *= axis < 0 ? 1 : estimate(joining.op->loops[axis]->end);
-  return points / std::min(tasks, kEnoughTasks);
+  return points / std::min(tasks, target.chip ? kEnoughWorkgroups : kEnoughTasks);
 }
 
 // For each shared dimension, the parallel loop of `op` that subscripts a tensor as `member` does.
@@ -217,7 +218,8 @@ class Grouper {
   }
 
   // Null if joining is worthwhile.
-  static const char* objection(const Group& group, const Member& joining) {
+  const char* objection(const Group& group, const Member& joining) const {
+    const Target& target = options_.target;
     const Op& op = *joining.op;
     const auto kept = std::ranges::count_if(joining.axes, [](int axis) { return axis >= 0; });
     if (group.size + std::ssize(op.body().ops) > kLargestGroup)
@@ -230,9 +232,9 @@ class Grouper {
         (op.is_partial && kept < std::ssize(alone(op).axes))) {
       return "the parts of a split reduction must stay parallel";
     }
-    const double together = serial_points(std::max(group.points, points(op)), joining);
-    const double apart = std::max(serial_points(group.points, group.members[0]),
-                                  serial_points(points(op), alone(op)));
+    const double together = serial_points(std::max(group.points, points(op)), joining, target);
+    const double apart = std::max(serial_points(group.points, group.members[0], target),
+                                  serial_points(points(op), alone(op), target));
     const auto is_static = [](const Op& nest) {
       return std::ranges::all_of(nest.loops,
                                  [](Val loop) { return loop->end.as_constant().has_value(); });

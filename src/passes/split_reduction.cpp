@@ -153,12 +153,15 @@ std::optional<Split> choose_split(const Op& op, const Prover& prover, const Opti
     }
   }
 
+  // A GPU cannot keep such a row anyway, and a call with few of them would leave it idle.
+  const bool is_always_long = target.chip && range(split.length).low >= kLongSharedRow;
   const bool is_static = tasks.as_constant() && split.length.as_constant();
   if (range(tasks).low >= (shares_rows ? wanted.enough_shared_rows : wanted.enough_unsplit_tasks) ||
-      (!tasks.as_constant() && result_axes > 1)) {
+      (!tasks.as_constant() && result_axes > 1 && !is_always_long)) {
     return decline("its results make enough tasks");
   }
-  if (shares_rows && (is_static ? points(op) / estimate(tasks) < kLongSharedRow : result_axes > 0))
+  if (shares_rows && !is_always_long &&
+      (is_static ? points(op) / estimate(tasks) < kLongSharedRow : result_axes > 0))
     return decline("that would undo its fusion with another pass over the same rows");
 
   const std::int64_t alignment = by_columns                   ? kColumnPartAlignment

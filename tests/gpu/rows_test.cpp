@@ -88,7 +88,8 @@ TEST_CASE("a row of dynamic length gets a subgroup if it is short, and a workgro
 }
 
 TEST_CASE("a few long rows are split across workgroups") {
-  const Launched launched = Simulated(softmax_over("2", "33000"), "gfx942").run();
+  const Launched launched =
+      Simulated(softmax_over(GENERATE("2", "M"), "33000"), "gfx942").run({{"M", 2}});
   CHECK(launched.kernels == 5);
   CHECK(launched.traffic.requested_bytes < 2.1 * 2 * (2 * 33000 * 4));
 }
@@ -160,6 +161,46 @@ TEST_CASE("ordered loops stay with one thread, and say so") {
   const Simulated strict(text, GENERATE(from_range(kBothVendors)), /*strict_fp=*/true);
   for (const int length : {8, 13})
     CHECK_THAT(strict.run({{"M", 70}, {"N", length}}).descriptions, has("(serial)"));
+}
+
+TEST_CASE("a team shares a running total along a row") {
+  const auto [type, step] = GENERATE(
+      table<std::string, std::string>({{"f32", "%a + %x[i, j] * 0.1 / 3"},
+                                       {"i64", "select(eq(j, 0), %x[i, j], %a + %x[i, j])"},
+                                       {"f64", "select(eq(j, 0), %a, maxnum(%a, %x[i, j - 1]))"}}));
+  CAPTURE(step);
+  const std::string text = fmt::format(R"(
+    func @f(%x: {0}[M, N]) -> {0}[M, N] {{
+      %y = scan (i < M; j < N) carry (%a = {0}(3)) {{ {1} }}
+      return %y
+    }})",
+                                       type, step);
+  const Simulated scan(text, type == "i64" ? "gfx942" : "sm_90");
+  for (const int length : {1, 200, 1029, 4400}) {
+    const Launched launched = scan.run({{"M", 2}, {"N", length}});
+    CHECK_THAT(launched.descriptions, has("threads to a row") && !has("serial"));
+  }
+  if (type != "f32") return;
+  const Simulated strict(text, "sm_90", /*strict_fp=*/true);
+  CHECK_THAT(strict.run({{"M", 2}, {"N", 200}}).descriptions, has("serial"));
+}
+
+TEST_CASE("many sums down columns fit in shared memory") {
+  std::string body;
+  std::string total = "f64(0)";
+  for (int k = 0; k < 20; ++k) {
+    body += fmt::format("%s{0} = reduce add (j < N; i < 32) from f64(0) {{ %x[i, j] + {0} }}\n", k);
+    total += fmt::format(" + %s{}[j]", k);
+  }
+  const Simulated sums(fmt::format(R"(
+    func @f(%x: f64[32, N]) -> f64[N] {{
+      {}
+      %y = generic (j < N) {{ {} }}
+      return %y
+    }})",
+                                   body, total),
+                       "gfx942");
+  CHECK(sums.run({{"N", 6}}).kernels == 1);
 }
 
 TEST_CASE("a result may replace the operand that its row was computed from") {
