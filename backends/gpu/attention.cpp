@@ -188,7 +188,8 @@ class FlashWriter : public ThreadWriter {
   }
 
   void allocate_tiles() {
-    const Val factors = b.alloc(plan_.queries.type, {plan_.queries.size() + plan_.keys.size()});
+    const Val factors =
+        b.alloc(plan_.queries.type, {plan_.queries.size() + plan_.keys.size()}, "factors");
     queries_ = {plan_.queries, factors, 0};
     keys_ = {plan_.keys, factors, plan_.queries.size()};
     values_ = {plan_.values, b.alloc(plan_.values.type, {plan_.values.size()}, "values"), 0};

@@ -95,16 +95,17 @@ class AttentionPlanner {
   void choose_blocks(const Job& job, double rows, AttentionPlan& plan) const {
     const Chip& chip = job.chip();
     const DType type = attention_.op->result()->element();
-    const auto factor_type =
-        attention_.dot ? matrix_type(job, {attention_.query.value(), attention_.key.value()})
-                       : std::nullopt;
-    const auto value_type = matrix_type(job, {attention_.value.value()});
-    const bool uses_matrices = factor_type && value_type;
-    const DType factor = uses_matrices ? *factor_type : type;
-    const DType value = uses_matrices ? *value_type : type;
+    // The weights are rounded to the type of the values, so those must be floats.
+    const Val values = attention_.value.value();
+    const auto narrow =
+        attention_.dot && values->is(Opcode::fcast)
+            ? matrix_type(job, {attention_.query.value(), attention_.key.value(), values})
+            : std::nullopt;
+    const bool uses_matrices = narrow.has_value();
+    const DType factor = narrow.value_or(type);
     plan.query_width = std::min(run_width(job, queries_), kAccessBytes / size_of(factor));
     plan.key_width = std::min(run_width(job, keys_.touches), kAccessBytes / size_of(factor));
-    plan.value_width = std::min(run_width(job, values_.touches), kAccessBytes / size_of(value));
+    plan.value_width = std::min(run_width(job, values_.touches), kAccessBytes / size_of(factor));
     plan.result_width = std::min(run_width(job, results_), 8);
 
     const std::int64_t depth = range(attention_.depth()).high;
@@ -121,7 +122,7 @@ class AttentionPlanner {
     // The body is written out for each score of a thread.
     const bool is_dear = passes::cost(attention_.score.region) > kDearScore || !attention_.dot;
     const bool is_lean = plan.key_width * size_of(factor) == kAccessBytes &&
-                         plan.value_width * size_of(value) == kAccessBytes;
+                         plan.value_width * size_of(factor) == kAccessBytes;
     int queries = power_of_two_for(rows, side, kQueryBlock);
     int keys = is_dear ? side : is_lean && (queries > side || chip.has_async_copy) ? kKeyBlock : 32;
     // Two fragments down halve the loads of keys and values, where the registers allow it.
@@ -137,8 +138,8 @@ class AttentionPlanner {
       plan.totals.columns = columns;
       plan.queries = plan.scores.tile(chip, factor, queries, steps, true);
       plan.keys = plan.scores.tile(chip, factor, keys, steps, keys_.is_along_steps);
-      plan.weights = plan.totals.tile(chip, value, queries, keys, true);
-      plan.values = plan.totals.tile(chip, value, columns, keys, values_.is_along_steps);
+      plan.weights = plan.totals.tile(chip, factor, queries, keys, true);
+      plan.values = plan.totals.tile(chip, factor, columns, keys, values_.is_along_steps);
       // Whichever tile the totals replace, the others stay. Each is rounded up a little.
       const int factors = plan.queries.bytes() + plan.keys.bytes();
       return factors + plan.values.bytes() + (uses_matrices ? 0 : plan.weights.bytes()) +

@@ -38,7 +38,8 @@ int band_rows(const BlockShape& shape, DType type, bool are_rows_along_steps) {
 
 std::optional<DType> matrix_type(const Job& job, std::initializer_list<Val> factors) {
   if (job.chip().fragment.run == 0 || job.options.strict_fp) return std::nullopt;
-  for (const DType type : {f16, bf16}) {
+  // No 8-bit float is subnormal as a bf16, where a chip might flush it.
+  for (const DType type : {bf16, f16}) {
     if (std::ranges::all_of(factors, [&](Val factor) { return is_exact_in(factor, type); }))
       return type;
   }

@@ -23,7 +23,8 @@ struct StridedInput {
 };
 
 struct CompileOptions {
-  // "cpu" (this machine), "cpu:<LLVM's name for a CPU>" or "interp" (the reference interpreter).
+  // "cpu" (this machine), "cpu:<LLVM's name for a CPU>", "interp" (the reference interpreter), or a
+  // GPU: "cuda" or "hip" (this machine's), "cuda:sm_90", "hip:gfx942", "sim:sm_90" (simulated).
   // Several, with commas between them, make a module with a variant for each.
   std::string target = "cpu";
 

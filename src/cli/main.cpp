@@ -47,7 +47,9 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* description, 
       ->required();
   command.add_option("--entry", request.options.entry, "The function, if there are several")
       ->type_name("NAME");
-  command.add_option("--target", request.options.target, "cpu (default), cpu:<name> or interp")
+  command
+      .add_option("--target", request.options.target,
+                  "cpu (default), cpu:<name>, interp, cuda[:<chip>], hip[:<chip>] or sim:<chip>")
       ->type_name("TARGET")
       ->each([&](const std::string&) { request.is_target_given = true; });
   command.add_flag("--strict-fp", request.options.strict_fp,

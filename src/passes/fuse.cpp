@@ -44,6 +44,7 @@ struct Group {
   double points = 0;  // of the largest member
   int size = 0;
   bool has_partial = false;
+  bool joins_parts = false;  // of a split reduction
   bool has_contraction = false;
 };
 
@@ -118,6 +119,7 @@ class Grouper {
     group.points = std::max(group.points, points(op));
     group.size += 1 + static_cast<int>(op.body().ops.size());
     group.has_partial |= op.is_partial;
+    for (const Val value : used) group.joins_parts |= value->def && value->def->is_partial;
     group.has_contraction |= has_register_blocks(op);
     for (const Val result : op.results) group_of_[result] = chosen;
     for (const Op* read : reads) {
@@ -232,6 +234,8 @@ class Grouper {
         (op.is_partial && kept < std::ssize(alone(op).axes))) {
       return "the parts of a split reduction must stay parallel";
     }
+    if (target.chip && group.joins_parts && points(op) > 2 * group.points)
+      return "rows that were worth splitting are too few for a workgroup each";
     const double together = serial_points(std::max(group.points, points(op)), joining, target);
     const double apart = std::max(serial_points(group.points, group.members[0], target),
                                   serial_points(points(op), alone(op), target));
