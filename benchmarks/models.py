@@ -237,8 +237,8 @@ def main() -> None:
         if not error <= TOLERANCE:
             wrong.append(name)
         flags = [*save_inputs(program, RACED_LENGTH, inputs), f"--threads={options.threads}"]
-        *text, peak = run_kiln(options, "bench", program, *flags, "--json")
-        timed = json.loads("".join(text))
+        timed = json.loads("".join(run_kiln(options, "bench", program, *flags, "--json")[:-1]))
+        peak = run_kiln(options, "run", program, *flags, "--output", os.devnull)[-1]
         weights = sum(tensor.nbytes for tensor in module.parameters())
         times = map(report.figure, (timed["compile_ms"] / 1e3, timed["median_ms"]))
         megabytes = map(report.figure, (weights / 1e6, int(peak) / 1e6))

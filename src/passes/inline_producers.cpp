@@ -34,6 +34,7 @@ constexpr int kRepeatedCost = 64;   // what may be repeated per element, to save
 constexpr int kLargestBody = 96;    // ops; bounds the copying along a long chain
 constexpr int kLongestIndex = 128;  // atoms; a chain of reshapes can double them at each step
 constexpr int kDeepestIndex = 8;
+constexpr double kManyReads = 2;
 
 bool has_short_indices(const Region& body) {
   bool are_short = true;
@@ -95,18 +96,42 @@ class Inliner : public Rewriter {
         });
       }
     }
+    count_reads_through_views(function);
   }
 
  private:
   struct Reads {
     int places = 0;
     double elements = 0;
+    double behind_views = 1;  // the most times that an element is read through one view
 
     void add(double count) {
       ++places;
       elements += count;
     }
   };
+
+  void count_reads_through_views(const Function& function) {
+    for (auto op = function.body.ops.rbegin(); op != function.body.ops.rend(); ++op) {
+      if ((*op)->code != Opcode::generic || cost((*op)->body()) > kViewCost) continue;
+      const Reads own = reads_[(*op)->result()];
+      const double repeats =
+          std::max(own.elements / points(**op) / std::max(own.places, 1), own.behind_views);
+      for (const Val source : captures(**op))
+        reads_[source].behind_views = std::max(reads_[source].behind_views, repeats);
+    }
+  }
+
+  // As the sum of a layer's result and its input does, in a network with residual connections.
+  static bool joins_a_contraction(const Op& producer) {
+    Vals inputs = captures(producer);
+    std::erase_if(inputs, [&](Val input) {
+      return !input->type.is_tensor || estimate(input->type.shape) < points(producer);
+    });
+    return inputs.size() > 1 && std::ranges::any_of(inputs, [](Val input) {
+             return input->def && as_contraction(*input->def);
+           });
+  }
 
   Vals rewrite(const Op& op) override {
     if (op.code == Opcode::read && inlined_.contains(op.operands[0]) &&
@@ -143,6 +168,8 @@ class Inliner : public Rewriter {
     if (body_cost <= kViewCost) return true;
     if (stored_.contains(original)) return false;
     if (std::ssize(producer.body().ops) > kLargestBody) return decline("its body is too long");
+    if (reads_[original].places > 1 && joins_a_contraction(producer))
+      return decline("a contraction can store it in place of its own result");
     const Reads reads = reads_[original];
     // A single element is loop-invariant wherever it is read, so only its code is repeated.
     const double repeats = points(producer) == 1 ? reads.places : reads.elements / points(producer);
@@ -150,6 +177,8 @@ class Inliner : public Rewriter {
         body_cost <= kTrivialCost && (repeats <= reads.places || !epilogues_.contains(original));
     if (is_trivial || (reads.places == 1 && repeats <= 1)) return true;
     if (repeats > reads.places) return decline("a reader would compute each element many times");
+    if (reads.behind_views > kManyReads)
+      return decline("one of its readers needs it stored anyway");
     return (reads.places - 1) * body_cost <= kRepeatedCost ||
            decline("it is expensive, and read in several places");
   }

@@ -161,6 +161,20 @@ TEST_CASE("inline keeps an expensive producer under a broadcast, and says why") 
   CHECK_THAT(reasons, has("many times"));
 }
 
+TEST_CASE("inline stores a residual sum once, and what a product reads through a view") {
+  const auto after = checked("inline", R"(
+    func @f(%x: f32[M, 16], %w: f32[16, 16]) -> (f32[M, 16], f32[M, 16]) {
+      %n = generic (i < M, j < 16) { %x[i, j] * %x[i, j] - %w[0, j] * 3 }
+      %view = generic (j < 16, i < M) { %n[i, j] }
+      %p = reduce add (i < M, j < 16; k < 16) from f32(0) { %view[k, i] * %w[k, j] }
+      %sum = generic (i < M, j < 16) { %p[i, j] + %n[i, j] }
+      %y = generic (i < M, j < 16) { %sum[i, j] * 2 }
+      %z = generic (i < M, j < 16) { %sum[i, j] * 3 }
+      return %y, %z
+    })");
+  CHECK_THAT(ir::print(after), has("%n = generic") && has("%sum = generic") && !has("%view"));
+}
+
 TEST_CASE("inline does not blow up a chain of diamonds") {
   constexpr int kLevels = 30;
   std::string text = "func @f(%t0: i32[N]) -> i32[N] {\n";
