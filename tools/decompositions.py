@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,13 +20,62 @@ def var_mean(
     axes = list(dim or range(x.dim()))
     wide = x.to(torch.promote_types(x.dtype, torch.float32))
     mean = wide.mean(axes, keepdim=True)
-    count = x.numel() // mean.numel() - (1 if correction is None else correction)
-    variance = ((wide - mean) * (wide - mean)).sum(axes, keepdim=keepdim) / count
-    return variance.to(x.dtype), (mean if keepdim else mean.squeeze(axes)).to(x.dtype)
+    variance = (wide - mean).square().mean(axes, keepdim=keepdim)
+    if correction != 0:
+        count = wide.new_full((), math.prod(x.shape[axis] for axis in axes))
+        variance = variance * (count / (count - (1 if correction is None else correction)))
+    return variance.to(x.dtype), wide.mean(axes, keepdim=keepdim).to(x.dtype)
 
 
 def var(x: Tensor, *arguments: Any, **options: Any) -> Tensor:
     return var_mean(x, *arguments, **options)[0]
+
+
+def view(x: Tensor, shape: Sequence[Any]) -> Any:
+    """With several dynamic sizes, torch-mlir guesses which axes belong together, often wrongly."""
+    counts = [sum(not isinstance(size, int) for size in sizes) for sizes in (x.shape, shape)]
+    if x.dim() <= 1 or max(counts) <= 1:
+        return NotImplemented
+    return torch.ops.prims.collapse(x, 0, x.dim() - 1).view(shape)
+
+
+def group_norm(
+    x: Tensor, groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5, *_: Any
+) -> Tensor:
+    rows = x.reshape(x.shape[0], groups, -1)
+    y = torch.nn.functional.layer_norm(rows, rows.shape[2:], eps=eps).reshape(x.shape)
+    by_channel = (-1, *[1] * (x.dim() - 2))
+    y = y if weight is None else y * weight.reshape(by_channel)
+    return y if bias is None else y + bias.reshape(by_channel)
+
+
+def distances(x: Tensor, y: Tensor, p: float, _mode: Any) -> Tensor:
+    return torch.linalg.vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), p, -1)
+
+
+def power(x: Tensor, exponent: Any) -> Any:
+    """torch-mlir raises only floats to a power."""
+    if x.is_floating_point() or not isinstance(exponent, int) or not 1 <= exponent <= 64:
+        return NotImplemented
+    return math.prod([x] * exponent)
+
+
+def top_k(x: Tensor, k: int, dim: int = -1, largest: bool = True, *_: Any) -> Any:
+    """One pass for each element, as kiln cannot sort."""
+    if not isinstance(k, int) or not 1 <= k <= 64 or not x.is_floating_point():
+        return NotImplemented
+    keys = x.transpose(dim, -1) * (1 if largest else -1)
+    positions = torch.arange(keys.shape[-1])
+    is_left, picks = torch.ones_like(keys, dtype=torch.bool), []
+    if not largest:  # NaN counts as the largest value
+        keys = torch.where(keys.isnan(), -math.inf, keys)
+    for _pick in range(k):
+        best = torch.where(is_left, keys, -math.inf).amax(-1, keepdim=True)
+        is_best = is_left & ((keys == best) | keys.isnan())
+        picks.append(torch.where(is_best, positions, keys.shape[-1]).amin(-1, keepdim=True))
+        is_left = is_left & (positions != picks[-1])
+    indices = torch.cat(picks, -1).transpose(dim, -1)
+    return x.gather(dim, indices), indices
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
@@ -33,4 +83,10 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     del table[aten.scaled_dot_product_attention.default]  # kiln has an op for it
     table[aten.var_mean.correction] = var_mean
     table[aten.var.correction] = var
+    table[aten.group_norm.default] = group_norm
+    table[aten._cdist_forward.default] = distances
+    table[aten.pow.Tensor_Scalar] = power
+    table[aten.topk.default] = top_k
+    table[aten.view.default] = view
+    table[aten.isfinite.default] = lambda x: x * 0 == 0
     return table

@@ -42,6 +42,13 @@ class WeightsAsBytes(fx_importer.FxImporterHooks):  # type: ignore[misc]
         ).result
 
 
+def lower(module: Any) -> Any:
+    # As torch.export has made sure, no dynamic size is broadcast, so nothing need test for that.
+    with module.context:
+        module.body.operations[0].attributes["torch.assume_strict_symbolic_shapes"] = ir.UnitAttr.get()
+    return fx._module_lowering(False, False, fx.OutputType.LINALG_ON_TENSORS, module)
+
+
 def export(
     module: torch.nn.Module,
     inputs: Sequence[torch.Tensor],
@@ -58,9 +65,8 @@ def export(
         program = program.run_decompositions(decompositions())
         # torch-mlir looks only here for buffers, but those that are not saved are elsewhere.
         program.state_dict.update(program.constants)
-        lowered = fx.export_and_import(
-            program, output_type="linalg-on-tensors", hooks=WeightsAsBytes(), decomposition_table={}
-        )
+        imported = fx.export_and_import(program, hooks=WeightsAsBytes(), decomposition_table={})
+    lowered = lower(imported)
     unfinished = Path(f"{path}.part")
     with unfinished.open("wb") as file:
         lowered.operation.print(file=file, binary=True)

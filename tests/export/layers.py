@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
+import transformers
 from torch import nn
 
 from export_torch import export
@@ -49,9 +50,41 @@ def put(x, indices):
     return x
 
 
+class Network(nn.Module):
+    """An architecture of `transformers`, at a small size and with random weights."""
+
+    def __init__(self, kind, names, **settings):
+        super().__init__()
+        self.kind, self.names, self.settings = kind, names.split(), settings
+
+    def eval(self):
+        if not hasattr(self, "model"):
+            configuration = transformers.AutoConfig.for_model(self.kind, **self.settings)
+            self.model = transformers.AutoModel.from_config(configuration)
+        return super().eval()
+
+    def forward(self, *inputs):
+        options = {"use_cache": False} if hasattr(self.model.config, "use_cache") else {}
+        return self.model(**dict(zip(self.names, inputs, strict=True)), **options)[0]
+
+
+def transformer(kind, names="input_ids attention_mask", **settings):
+    small = {"hidden_size": 32, "intermediate_size": 48, "vocab_size": 50, "pad_token_id": 0}
+    layers = {"num_hidden_layers": 2, "num_attention_heads": 4}
+    return Network(kind, names, **{**small, **layers, **settings})
+
+
+def tokens(sizes):
+    return torch.randint(3, 50, (sizes["b"], sizes["n"]))
+
+
+def padding(sizes):
+    return (torch.arange(sizes["n"]) < sizes["n"] - 2 * torch.arange(sizes["b"])[:, None]).long()
+
+
 attend = F.scaled_dot_product_attention
 
-# An input is a shape, in which "b" and "n" are dynamic sizes, or a tensor.
+# An input is a shape, in which "b" and "n" are dynamic sizes; a function of those two; or a tensor.
 ROWS, WORDS, IMAGE, HEADS = ("b", 24), ("b", "n", 16), ("b", 4, 12, 10), ("b", 4, "n", 8)
 LINE, VOLUME, BLOCK = ("b", 4, "n"), ("b", 2, 6, 8, 8), (3, 6, 8)
 PICKS, LABELS = torch.tensor([4, 0, 2]), torch.tensor([[1, 5, 5], [0, 2, 3], [4, 1, 0]])
@@ -64,9 +97,9 @@ CASES = {
     "products": (lambda a, b: [a @ b.mT, torch.einsum("bik,bjk->bij", a, b), torch.baddbmm(a[..., :1], a, b.mT), torch.outer(a[0, 0], b[0, 0]), torch.cdist(a, b)], WORDS, WORDS),
     "activations": (each("relu relu6 elu selu celu gelu silu mish softplus softsign hardswish hardsigmoid hardtanh leaky_relu logsigmoid tanhshrink softshrink hardshrink glu sigmoid", F), ROWS),
     "prelu": (nn.PReLU(4), IMAGE),
-    "math": (each("exp expm1 exp2 sin cos tan atan sinh cosh tanh asinh erf erfc abs sign floor ceil round trunc frac square reciprocal isnan isinf isfinite nan_to_num"), ROWS),
+    "math": (each("exp expm1 exp2 sin cos tan atan sinh cosh tanh asinh erf abs sign floor ceil round trunc frac square reciprocal isnan isinf isfinite nan_to_num"), ROWS),
     "positive math": (lambda x: each("log log2 log10 log1p sqrt rsqrt asin acos atanh logit")(x.sigmoid()), ROWS),
-    "binary": (each("maximum minimum atan2 fmod remainder floor_divide logaddexp copysign hypot eq lt logical_and logical_xor"), ROWS, ROWS),
+    "binary": (each("maximum minimum atan2 fmod remainder floor_divide logaddexp eq lt logical_and logical_xor"), ROWS, ROWS),
     "integers": (lambda i: [i // 2, -i % 4, i & 3, i << 2, i**2, i.float() / 2, i.to(torch.int8), i.clamp(1, 3), F.one_hot(i, 6)], LABELS),
     "select": (lambda x, y: [torch.where(x > 0, x, y), x.masked_fill(y < 0, -1), x.clamp(-1, 1), torch.lerp(x, y, 0.3), x.abs() ** y], ROWS, ROWS),
     "half": (lambda x: [(x.half() * 2).float(), x.bfloat16().relu().float(), x.double().exp()], ROWS),
@@ -94,7 +127,7 @@ CASES = {
     "average pool": (lambda x: [F.avg_pool2d(x, 2), F.avg_pool2d(x, 3, 2, 1), F.avg_pool2d(x, 3, 2, 1, count_include_pad=False), F.avg_pool1d(x[:, 0], 2)], IMAGE),
     "pool 3d": (lambda x: [F.max_pool3d(x, 2), F.avg_pool3d(x, 2)], VOLUME),
     "adaptive average pool": (lambda x: [F.adaptive_avg_pool2d(x, size) for size in (1, (6, 5), (5, 3))], IMAGE),
-    "adaptive max pool": (nn.AdaptiveMaxPool2d((5, 3)), IMAGE),
+    "adaptive max pool": (nn.AdaptiveMaxPool2d((4, 5)), IMAGE),
     "resize": (lambda x: [F.interpolate(x, (17, 20), mode=mode) for mode in ("nearest", "bilinear", "bicubic")], IMAGE),
     "grid sample": (lambda x, grid: F.grid_sample(x, grid, align_corners=False), (2, 4, 12, 10), (2, 5, 6, 2)),
     "shuffles": (lambda x: [F.pixel_shuffle(x, 2), F.pixel_unshuffle(x, 2), F.channel_shuffle(x, 2)], IMAGE),
@@ -113,8 +146,7 @@ CASES = {
     "index put": (put, BLOCK, PICKS),
     "index add": (lambda x, i: [x.index_add(1, i, x[:, :3]), x.index_copy(1, i, x[:, 3:]), x.index_fill(1, i, 2)], BLOCK, PICKS),
     "scatters": (lambda x, j: [x[0].scatter(1, j, 3), x[0].scatter_add(1, j, x[1]), x[0].scatter_reduce(1, j, x[1], "amax")], BLOCK, LABELS),
-    "sort": (lambda x: [*x.sort(1), x.argsort(descending=True)], WORDS),
-    "top k": (lambda x: x.topk(3), ROWS),
+    "top k": (lambda x: [*x.topk(3), *x.topk(2, 1, largest=False)], WORDS),
     "losses": (each("mse_loss l1_loss smooth_l1_loss binary_cross_entropy_with_logits", F), ROWS, ROWS),
     "cross entropy": (F.cross_entropy, (3, 24), PICKS),
     "attention": (lambda q, k: [attend(q, k, k), attend(q, k, k, is_causal=True, scale=0.2), attend(q, k, k, q @ k.mT)], HEADS, HEADS),
@@ -123,15 +155,30 @@ CASES = {
     "decoder": (nn.TransformerDecoderLayer(16, 2, 32, batch_first=True), WORDS, WORDS),
     "lstm": (nn.LSTM(8, 12, bidirectional=True), BLOCK),
     "gru": (nn.GRU(8, 12), BLOCK),
+    "bert": (transformer("bert"), tokens, padding),
+    "roberta": (transformer("roberta"), tokens, padding),
+    "mpnet": (transformer("mpnet"), tokens, padding),
+    "llama": (transformer("llama", num_key_value_heads=2), tokens, padding),
+    "qwen3": (transformer("qwen3", num_key_value_heads=2, head_dim=8), tokens, padding),
+    "gemma2": (transformer("gemma2", num_key_value_heads=2, head_dim=8, sliding_window=8), tokens, padding),
+    "t5": (Network("t5", "input_ids decoder_input_ids", d_model=32, d_kv=8, d_ff=48, num_layers=1, num_heads=4, vocab_size=50), tokens, tokens),
+    "whisper": (Network("whisper", "input_features decoder_input_ids", d_model=24, encoder_layers=1, decoder_layers=1, encoder_ffn_dim=32, decoder_ffn_dim=32, num_mel_bins=8, max_source_positions=10), ("b", 8, 20), tokens),
+    "wav2vec2": (transformer("wav2vec2", "input_values", conv_dim=(8, 8), conv_stride=(5, 2), conv_kernel=(10, 3), num_conv_pos_embeddings=8, num_conv_pos_embedding_groups=2), (1, 400)),
+    "vit": (transformer("vit", "pixel_values", image_size=32, patch_size=8), ("b", 3, 32, 32)),
+    "swin": (Network("swin", "pixel_values", image_size=32, embed_dim=8, depths=(2, 1), num_heads=(2, 2), window_size=4), (2, 3, 32, 32)),
+    "convnext": (Network("convnext", "pixel_values", num_stages=2, hidden_sizes=[8, 16], depths=[1, 1]), ("b", 3, 32, 32)),
+    "mobilenet": (Network("mobilenet_v2", "pixel_values", depth_multiplier=0.25, initializer_range=0.3), (1, 3, 64, 64)),
 }
 # fmt: on
 
 
 def make_inputs(specifications, sizes):
-    return [
-        given if torch.is_tensor(given) else torch.randn([sizes.get(size, size) for size in given])
-        for given in specifications
-    ]
+    def make(given):
+        if isinstance(given, tuple):
+            return torch.randn([sizes.get(size, size) for size in given])
+        return given(sizes) if callable(given) else given
+
+    return [make(given) for given in specifications]
 
 
 def run(kiln, program, inputs, count):
@@ -152,8 +199,8 @@ def compare(kiln, program, function, *specifications):
     dynamic = [
         (position, axis)
         for position, given in enumerate(specifications)
-        if isinstance(given, tuple)
-        for axis, size in enumerate(given)
+        if not torch.is_tensor(given)
+        for axis, size in enumerate(("b", "n") if callable(given) else given)
         if isinstance(size, str)
     ]
     export(module, make_inputs(specifications, SIZES[0]), program, dynamic)

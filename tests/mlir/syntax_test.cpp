@@ -119,5 +119,25 @@ TEST_CASE("a program tells MLIR from kiln text") {
   CHECK_THROWS_WITH(Program::load("no/such/file.mlir"), has("cannot read 'no/such/file.mlir'"));
 }
 
+TEST_CASE("an immutable global is a constant") {
+  const std::string globals = R"(
+    util.global private @a {noinline} = dense<[1, 2]> : tensor<2xi32>
+    ml_program.global private @b(dense<10> : tensor<2xi32>) : tensor<2xi32>
+    util.global private mutable @c = dense<0> : tensor<2xi32>
+    util.global @d = 3 : i32
+  )";
+  const auto loading = [&](std::string_view name) {
+    return globals + function("", "tensor<2xi32>",
+                              fmt::format(R"(
+      %a = util.global.load immutable @{} : tensor<2xi32>
+      %b = ml_program.global_load_const @b : tensor<2xi32>
+      %r = arith.addi %a, %b : tensor<2xi32>)",
+                                          name));
+  };
+  CHECK(run(loading("a"))[0] == integers({2}, {11, 12}));
+  CHECK_THROWS_WITH(import_one(loading("c")), has("'@c', which is mutable or has no value"));
+  CHECK_THROWS_WITH(import_one(loading("d")), has("as tensor<2xi32>, but it is i32"));
+}
+
 }  // namespace
 }  // namespace kiln::test

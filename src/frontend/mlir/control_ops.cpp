@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "frontend/mlir/importer.h"
+#include "frontend/mlir/literal.h"
 #include "frontend/mlir/ops.h"
 #include "ir/bounds.h"
 
@@ -19,6 +20,18 @@ using ir::Vals;
 
 Vals call(Importer& importer, const Operation& op) {
   return importer.call(op, op.attribute("callee").value().name('@'));
+}
+
+Vals load_global(Importer& importer, const Operation& op) {
+  const std::string_view name = op.attribute("global").value().name('@');
+  const Global* global = importer.find_global(name);
+  if (!global) op.fail(fmt::format("reads '@{}', which is mutable or has no value", name));
+  const Type& type = op.result_type();
+  if (global->type != type)
+    op.fail(fmt::format("reads '@{}' as {}, but it is {}", name, type.text(), global->type.text()));
+  Scanner value = global->value.value();
+  return {type.is_tensor ? read_tensor(importer.b, value, type)
+                         : importer.b.fill({}, read_scalar(value, type.element))};
 }
 
 // A comparison of dimensions needs no kernel, and tells the compiler about the shapes.
@@ -162,6 +175,8 @@ constexpr OpInfo kControlOps[] = {
     {"call", kCall, Level::anywhere, call},
     {"func.call", kCall, Level::anywhere, call},
     {"util.call", kCall, Level::anywhere, call},
+    {"util.global.load", "immutable? ; @global : $result", Level::tensor, load_global},
+    {"ml_program.global_load_const", "@global : $result", Level::tensor, load_global},
     {"cf.assert", "% , @msg", Level::anywhere, assertion},
     {"scf.if", "% ->? $results ; {} else? {} ;", Level::anywhere, branch},
     {"util.assume.int", "*assumptions", Level::anywhere, assume},

@@ -79,7 +79,7 @@ class FileParser : Parser {
       if (!file_.symbols.emplace(std::pair(module, function.name), &function).second)
         start.fail(fmt::format("'@{}' is defined twice", function.name));
     } else if (name == "ml_program.global" || name == "util.global" || name == "memref.global") {
-      if (!is_generic) skip_global();
+      if (!is_generic) global(module);
     } else {
       start.fail(fmt::format("kiln does not support the op '{}' outside a function", name));
     }
@@ -105,19 +105,27 @@ class FileParser : Parser {
     if (is_generic) in.expect(")");
   }
 
-  // No op that kiln imports can read a global.
-  void skip_global() {
-    while (!in.at('@')) in.word_or_string();
-    in.name('@');
+  // `@name = value : type` or `@name(value : type) : type`, with any of these parts left out.
+  void global(int module) {
+    bool is_mutable = false;
+    while (!in.at('@')) is_mutable |= in.word_or_string() == "mutable";
+    const std::string_view name = in.name('@');
+    std::optional<Attribute> value;
+    Type written;
     while (true) {
       if (in.at('(') || (in.at('{') && !in.rest().starts_with("{-#"))) {
+        if (Scanner inside = in; inside.take("(")) value = {name, inside};
         in.skip_brackets();
-      } else if (in.take(":") || in.take("=")) {
+      } else if (in.take("=")) {
+        value = {name, in};
         in.skip_term();
+      } else if (in.take(":")) {
+        written = type();
       } else {
-        return;
+        break;
       }
     }
+    if (value && !is_mutable) file_.globals.insert({{module, name}, {*value, written}});
   }
 
   void custom_function(Function& function) {

@@ -135,6 +135,11 @@ Vals Importer::call(const Operation& op, std::string_view callee) {
   return run_function(function, arguments);
 }
 
+const Global* Importer::find_global(std::string_view name) const {
+  const auto found = file_.globals.find({frame_.function->module, name});
+  return found == file_.globals.end() ? nullptr : &found->second;
+}
+
 Vals Importer::run_function(const Function& function, const Vals& arguments) {
   Vals values(function.variables.size());
   const Frame caller = frame_;

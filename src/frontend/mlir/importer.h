@@ -77,6 +77,7 @@ class Importer {
   void check(const std::function<ir::Val()>& condition, const std::string& message);
 
   ir::Vals call(const Operation& op, std::string_view callee);
+  const Global* find_global(std::string_view name) const;  // null unless it is a constant
   bool in_body() const { return checks_ != nullptr; }
   Point point() const { return point_; }  // the loop indices of the open body
 

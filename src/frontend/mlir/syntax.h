@@ -79,7 +79,14 @@ struct Function {
   std::deque<Variable> variables;
 };
 
+// An immutable global with a value.
+struct Global {
+  Attribute value;
+  Type type;
+};
+
 struct File {
+  std::map<std::pair<int, std::string_view>, Global> globals;  // by module and name
   std::deque<Function> functions;
   std::map<std::pair<int, std::string_view>, const Function*> symbols;  // by module and name
 };
