@@ -193,9 +193,7 @@ class Iree:
         has_products = workload.flops or workload.files
         for variant, flags in (IREE_PRODUCT_VARIANTS if has_products else IREE_VARIANTS).items():
             start = time.perf_counter()
-            compiled = subprocess.run(
-                [compiler, program, *IREE_FLAGS, *flags], capture_output=True
-            )
+            compiled = subprocess.run([compiler, program, *IREE_FLAGS, *flags], capture_output=True)
             compile_ms = milliseconds_since(start)
             if compiled.returncode != 0:
                 message = compiled.stderr.decode(errors="replace").partition("\n")[0]
