@@ -49,8 +49,9 @@ Expr part_size(const Expr& total, const Expr& parts, std::int64_t least, std::in
                std::int64_t unit) {
   const Expr size =
       clamp(ceildiv(ceildiv(total, unit), parts), ceildiv(least, unit), ceildiv(most, unit)) * unit;
-  return size.as_constant() && total.as_constant() ? share(total, ceildiv(total, size), unit)
-                                                   : size;
+  if (!size.as_constant() || !total.as_constant()) return size;
+  return share(total, min(ceildiv(total, size), max(floordiv(total, least), ceildiv(total, most))),
+               unit);
 }
 
 class Chooser {

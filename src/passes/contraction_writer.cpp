@@ -14,6 +14,7 @@ constexpr int kStepsForOneRow = 4;
 constexpr std::int64_t kPrefetchSteps = 8;
 constexpr std::int64_t kPrefetchColumns = 2;
 
+constexpr int kPrefetchingBlocks = 8;
 constexpr int kLineBytes = 64;
 constexpr std::int64_t kStreamedAheadBytes = 2048;
 
@@ -224,8 +225,8 @@ void ContractionWriter::pack_rows() {
 // ---- Register blocks ----
 
 // Weights come from memory far more slowly than one block of rows takes them. So while many rows
-// pass over a panel, each block asks for its share of the panel that will take this one's place.
-// Few rows only look a little way ahead.
+// pass over a panel, the first blocks each ask for a share of the panel that will take this one's
+// place. Few rows only look a little way ahead.
 ContractionWriter::Prefetcher ContractionWriter::panel_prefetcher(const Expr& panel, int rows) {
   if (!blocking_.reads_panels) return nullptr;
   const Access& read = *blocking_.columns.largest_read;
@@ -247,17 +248,49 @@ ContractionWriter::Prefetcher ContractionWriter::panel_prefetcher(const Expr& pa
   const Expr is_last = named(min(max(depth_block_ + 2 - depth_blocks_, 0), 1));
   const Expr deeper = offset(column, blocking_.depth_block);
   const Expr beside = offset(column + tile_[column_], -depth_block_ * blocking_.depth_block);
-  const Expr blocks = row_ < 0 ? Expr(1) : max(ceildiv(size_[row_], blocking_.block.rows), 1);
-  const Expr pace = named(ceildiv(blocking_.panel * blocking_.steps_per_word, blocks));
-  const Expr first = named(deeper + is_last * named(beside - deeper) +
-                           floordiv(first_row_, blocking_.block.rows) * word_count_ * pace);
+  const int pace = std::max(blocking_.panel * blocking_.steps_per_word / kPrefetchingBlocks, 1);
+  const Expr share = min(floordiv(first_row_, blocking_.block.rows), kPrefetchingBlocks - 1);
+  const Expr first = named(deeper + is_last * named(beside - deeper) + share * word_count_ * pace);
   return [=](const Expr& step, int /*steps*/) { ask(first + step * pace); };
+}
+
+// After a short sum, the epilogue would wait longer for its memory than the register block ran.
+void ContractionWriter::prefetch_epilogue(const std::vector<Expr>& rows, const Expr& column) {
+  if (depth_blocks_ != 1) return;
+  const auto ask = [&](const Stage& stage, const Access& access, Val buffer,
+                       const Expr& is_wanted) {
+    const auto loop = [&](int dimension) { return stage.op().loops[stage.loops[dimension]]; };
+    if (!access.offset.uses(loop(row_)) || access.is_gather() ||
+        stage.pattern.stride(access, stage.loops[column_]) != Expr(1))
+      return;
+    for (const Expr& row : rows) {
+      for (int own = 0; own < blocking_.panel; own += kLineBytes / size_of(buffer->element())) {
+        at_.assign(schedule_.shared_count(), 0);
+        at_[row_] = first_row_ + row;
+        at_[column_] = column + own;
+        enter(stage, at_);
+        b.append({.code = Opcode::prefetch,
+                  .operands = {buffer},
+                  .indices = {map(access.offset) * is_wanted}},
+                 {});
+      }
+    }
+  };
+  for (const Stage& stage : schedule_.stages) {
+    if (const auto output = outputs_.find(stage.op().result()); output != outputs_.end())
+      ask(stage, stage.pattern.store(), output->second, named(min(max(1 - streams_, 0), 1)));
+    for (const Access& access : stage.pattern.reads()) {
+      if (!schedule_.producer_of(access.tensor()) && (&stage != &product_ || !access.in_body))
+        ask(stage, access, outer_.map(access.tensor()), 1);
+    }
+  }
 }
 
 void ContractionWriter::block_along_columns(const std::vector<Expr>& rows, const Expr& first_row,
                                             const Expr& panel, const Expr& width) {
   const Val start = b.constant(start_.value_or(identity(Opcode::add, type_)));
   const Val continues = b.scalar(Opcode::sgt, {b.index(depth_block_), b.integer(i64, 0)});
+  if (blocking_.panel > 0 && rows.size() > 1) prefetch_epilogue(rows, panel * blocking_.panel);
   const Prefetcher prefetch_ahead = panel_prefetcher(panel, static_cast<int>(rows.size()));
   in_lanes(width, [&](const Expr& lane) {
     const Expr column = panel * blocking_.panel + lane;

@@ -58,6 +58,7 @@ class ContractionWriter : public KernelWriter {
   void pack_rows();
   using Prefetcher = std::function<void(const ir::Expr& step, int steps)>;
   Prefetcher panel_prefetcher(const ir::Expr& panel, int rows);
+  void prefetch_epilogue(const std::vector<ir::Expr>& rows, const ir::Expr& column);
   void write_rows();
   void write_block(RegisterBlock block, const ir::Expr& first_row);
   void block_along_columns(const std::vector<ir::Expr>& rows, const ir::Expr& first_row,

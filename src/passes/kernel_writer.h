@@ -45,6 +45,8 @@ class KernelWriter : public ir::Rewriter {
   ir::Rewriter& outer_;
   const Schedule& schedule_;
   const Target& target_;
+  const Buffers& outputs_;
+  ir::Expr streams_;  // positive if the results are to bypass the caches
 
   ir::Expr task_;
   ir::Expr share_;  // which of its tile's tasks it is
@@ -89,11 +91,9 @@ class KernelWriter : public ir::Rewriter {
   void prefetch_next_tile();
 
   std::unordered_map<const ir::Op*, const Access*> accesses_;
-  const Buffers& outputs_;
   Buffers scratch_;
   std::map<std::tuple<int, ir::Expr, ir::Expr>, ir::Val> tile_copies_;
   std::unordered_map<const Access*, ir::Val> transposed_;
-  ir::Expr streams_;
 
   const Nest* nest_ = nullptr;
   const Stage* stage_ = nullptr;

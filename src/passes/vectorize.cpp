@@ -13,6 +13,7 @@
 // alone: padding the input instead would be wrong, as a body such as exp(x) turns 0 into 1.
 #include <algorithm>
 #include <bit>
+#include <unordered_map>
 
 #include "ir/bounds.h"
 #include "ir/fold.h"
@@ -33,6 +34,8 @@ constexpr int kCacheLine = 64;
 // Registers side by side hide latency, until they no longer fit or only slow down compilation.
 constexpr int kMostRegisters = 4;
 constexpr int kUnrolledCost = 384;
+constexpr int kUnrolledSteps = 2;
+constexpr int kFewestUnrolledTotals = 5;
 
 class Vectorizer : public Rewriter {
  public:
@@ -169,6 +172,7 @@ class Vectorizer : public Rewriter {
 
   Vals run_trip(const Op& op, Val first, int lanes, const Expr* end) {
     trip_ = {op.loops[0], first, lanes};
+    requested_.clear();
     if (end) {
       const Val left = b.convert(Opcode::itrunc, b.index(*end - first), i32);
       trip_.mask = b.scalar(Opcode::slt, {b.iota(i32, lanes), left});
@@ -337,12 +341,15 @@ class Vectorizer : public Rewriter {
   void prefetch(const Op& op) {
     const auto ramp = as_ramp(op.indices[0]);
     if (!ramp || trip_.mask) return;
-    for (int lane = 0; lane < (ramp->stride == 0 ? 1 : trip_.lanes);
+    for (int lane = 0; lane < trip_.lanes;
          lane += kCacheLine / size_of(op.operands[0]->element())) {
-      b.append({.code = Opcode::prefetch,
-                .operands = map(op.operands),
-                .indices = {ramp->first + ramp->stride * lane}},
-               {});
+      const Expr offset = ramp->first + ramp->stride * lane;
+      const auto [last, is_first] = requested_.try_emplace(&op, offset);
+      const std::int64_t ahead = (offset - last->second).as_constant().value_or(-1);
+      if (!is_first && ahead >= 0 && ahead * size_of(op.operands[0]->element()) < kCacheLine)
+        continue;
+      last->second = offset;
+      b.append({.code = Opcode::prefetch, .operands = map(op.operands), .indices = {offset}}, {});
     }
   }
 
@@ -375,16 +382,33 @@ class Vectorizer : public Rewriter {
   Vals inner_loop(const Op& op) {
     if (is_uniform(op)) return copy(op);
     const Val index = op.loops[0];
-    return b.for_loop(map(index->begin), map(index->end), op.step, in_every_lane(map(op.operands)),
-                      [&](Val new_index, std::span<const Val> carried) {
-                        bind(index, new_index);
-                        bind(op.body().args, carried);
-                        return in_every_lane(inline_region(op.body()));
+    const int steps = steps_per_trip(op);
+    return b.for_loop(map(index->begin), map(index->end), op.step * steps,
+                      in_every_lane(map(op.operands)),
+                      [&](Val first, std::span<const Val> carried) {
+                        Vals values(carried.begin(), carried.end());
+                        for (int step = 0; step < steps; ++step) {
+                          bind_index(index, Expr(first) + step);
+                          bind(op.body().args, values);
+                          if (step == 0) requested_.clear();
+                          values = in_every_lane(inline_region(op.body()));
+                        }
+                        return values;
                       });
+  }
+
+  // A register block has few instructions besides its multiply-adds, so counting steps would show.
+  int steps_per_trip(const Op& loop) {
+    const bool is_register_block =
+        loop.step == 1 && std::ssize(loop.results) >= kFewestUnrolledTotals && !trip_.mask &&
+        cost(loop.body()) <= 4 * std::ssize(loop.results) + 4;
+    const Expr length = map(loop.loops[0]->end - loop.loops[0]->begin);
+    return is_register_block && mod(length, kUnrolledSteps) == 0 ? kUnrolledSteps : 1;
   }
 
   const Target& target_;
   Trip trip_;
+  std::unordered_map<const Op*, Expr> requested_;  // what each prefetch last asked for
 };
 
 }  // namespace
