@@ -36,7 +36,7 @@ def attention(
         return y.copy_(expression(q.float(), k.float(), v.float()))
 
     # The weights may be rounded to the type of the values, and then the result is.
-    tolerance = 2e-5 + float(finfo(dtype).eps)
+    tolerance = 2e-5 + float(finfo(np.dtype(dtype)).eps)
     pairs = queries * (keys + 1) // 2 if causal else queries * keys
     return Workload(
         [q, k, v],

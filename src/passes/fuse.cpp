@@ -9,6 +9,7 @@
 // up too much parallelism. A scatter stays alone. An op that overwrites a tensor follows the groups
 // that read it so far, as it follows its producers.
 #include <algorithm>
+#include <cmath>
 #include <set>
 #include <unordered_map>
 #include <unordered_set>
@@ -27,6 +28,7 @@ using namespace ir;
 
 constexpr double kEnoughTasks = 16;
 constexpr double kEnoughWorkgroups = 256;
+constexpr double kStripColumns = 64;
 constexpr double kSmallPoints = 8192;  // less than a launch on several threads costs
 constexpr int kLargestGroup = 1024;    // ops; LLVM's time grows faster than a function's size
 constexpr int kSiblingsTried = 4;
@@ -91,6 +93,16 @@ std::vector<int> matching_loops(const Member& member, const std::vector<Expr>& m
                        : -1);
   }
   return axes;
+}
+
+// If the ops would share only the last axis of a tensor, its strips are all the tasks there are.
+std::optional<double> strips_of(const Group& group, const Member& joining) {
+  const auto is_kept = [](int axis) { return axis >= 0; };
+  if (std::ranges::count_if(joining.axes, is_kept) != 1) return std::nullopt;
+  const Member& first = group.members[0];
+  const int axis = first.axes[std::ranges::find_if(joining.axes, is_kept) - joining.axes.begin()];
+  if (first.axes.size() < 2 || axis + 1 < std::ssize(first.op->loops)) return std::nullopt;
+  return std::ceil(estimate(first.op->loops[axis]->end) / kStripColumns);
 }
 
 class Grouper {
@@ -236,7 +248,9 @@ class Grouper {
     }
     if (target.chip && group.joins_parts && points(op) > 2 * group.points)
       return "rows that were worth splitting are too few for a workgroup each";
-    const double together = serial_points(std::max(group.points, points(op)), joining, target);
+    double together = serial_points(std::max(group.points, points(op)), joining, target);
+    if (const auto strips = strips_of(group, joining); strips && !target.chip)
+      together = std::max(together, std::max(group.points, points(op)) / *strips);
     const double apart = std::max(serial_points(group.points, group.members[0], target),
                                   serial_points(points(op), alone(op), target));
     const auto is_static = [](const Op& nest) {

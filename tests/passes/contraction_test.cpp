@@ -202,7 +202,7 @@ TEST_CASE("a contraction is recognised however its loops are spelled") {
         %c = reduce add (m < 15, n < 41; k < 9) from f32(0) { %a[m, k] * %b[n / 16, k, n % 16] }
         return %c })");
   const auto kernels = descriptions(check_lowering(text, {{}}));
-  CHECK_THAT(kernels.back(), has("contraction"));
+  CHECK_THAT(fmt::format("{}", kernels), has("contraction"));
   check_machine_code(text, {{}});
 }
 

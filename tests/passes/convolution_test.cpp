@@ -95,6 +95,17 @@ TEST_CASE("a depthwise convolution has its lanes along the channels") {
   CHECK_THAT(kernel_texts(function), !has("contraction"));
 }
 
+TEST_CASE("a pooling and its padding do not fuse into one strip of channels") {
+  const ir::Function function = lowered(parse_one(R"(
+    func @f(%x: f32[112, 64]) -> f32[56, 64] {
+      %p = generic (v < 114, c < 64) { select(ult(index(v - 1), 112), exp(%x[v - 1, c]), f32(-inf)) }
+      %y = reduce maximum (v < 56, c < 64; s < 5) from f32(-inf) { %p[2*v + s, c] }
+      return %y
+    })"),
+                                        "fuse");
+  CHECK(count_ops(function, Opcode::group) == 2);
+}
+
 TEST_CASE("rows that span several loops fill whole register blocks") {
   const ir::Function function = lowered_and_checked(R"(
     func @f(%x: f32[2, 3, 3, 8], %w: f32[8, 16], %shift: f32[3, 16]) -> f32[3, 2, 3, 16] {
