@@ -31,9 +31,13 @@ class Nvidia : public gpu::Vendor {
 
   bool loads_text() const override { return true; }
 
-  void mark_kernel(llvm::Function& kernel, int threads) const override {
+  void mark_kernel(llvm::Function& kernel, int threads, std::int64_t shared_bytes) const override {
     kernel.setCallingConv(llvm::CallingConv::PTX_Kernel);
     kernel.addFnAttr("nvvm.reqntid", std::to_string(threads));
+    // ptxas cannot see that memory. It would spill a few registers to fit workgroups that never
+    // come.
+    constexpr std::int64_t kMuchSharedMemory = 16 << 10;
+    if (shared_bytes >= kMuchSharedMemory) kernel.addFnAttr("nvvm.minctasm", "1");
   }
 
   Value* thread(Builder& b) const override {

@@ -31,8 +31,7 @@ bool fits_32_bits(const ir::Expr& expr) {
 }
 
 llvm::Function* declare_kernel(llvm::Module& module, const std::string& name,
-                               llvm::ArrayRef<llvm::Type*> parameters, int threads,
-                               const Chip& chip) {
+                               llvm::ArrayRef<llvm::Type*> parameters, const Chip& chip) {
   auto* type =
       llvm::FunctionType::get(llvm::Type::getVoidTy(module.getContext()), parameters, false);
   auto* function = llvm::Function::Create(type, llvm::GlobalValue::ExternalLinkage, name, module);
@@ -40,7 +39,7 @@ llvm::Function* declare_kernel(llvm::Module& module, const std::string& name,
   function->addFnAttr(llvm::Attribute::Convergent);
   function->addFnAttr("no-builtins");
   function->addFnAttr("target-cpu", chip.name);
-  chip.vendor->mark_kernel(*function, threads);
+
   return function;
 }
 
@@ -67,8 +66,8 @@ class ThreadEmitter {
     for (std::size_t k = 0; k < arguments.size(); ++k) {
       if (arguments[k]->type.is_tensor) types[k] = b.getPtrTy(kGlobalSpace);
     }
-    const auto threads = static_cast<int>(kernel.loops[1]->end.constant_term());
-    function_ = declare_kernel(module_, name, types, threads, chip_);
+
+    function_ = declare_kernel(module_, name, types, chip_);
     bind_arguments(kernel, arguments);
 
     b.SetInsertPoint(block("entry"));
@@ -82,6 +81,8 @@ class ThreadEmitter {
       slots_.push_back(b.CreatePtrAdd(shared_memory(), index(offset, b.getInt32Ty())));
       offset = offset + bytes;
     }
+    vendor_.mark_kernel(*function_, static_cast<int>(kernel.loops[1]->end.constant_term()),
+                        offset.constant_term());
     emit_region(kernel.body());
     b.CreateRetVoid();
     return function_;
@@ -433,7 +434,8 @@ void emit_failure_note(llvm::Module& module, const Chip& chip) {
   llvm::IRBuilder<> b(module.getContext());
   llvm::Type* pointer = b.getPtrTy(kGlobalSpace);
   llvm::Function* kernel =
-      declare_kernel(module, "kiln_note_failure", {pointer, pointer, b.getInt64Ty()}, 1, chip);
+      declare_kernel(module, "kiln_note_failure", {pointer, pointer, b.getInt64Ty()}, chip);
+  chip.vendor->mark_kernel(*kernel, 1, 0);
   b.SetInsertPoint(llvm::BasicBlock::Create(b.getContext(), "entry", kernel));
   llvm::Value* has_failed = b.CreateIsNull(b.CreateLoad(b.getInt8Ty(), kernel->getArg(0)));
   llvm::Value* earlier = b.CreateLoad(b.getInt64Ty(), kernel->getArg(1));

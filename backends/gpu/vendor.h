@@ -3,6 +3,7 @@
 
 #include <llvm/IR/IRBuilder.h>
 
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -32,7 +33,8 @@ class Vendor {
   // Module passes that follow the common ones, each after a comma.
   virtual const char* last_passes() const { return ""; }
 
-  virtual void mark_kernel(llvm::Function& kernel, int threads) const = 0;
+  virtual void mark_kernel(llvm::Function& kernel, int threads,
+                           std::int64_t shared_bytes) const = 0;
 
   virtual llvm::Value* thread(Builder& b) const = 0;
   virtual llvm::Value* workgroup(Builder& b) const = 0;

@@ -35,7 +35,8 @@ class Amd : public gpu::Vendor {
   bool loads_text() const override { return false; }
   std::string link(std::string code) const override { return link_code_object(code); }
 
-  void mark_kernel(llvm::Function& kernel, int threads) const override {
+  void mark_kernel(llvm::Function& kernel, int threads,
+                   std::int64_t /*shared_bytes*/) const override {
     kernel.setCallingConv(llvm::CallingConv::AMDGPU_KERNEL);
     kernel.addFnAttr("amdgpu-flat-work-group-size", fmt::format("{0},{0}", threads));
     kernel.addFnAttr("uniform-work-group-size", "true");

@@ -67,7 +67,7 @@ void check_workload(const std::string& name, const std::string& chip) {
 
 TEST_CASE("workloads of each kind compile with wide loads and no spills") {
   for (const char* chip : {"sm_90", "gfx942"}) {
-    for (const char* name : {"rmsnorm_fp8", "transpose", "matmul_f32", "attention_causal"})
+    for (const char* name : {"rmsnorm_fp8", "transpose", "conv3x3", "attention_causal"})
       check_workload(name, chip);
   }
   for (const char* chip : {"sm_80", "gfx90a", "gfx1100"}) check_workload("matmul_bf16", chip);
