@@ -64,7 +64,7 @@ int BlockShape::band_bytes(DType type, bool are_rows_along_steps) const {
 
 Multiplier::Multiplier(ThreadWriter& writer, const BlockShape& shape, const TileShape& first,
                        const TileShape& second, Opcode combiner)
-    : w(writer),
+    : w_(writer),
       shape_(shape),
       fragment_(writer.job.chip().fragment),
       combiner_(combiner),
@@ -73,17 +73,17 @@ Multiplier::Multiplier(ThreadWriter& writer, const BlockShape& shape, const Tile
 }
 
 Vals Multiplier::zeros(DType type) const {
-  return Vals(rows.size() * columns.size(), w.b.constant(identity(Opcode::add, type)));
+  return Vals(rows.size() * columns.size(), w_.b.constant(identity(Opcode::add, type)));
 }
 
 // ---- Matrix instructions. The subgroups take turns at the fragments of the block. ----
 
 void Multiplier::lay_out_fragments() {
-  const Chip& chip = w.job.chip();
+  const Chip& chip = w_.job.chip();
   const int rows_at_once = kSide / rows_in_fragment(chip);
   run_ = fragment_.run;
-  lane_ = mod(w.thread, chip.subgroup);
-  const Expr subgroup = floordiv(w.thread, chip.subgroup);
+  lane_ = mod(w_.thread, chip.subgroup);
+  const Expr subgroup = floordiv(w_.thread, chip.subgroup);
   first_row_ = floordiv(subgroup, shape_.subgroups_across) * kSide;
   first_column_ = mod(subgroup, shape_.subgroups_across) * kSide;
   row_in_fragment_ = mod(floordiv(lane_, fragment_.row_stride), rows_at_once);
@@ -104,14 +104,14 @@ void Multiplier::lay_out_fragments() {
 
 // Where an element of a fragment is among totals that have `in_row` to a row.
 std::size_t Multiplier::slot_of(int down, int across, int element, std::size_t in_row) const {
-  const int height = rows_in_fragment(w.job.chip());
+  const int height = rows_in_fragment(w_.job.chip());
   const int row = down * height + element / run_ % height;
   const int column = across * kColumnsInFragment + element / run_ / height * run_ + element % run_;
   return row * in_row + column;
 }
 
 Val Multiplier::load_fragment(const Tile& tile, const Expr& line, int step) const {
-  if (w.job.chip().has_load_matrices) {
+  if (w_.job.chip().has_load_matrices) {
     // Four matrices of 8 by 8, down and then across.
     const Expr row = mod(lane_, 8);
     const Expr down = line + mod(floordiv(lane_, 8), 2) * 8;
@@ -121,20 +121,20 @@ Val Multiplier::load_fragment(const Tile& tile, const Expr& line, int step) cons
                   .indices = {tile.is_along_steps ? tile.offset(down + row, across)
                                                   : tile.offset(down, across + row)},
                   .bits = tile.is_along_steps ? 0U : 1U};
-    return w.b.append(load, {Type::scalar(tile.type, 8)})[0];
+    return w_.b.append(load, {Type::scalar(tile.type, 8)})[0];
   }
   // Such a chip's threads each hold one run.
   const auto offset = [&](int k) {
     return tile.offset(line + row_in_fragment_, column_in_fragment_ + (step + k));
   };
-  if (tile.is_along_steps) return w.b.load(tile.buffer, offset(0), nullptr, run_);
+  if (tile.is_along_steps) return w_.b.load(tile.buffer, offset(0), nullptr, run_);
   Vals elements;
-  for (int k = 0; k < run_; ++k) elements.push_back(w.b.load(tile.buffer, offset(k)));
-  return w.b.join(elements);
+  for (int k = 0; k < run_; ++k) elements.push_back(w_.b.load(tile.buffer, offset(k)));
+  return w_.b.join(elements);
 }
 
 Vals Multiplier::multiply_fragments(Vals totals, const Fragments& first, const Tile& second) const {
-  const int elements = rows_in_fragment(w.job.chip()) * kColumnsInFragment;
+  const int elements = rows_in_fragment(w_.job.chip()) * kColumnsInFragment;
   const int spacing = kSide * shape_.subgroups_across;
   for (int step = 0; step < second.steps; step += kSide) {
     Vals firsts;
@@ -148,9 +148,9 @@ Vals Multiplier::multiply_fragments(Vals totals, const Fragments& first, const T
         Vals before;
         for (int k = 0; k < elements; ++k) before.push_back(total(k));
         const Val after =
-            w.b.append({.code = Opcode::mma, .operands = {firsts[down], other, w.b.join(before)}},
-                       {Type::scalar(f32, elements)})[0];
-        for (int k = 0; k < elements; ++k) total(k) = w.element_of(after, k);
+            w_.b.append({.code = Opcode::mma, .operands = {firsts[down], other, w_.b.join(before)}},
+                        {Type::scalar(f32, elements)})[0];
+        for (int k = 0; k < elements; ++k) total(k) = w_.element_of(after, k);
       }
     }
   }
@@ -160,11 +160,11 @@ Vals Multiplier::multiply_fragments(Vals totals, const Fragments& first, const T
 Vals Multiplier::add_product(Vals totals, const Vals& first, const Tile& second) const {
   const auto held = [&](int down, int step) {
     Vals elements;
-    for (int k = 0; k < rows_in_fragment(w.job.chip()) * kColumnsInFragment; ++k) {
+    for (int k = 0; k < rows_in_fragment(w_.job.chip()) * kColumnsInFragment; ++k) {
       const Val value = first[slot_of(down, step / kSide, k, first.size() / rows.size())];
-      elements.push_back(w.b.convert(Opcode::fcast, value, second.type));
+      elements.push_back(w_.b.convert(Opcode::fcast, value, second.type));
     }
-    return w.b.join(elements);
+    return w_.b.join(elements);
   };
   return multiply_fragments(std::move(totals), held, second);
 }
@@ -179,9 +179,9 @@ void Multiplier::lay_out_grid(const TileShape& first, const TileShape& second) {
     return lines;
   };
   run_ = grid_run(second.type, shape_.columns, second.is_along_steps);
-  rows = lines_of(floordiv(w.thread, kGridSide), shape_.rows,
+  rows = lines_of(floordiv(w_.thread, kGridSide), shape_.rows,
                   grid_run(first.type, shape_.rows, first.is_along_steps));
-  columns = lines_of(mod(w.thread, kGridSide), shape_.columns, run_);
+  columns = lines_of(mod(w_.thread, kGridSide), shape_.columns, run_);
   for (int mask = 1; mask < kGridSide; mask *= 2) row_mates.push_back(mask);
 }
 
@@ -195,18 +195,18 @@ std::vector<Vals> Multiplier::load_lines(const Tile& tile, const std::vector<Exp
     Val loaded = nullptr;
     for (int k = 0; k < steps; ++k) {
       if (k == 0 || !tile.is_along_steps) {
-        loaded = w.b.load(tile.buffer, tile.offset(lines[line], step + k), nullptr,
-                          tile.is_along_steps ? steps : run);
+        loaded = w_.b.load(tile.buffer, tile.offset(lines[line], step + k), nullptr,
+                           tile.is_along_steps ? steps : run);
       }
       for (int own = 0; own < run; ++own)
-        values[k].push_back(w.element_of(loaded, tile.is_along_steps ? k : own));
+        values[k].push_back(w_.element_of(loaded, tile.is_along_steps ? k : own));
     }
   }
   return values;
 }
 
 Vals Multiplier::add_product(Vals totals, const Tile& first, const Tile& second) const {
-  Builder& b = w.b;
+  Builder& b = w_.b;
   if (shape_.uses_matrices) {
     const auto loaded = [&](int down, int step) {
       return load_fragment(first, first_row_ + down * band_, step);
@@ -239,14 +239,14 @@ void Multiplier::store(const Vals& values, const Tile& tile, int first, int coun
   for (int row = first; row < first + count; ++row) {
     for (std::size_t column = 0; column < columns.size(); column += run_) {
       const auto run = std::span(values).subspan(row * columns.size() + column, run_);
-      w.store_run(tile.buffer, {run.begin(), run.end()}, tile.offset(rows[row], columns[column]),
-                  w.always());
+      w_.store_run(tile.buffer, {run.begin(), run.end()}, tile.offset(rows[row], columns[column]),
+                   w_.always());
     }
   }
 }
 
 void Multiplier::hand_out(const Vals& totals, int bytes, int width, const Take& take) const {
-  Builder& b = w.b;
+  Builder& b = w_.b;
   // The threads that store at once have four rows with runs of 2, and eight with runs of 4.
   Tile slice{
       {totals[0]->element(), band_, shape_.columns, true, kTotalsPadding / (run_ == 4 ? 2 : 1)}};
@@ -258,7 +258,7 @@ void Multiplier::hand_out(const Vals& totals, int bytes, int width, const Take& 
     b.barrier(0);
     store(totals, slice, number * own_rows, own_rows);
     b.barrier();
-    w.cover(slice.lines, slice.steps, width, 1, [&](std::span<const ThreadWriter::Spot> spots) {
+    w_.cover(slice.lines, slice.steps, width, 1, [&](std::span<const ThreadWriter::Spot> spots) {
       ThreadWriter::Spot spot = spots[0];
       spot.row = spot.row + number * slice.lines;
       take(spot, b.load(slice.buffer, slice.offset(spot.row, spot.column), spot.is_inside, width));

@@ -68,7 +68,7 @@ class Multiplier {
   std::vector<ir::Vals> load_lines(const Tile& tile, const std::vector<ir::Expr>& lines,
                                    const ir::Expr& step) const;
 
-  ThreadWriter& w;
+  ThreadWriter& w_;
   BlockShape shape_;
   Fragment fragment_;
   ir::Opcode combiner_;

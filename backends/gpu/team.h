@@ -33,7 +33,7 @@ class Team {
   void store_part(ir::Val parts, ir::Val value);
   ir::Val load_part(ir::Val parts, int number);
 
-  ThreadWriter& w;
+  ThreadWriter& w_;
   int stride_;
   int span_;  // of the numbers of its threads
   int unit_;  // the span that shuffles can cover

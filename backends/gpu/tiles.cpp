@@ -43,30 +43,30 @@ Expr row_to_fill(const Tile& tile, int width, const Expr& turn) {
 
 void TileFiller::start(const Tile& tile, const Source& source) {
   const int runs = tile.rows() * tile.columns() / source.width;
-  const bool can_wait = runs <= kMostWaitingRuns * w.threads;
-  w.cover(tile.rows(), tile.columns(), source.width, kMostWaitingRuns,
-          [&](std::span<const ThreadWriter::Spot> spots) {
-            std::vector<Waiting> batch;
-            for (const ThreadWriter::Spot& spot : spots)
-              start_run(tile, source, spot, can_wait ? waiting_ : batch);
-            store(batch);
-          });
+  const bool can_wait = runs <= kMostWaitingRuns * w_.threads;
+  w_.cover(tile.rows(), tile.columns(), source.width, kMostWaitingRuns,
+           [&](std::span<const ThreadWriter::Spot> spots) {
+             std::vector<Waiting> batch;
+             for (const ThreadWriter::Spot& spot : spots)
+               start_run(tile, source, spot, can_wait ? waiting_ : batch);
+             store(batch);
+           });
 }
 
 void TileFiller::start_run(const Tile& tile, const Source& source, const ThreadWriter::Spot& spot,
                            std::vector<Waiting>& waiting) {
-  Builder& b = w.b;
+  Builder& b = w_.b;
   const Expr row = row_to_fill(tile, source.width, spot.row);
   const Expr& line = tile.is_along_steps ? row : spot.column;
   const Expr& step = tile.is_along_steps ? spot.column : row;
   const int width = source.width;
   const Source::Enter enter =
       source.move_to(line, tile.is_along_steps ? 1 : width, step, tile.is_along_steps ? width : 1);
-  const Val is_inside = w.reads = w.both(w.reads, spot.is_inside);
+  const Val is_inside = w_.reads = w_.both(w_.reads, spot.is_inside);
   Vals run;
-  w.for_each_lane(width, [&](int) {
+  w_.for_each_lane(width, [&](int) {
     enter();
-    run.push_back(narrowed(b, w.compute(*source.region), tile.type));
+    run.push_back(narrowed(b, w_.compute(*source.region), tile.type));
   });
 
   const Expr offset = tile.offset(line, step);
@@ -78,8 +78,8 @@ void TileFiller::start_run(const Tile& tile, const Source& source, const ThreadW
   }
   const Val from = load->operands[0];
   const Expr& from_offset = load->indices[0];
-  const Val guard = load->operands.size() > 1 ? w.both(load->operands[1], is_inside) : is_inside;
-  if (!w.job.chip().has_async_copy || width * size_of(tile.type) != kAccessBytes ||
+  const Val guard = load->operands.size() > 1 ? w_.both(load->operands[1], is_inside) : is_inside;
+  if (!w_.job.chip().has_async_copy || width * size_of(tile.type) != kAccessBytes ||
       std::min(alignment_of(offset), alignment_of(from_offset)) < width) {
     waiting.push_back(
         {tile.buffer, offset, spot.is_inside, b.load(from, from_offset, guard, width)});
@@ -88,12 +88,12 @@ void TileFiller::start_run(const Tile& tile, const Source& source, const ThreadW
   Op copy{.code = Opcode::copy,
           .operands = {tile.buffer, from},
           .indices = {offset, from_offset, width}};
-  if (guard != w.always()) copy.operands.push_back(guard);
-  w.when(spot.is_inside, [&] { b.append(copy, {}); });
+  if (guard != w_.always()) copy.operands.push_back(guard);
+  w_.when(spot.is_inside, [&] { b.append(copy, {}); });
 }
 
 void TileFiller::store(const std::vector<Waiting>& waiting) {
-  for (const Waiting& run : waiting) w.store_run(run.buffer, {run.value}, run.offset, run.guard);
+  for (const Waiting& run : waiting) w_.store_run(run.buffer, {run.value}, run.offset, run.guard);
 }
 
 void TileFiller::finish() { store(std::exchange(waiting_, {})); }

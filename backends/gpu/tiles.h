@@ -45,7 +45,7 @@ struct Source {
 // Fills tiles while the threads multiply others. What lies outside a factor becomes zero.
 class TileFiller {
  public:
-  explicit TileFiller(ThreadWriter& writer) : w(writer) {}
+  explicit TileFiller(ThreadWriter& writer) : w_(writer) {}
 
   // No thread may still need what `tile` holds. A factor that is simply read is copied
   // asynchronously where the chip can. Otherwise its values wait in registers.
@@ -66,7 +66,7 @@ class TileFiller {
                  std::vector<Waiting>& waiting);
   void store(const std::vector<Waiting>& waiting);
 
-  ThreadWriter& w;
+  ThreadWriter& w_;
   std::vector<Waiting> waiting_;
 };
 

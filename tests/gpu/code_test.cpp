@@ -31,7 +31,7 @@ void check_with_ptxas([[maybe_unused]] const std::string& ptx,
   folder.write("code.ptx", ptx);
   const std::string command = fmt::format("cd '{}' && '{}' -v -arch={} code.ptx 2> log",
                                           folder.path().string(), KILN_PTXAS, chip);
-  const int status = std::system(command.c_str());  // NOLINT(concurrency-mt-unsafe)
+  const int status = std::system(command.c_str());  // NOLINT(bugprone-command-processor)
   const std::string log = folder.read("log");
   INFO(log);
   CHECK(status == 0);
