@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -76,6 +77,31 @@ def top_k(x: Tensor, k: int, dim: int = -1, largest: bool = True, *_: Any) -> An
         is_left = is_left & (positions != picks[-1])
     indices = torch.cat(picks, -1).transpose(dim, -1)
     return x.gather(dim, indices), indices
+
+
+def respell(graph: Any) -> None:
+    """torch-mlir takes no weight as an item of a list, and no power of a size."""
+
+    def add(function: Any, like: Any, *arguments: Any) -> Any:
+        added = graph.call_function(function, arguments)
+        added.meta["val"] = like.meta["val"]
+        return added
+
+    def as_computed(item: Any) -> Any:
+        is_input = getattr(item, "op", "") == "placeholder" and torch.is_tensor(item.meta["val"])
+        return add(aten.clone.default, item, item) if is_input else item
+
+    for node in [node for node in graph.nodes if node.op == "call_function"]:
+        with graph.inserting_before(node):
+            for position, argument in enumerate(node.args):
+                if isinstance(argument, list):
+                    node.update_arg(position, [as_computed(item) for item in argument])
+            if node.target is operator.pow and isinstance(node.args[1], int) and node.args[1] > 0:
+                product = node.args[0]
+                for _ in range(node.args[1] - 1):
+                    product = add(operator.mul, node, product, node.args[0])
+                node.replace_all_uses_with(product)
+                graph.erase_node(node)
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:

@@ -12,7 +12,7 @@ import torch
 from torch_mlir import fx, ir
 from torch_mlir.extras import fx_importer
 
-from decompositions import decompositions
+from decompositions import decompositions, respell
 
 
 class WeightsAsBytes(fx_importer.FxImporterHooks):  # type: ignore[misc]
@@ -63,6 +63,7 @@ def export(
     with torch.no_grad():
         program = torch.export.export(module.eval(), tuple(inputs), dynamic_shapes=shapes)
         program = program.run_decompositions(decompositions())
+        respell(program.graph)
         # torch-mlir looks only here for buffers, but those that are not saved are elsewhere.
         program.state_dict.update(program.constants)
         imported = fx.export_and_import(program, hooks=WeightsAsBytes(), decomposition_table={})

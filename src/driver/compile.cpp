@@ -173,7 +173,7 @@ std::vector<runtime::Variant> compile_variants(const Program& program,
   if (auto variants = cached ? cached->read() : std::nullopt) return std::move(*variants);
 
   std::vector<runtime::Variant> variants;
-  Constants constants;
+  Constants constants(sources);
   for (const Toolchain& toolchain : toolchains) {
     Lowered lowered = lower(sources, options, &toolchain, constants);
     runtime::Variant& variant =

@@ -78,6 +78,7 @@ struct ConstantFolder::Step {
   const Op* op;
   ir::Structure structure;
   std::string routine;
+  bool feeds_a_step = false;
 };
 
 ir::Function ConstantFolder::fold(const ir::Function& function) {
@@ -85,6 +86,10 @@ ir::Function ConstantFolder::fold(const ir::Function& function) {
   std::vector<Step> steps;
   for (const Op* op : ops_to_fold(function, weights)) steps.push_back({op, structure_of(*op)});
   if (steps.empty()) return function;
+  std::unordered_set<const Op*> feeding;
+  for (const Step& step : steps)
+    for_each_use(*step.op, [&](Val used) { feeding.insert(used->def); });
+  for (Step& step : steps) step.feeds_a_step = feeding.contains(step.op);
 
   const Module routines = load_routines(steps);
   Context context(1);
@@ -125,8 +130,8 @@ ConstantFolder::Blobs ConstantFolder::run(const Step& step, const CompiledFuncti
   std::vector<View> outputs;
   for (const Val result : step.op->results) {
     const Extents shape = static_shape(result);
-    made.push_back(std::make_shared<const runtime::Buffer>(
-        shape.count() * size_of(result->element()), "a constant"));
+    made.push_back(
+        constants_.allocate(shape.count() * size_of(result->element()), !step.feeds_a_step));
     outputs.emplace_back(made.back()->data(), result->element(), shape);
   }
   routine(arguments, outputs, context);

@@ -130,7 +130,7 @@ class Writer {
 
 class Reader {
  public:
-  explicit Reader(std::span<const std::byte> payload) : rest_(payload) {
+  explicit Reader(std::span<const std::byte> payload) : rest_(payload), slab_(std::ssize(payload)) {
     for (std::size_t count = read_size(); count > 0; --count) blobs_.push_back({read_sized()});
   }
 
@@ -163,7 +163,7 @@ class Reader {
   void read(std::shared_ptr<const Buffer>& constant) {
     auto& [data, as_image, as_constant] = next_blob();
     if (!as_constant) {
-      as_constant = std::make_shared<const Buffer>(std::ssize(data), "a module's data");
+      as_constant = std::make_shared<const Buffer>(slab_.take(std::ssize(data), "a module's data"));
       std::ranges::copy(data, as_constant->data());
     }
     constant = as_constant;
@@ -239,6 +239,7 @@ class Reader {
   }
 
   std::span<const std::byte> rest_;
+  Slab slab_;
   std::vector<Blob> blobs_;
 };
 
