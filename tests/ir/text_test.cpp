@@ -41,6 +41,9 @@ const std::string kGraph =
     }
     yield %row
   }
+  %running = scan (i < M; j < N) carry (%p = f32(1)) { %p * %x[i, j] }
+  %mean = attention (i < M; j < N) from f32(0) { %x[i, j], %running[i, j] }
+  %next = scatter %x (j < N) at { index(M - 1), j } { %mean[j] }
   assert %ok "message"
   return %y, %at, %total
 }
