@@ -5,6 +5,8 @@ kiln_target_defaults(kiln_random_programs)
 
 kiln_test(fuzz SOURCES random_test.cpp regression_test.cpp LIBRARIES kiln_random_programs)
 kiln_test(limits SOURCES limits_test.cpp LIBRARIES kiln_driver)
+# The linker takes a test's instances of templates over the compiler's, and this one runs them hard.
+target_compile_options(limits_test PRIVATE -O2)
 
 add_executable(kiln_fuzz main.cpp)
 target_link_libraries(kiln_fuzz PRIVATE kiln_random_programs)
