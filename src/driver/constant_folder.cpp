@@ -91,6 +91,16 @@ ir::Function ConstantFolder::fold(const ir::Function& function) {
     for_each_use(*step.op, [&](Val used) { feeding.insert(used->def); });
   for (Step& step : steps) step.feeds_a_step = feeding.contains(step.op);
 
+  // The largest go first, while little else is held beside their originals.
+  const auto is_first = [&](const Step& step) {
+    return std::ranges::all_of(captures(*step.op),
+                               [](Val used) { return used->is(ir::Opcode::dense); });
+  };
+  std::ranges::sort(steps, {}, [&](const Step& step) {
+    const Val result = step.op->result();
+    return std::pair(is_first(step) ? -static_shape(result).count() : 1, result->id);
+  });
+
   const Module routines = load_routines(steps);
   Context context(1);
   KnownTensors known;

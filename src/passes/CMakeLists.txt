@@ -35,6 +35,7 @@ kiln_component(passes
     set_accumulators.cpp
     simplify.cpp
     split_reduction.cpp
+    tied_weights.cpp
     tile.cpp
     unify_sizes.cpp
     untile.cpp

@@ -20,6 +20,7 @@
 #include "passes/cost.h"
 #include "passes/dependence.h"
 #include "passes/passes.h"
+#include "passes/tied_weights.h"
 #include "passes/weights.h"
 
 namespace kiln::passes {
@@ -191,7 +192,8 @@ class DataTiler : public Rewriter {
 Function data_tile(const Function& function, const Options& options) {
   if (!options.data_tiling) return function;
   Builder builder(function);
-  return DataTiler(builder, function, options).run(function);
+  const Function packed = DataTiler(builder, function, options).run(function);
+  return gather_from_panels(packed, Weights(packed, options.weights));
 }
 
 }  // namespace kiln::passes

@@ -34,6 +34,7 @@ constexpr int kRepeatedCost = 64;   // what may be repeated per element, to save
 constexpr int kLargestBody = 96;    // ops; bounds the copying along a long chain
 constexpr int kLongestIndex = 128;  // atoms; a chain of reshapes can double them at each step
 constexpr int kDeepestIndex = 8;
+constexpr int kMaskCost = 16;
 constexpr double kManyReads = 2;
 
 bool has_short_indices(const Region& body) {
@@ -92,6 +93,7 @@ class Inliner : public Rewriter {
               is_body && !epilogues_.contains(tensor) &&
               (is_attention ||
                (contraction && dependence->depends(inner.result(), contraction->column)));
+          reads_[tensor].in_attention += is_attention;
           reads_[tensor].add(is_packed ? std::min(count, estimate(tensor->type.shape)) : count);
         });
       }
@@ -103,7 +105,9 @@ class Inliner : public Rewriter {
   struct Reads {
     int places = 0;
     double elements = 0;
-    double behind_views = 1;  // the most times that an element is read through one view
+    double behind_views = 1;   // the most times that an element is read through one view
+    double behind_slices = 1;  // the same, through views that repeat no element
+    int in_attention = 0;      // of the places: in an attention, or in a view that only those read
 
     void add(double count) {
       ++places;
@@ -115,11 +119,25 @@ class Inliner : public Rewriter {
     for (auto op = function.body.ops.rbegin(); op != function.body.ops.rend(); ++op) {
       if ((*op)->code != Opcode::generic || cost((*op)->body()) > kViewCost) continue;
       const Reads own = reads_[(*op)->result()];
-      const double repeats =
-          std::max(own.elements / points(**op) / std::max(own.places, 1), own.behind_views);
-      for (const Val source : captures(**op))
-        reads_[source].behind_views = std::max(reads_[source].behind_views, repeats);
+      const double repeats = own.elements / points(**op) / std::max(own.places, 1);
+      for (const Val source : captures(**op)) {
+        Reads& reads = reads_[source];
+        reads.behind_views = std::max({reads.behind_views, repeats, own.behind_views});
+        if (points(**op) <= estimate(source->type.shape))
+          reads.behind_slices = std::max({reads.behind_slices, repeats, own.behind_slices});
+        reads.in_attention += own.in_attention == own.places;
+      }
     }
+  }
+
+  // An attention skips the keys that its mask rules out, but only if it sees the formula.
+  bool is_cheap_mask(Val original, const Op& producer) {
+    const Val element = producer.body().yields[0];
+    const bool is_mask = element->element() == i1 ||
+                         (element->is(Opcode::select) && element->def->operands[1]->as_constant() &&
+                          element->def->operands[2]->as_constant());
+    const Reads& reads = reads_[original];
+    return is_mask && reads.in_attention == reads.places && cost(producer.body()) <= kMaskCost;
   }
 
   // As the sum of a layer's result and its input does, in a network with residual connections.
@@ -168,7 +186,9 @@ class Inliner : public Rewriter {
     if (body_cost <= kViewCost) return true;
     if (stored_.contains(original)) return false;
     if (std::ssize(producer.body().ops) > kLargestBody) return decline("its body is too long");
-    if (reads_[original].places > 1 && joins_a_contraction(producer))
+    if (is_cheap_mask(original, producer)) return true;
+    if ((reads_[original].places > 1 && joins_a_contraction(producer)) ||
+        (epilogues_.contains(original) && reads_[original].behind_slices > kManyReads))
       return decline("a contraction can store it in place of its own result");
     const Reads reads = reads_[original];
     // A single element is loop-invariant wherever it is read, so only its code is repeated.

@@ -132,3 +132,17 @@ TEST_CASE("data-tile leaves the rest alone") {
     })")
             .empty());
 }
+
+TEST_CASE("a lookup in a packed weight reads the panels, so the weight need not be kept") {
+  const auto after = checked("data-tile", R"(
+    func @f(%ids: i64[M], %w: f32[21, 8]) -> f32[M, 21] {
+      %e = generic (i < M, k < 8) { %w[xor(%ids[i] * 7 - 9, 1), k] }
+      %y = reduce add (i < M, n < 21; k < 8) from f32(0) { %e[i, k] * %w[n, k] }
+      return %y
+    })",
+                             {}, with_weights());
+  int reads_of_weight = 0;
+  for (const ir::Op* read : find_ops(after, Opcode::read))
+    reads_of_weight += read->operands[0] == after.parameters[1];
+  CHECK(reads_of_weight == 1);
+}

@@ -175,6 +175,23 @@ TEST_CASE("inline stores a residual sum once, and what a product reads through a
   CHECK_THAT(ir::print(after), has("%n = generic") && has("%sum = generic") && !has("%view"));
 }
 
+TEST_CASE("inline gives an attention its mask's formula, and leaves a bias with its product") {
+  const auto after = checked("inline", R"(
+    func @f(%x: f32[N, 16], %w: f32[16, 16], %pad: i32[N]) -> f32[2, N, 8] {
+      %p = reduce add (i < N, j < 16; k < 16) from f32(0) { %x[i, k] * %w[k, j] }
+      %biased = generic (i < N, j < 16) { %p[i, j] + %w[0, j] }
+      %v = generic (h < 2, i < N, d < 8) { %biased[i, 8 * h + d] }
+      %mask = generic (i < N, j < N) { and(sle(j, i), eq(%pad[i], %pad[j])) }
+      %masks = generic (h < 2, i < N, j < N) { %mask[i, j] }
+      %y = attention (h < 2, i < N, d < 8; j < N) from f32(0) {
+        yield select(%masks[h, i, j], %x[i, h], f32(-inf)), %v[h, j, d]
+      }
+      return %y
+    })",
+                             {{{"N", 1}}, {{"N", 33}}});
+  CHECK_THAT(ir::print(after), has("%biased = generic") && !has("%v = ") && !has("%mask"));
+}
+
 TEST_CASE("inline does not blow up a chain of diamonds") {
   constexpr int kLevels = 30;
   std::string text = "func @f(%t0: i32[N]) -> i32[N] {\n";
