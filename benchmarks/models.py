@@ -173,7 +173,7 @@ def race_model(
     """kiln runs the program that serves every length. The peers know the shapes."""
     static = program.with_suffix(".static.mlir")
     if "IREE" in options.peer and not static.exists():
-        export(module, inputs, static)
+        export(module, inputs, static, keep_attention=False)  # IREE cannot parse that op
     exact = module(*inputs).numpy()
     result = Result(exact, exact.dtype, absolute=10 * TOLERANCE * float(np.abs(exact).max()))
     workload = Workload([tensor.numpy() for tensor in inputs], [result], module)

@@ -104,9 +104,10 @@ def respell(graph: Any) -> None:
                 graph.erase_node(node)
 
 
-def decompositions() -> dict[Any, Callable[..., Any]]:
+def decompositions(keep_attention: bool) -> dict[Any, Callable[..., Any]]:
     table = dict(get_decomposition_table())
-    del table[aten.scaled_dot_product_attention.default]  # kiln has an op for it
+    if keep_attention:
+        del table[aten.scaled_dot_product_attention.default]
     table[aten.var_mean.correction] = var_mean
     table[aten.var.correction] = var
     table[aten.group_norm.default] = group_norm

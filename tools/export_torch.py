@@ -45,7 +45,9 @@ class WeightsAsBytes(fx_importer.FxImporterHooks):  # type: ignore[misc]
 def lower(module: Any) -> Any:
     # As torch.export has made sure, no dynamic size is broadcast, so nothing need test for that.
     with module.context:
-        module.body.operations[0].attributes["torch.assume_strict_symbolic_shapes"] = ir.UnitAttr.get()
+        module.body.operations[0].attributes["torch.assume_strict_symbolic_shapes"] = (
+            ir.UnitAttr.get()
+        )
     return fx._module_lowering(False, False, fx.OutputType.LINALG_ON_TENSORS, module)
 
 
@@ -54,15 +56,19 @@ def export(
     inputs: Sequence[torch.Tensor],
     path: Path | str,
     dynamic: Iterable[tuple[int, int]] = (),
+    keep_attention: bool = True,
 ) -> None:
-    """`inputs` are example arguments. Each (input, axis) in `dynamic` may have any size."""
+    """`inputs` are example arguments. Each (input, axis) in `dynamic` may have any size.
+
+    Attention stays one op, or else is spelled as products and a softmax.
+    """
     shapes = torch.export.ShapesCollection()
     dynamic = list(dynamic)
     for position, tensor in enumerate(inputs):
         shapes[tensor] = {axis: torch.export.Dim.DYNAMIC for at, axis in dynamic if at == position}
     with torch.no_grad():
         program = torch.export.export(module.eval(), tuple(inputs), dynamic_shapes=shapes)
-        program = program.run_decompositions(decompositions())
+        program = program.run_decompositions(decompositions(keep_attention))
         respell(program.graph)
         # torch-mlir looks only here for buffers, but those that are not saved are elsewhere.
         program.state_dict.update(program.constants)
