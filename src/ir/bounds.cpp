@@ -249,7 +249,27 @@ bool Prover::non_negative(const Expr& expr) const {
 }
 
 bool Prover::within(const Expr& index, const Expr& size) const {
-  return non_negative(index) && non_negative(size - 1 - index);
+  if (non_negative(index) && non_negative(size - 1 - index)) return true;
+
+  // Bounds lose track of a remainder, as in `i + 1 - 2 * (i % 2)`, but a short loop can be tried.
+  constexpr std::int64_t kMostTries = 1024;
+  Val loop = nullptr;
+  bool has_one_value = true;
+  index.for_each_value([&](Val value) {
+    has_one_value &= !loop || loop == value;
+    loop = value;
+  });
+  if (!loop || !has_one_value || loop->role != Role::loop || count_divisions(index) == 0 ||
+      !range(index).is_bounded())
+    return false;
+  const Interval steps = range(loop);
+  if (steps.low < 0 || steps.high >= kMostTries) return false;
+  const std::int64_t least_size = range(size).low;
+  for (std::int64_t step = steps.low; step <= steps.high; ++step) {
+    const std::int64_t value = index.evaluate([&](Val) { return step; });
+    if (value < 0 || value >= least_size) return false;
+  }
+  return true;
 }
 
 }  // namespace kiln::ir

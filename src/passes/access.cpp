@@ -22,6 +22,8 @@ constexpr double kTransposeCost = 5;
 constexpr double kStridedLaneCost = 1.5;
 constexpr double kGatherLaneCost = 4;
 
+constexpr double kFarStride = 256;
+
 }  // namespace
 
 bool Access::is_gather() const {
@@ -160,7 +162,11 @@ double AccessPattern::cost_per_point(int lane, int lanes) const {
                               has_compact_lanes(access.offset, nest_->loops[lane], lanes);
       extra = is_compact ? kCompactCost : kGatherLaneCost * lanes;
     } else if (*step != 0 && *step != 1) {
-      extra = transposed_along(access, lane) >= 0 ? kTransposeCost : kStridedLaneCost * lanes;
+      // Rows that lie far apart tend to share a cache set, and stores suffer most from that.
+      const bool is_scattered = !access.read && estimate(*step) >= kFarStride;
+      extra = transposed_along(access, lane) >= 0
+                  ? kTransposeCost
+                  : (is_scattered ? kGatherLaneCost : kStridedLaneCost) * lanes;
     }
     return access.in_body ? extra : extra / reduced_points;
   };

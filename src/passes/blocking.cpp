@@ -15,6 +15,7 @@ using namespace ir;
 
 constexpr std::int64_t kDepthBytes =
     2048;  // of one row of a block: six stay in the first-level cache
+constexpr std::int64_t kNearStepBytes = 256;
 constexpr std::int64_t kMostTileRows = 512;
 constexpr std::int64_t kFewestTileRows = 48;  // with fewer, packing a panel again costs too much
 constexpr std::int64_t kMostTileColumns = 512;
@@ -73,9 +74,7 @@ class Chooser {
       common_.depth = common_.depth * max(stage_.pattern.extent(loop), 0);
     common_.rows = describe_factor(contraction_.row_factor, contraction_.row);
     common_.columns = describe_factor(contraction_.column_factor, contraction_.column);
-    common_.rows.is_packed =
-        may_pack_ && !(is_plain_read(common_.rows.value) && common_.rows.runs_along_depth &&
-                       stage_.depth.size() == 1);
+    common_.rows.is_packed = may_pack_ && !has_near_steps(common_.rows);
     common_.reads_panels = is_in_panels();
     common_.multiply_add = stage_.op().combiners[0];
     common_.tile.assign(schedule.shared_count(), 1);
@@ -120,6 +119,14 @@ class Chooser {
   bool is_plain_read(Val factor) const {
     return factor->is(Opcode::read) && largest_read(factor)->unproven.empty() &&
            !largest_read(factor)->is_gather();
+  }
+
+  // Whether a register block can read the factor where it lies, touching few pages.
+  bool has_near_steps(const Factor& factor) const {
+    if (!is_plain_read(factor.value) || stage_.depth.size() != 1) return false;
+    const auto stride = stage_.pattern.stride(*factor.largest_read, stage_.depth[0]);
+    return factor.runs_along_depth ||
+           (stride && range(*stride * size_of(type_)).high <= kNearStepBytes);
   }
 
   bool is_in_panels() const {

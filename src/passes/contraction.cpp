@@ -17,6 +17,7 @@ using namespace ir;
 constexpr double kFewestResults = 16;
 constexpr double kFewestVectorResults = 64;
 constexpr double kShortestDepth = 4;
+constexpr double kLargestWindow = 64;
 
 // A side this short cannot fill the columns of a register block.
 constexpr double kNarrow = 8;
@@ -64,10 +65,15 @@ std::optional<Contraction> as_contraction(const Op& op, std::span<const Expr> ex
       estimate(extents.subspan(op.rank)) < kShortestDepth) {
     return std::nullopt;
   }
-  // No element would serve two results in registers, and lanes do better along the batch.
-  if (rows.last < 0 && last != columns.last && estimate(extents[last]) >= kNarrow &&
-      BodyPart(op.body(), columns.factor).runs_along(op.loops[last]))
-    return std::nullopt;
+  // With no rows, an ordinary reduction is better for a depthwise filter, and where lanes should go
+  // along the batch.
+  if (const BodyPart matrix(op.body(), columns.factor); rows.last < 0) {
+    if (matrix.has_window(op) && estimate(extents.subspan(op.rank)) <= kLargestWindow)
+      return std::nullopt;
+    if (last != columns.last && estimate(extents[last]) >= kNarrow &&
+        matrix.runs_along(op.loops[last]))
+      return std::nullopt;
+  }
   const int column = estimate(extents[columns.last]) < kNarrow ? columns.longest : columns.last;
   return Contraction{rows.factor, columns.factor, rows.longest, column};
 }

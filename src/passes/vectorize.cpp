@@ -35,6 +35,8 @@ constexpr int kCacheLine = 64;
 constexpr int kMostRegisters = 4;
 constexpr int kUnrolledCost = 384;
 constexpr int kUnrolledSteps = 2;
+constexpr int kShortLoopSteps = 4;
+constexpr int kShortLoopCost = 48;
 constexpr int kFewestUnrolledTotals = 5;
 
 class Vectorizer : public Rewriter {
@@ -383,26 +385,32 @@ class Vectorizer : public Rewriter {
     if (is_uniform(op)) return copy(op);
     const Val index = op.loops[0];
     const int steps = steps_per_trip(op);
-    return b.for_loop(map(index->begin), map(index->end), op.step * steps,
-                      in_every_lane(map(op.operands)),
-                      [&](Val first, std::span<const Val> carried) {
-                        Vals values(carried.begin(), carried.end());
-                        for (int step = 0; step < steps; ++step) {
-                          bind_index(index, Expr(first) + step);
-                          bind(op.body().args, values);
-                          if (step == 0) requested_.clear();
-                          values = in_every_lane(inline_region(op.body()));
-                        }
-                        return values;
-                      });
+    const auto trip = [&](const Expr& first, std::span<const Val> carried) {
+      Vals values(carried.begin(), carried.end());
+      requested_.clear();
+      for (int step = 0; step < steps; ++step) {
+        bind_index(index, first + step);
+        bind(op.body().args, values);
+        values = in_every_lane(inline_region(op.body()));
+      }
+      return values;
+    };
+    const Expr begin = map(index->begin);
+    const Vals initial = in_every_lane(map(op.operands));
+    if (map(index->end) - begin == steps) return trip(begin, initial);
+    return b.for_loop(begin, map(index->end), op.step * steps, initial, trip);
   }
 
-  // A register block has few instructions besides its multiply-adds, so counting steps would show.
+  // Counting steps would show in a register block, and in a loop as short as a window's row.
   int steps_per_trip(const Op& loop) {
+    const Expr length = map(loop.loops[0]->end - loop.loops[0]->begin);
+    if (const auto known = length.as_constant(); loop.step == 1 && known > 0 &&
+                                                 known <= kShortLoopSteps &&
+                                                 *known * cost(loop.body()) <= kShortLoopCost)
+      return static_cast<int>(*known);
     const bool is_register_block =
         loop.step == 1 && std::ssize(loop.results) >= kFewestUnrolledTotals && !trip_.mask &&
         cost(loop.body()) <= 4 * std::ssize(loop.results) + 4;
-    const Expr length = map(loop.loops[0]->end - loop.loops[0]->begin);
     return is_register_block && mod(length, kUnrolledSteps) == 0 ? kUnrolledSteps : 1;
   }
 

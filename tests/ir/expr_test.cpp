@@ -162,6 +162,9 @@ TEST_CASE("the prover uses loop bounds and requirements, and claims no more") {
   CHECK_FALSE(Prover().within(Expr(s.i) + 1, s.M));
   CHECK_FALSE(Prover().non_negative(s.K));
   CHECK_FALSE(Prover().within(s.i, s.N));
+  const auto partner = [](Val index) { return Expr(index) + 1 - 2 * mod(index, 2); };
+  CHECK(Prover().within(partner(s.b.loop(0, 128)), 128));
+  CHECK_FALSE(Prover().within(partner(s.b.loop(0, 127)), 127));
   s.b.require(Relation::at_most, s.M, s.N, "M fits");
   CHECK(Prover(s.b.function()).within(s.i, s.N));
 }
