@@ -169,7 +169,7 @@ def race(name: str, workload: Workload, racers: Sequence[Contender], rounds: int
         runner, milliseconds = entrant.runner, statistics.median(entrant.seconds) * 1e3
         who = f"{entrant.contender} ({runner.variant})"
         if name in WORKLOADS:
-            print(f"{name:16}{who:48}{milliseconds:9.3f} ms", file=sys.stderr)
+            print(f"{name:18}{who:48}{milliseconds:9.3f} ms", file=sys.stderr)
         if entrant.contender in row.best:
             continue
         if entrant.wrong_elements and workload.must_be_right:
