@@ -82,6 +82,10 @@ class Nvidia : public gpu::Vendor {
     return totals;
   }
 
+  Value* narrow(Builder& b, Value* x, llvm::Type* type) const override {
+    return b.CreateFPTrunc(b.CreateArithmeticFence(x, x->getType()), type);
+  }
+
   // A source of no bytes is not read, and gives zeros.
   Value* copy(Builder& b, Value* to, Value* from, Value* guard) const override {
     if (!guard) return b.CreateIntrinsic(nvvm::nvvm_cp_async_cg_shared_global_16, {to, from});

@@ -355,13 +355,12 @@ class ThreadEmitter {
   }
 
   Value* emit_scalar(const Op& op, const std::vector<Value*>& x) {
-    if (op.code != Opcode::fcast || op.operands[0]->element() != f32 ||
-        op.result()->element() != bf16) {
-      return op.code == Opcode::exp2 ? b.CreateUnaryIntrinsic(llvm::Intrinsic::exp2, x[0])
-                                     : codegen::emit_scalar_op(b, op, x, {});
-    }
-    Value* fenced = b.CreateArithmeticFence(x[0], x[0]->getType());  // as for f16
-    return b.CreateBitCast(b.CreateFPTrunc(fenced, b.getBFloatTy()), b.getInt16Ty());
+    if (op.code == Opcode::exp2) return b.CreateUnaryIntrinsic(llvm::Intrinsic::exp2, x[0]);
+    const DType type = op.result()->element();
+    if (op.code != Opcode::fcast || size_of(type) != 2)
+      return codegen::emit_scalar_op(b, op, x, {});
+    Value* narrow = vendor_.narrow(b, x[0], type == f16 ? b.getHalfTy() : b.getBFloatTy());
+    return b.CreateBitCast(narrow, b.getInt16Ty());
   }
 
   // Null if this chip has no such op.

@@ -43,6 +43,9 @@ class Vendor {
   virtual llvm::Value* mma(Builder& b, DType type, llvm::Value* x, llvm::Value* y,
                            llvm::Value* totals) const = 0;
 
+  // An f32 as a narrower float, in a way that LLVM cannot merge with the op that gave it.
+  virtual llvm::Value* narrow(Builder& b, llvm::Value* x, llvm::Type* type) const = 0;
+
   // These two give null if the vendor has no such instruction. `guard` may be null.
   virtual llvm::Value* copy(Builder& /*b*/, llvm::Value* /*to*/, llvm::Value* /*from*/,
                             llvm::Value* /*guard*/) const {

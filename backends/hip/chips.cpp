@@ -67,6 +67,15 @@ class Amd : public gpu::Vendor {
     return b.CreateIntrinsic(amdgcn::amdgcn_ds_bpermute, {b.CreateShl(other, 2), word});
   }
 
+  // A plain `fptrunc` of a product is rounded only once, and LLVM 22 aborts on a fence around a
+  // value that all threads share.
+  Value* narrow(Builder& b, Value* x, llvm::Type* type) const override {
+    llvm::LLVMContext& context = b.getContext();
+    Value* mode =
+        llvm::MetadataAsValue::get(context, llvm::MDString::get(context, "round.tonearest"));
+    return b.CreateIntrinsic(llvm::Intrinsic::fptrunc_round, {type, x->getType()}, {x, mode});
+  }
+
   // With its factors swapped the instruction gives the transposed product, which then lies in the
   // threads as the factors do.
   Value* mma(Builder& b, DType type, Value* x, Value* y, Value* totals) const override {

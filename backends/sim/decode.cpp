@@ -331,6 +331,13 @@ class Decoder {
     if (!intrinsic || intrinsic->getIntrinsicID() == llvm::Intrinsic::not_intrinsic)
       out_.refuse("a call");
     if (intrinsic->isAssumeLikeIntrinsic() && call.use_empty()) return {};
+    if (intrinsic->getIntrinsicID() == llvm::Intrinsic::fptrunc_round) {
+      const llvm::Value* wide = call.getArgOperand(0);
+      const llvm::Metadata* mode =
+          cast<llvm::MetadataAsValue>(call.getArgOperand(1))->getMetadata();
+      if (cast<llvm::MDString>(mode)->getString() != "round.tonearest") out_.refuse();
+      return decode_cast(Instruction::FPTrunc, value_of(wide), wide->getType(), call.getType());
+    }
     llvm::StringRef name = llvm::Intrinsic::getBaseName(intrinsic->getIntrinsicID());
     const MatrixInstruction matrix = find_matrix_instruction(name);
     llvm::SmallVector<Registers, 3> x;

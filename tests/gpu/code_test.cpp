@@ -31,7 +31,8 @@ void check_with_ptxas([[maybe_unused]] const std::string& ptx,
   folder.write("code.ptx", ptx);
   const std::string command = fmt::format("cd '{}' && '{}' -v -arch={} code.ptx 2> log",
                                           folder.path().string(), KILN_PTXAS, chip);
-  const int status = std::system(command.c_str());  // NOLINT(bugprone-command-processor)
+  // NOLINTNEXTLINE(bugprone-command-processor): the shell keeps the log
+  const int status = std::system(command.c_str());
   const std::string log = folder.read("log");
   INFO(log);
   CHECK(status == 0);
@@ -94,6 +95,17 @@ TEST_CASE("an AMD kernel links into a code object of version 5") {
 #else
   CHECK_THROWS_WITH(link(), has("without LLD's libraries"));
 #endif
+}
+
+TEST_CASE("an f32 that all threads share narrows to f16, and a product is rounded first") {
+  const Program program = Program::parse(R"(
+    func @f(%x: f32[N], %s: f32) -> f16[N] {
+      %y = generic (i < N) { fcast<f16>(%x[i] * %s) + sitofp<f16>(N) }
+      return %y
+    })");
+  const std::string code =
+      emitted(program, GENERATE("hip:gfx942", "hip:gfx1100"), driver::Artifact::assembly);
+  CHECK_THAT(code, has("v_cvt_f16_f32") && !has("mixlo"));
 }
 
 TEST_CASE("offsets past 32 bits stay wide") {
