@@ -11,7 +11,7 @@ import torch
 from torch_mlir.extras.fx_decomp_util import get_decomposition_table
 
 aten = torch.ops.aten
-Tensor = torch.Tensor
+Tensor = Any  # a torch.Tensor
 
 
 def var_mean(

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import argparse
 import runpy
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch_mlir import fx, ir
+from torch_mlir.compiler_utils import TorchMlirCompilerError
 from torch_mlir.extras import fx_importer
 
-from decompositions import decompositions, respell
+from decompositions import aten, decompositions, respell
 
 
 class WeightsAsBytes(fx_importer.FxImporterHooks):  # type: ignore[misc]
@@ -42,12 +44,15 @@ class WeightsAsBytes(fx_importer.FxImporterHooks):  # type: ignore[misc]
         ).result
 
 
-def lower(module: Any) -> Any:
+def lower(program: Any, keep_attention: bool) -> Any:
+    program = program.run_decompositions(decompositions(keep_attention))
+    respell(program.graph)
+    # torch-mlir looks only here for buffers, but those that are not saved are elsewhere.
+    program.state_dict.update(program.constants)
+    module = fx.export_and_import(program, hooks=WeightsAsBytes(), decomposition_table={})
     # As torch.export has made sure, no dynamic size is broadcast, so nothing need test for that.
-    with module.context:
-        module.body.operations[0].attributes["torch.assume_strict_symbolic_shapes"] = (
-            ir.UnitAttr.get()
-        )
+    attributes = module.body.operations[0].attributes
+    attributes["torch.assume_strict_symbolic_shapes"] = ir.UnitAttr.get(module.context)
     return fx._module_lowering(False, False, fx.OutputType.LINALG_ON_TENSORS, module)
 
 
@@ -68,12 +73,14 @@ def export(
         shapes[tensor] = {axis: torch.export.Dim.DYNAMIC for at, axis in dynamic if at == position}
     with torch.no_grad():
         program = torch.export.export(module.eval(), tuple(inputs), dynamic_shapes=shapes)
-        program = program.run_decompositions(decompositions(keep_attention))
-        respell(program.graph)
-        # torch-mlir looks only here for buffers, but those that are not saved are elsewhere.
-        program.state_dict.update(program.constants)
-        imported = fx.export_and_import(program, hooks=WeightsAsBytes(), decomposition_table={})
-    lowered = lower(imported)
+        try:
+            lowered = lower(program, keep_attention)
+        except TorchMlirCompilerError:  # as it is for some attentions of dynamic shape
+            targets = [node.target for node in program.graph.nodes]
+            if not keep_attention or aten.scaled_dot_product_attention.default not in targets:
+                raise
+            print("trying again, with attention spelled out", file=sys.stderr)
+            lowered = lower(program, keep_attention=False)
     unfinished = Path(f"{path}.part")
     with unfinished.open("wb") as file:
         lowered.operation.print(file=file, binary=True)
