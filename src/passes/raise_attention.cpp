@@ -35,12 +35,12 @@ constexpr int kMostSoftmaxOps = 128;  // tensor ops between the two products
 constexpr std::int64_t kWidestHead = 512;
 
 bool reduces_one_loop(const Op& op) {
-  return op.code == Opcode::reduce && op.reduced_loops().size() == 1 && has_rectangular_loops(op) &&
-         (op.result()->element() == f32 || op.result()->element() == f64);
+  return op.code == Opcode::reduce && op.reduced_loops().size() == 1 && has_rectangular_loops(op);
 }
 
 bool is_sum_of_products(const Op& op) {
   return reduces_one_loop(op) && merging(op.combiners[0]) == Opcode::add &&
+         (op.result()->element() == f32 || op.result()->element() == f64) &&
          op.body().yields[0]->is(Opcode::mul);
 }
 
@@ -101,6 +101,7 @@ class SoftmaxMatch {
 
   bool is_found = false;
   bool starts_at_zero = false;
+  bool zeroes_empty_rows = false;
   Region region;            // yields the score, the value, and the dot product as a loop
   const Op* dot = nullptr;  // the read in the score that this loop replaces
 
@@ -209,6 +210,17 @@ class SoftmaxMatch {
     return value;
   }
 
+  // Whether `condition` says that every score of the row is -inf, as PyTorch's softmax asks.
+  bool is_empty_row(Val condition) {
+    const Val all = over_keys(condition);
+    if (!all || combiner_of(all) != Opcode::bit_and ||
+        peeled(open(all, 0))->as_constant() != Scalar{i1, 1})
+      return false;
+    const Op* test = as(Opcode::oeq, open(all, 1, key_));
+    return test && is_number(test->operands[1], -INFINITY) &&
+           expanded(narrowest(test->operands[0])) == expanded(narrowest(score_));
+  }
+
   bool match(Val probability, Val value) {
     // A probability that is rounded to the values' type may go unrounded.
     const DType type = out_.result()->element();
@@ -220,13 +232,17 @@ class SoftmaxMatch {
         return false;
       probability = cast->operands[0];
     }
-    const Op* quotient = as(Opcode::div, probability);
+    const Op* guard = as(Opcode::select, probability);
+    if (guard && !is_number(guard->operands[1], 0)) return false;
+    const Op* quotient = as(Opcode::div, guard ? guard->operands[2] : probability);
     const Val sum = quotient ? over_keys(quotient->operands[1]) : nullptr;
     if (!sum || sum->element() != type || combiner_of(sum) != Opcode::add ||
         !is_number(open(sum, 0), 0))
       return false;
     score_ = score_in(quotient->operands[0]);
     if (!score_ || score_ != score_in(open(sum, 1, key_))) return false;
+    if (guard && !is_empty_row(guard->operands[0])) return false;
+    zeroes_empty_rows = guard != nullptr;
     value_ = b.convert(Opcode::fcast, value, type);
 
     for (const Val product : products_) {
@@ -282,6 +298,7 @@ class AttentionRaiser : public Rewriter {
     attention.code = Opcode::attention;
     attention.combiners.clear();
     b.add_region(attention, {}, [&] {
+      if (match.zeroes_empty_rows) return Vals{b.real(type, 0)};
       const Val has_keys =
           b.scalar(Opcode::sgt, {b.index(attention.loops.back()->end), b.integer(i64, 0)});
       return Vals{b.select(has_keys, b.real(type, std::numeric_limits<double>::quiet_NaN()),

@@ -215,6 +215,32 @@ TEST_CASE("a softmax between two products is raised to attention") {
   CHECK(check_randomly(Program::parse(spelled_out())).passed);
 }
 
+TEST_CASE("a softmax that gives zeros for a row of -inf is raised too") {
+  const auto guarded = [](std::string_view lowest) {
+    return parse_one(fmt::format(R"(
+      func @f(%q: f32[5, 4], %k: f32[K, 4]) -> f32[5, 4] {{
+        %dot = reduce add (i < 5, j < K; d < 4) from f32(0) {{ %q[i, d] * %k[j, d] }}
+        %s = generic (i < 5, j < K) {{ select(slt(j, i), %dot[i, j], f32(-inf)) }}
+        %max = reduce maximum (i < 5; j < K) from f32(-inf) {{ %s[i, j] }}
+        %sum = reduce add (i < 5; j < K) from f32(0) {{ exp(%s[i, j] - %max[i]) }}
+        %none = reduce and (i < 5; j < K) from i1(true) {{ oeq(fcast<f64>(%s[i, j]), f64({})) }}
+        %y = reduce add (i < 5, n < 4; j < K) from f32(0) {{
+          select(%none[i], f32(0), exp(%s[i, j] - %max[i]) / %sum[i]) * %k[j, n]
+        }}
+        return %y
+      }})",
+                                 lowest));
+  };
+  const ir::Function before = guarded("-inf");
+  const ir::Function after = lowered(before, "raise-attention");
+  CHECK(count_ops(after, Opcode::reduce) == 0);
+  const auto arguments = random_arguments(before, {{"K", 7}});
+  const interp::Oracle oracle(after, arguments, false);
+  CHECK(oracle.judge(interp::interpret(before, arguments)).wrong == 0);
+  CHECK_FALSE(oracle.first_not_finite());
+  CHECK(count_ops(lowered(guarded("0"), "raise-attention"), Opcode::attention) == 0);
+}
+
 TEST_CASE("what only looks like attention is not raised") {
   const auto is_raised = [](const std::string& text,
                             const passes::Options& options = options_for()) {
