@@ -303,6 +303,8 @@ class BodyParser {
         typed_operands(op);
       } else if (in_.at('(')) {
         op.regions.push_back(region(parser_.arguments()));
+      } else if (in_.at('<')) {
+        parser_.properties(op.attributes);
       } else if (in_.at('{') && ahead.at('^')) {
         op.regions.push_back(region());
       } else if (in_.at('{') && !ahead.at('-')) {

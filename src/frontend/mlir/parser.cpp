@@ -96,20 +96,22 @@ std::vector<Parser::Argument> Parser::arguments() {
   return result;
 }
 
-void Parser::dictionary(std::vector<Attribute>& attributes) {
-  if (!in.at('{') || in.rest().starts_with("{-#")) return;
-  in.list("{", "}", [&] {
-    const std::string_view name = in.word_or_string();
-    if (!in.take("=")) return;
-    attributes.push_back({name, in});
-    in.skip_attribute();
-  });
+void Parser::named_attribute(std::vector<Attribute>& attributes) {
+  const std::string_view name = in.word_or_string();
+  if (!in.take("=")) return;
+  attributes.push_back({name, in});
+  in.skip_attribute();
 }
 
+void Parser::dictionary(std::vector<Attribute>& attributes) {
+  if (!in.at('{') || in.rest().starts_with("{-#")) return;
+  in.list("{", "}", [&] { named_attribute(attributes); });
+}
+
+// A custom form may leave out the braces.
 void Parser::properties(std::vector<Attribute>& attributes) {
-  if (!in.take("<")) return;
-  dictionary(attributes);
-  in.expect(">");
+  if (!in.at('<')) return;
+  in.list("<", ">", [&] { in.at('{') ? dictionary(attributes) : named_attribute(attributes); });
 }
 
 void Parser::skip_dictionary() {

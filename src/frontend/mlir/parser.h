@@ -31,6 +31,7 @@ class Parser {
   std::vector<Argument> arguments();
 
   // These read nothing if there is none.
+  void named_attribute(std::vector<Attribute>& attributes);
   void dictionary(std::vector<Attribute>& attributes);
   void properties(std::vector<Attribute>& attributes);
   void skip_dictionary();
