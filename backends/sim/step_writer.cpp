@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <llvm/IR/DerivedTypes.h>
 
+#include <bit>
 #include <optional>
 
 #include "kiln/error.h"
@@ -84,7 +85,13 @@ Register StepWriter::compute(std::string_view name, Registers in, llvm::Type* fr
   if (in_bits > 16) return compute(name, in, in_bits, out_bits, in_bits);
 
   llvm::Type* wide = llvm::Type::getDoubleTy(from->getContext());
-  if (name == "llvm.is.fpclass") refuse();  // a subnormal would be normal once widened
+  if (name == "llvm.is.fpclass") {
+    // Scaled, so that a subnormal is still one when it is wide. Every NaN counts as quiet.
+    const double scale = from->isHalfTy() ? 0x1p-1008 : 0x1p-896;
+    const Register factor = constant(std::bit_cast<std::uint64_t>(scale));
+    in[0] = compute("fmul", {convert_float(in[0], from, wide), factor}, 64, 64, 64);
+    return compute(name, in, 64, out_bits, 64);
+  }
   const std::size_t floats = name == "fcmp" ? 2 : name == "llvm.ldexp" ? 1 : in.size();
   for (std::size_t k = 0; k < floats; ++k) in[k] = convert_float(in[k], from, wide);
   if (to != from) return compute(name, in, 64, out_bits, 64);

@@ -91,6 +91,20 @@ TEST_CASE("the simulator rounds small floats as LLVM does") {
   CHECK(rounded == expected);
 }
 
+TEST_CASE("the simulator tells a subnormal small float from a normal one") {
+  const auto are_subnormal = [](const char* type, const char* suffix, std::uint32_t least_normal) {
+    return map_words(fmt::format(R"(
+        %bits = trunc i32 %x to i16
+        %number = bitcast i16 %bits to {0}
+        %holds = call i1 @llvm.is.fpclass.{1}({0} %number, i32 144)
+        %y = zext i1 %holds to i32)",
+                                 type, suffix),
+                     {0, 1, least_normal - 1, least_normal, 0x8001, 0x7FFF});
+  };
+  CHECK(are_subnormal("half", "f16", 0x400) == Words{0, 1, 1, 0, 1, 0});
+  CHECK(are_subnormal("bfloat", "bf16", 0x80) == Words{0, 1, 1, 0, 1, 0});
+}
+
 TEST_CASE("the simulator cuts vectors and wide integers where LLVM does") {
   CHECK(map_words(R"(
       %all = load <4 x i32>, GLOBAL %in
