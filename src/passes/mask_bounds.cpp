@@ -41,6 +41,11 @@ class MaskBounds {
       varying_.insert(op->results.begin(), op->results.end());
       if (op->results.size() != 1) continue;
       const Val result = op->result();
+      if (is_float(result->element()) &&
+          (op->code == read || std::ranges::any_of(op->operands, [&](Val operand) {
+             return biases_.contains(operand);
+           })))
+        biases_.insert(result);
       if (result->element() == i1 || is_float(result->element())) {
         outcomes_.emplace(result, result->element() == i1 ? decide(*op) : follow_infinity(*op));
       } else if (const MaybeSpan span = fitting(bound(*op))) {
@@ -219,9 +224,12 @@ class MaskBounds {
     }
   }
 
-  // Adding -inf removes a position, whatever its score was.
+  // Adding -inf removes a position, whatever its key was. A NaN in a bias must still show.
   Outcomes follow_infinity(const Op& op) {
     const auto kept = [&](int position) { return outcomes(op.operands[position]).may_hold; };
+    const auto beside = [&](int position, Val is_kept) {
+      return biases_.contains(op.operands[position]) ? yes_ : is_kept;
+    };
     const auto by_positive = [&] {
       const auto factor = op.operands[1]->as_constant();
       return factor && factor->as_double() > 0 && std::isfinite(factor->as_double()) ? kept(0)
@@ -229,12 +237,12 @@ class MaskBounds {
     };
     switch (op.code) {
       case select: return choose(op);
-      case add: return {both(kept(0), kept(1)), yes_};
-      case sub: return {kept(0), yes_};
+      case add: return {both(beside(1, kept(0)), beside(0, kept(1))), yes_};
+      case sub: return {beside(1, kept(0)), yes_};
       case mul:
       case div:
       case div_recip: return {by_positive(), yes_};
-      case fma: return {both(by_positive(), kept(2)), yes_};
+      case fma: return {both(beside(2, by_positive()), beside(0, beside(1, kept(2)))), yes_};
       case fcast: return {size_of(op.result()->element()) > 1 ? kept(0) : yes_, yes_};
       default: return {yes_, yes_};
     }
@@ -246,6 +254,8 @@ class MaskBounds {
   Val yes_;
   Val is_sound_;
   std::unordered_set<Val> varying_;
+  std::unordered_set<Val>
+      biases_;  // floats that are read for each position, outside the dot product
   std::unordered_map<Val, IntegerSpan> spans_;
   std::unordered_map<Val, Outcomes> outcomes_;
 };

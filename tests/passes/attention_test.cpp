@@ -199,6 +199,12 @@ TEST_CASE("blocks that a mask rules out are skipped") {
   CHECK((added[511] && !added[0]));
 }
 
+TEST_CASE("adding -inf to a bias that is NaN does not hide it") {
+  const std::vector<bool> spoiled =
+      spoiled_rows(one_head("%dot + %v[j, 0] + select(slt(i, j), f32(-inf), f32(0))"), 500);
+  CHECK(spoiled[0]);
+}
+
 TEST_CASE("a softmax between two products is raised to attention") {
   const ir::Function before = parse_one(spelled_out());
   const ir::Function after = lowered(before, "raise-attention");
