@@ -79,6 +79,19 @@ def top_k(x: Tensor, k: int, dim: int = -1, largest: bool = True, *_: Any) -> An
     return x.gather(dim, indices), indices
 
 
+def index_put(x: Tensor, indices: Sequence[Any], *rest: Any) -> Any:
+    """torch-mlir passes a negative index on to its scatter, which would skip it."""
+    given = [index for index in indices if index is not None]
+    if any(index.dtype == torch.bool or hasattr(index, "is_wrapped") for index in given):
+        return NotImplemented
+    wrapped = list(indices)
+    for axis, index in enumerate(indices):
+        if index is not None:
+            wrapped[axis] = torch.where(index < 0, index + x.shape[axis], index)
+            wrapped[axis].is_wrapped = True
+    return aten.index_put.default(x, wrapped, *rest)
+
+
 def respell(graph: Any) -> None:
     """torch-mlir takes no weight as an item of a list, and no power of a size."""
 
@@ -112,6 +125,7 @@ def decompositions(keep_attention: bool) -> dict[Any, Callable[..., Any]]:
     table[aten.var.correction] = var
     table[aten.group_norm.default] = group_norm
     table[aten._cdist_forward.default] = distances
+    table[aten.index_put.default] = index_put
     table[aten.pow.Tensor_Scalar] = power
     table[aten.topk.default] = top_k
     table[aten.view.default] = view

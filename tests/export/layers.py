@@ -145,6 +145,7 @@ CASES = {
     "assign": (assign, WORDS, WORDS),
     "index put": (put, BLOCK, PICKS),
     "index add": (lambda x, i: [x.index_add(1, i, x[:, :3]), x.index_copy(1, i, x[:, 3:]), x.index_fill(1, i, 2)], BLOCK, PICKS),
+    "negative indices": (lambda x, i: [x[:, i - 6], torch.ops.aten.index_put(x, [None, i - 6], x[:, :3] * 2)], BLOCK, PICKS),
     "scatters": (lambda x, j: [x[0].scatter(1, j, 3), x[0].scatter_add(1, j, x[1]), x[0].scatter_reduce(1, j, x[1], "amax")], BLOCK, LABELS),
     "top k": (lambda x: [*x.topk(3), *x.topk(2, 1, largest=False)], WORDS),
     "losses": (each("mse_loss l1_loss smooth_l1_loss binary_cross_entropy_with_logits", F), ROWS, ROWS),

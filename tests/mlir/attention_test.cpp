@@ -38,7 +38,8 @@ TEST_CASE("each spelling of attention has its own default scale") {
   CHECK(is_near(attend("iree_linalg_ext.attention" + operands), 19));
   CHECK(is_near(attend("tm_tensor.attention" + operands), 17.5));
   CHECK(is_near(attend("tm_tensor.attention {scale = -1.0 : f64}" + operands), 11));
-  CHECK(is_near(attend("tm_tensor.attention <scale = -1.0 : f64>" + operands), 11));
+  CHECK(is_near(attend("tm_tensor.attention <scale = 0xBF800000 : f32>" + operands), 11));
+  CHECK(is_near(attend("tm_tensor.attention {scale = 5.000000e-01}" + operands), 17.5));
   CHECK(is_near(
       attend("iree_linalg_ext.attention ins(%q, %k, %v, %s : !t, !t, !t, f32) outs(%o : !t)"),
       17.5));

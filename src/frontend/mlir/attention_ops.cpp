@@ -138,7 +138,11 @@ class AttentionImport {
     if (has_scale_) return widened(importer_.scalar(op_, 3));
     if (const Attribute* written = op_.find_attribute("scale")) {
       Scanner in = written->value();
-      return widened(b.constant(read_scalar(in, f64)));
+      Scanner after = in;
+      after.skip_term();
+      const std::optional<DType> type = after.take(":") ? ir::dtype_named(after.word()) : f64;
+      if (!type || !is_float(*type)) op_.fail("needs a float as its scale");
+      return widened(b.constant(read_scalar(in, *type)));
     }
     if (op_.info->name != "tm_tensor.attention") return b.real(wide_, 1);
     const ir::Val depth = b.convert(ir::Opcode::sitofp, b.index(max(count(depth_), 1)), f64);
