@@ -156,7 +156,7 @@ class AttentionPlanner {
     const bool is_light = plan.scores.rows == kFewQueries;
     const int busy = job.chip().cores * (is_light ? 4 : 1);
     const Expr tasks = product(plan.groups) * plan.column_blocks * (is_light ? 1 : plan.row_blocks);
-    if ((!is_light && !tasks.as_constant()) || 2 * range(tasks).low > busy ||
+    if ((!is_light && !tasks.as_constant()) || range(tasks).low > busy / 2 ||
         range(attention_.keys()).high < 2 * kFewestKeysInPart)
       return;
     const Expr wanted = max(floordiv(busy, max(tasks, 1)), 1);

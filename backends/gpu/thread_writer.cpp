@@ -269,8 +269,9 @@ Val ThreadWriter::load_guard(Val buffer, const Access& access, const Position& s
                              const Expr& first, int count) {
   const Val guard = in_bounds(buffer->type.shape, access, subscripts);
   const Interval bounds = range(first);
-  const bool is_there = bounds.is_bounded() && bounds.low >= 0 && !job.writes(buffer) &&
-                        bounds.high <= range(product(buffer->type.shape)).low - count;
+  const bool is_there =
+      bounds.is_bounded() && bounds.low >= 0 && !job.writes(buffer) &&
+      bounds.high <= std::max<std::int64_t>(range(product(buffer->type.shape)).low, 0) - count;
   return is_there ? guard : both(guard, reads);
 }
 

@@ -50,6 +50,17 @@ TEST_CASE("runs stay right where an operand is shifted, reversed, repeated or pa
   CHECK_THAT(read.run({{"M", 5}}).descriptions, has("runs of 4"));
 }
 
+TEST_CASE("an idle thread reads nothing of a tensor whose size is an argument") {
+  const Simulated first_row(R"(
+    func @f(%rows: i8, %x: f32[M, N]) -> f32[N] {
+      size M = %rows[0]
+      %y = generic (j < N) { %x[0, j] }
+      return %y
+    })",
+                            "gfx942");
+  first_row.run({{"M", 2}, {"N", 7}});
+}
+
 TEST_CASE("a transpose moves whole sectors, and has no bank conflicts") {
   const std::string type = GENERATE("f32", "f16");
   const Simulated transpose(fmt::format(R"(
