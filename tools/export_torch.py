@@ -46,6 +46,18 @@ class WeightsAsBytes(fx_importer.FxImporterHooks):  # type: ignore[misc]
 
 def lower(program: Any, keep_attention: bool) -> Any:
     program = program.run_decompositions(decompositions(keep_attention))
+    signature = program.graph_signature
+    if changed := [
+        *signature.buffers_to_mutate.values(),
+        *signature.user_inputs_to_mutate.values(),
+    ]:
+        raise ValueError(f"the module changes '{changed[0]}', but kiln's functions have no state")
+    for node in program.graph.nodes:
+        if node.target in (aten.nonzero.default, aten.masked_select.default) or (
+            node.target == aten.index.Tensor
+            and any(at is not None and at.meta["val"].dtype == torch.bool for at in node.args[1])
+        ):
+            raise ValueError(f"the size of '{node.name}' depends on the values of a tensor")
     respell(program.graph)
     # torch-mlir looks only here for buffers, but those that are not saved are elsewhere.
     program.state_dict.update(program.constants)
