@@ -133,6 +133,12 @@ def take_turn(entrant: Entrant) -> None:
     entrant.seconds.append(statistics.median(times))
 
 
+def is_hopeless(entrant: Entrant, entrants: Sequence[Entrant]) -> bool:
+    """A slow peer that is far behind another gets only one turn."""
+    peers = [min(other.seconds) for other in entrants if other.contender != report.KILN]
+    return entrant.contender != report.KILN and entrant.seconds[0] > max(3 * min(peers), 0.1)
+
+
 def count_wrong(runner: Runner, results: Sequence[Result]) -> int:
     got = runner.read(runner.call())
     return sum(result.count_wrong(array) for result, array in zip(results, got, strict=True))
@@ -163,7 +169,9 @@ def race(name: str, workload: Workload, racers: Sequence[Contender], rounds: int
 
     for first in range(rounds):
         for i in range(len(entrants)):
-            take_turn(entrants[(first + i) % len(entrants)])
+            entrant = entrants[(first + i) % len(entrants)]
+            if first == 0 or not is_hopeless(entrant, entrants):
+                take_turn(entrant)
 
     for entrant in sorted(entrants, key=lambda entrant: statistics.median(entrant.seconds)):
         runner, milliseconds = entrant.runner, statistics.median(entrant.seconds) * 1e3
