@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 import torch.nn.functional as F
-from ml_dtypes import bfloat16, finfo
+from ml_dtypes import bfloat16
 from numpy.random import Generator
 from numpy.typing import DTypeLike
 
@@ -36,7 +36,7 @@ def attention(
         return y.copy_(expression(q.float(), k.float(), v.float()))
 
     # The weights may be rounded to the type of the values, and then the result is.
-    tolerance = 2e-5 + float(finfo(np.dtype(dtype)).eps)
+    tolerance = 2e-5 + float(np.spacing(np.ones((), dtype)))
     pairs = queries * (keys + 1) // 2 if causal else queries * keys
     return Workload(
         [q, k, v],

@@ -13,7 +13,7 @@
 namespace kiln::cpu {
 namespace {
 
-constexpr std::int64_t kBatchOps = 2000;  // several times what it costs LLVM to start
+constexpr std::int64_t kBatchOps = 300;  // several times what it costs LLVM to start
 
 // Functions that hold only some kernels. There is at least one.
 std::vector<ir::Function> split_kernels(std::span<const ir::Function> functions) {

@@ -26,7 +26,7 @@ Json read_json(const std::filesystem::path& file) {
 
 // Older files leave a setting out, and newer ones make it null.
 template <class T>
-T setting(const Json& json, const char* name, T otherwise) {
+T setting(const Json& json, const char* name, const T& otherwise) {
   return json.contains(name) && !json[name].is_null() ? json[name].get<T>() : otherwise;
 }
 

@@ -75,6 +75,7 @@ template <class Managed = DLManagedTensor>
     std::int64_t strides[Extents::kMaxRank];
     Managed managed;
   };
+  // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): the device is set below
   auto* const owner = new Owner{tensor, {}, {}, {}};
   std::ranges::copy(tensor.shape(), owner->shape);
   std::ranges::copy(tensor.view().strides(), owner->strides);

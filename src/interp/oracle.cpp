@@ -25,7 +25,6 @@ struct Sets {
               op, combiner, initial) {}
   };
   static constexpr bool kHasDoubt = true;
-  static constexpr auto attend = permitted_attention;
 
   static Cell literal(Scalar value, const Op* origin = nullptr) {
     Cell cell = Permitted::just(value);
@@ -56,6 +55,11 @@ struct Sets {
     Cell cell = apply(op.code, operands, op.result()->element(), liberties);
     if (op.code != Opcode::select) cell.trace(op, operands);
     return cell;
+  }
+
+  static Cell attend(const Op& op, std::span<const Cell> scores, std::span<const Cell> values,
+                     const Cell& if_empty) {
+    return permitted_attention(op, scores, values, if_empty);
   }
 
   // Arguments and constants hold plain bits.

@@ -98,8 +98,9 @@ class PanelAttention : public AttentionWriter {
     repeat(b, panels_ == 1 ? 1 : ceildiv(row_count_, width_), [&](const Expr& index) {
       const Expr rows =
           mod(all_rows_, width_) == 0 ? width_ : named(min(width_, row_count_ - index * width_));
-      const int vector = target_.lanes();
-      body({index, rows, named(ceildiv(rows, vector)) * vector});
+      // Half a narrow panel would save too little to repay a second copy of every loop.
+      const int unit = width_ <= 2 * target_.lanes() ? width_ : target_.lanes();
+      body({index, rows, unit == width_ ? width_ : named(ceildiv(rows, unit)) * unit});
     });
   }
 

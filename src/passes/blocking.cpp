@@ -48,7 +48,7 @@ Expr share(const Expr& total, const Expr& parts, std::int64_t unit) {
 // for others that would make the expression slow to compile.
 Expr part_size(const Expr& total, const Expr& parts, std::int64_t least, std::int64_t most,
                std::int64_t unit) {
-  const Expr size =
+  Expr size =
       clamp(ceildiv(ceildiv(total, unit), parts), ceildiv(least, unit), ceildiv(most, unit)) * unit;
   if (!size.as_constant() || !total.as_constant()) return size;
   return share(total, min(ceildiv(total, size), max(floordiv(total, least), ceildiv(total, most))),

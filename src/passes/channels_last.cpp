@@ -134,7 +134,7 @@ class ChannelMover : public Rewriter {
     if (moves_.reduced_loop >= 0) nest.loops = with_last(nest.loops, moves_.reduced_loop);
     if (is_moved) nest.loops = with_last(nest.loops, moves_.result_loop, op.rank);
     copy_regions(op, nest);
-    const Vals results = b.append_nest(std::move(nest));
+    Vals results = b.append_nest(std::move(nest));
     if (!is_moved) return results;
     if (is_fixed) {
       return {b.generic(op.result()->type.shape, [&](std::span<const Val> at) {
