@@ -16,6 +16,7 @@ using namespace ir;
 constexpr std::int64_t kDepthBytes =
     2048;  // of one row of a block: six stay in the first-level cache
 constexpr std::int64_t kNearStepBytes = 256;
+constexpr std::int64_t kShortestPlainRun = 16;
 constexpr std::int64_t kMostTileRows = 512;
 constexpr std::int64_t kFewestTileRows = 48;  // with fewer, packing a panel again costs too much
 constexpr std::int64_t kMostTileColumns = 512;
@@ -129,6 +130,20 @@ class Chooser {
            (stride && range(*stride * size_of(type_)).high <= kNearStepBytes);
   }
 
+  // Whether the factor is a read whose first and last steps bound the subscripts of all the others.
+  bool has_rising_subscripts(const Factor& factor) const {
+    const Access* read = factor.largest_read;
+    if (!factor.value->is(Opcode::read) || read->is_gather() || range(common_.depth).low < 1)
+      return false;
+    return std::ranges::all_of(read->unproven, [&](int axis) {
+      return std::ranges::all_of(stage_.op().reduced_loops(), [&](Val loop) {
+        const Expr& subscript = read->read->indices[axis];
+        const auto stride = subscript.stride(loop);
+        return stride && stride->as_constant() >= 0 && range(subscript).is_bounded();
+      });
+    });
+  }
+
   bool is_in_panels() const {
     const Access* read = common_.columns.largest_read;
     return read && !read->is_gather() &&
@@ -216,6 +231,8 @@ class Chooser {
     const auto run = stage_.pattern.extent(stage_.depth.back()).as_constant();
     if (stage_.depth.size() > 1 && blocking.steps_per_word == 1 && run > 0 && run <= words) {
       blocking.run = *run;
+      blocking.has_plain_windows = *run >= kShortestPlainRun && blocking.block.rows > 1 &&
+                                   has_rising_subscripts(blocking.rows);
       words = share(words, 1, *run).constant_term();
     }
     blocking.depth_block = words * blocking.steps_per_word;

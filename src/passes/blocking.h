@@ -49,6 +49,7 @@ struct Blocking {
   ir::Expr depth;
   ir::Expr depth_block;
   std::int64_t run = 0;  // if not 0, a block holds whole runs of so many steps along the last loop
+  bool has_plain_windows = false;  // away from the padding, the rows need no packing
   ir::Shape tile;
   ir::Expr applies = 1;  // or 0, where the sizes at the call favour another blocking
 

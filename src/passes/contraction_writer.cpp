@@ -102,6 +102,11 @@ Val ContractionWriter::word_at(const Factor& factor, const Expr& row, const Expr
 
 // `row` counts from the start of the block of rows.
 Val ContractionWriter::row_word(const Expr& row, const Expr& index) {
+  if (reads_in_place_) {
+    const Access& read = *blocking_.rows.largest_read;
+    move_to(first_row_ + row, 0, index);
+    return b.load(outer_.map(read.tensor()), rejoin(map(read.offset)));
+  }
   if (!blocking_.rows.is_packed) return factor_at(blocking_.rows, first_row_ + row, 0, index);
   return b.load(packed_rows_, packed_row_offset(row, index));
 }
@@ -306,11 +311,11 @@ void ContractionWriter::block_along_columns(const std::vector<Expr>& rows, const
                                     : total);
     }
     // With more totals than rows, a trip takes several steps.
-    const auto accumulate = [&](const Expr& begin, const Expr& end, int steps) {
+    const auto accumulate = [&](const Expr& first, const Expr& begin, const Expr& end, int steps) {
       totals = add_products(b, blocking_.multiply_add, totals, begin, end, [&](const Expr& trip) {
-        if (prefetch_ahead) prefetch_ahead(trip * steps, steps);
+        if (prefetch_ahead) prefetch_ahead(first + trip * steps, steps);
         BlockFactors factors;
-        for (Expr index = trip * steps; factors.size() < totals.size(); index = index + 1) {
+        for (Expr index = first + trip * steps; factors.size() < totals.size(); index = index + 1) {
           const Val word = blocking_.columns.is_packed
                                ? b.load(packed_columns_, panel_offset(panel, index) + lane)
                                : factor_at(blocking_.columns, 0, column, index);
@@ -323,10 +328,19 @@ void ContractionWriter::block_along_columns(const std::vector<Expr>& rows, const
     const int steps = rows.size() == 1 && blocking_.panel > 0 ? kStepsForOneRow : 1;
     const Expr trips = floordiv(word_count_, steps);
     totals.resize(rows.size() * steps, b.constant(identity(Opcode::add, type_)));
-    accumulate(0, trips, steps);
+    if (reads_in_place_) {
+      totals = b.for_loop(0, floordiv(word_count_, blocking_.run), 1, totals,
+                          [&](Val number, std::span<const Val> before) {
+                            totals.assign(before.begin(), before.end());
+                            accumulate(Expr(number) * blocking_.run, 0, blocking_.run, 1);
+                            return totals;
+                          });
+    } else {
+      accumulate(0, 0, trips, steps);
+    }
     for (; totals.size() > rows.size(); totals.pop_back())
       totals[0] = b.scalar(Opcode::add, {totals[0], totals.back()});
-    accumulate(trips * steps, word_count_, 1);
+    accumulate(0, trips * steps, word_count_, 1);
     for (std::size_t row = 0; row < rows.size(); ++row) b.store(totals_, totals[row], offset(row));
   });
 }
@@ -393,7 +407,24 @@ Val ContractionWriter::element(const Stage& stage) {
   return start_ ? total : b.scalar(Opcode::add, {inline_region(stage.op().regions[0])[0], total});
 }
 
-void ContractionWriter::write_rows() {
+// 1 if the block has all its rows, and none of their windows reaches into the padding.
+Expr ContractionWriter::has_inner_windows() {
+  const Access& read = *blocking_.rows.largest_read;
+  Val is_inside = b.scalar(Opcode::eq, {b.index(row_count_), b.integer(i64, blocking_.block.rows)});
+  for (int row = 0; row < blocking_.block.rows; ++row) {
+    for (const Expr& step : {Expr(0), blocking_.depth - 1}) {
+      move_to(first_row_ + row, 0, step - depth_block_ * blocking_.depth_block);
+      for (const int axis : read.unproven) {
+        const Expr size = max(read.tensor()->type.shape[axis], 0);
+        is_inside =
+            b.scalar(Opcode::bit_and, {is_inside, b.in_range(map(read.read->indices[axis]), size)});
+      }
+    }
+  }
+  return b.convert(Opcode::zext, is_inside, i64);
+}
+
+void ContractionWriter::multiply_rows() {
   if (blocking_.rows.is_packed) pack_rows();
   if_positive(b, blocking_.edge_rows == 0 ? Expr(1) : row_count_ - blocking_.edge_rows,
               [&] { write_block(blocking_.block, 0); });
@@ -404,6 +435,16 @@ void ContractionWriter::write_rows() {
              [&](const Expr& index) { write_block(blocking_.edge_block, index * step); });
     });
   }
+}
+
+void ContractionWriter::write_rows() {
+  const Expr is_inner = blocking_.has_plain_windows ? has_inner_windows() : 0;
+  if_positive(b, is_inner, [&] {
+    reads_in_place_ = true;
+    write_block(blocking_.block, 0);
+    reads_in_place_ = false;
+  });
+  if_positive(b, 1 - is_inner, [&] { multiply_rows(); });
 
   // The epilogue sees these rows as its tile, while their totals are in the first-level cache.
   if_positive(b, depth_block_ + 2 - depth_blocks_, [&] {

@@ -59,6 +59,8 @@ class ContractionWriter : public KernelWriter {
   using Prefetcher = std::function<void(const ir::Expr& step, int steps)>;
   Prefetcher panel_prefetcher(const ir::Expr& panel, int rows);
   void prefetch_epilogue(const std::vector<ir::Expr>& rows, const ir::Expr& column);
+  ir::Expr has_inner_windows();
+  void multiply_rows();
   void write_rows();
   void write_block(RegisterBlock block, const ir::Expr& first_row);
   void block_along_columns(const std::vector<ir::Expr>& rows, const ir::Expr& first_row,
@@ -87,6 +89,7 @@ class ContractionWriter : public KernelWriter {
   std::vector<Words> words_;
   ir::Expr first_row_;
   ir::Expr row_count_;
+  bool reads_in_place_ = false;
 };
 
 }  // namespace kiln::passes

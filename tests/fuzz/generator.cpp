@@ -487,10 +487,16 @@ class Generator {
 
   // One axis of a view holds the channels, which are mixed, and a window slides along another.
   void add_convolution() {
-    const Viewed view = random_view();
+    Viewed view = random_view();
+    const bool is_image = random_.one_in(3);  // with channels enough for the quickest kernels
+    if (is_image) {
+      const Shape shape{random_.pick({8, 16, 17, 32}), new_size(size_up_to(5)),
+                        new_size(size_up_to(18))};
+      view = {add_parameter(shape, f32), shape};
+    }
     const auto rank = static_cast<int>(view.shape.size());
     if (rank < 2 || rank > 4 || points(view.shape) > 3000) return add_contraction();
-    const int channel = random_.below(rank);
+    const int channel = is_image ? 0 : random_.below(rank);
     const int slides = (channel + random_.between(1, rank - 1)) % rank;
     const int window = random_.pick({1, 2, 3, 3});
     const int step = random_.pick({1, 1, 2});

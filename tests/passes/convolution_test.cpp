@@ -1,6 +1,8 @@
 // Convolutions: their layout, and the kernels of other products whose rows or sums span much.
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "ir/print.h"
 #include "passes/harness.h"
 
@@ -74,6 +76,20 @@ TEST_CASE("a convolution runs as a product of its pixels and its packed filter")
   const ir::Function function = lowered_and_checked(kNetwork, {{{"B", 1}}, {{"B", 3}}});
   CHECK_THAT(kernel_texts(function), has("contraction + generic; 6x16 blocks of ready panels"));
   CHECK_THAT(kernel_texts(function), !has("scalar"));
+}
+
+TEST_CASE("windows that lie inside the image are read in place") {
+  const std::string text = R"(
+    func @f(%x: f32[H, 9, 16], %w: f32[3, 2, 16, 9]) -> f32[H, 9, 9] {
+      %y = reduce add (h < H, v < 9, k < 9; r < 3, s < 2, c < 16) from f32(1) {
+        %x[h + r - 1, v + 2*s - 1, c] * %w[r, s, c, k]
+      }
+      return %y
+    })";
+  const ir::Function function = lowered_and_checked(text, {{{"H", 1}}, {{"H", 5}}});
+  CHECK(std::ranges::any_of(find_ops(function, Opcode::load), [&](const ir::Op* load) {
+    return load->operands == ir::Vals{function.parameters[0]} && load->result()->type.lanes == 1;
+  }));
 }
 
 TEST_CASE("a convolution's depth may take several blocks") {
