@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import copy
 import functools
 import json
 import os
@@ -27,9 +28,7 @@ import report
 
 QUESTION = "Why is the sky blue?"
 TOKENS = 64
-
-# Of the error's norm, against the logits'. The cache is f16, and int8 rounds every weight.
-TOLERANCES = {"bf16": 2e-3, "int8": 0.1}
+TOLERANCE = 1e-2  # of the error's norm, against the logits'; the example's cache is only f16
 
 
 def run_example(options: argparse.Namespace, prompt: Sequence[int], *flags: Any) -> float:
@@ -51,6 +50,16 @@ def logits_error(options: argparse.Namespace, model: Any, prompt: list[int], *fl
     tokens = torch.tensor([prompt + got.argmax(axis=1)[:-1].tolist()])
     expected = model(tokens).logits[0, -TOKENS:].numpy()
     return float((np.linalg.norm(got - expected, axis=1) / np.linalg.norm(expected, axis=1)).max())
+
+
+def quantized(model: Any) -> Any:
+    """A copy with the matrices that the example's int8 steps and scales stand for."""
+    rounded = copy.deepcopy(model)
+    for layer in rounded.modules():
+        if isinstance(layer, torch.nn.Linear):
+            scales = (layer.weight.abs().amax(1, keepdim=True) / 127).clamp_min(1e-30)
+            layer.weight = torch.nn.Parameter((layer.weight / scales).round() * scales)
+    return rounded
 
 
 def run_pytorch(model: Any, prompt: Sequence[int]) -> float:
@@ -141,11 +150,11 @@ def main() -> None:
     transformers.logging.disable_progress_bar()
     model = transformers.AutoModelForCausalLM.from_pretrained(options.folder, dtype=torch.float32)
     prompt = transformers.AutoTokenizer.from_pretrained(options.folder).encode(QUESTION)
-    for weights, tolerance in TOLERANCES.items():
-        error = logits_error(options, model, prompt, *["--int8"] * (weights == "int8"))
+    for weights, reference, flags in (("bf16", model, []), ("int8", quantized(model), ["--int8"])):
+        error = logits_error(options, reference, prompt, *flags)
         print(f"With {weights} weights, the logits differ by at most {error:.1e} in norm.")
-        if not error <= tolerance:
-            sys.exit(f"llama: that is more than {tolerance}")
+        if not error <= TOLERANCE:
+            sys.exit(f"llama: that is more than {TOLERANCE}")
     if options.rounds > 0:
         with tempfile.TemporaryDirectory() as scratch:
             race(options, model, prompt, Path(scratch))

@@ -8,15 +8,19 @@
 
 func.func @attention_causal(%queries: tensor<8x2048x128xbf16>, %keys: tensor<8x2048x128xbf16>,
     %values: tensor<8x2048x128xbf16>) -> tensor<8x2048x128xbf16> {
-  %visible = tensor.generate {
-    ^bb0(%query: index, %key: index):
+  %square = tensor.empty() : tensor<2048x2048xi1>
+  %visible = linalg.generic {indexing_maps = [affine_map<(query, key) -> (query, key)>],
+      iterator_types = ["parallel", "parallel"]} outs(%square : tensor<2048x2048xi1>) {
+    ^bb0(%unused: i1):
+      %query = linalg.index 0 : index
+      %key = linalg.index 1 : index
       %is_past = arith.cmpi ule, %key, %query : index
-      tensor.yield %is_past : i1
-  } : tensor<2048x2048xi1>
+      linalg.yield %is_past : i1
+  } -> tensor<2048x2048xi1>
   %factor = arith.constant 0.088388348 : f32
   %room = tensor.empty() : tensor<8x2048x128xbf16>
   %mixed = iree_linalg_ext.attention
-      {indexing_maps = [#queries, #keys, #values, #scalar, #pairs, #results]}
+      <indexing_maps = [#queries, #keys, #values, #scalar, #pairs, #results]>
       ins(%queries, %keys, %values, %factor, %visible
           : tensor<8x2048x128xbf16>, tensor<8x2048x128xbf16>, tensor<8x2048x128xbf16>, f32, tensor<2048x2048xi1>)
       outs(%room : tensor<8x2048x128xbf16>) {

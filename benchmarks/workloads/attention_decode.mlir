@@ -11,7 +11,7 @@ func.func @attention_decode(%queries: tensor<32x1x128xf16>, %keys: tensor<32x?x1
   %factor = arith.constant 0.088388348 : f32
   %room = tensor.empty() : tensor<32x1x128xf16>
   %mixed = iree_linalg_ext.attention
-      {indexing_maps = [#queries, #keys, #values, #scalar, #results]}
+      <indexing_maps = [#queries, #keys, #values, #scalar, #results]>
       ins(%queries, %keys, %values, %factor
           : tensor<32x1x128xf16>, tensor<32x?x128xf16>, tensor<32x?x128xf16>, f32)
       outs(%room : tensor<32x1x128xf16>) {

@@ -10,7 +10,7 @@ func.func @attention_f16(%queries: tensor<16x1024x64xf16>, %keys: tensor<16x1024
   %factor = arith.constant 0.125 : f32
   %room = tensor.empty() : tensor<16x1024x64xf16>
   %mixed = iree_linalg_ext.attention
-      {indexing_maps = [#queries, #keys, #values, #scalar, #results]}
+      <indexing_maps = [#queries, #keys, #values, #scalar, #results]>
       ins(%queries, %keys, %values, %factor
           : tensor<16x1024x64xf16>, tensor<16x1024x64xf16>, tensor<16x1024x64xf16>, f32)
       outs(%room : tensor<16x1024x64xf16>) {

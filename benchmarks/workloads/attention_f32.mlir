@@ -10,7 +10,7 @@ func.func @attention_f32(%queries: tensor<16x1024x64xf32>, %keys: tensor<16x1024
   %factor = arith.constant 0.125 : f32
   %room = tensor.empty() : tensor<16x1024x64xf32>
   %mixed = iree_linalg_ext.attention
-      {indexing_maps = [#queries, #keys, #values, #scalar, #results]}
+      <indexing_maps = [#queries, #keys, #values, #scalar, #results]>
       ins(%queries, %keys, %values, %factor
           : tensor<16x1024x64xf32>, tensor<16x1024x64xf32>, tensor<16x1024x64xf32>, f32)
       outs(%room : tensor<16x1024x64xf32>) {
