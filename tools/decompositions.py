@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -92,6 +93,13 @@ def index_put(x: Tensor, indices: Sequence[Any], *rest: Any) -> Any:
     return aten.index_put.default(x, wrapped, *rest)
 
 
+def convert(usual: Callable[..., Any], x: Tensor, **options: Any) -> Any:
+    """torch-mlir would convert a float to a signed byte, which cannot hold 128 and up."""
+    if options.get("dtype") == torch.uint8 and x.is_floating_point():
+        x = x.to(torch.int32)
+    return usual(x, **options)
+
+
 def respell(graph: Any) -> None:
     """torch-mlir takes no weight as an item of a list, and no power of a size."""
 
@@ -125,6 +133,7 @@ def decompositions(keep_attention: bool) -> dict[Any, Callable[..., Any]]:
     table[aten.var.correction] = var
     table[aten.group_norm.default] = group_norm
     table[aten._cdist_forward.default] = distances
+    table[aten._to_copy.default] = functools.partial(convert, table[aten._to_copy.default])
     table[aten.index_put.default] = index_put
     table[aten.pow.Tensor_Scalar] = power
     table[aten.topk.default] = top_k

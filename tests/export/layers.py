@@ -102,7 +102,7 @@ CASES = {
     "binary": (each("maximum minimum atan2 fmod remainder floor_divide logaddexp eq lt logical_and logical_xor"), ROWS, ROWS),
     "integers": (lambda i: [i // 2, -i % 4, i & 3, i << 2, i**2, i.float() / 2, i.to(torch.int8), i.clamp(1, 3), F.one_hot(i, 6)], LABELS),
     "select": (lambda x, y: [torch.where(x > 0, x, y), x.masked_fill(y < 0, -1), x.clamp(-1, 1), torch.lerp(x, y, 0.3), x.abs() ** y], ROWS, ROWS),
-    "half": (lambda x: [(x.half() * 2).float(), x.bfloat16().relu().float(), x.double().exp()], ROWS),
+    "half": (lambda x: [(x.half() * 2).float(), (x.sigmoid() * 255).to(torch.uint8).float(), x.bfloat16().relu().float(), x.double().exp()], ROWS),
     "softmax": (lambda x: [x.softmax(-1), x.softmax(1), x.log_softmax(-1), x.logsumexp(1)], WORDS),
     "reductions": (lambda x: each("sum mean prod amax amin argmax argmin var std")(x, 1), WORDS),
     "totals": (lambda x: [x.sum(), x.max(), x.argmax(), x.norm(), (x > 0).any(1), (x > 0).all(), *x.max(2), (x > 0).count_nonzero()], WORDS),
