@@ -122,6 +122,7 @@ IREE_FLAGS = (
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-llvmcpu-target-cpu=host",
     "--iree-opt-level=O3",
+    "--iree-input-demote-f64-to-f32=false",
     # IREE keeps a long row's temporaries on the stack, and by default refuses more than 32 KiB.
     f"--iree-llvmcpu-stack-allocation-limit={4 << 20}",
 )
@@ -145,6 +146,10 @@ IREE_PRODUCT_VARIANTS = {
     "O3, fused data tiling": ("--iree-dispatch-creation-data-tiling",),
 }
 IREE_TYPES = {
+    "bool": iree.HalElementType.BOOL_8,
+    "uint8": iree.HalElementType.INT_8,
+    "int32": iree.HalElementType.INT_32,
+    "float64": iree.HalElementType.FLOAT_64,
     "int8": iree.HalElementType.INT_8,
     "int64": iree.HalElementType.INT_64,
     "float16": iree.HalElementType.FLOAT_16,
@@ -190,7 +195,7 @@ class Iree:
 
         compiler = Path(sys.executable).with_name("iree-compile")
         program = workload.files.get(self.name, program_of(name))
-        has_products = workload.flops or workload.files
+        has_products = workload.flops or workload.is_model
         for variant, flags in (IREE_PRODUCT_VARIANTS if has_products else IREE_VARIANTS).items():
             start = time.perf_counter()
             compiled = subprocess.run([compiler, program, *IREE_FLAGS, *flags], capture_output=True)

@@ -178,6 +178,7 @@ def race_model(
     result = Result(exact, exact.dtype, absolute=10 * TOLERANCE * float(np.abs(exact).max()))
     workload = Workload([tensor.numpy() for tensor in inputs], [result], module)
     workload.files = {report.KILN: program, "IREE": static}
+    workload.is_model = True
     with torch.inference_mode():
         return race.race(program.stem, workload, racers, options.rounds)
 

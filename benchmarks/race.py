@@ -23,6 +23,8 @@ import torch
 
 import attention  # noqa: F401 (registers its workloads)
 import contenders
+import gallery
+import gallery_memory  # noqa: F401 (likewise)
 import products  # noqa: F401 (likewise)
 import report
 import sweep
@@ -61,9 +63,10 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--build", type=Path, default=Path("build"), help=argparse.SUPPRESS)
     parser.add_argument("--target", default="cpu", help="kiln's target (default: cpu)")
     parser.add_argument("--threads", type=int, help="for every contender (default: all CPUs)")
-    parser.add_argument("--rounds", type=int, help="turns for each (default: 11; 5 in a sweep)")
+    parser.add_argument("--rounds", type=int, help="turns for each (default: 11; 5 off the suite)")
     parser.add_argument("--peer", action="append", choices=PEERS, help="race only this; may repeat")
     parser.add_argument("--sweep", nargs="*", metavar="SHAPE", help=sweep.SYNTAX)
+    parser.add_argument("--gallery", nargs="*", metavar="PROGRAM", help="race other programs")
     parser.add_argument("--write", action="store_true", help="update docs/performance.md")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in WORKLOADS]:
@@ -72,17 +75,25 @@ def parse_options() -> argparse.Namespace:
         parser.error(f"{malformed[0]} is not a shape: {sweep.SYNTAX}")
     if options.sweep is not None and (options.names or options.peer):
         parser.error("--sweep takes shapes, not workloads or peers")
+    if unknown := [name for name in options.gallery or [] if name not in gallery.PROGRAMS]:
+        parser.error(f"no program {unknown[0]}; there are {', '.join(gallery.PROGRAMS)}")
+    if options.gallery is not None and (options.names or options.sweep is not None):
+        parser.error("--gallery takes its own programs, not workloads or shapes")
+    options.run = run_suite
+    if options.sweep is not None or options.gallery is not None:
+        options.run = run_sweep if options.gallery is None else run_gallery
     if options.rounds is None:
-        options.rounds = 11 if options.sweep is None else 5
+        options.rounds = 11 if options.run == run_suite else 5
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
     if options.write and (
-        options.names or options.sweep or options.peer or options.target != "cpu"
+        options.names or options.sweep or options.gallery or options.peer or options.target != "cpu"
     ):
         parser.error("--write needs every workload or shape and every peer, on the target cpu")
-    if options.sweep is not None:
-        # kiln_bench is run for the machine's limits alone, and needs some workload.
-        options.names, options.peer = ["softmax"], [OneDnn.name]
+    if options.run != run_suite:
+        options.names = ["softmax"]  # kiln_bench needs one, but is run for the machine's limits
+        others = [peer for peer in PEERS if peer != OneDnn.name]
+        options.peer = [OneDnn.name] if options.run == run_sweep else options.peer or others
     options.names = options.names or list(WORKLOADS)
     return options
 
@@ -245,6 +256,24 @@ def run_sweep(options: argparse.Namespace, racers: list[Contender], alone: dict[
         report.write("sweep", f"![kiln's speed over oneDNN's]({report.PLOT.name})\n\n{text}")
 
 
+def run_gallery(
+    options: argparse.Namespace, racers: list[Contender], alone: dict[str, Any]
+) -> None:
+    names, rows = [contender.name for contender in racers], []
+    for name in options.gallery or gallery.PROGRAMS:
+        folder = options.build / "gallery"
+        workload = gallery.PROGRAMS[name].workload(np.random.default_rng(0), folder)
+        rows.append(race(name, workload, racers, options.rounds))
+        print(*gallery.cells(rows[-1], names, alone), *rows[-1].notes, file=sys.stderr)
+    conditions = textwrap.fill(report.conditions(alone), 100)
+    text = "\n\n".join(
+        filter(None, [conditions, gallery.table(rows, names, alone), report.notes(rows)])
+    )
+    print(f"\n{text}")
+    if options.write:
+        report.write("gallery", text)
+
+
 def restart_with_malloc_settings(build: Path) -> None:
     if os.environ.get("GLIBC_TUNABLES") != MALLOC_SETTINGS:  # glibc reads them at start-up
         environment = {**os.environ, "GLIBC_TUNABLES": MALLOC_SETTINGS}
@@ -260,8 +289,7 @@ def main() -> None:
     alone = measure_kiln_alone(options)
     with tempfile.TemporaryDirectory() as cache, torch.inference_mode():
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache  # so that compile times are real
-        run = run_suite if options.sweep is None else run_sweep
-        run(options, enter_contenders(options, alone), alone)
+        options.run(options, enter_contenders(options, alone), alone)
 
 
 if __name__ == "__main__":

@@ -127,6 +127,10 @@ def conditions(alone: dict[str, Any]) -> str:
     )
 
 
+def notes(rows: Sequence[Row]) -> str:
+    return "\n".join(f"- {row.workload}: {note}." for row in rows for note in row.notes)
+
+
 def render(rows: Sequence[Row], contenders: Sequence[str], alone: dict[str, Any]) -> str:
     overheads = (
         f"The first compilation in a process takes {figure(alone['first_compile_ms'])} ms "
@@ -137,7 +141,7 @@ def render(rows: Sequence[Row], contenders: Sequence[str], alone: dict[str, Any]
     sections = [
         textwrap.fill(conditions(alone), 100),
         *(run_times([r for r in rows if r.group == group], contenders, alone) for group in groups),
-        "\n".join(f"- {row.workload}: {note}." for row in rows for note in row.notes),
+        notes(rows),
         compile_times(rows, contenders, alone),
         textwrap.fill(overheads, 100),
     ]

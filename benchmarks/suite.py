@@ -72,6 +72,8 @@ class Workload:
     on_gpu: Sequence[Callable[..., Any]] = ()
     # Or a file for each contender that reads one, with a function named "main".
     files: dict[str, Path] = field(default_factory=dict)
+    # Whether it is a whole network, whose products are not counted.
+    is_model: bool = False
 
     @property
     def least_bytes(self) -> int:
