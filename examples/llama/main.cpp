@@ -1,4 +1,4 @@
-// Generates text with a LLaMA, always taking the likeliest token. docs/llama.md says how to run it.
+// Generates text with a LLaMA, always taking the likeliest token. See docs/models.md.
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <chrono>
