@@ -15,8 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A sample must be compiled as the library was, which matters under a sanitizer.
-constexpr std::string_view kCompilers = "export " KILN_COMPILERS R"(
+constexpr std::string_view kPreamble = "export " KILN_ENVIRONMENT R"(
 c++() { "$CXX" $CXXFLAGS -Wall -Werror "$@"; }
 cc() { "$CC" $CXXFLAGS -Wall -Werror "$@"; }
 )";
@@ -173,7 +172,7 @@ void Reader::follow_session(const Block& block) {
 }
 
 std::string Reader::run(const Block& block, const std::string& script) {
-  shell_.write(".script", std::string(kCompilers) + script + '\n');
+  shell_.write(".script", std::string(kPreamble) + script + '\n');
   const test::Outcome outcome = shell_.run("bash -euo pipefail .script 2>&1");
   if ((outcome.status != 0) != block.has("fails")) {
     report(block.line,
