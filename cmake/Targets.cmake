@@ -10,13 +10,16 @@ function(kiln_target_defaults target)
   target_compile_definitions(${target} PRIVATE FMT_DEPRECATED_HEAVY_CORE)
 endfunction()
 
-# kiln_component(NAME SOURCES ... [USES component ...] [PRIVATE library ...])
+# kiln_component(NAME [SOURCES ...] [USES component ...] [PRIVATE library ...])
 #
 # Makes the library kiln_NAME from the current directory, whose headers others include as
 # "NAME/header.h". A component sees the headers of the components that it USES and of no others,
-# which keeps includes pointing one way.
+# which keeps includes pointing one way. Its sources are all the directory's, unless they are listed.
 function(kiln_component name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES;PRIVATE")
+  if(NOT arg_SOURCES)
+    file(GLOB_RECURSE arg_SOURCES CONFIGURE_DEPENDS *.cpp)
+  endif()
   set(headers ${PROJECT_BINARY_DIR}/headers/${name})
   file(MAKE_DIRECTORY ${headers})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${headers}/${name} SYMBOLIC)

@@ -1,4 +1,3 @@
 kiln_component(cpu
-  SOURCES batches.cpp generate.cpp link.cpp machine.cpp
   USES codegen runtime
   PRIVATE fmt::fmt kiln_llvm)

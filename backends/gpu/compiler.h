@@ -11,9 +11,6 @@
 
 namespace kiln::gpu {
 
-// The pass that stands for `tile` and `vectorize` on a GPU.
-ir::Function distribute(const ir::Function& function, const passes::Options& options);
-
 // In a kernel's description, this marks loops that each thread runs alone for a result of its own.
 inline constexpr const char* kSerialMark = " (serial)";
 

@@ -56,8 +56,7 @@ Val innermost_symbol(const Expr& part, const Shape& shape) {
                                 [&](const Expr& size) { return size.uses(symbol); });
   };
   part.for_each_value([&](Val value) {
-    const bool is_symbol = value->role == Role::dimension || value->role == Role::element;
-    if (is_symbol && (!found || position(value) < position(found))) found = value;
+    if (value->is_symbol() && (!found || position(value) < position(found))) found = value;
   });
   return found;
 }

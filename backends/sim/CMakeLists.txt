@@ -1,6 +1,4 @@
 kiln_component(sim
-  SOURCES actions.cpp arithmetic.cpp decode.cpp matrix.cpp memory.cpp share_registers.cpp
-    simulator.cpp step_writer.cpp traffic.cpp workgroup.cpp
   USES runtime
   PRIVATE fmt::fmt kiln_llvm)
 # Its loops run over the lanes of a warp.

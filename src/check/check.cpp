@@ -226,8 +226,9 @@ CheckReport check_entry(const Program& program, std::optional<std::vector<Array>
   const passes::Target& target = backend.options.target;
   Toolchain toolchain{driver::pipeline(target), backend};
   if (options.from == kCodegen) {
-    toolchain.passes = {};
     driver::require_form(function, driver::Form::planned, kCodegen);
+    driver::require_form(function, toolchain.passes.back().takes, kCodegen);
+    toolchain.passes = {};
   } else {
     if (!options.from.empty())
       toolchain.passes = toolchain.passes.subspan(&driver::find_pass(options.from, target) -

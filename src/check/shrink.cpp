@@ -131,10 +131,7 @@ class Shrinker {
 
   // The verifier refuses to lose one that sets a symbol that is still needed.
   void drop_unused_parameters() {
-    std::unordered_set<Val> used(function().body.yields.begin(), function().body.yields.end());
-    for (const Op* op : function().body.ops)
-      for_each_use(*op, [&](Val value) { used.insert(value); });
-    for (const ElementSymbol& element : function().elements) used.insert(element.parameter);
+    const std::unordered_set<Val> used = used_values(function());
     for (auto position = std::ssize(function().parameters); position-- > 0;) {
       if (used.contains(function().parameters[position])) continue;
       adopt([&] {

@@ -63,10 +63,8 @@ class Planner {
       for (const Expr& size : result->type.shape) output.axes.push_back({compute(size)});
       plan_.outputs.push_back(std::move(output));
     }
-    for (const auto& [result, parameter] : function.aliases) {
-      plan_.signature.outputs[result].alias =
-          std::ranges::find(function.parameters, parameter) - function.parameters.begin();
-    }
+    for (const auto& [result, parameter] : function.aliases)
+      plan_.signature.outputs[result].alias = function.position_of(parameter);
   }
 
   void add_steps(Constants& constants) {
@@ -101,8 +99,7 @@ class Planner {
       plan_.inputs.push_back(std::move(input));
     }
     for (const auto& [symbol, parameter, offset] : function_.elements) {
-      const auto input =
-          std::ranges::find(function_.parameters, parameter) - function_.parameters.begin();
+      const int input = function_.position_of(parameter);
       const Register value = emit(Code::element, static_cast<Register>(input), compute(offset));
       values_[symbol] = value;
     }

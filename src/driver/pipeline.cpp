@@ -4,56 +4,28 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
-#include "gpu/compiler.h"
 #include "ir/places.h"
 
 namespace kiln::driver {
 namespace {
 
-using ir::Level;
-using enum Effect;
-using enum Form;
+enum class Targets : std::uint8_t { all, cpus, gpus };
 
-// clang-format off
-constexpr Pass kPipeline[] = {
-    // name              function                  takes    leaves         effect
-    {"unify-sizes",      passes::unify_sizes,      nests,   Level::graph,  exact},
-    {"set-accumulators", passes::set_accumulators, nests,   Level::graph,  reordering},
-    {"simplify",         passes::simplify,         nests,   Level::graph,  exact},
-    {"untile",           passes::untile,           nests,   Level::graph,  exact},
-    {"raise-attention",  passes::raise_attention,  nests,   Level::graph,  raising},
-    {"inline",           passes::inline_producers, nests,   Level::graph,  exact},
-    {"channels-last",    passes::channels_last,    nests,   Level::graph,  reordering},
-    {"data-tile",        passes::data_tile,        nests,   Level::graph,  exact},
-    {"relax-arithmetic", passes::relax_arithmetic, nests,   Level::graph,  reordering},
-    {"split-reduction",  passes::split_reduction,  nests,   Level::graph,  reordering},
-    {"fuse",             passes::fuse,             nests,   Level::graph,  exact},
-    {"keep-rows",        passes::keep_rows,        groups,  Level::graph,  exact},
-    {"place-updates",    passes::place_updates,    groups,  Level::graph,  exact},
-    {"tile",             passes::tile,             groups,  Level::kernel, reordering},
-    {"expand-math",      passes::expand_math,      lanes,   Level::kernel, reordering},
-    {"vectorize",        passes::vectorize,        lanes,   Level::kernel, reordering},
-    {"plan-memory",      passes::plan_memory,      vectors, Level::kernel, exact},
+constexpr std::pair<Targets, Pass> kPasses[] = {
+#define KILN_PASS(name, space, function, targets, takes, leaves, effect) \
+  {Targets::targets, {name, space::function, Form::takes, ir::Level::leaves, Effect::effect}},
+#include "passes/passes.def"
 };
-// clang-format on
 
-// A GPU has no panels to pack, keeps rows in registers, and is given one thread's scalar code.
-const std::vector<Pass>& gpu_pipeline() {
-  static const std::vector<Pass> table = [] {
-    std::vector<Pass> passes;
-    for (const Pass& pass : kPipeline) {
-      if (pass.name == "tile") {
-        passes.push_back({"distribute", gpu::distribute, groups, Level::kernel, reordering});
-      } else if (pass.name != "data-tile" && pass.name != "keep-rows" && pass.name != "vectorize") {
-        passes.push_back(pass);
-        if (pass.takes == lanes) passes.back().takes = vectors;
-      }
-    }
-    return passes;
-  }();
-  return table;
+std::vector<Pass> passes_for(Targets kind) {
+  std::vector<Pass> chosen;
+  for (const auto& [targets, pass] : kPasses) {
+    if (targets == kind || targets == Targets::all) chosen.push_back(pass);
+  }
+  return chosen;
 }
 
 // From fusion on, each result is a tensor of its own that a kernel writes, or is its alias.
@@ -70,15 +42,18 @@ bool has_own_results(const ir::Function& function, ir::Opcode maker) {
 }  // namespace
 
 bool has_form(const ir::Function& function, Form form) {
+  using enum Form;
   using ir::Opcode;
   const auto& top = function.body.ops;
   const bool has_nests = std::ranges::any_of(top, [](auto* op) { return ir::is_loop_nest(*op); });
   const bool has_groups = std::ranges::count(top, Opcode::group, &ir::Op::code) > 0;
-  const bool is_graph = ir::level_of(function) == Level::graph;
+  const bool is_graph = ir::level_of(function) == ir::Level::graph;
   if (form == nests) return is_graph && !has_groups;
   if (form == groups) return is_graph && !has_nests && has_own_results(function, Opcode::group);
   bool fits = !has_nests && !has_groups && has_own_results(function, Opcode::alloc);
+  if (form == lanes || form == vectors) fits &= !ir::has_thread_code(function);
   ir::walk(function.body, [&](const ir::Op& op) {
+    if (op.code == Opcode::kernel && form == threads) fits &= op.loops.size() == 2;
     fits &= form == lanes ? op.results.empty() || op.result()->type.lanes == 1
                           : op.code != Opcode::lanes;
     if (op.code == Opcode::alloc && form == planned)
@@ -88,7 +63,9 @@ bool has_form(const ir::Function& function, Form form) {
 }
 
 std::span<const Pass> pipeline(const passes::Target& target) {
-  return target.chip ? std::span(gpu_pipeline()) : std::span<const Pass>(kPipeline);
+  static const std::vector<Pass> for_cpus = passes_for(Targets::cpus);
+  static const std::vector<Pass> for_gpus = passes_for(Targets::gpus);
+  return target.chip ? for_gpus : for_cpus;
 }
 
 const Pass& find_pass(std::string_view name, const passes::Target& target) {
@@ -102,14 +79,14 @@ const Pass& find_pass(std::string_view name, const passes::Target& target) {
 }
 
 bool is_gpu_pass(std::string_view name) {
-  return std::ranges::count(gpu_pipeline(), name, &Pass::name) > 0;
+  return std::ranges::count(passes_for(Targets::gpus), name, &Pass::name) > 0;
 }
 
 void require_form(const ir::Function& function, Form form, std::string_view stage) {
   constexpr const char* kForms[] = {
-      "tensor ops that are in no group", "groups, as 'fuse' leaves them",
+      "tensor ops that are in no group",           "groups, as 'fuse' leaves them",
       "kernels on scalars, as 'tile' leaves them", "kernels as 'vectorize' leaves them",
-      "kernels as 'plan-memory' leaves them"};
+      "kernels as 'distribute' leaves them",       "kernels as 'plan-memory' leaves them"};
   ir::verify(function, ir::level_of(function));
   if (has_form(function, form)) return;
   throw Error(Error::Kind::program,

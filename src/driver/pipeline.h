@@ -1,4 +1,4 @@
-// The passes, as one table.
+// Runs the passes of passes/passes.def.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +18,8 @@ enum class Form : std::uint8_t {
   groups,   // every loop nest in a group
   lanes,    // kernels on scalars
   vectors,  // kernels with no `lanes` loop
-  planned,  // and a slot for every temporary buffer
+  threads,  // or kernels for the threads of a GPU
+  planned,  // either, with a slot for every temporary buffer
 };
 
 bool has_form(const ir::Function& function, Form form);

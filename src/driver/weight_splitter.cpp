@@ -78,13 +78,6 @@ void forget_names(Function& function) {
   for (Value& value : std::const_pointer_cast<Arena>(function.arena)->values) value.name.clear();
 }
 
-std::unordered_set<Val> used_values(const Function& function) {
-  std::unordered_set<Val> used(function.body.yields.begin(), function.body.yields.end());
-  for (const Op* op : function.body.ops) for_each_use(*op, [&](Val value) { used.insert(value); });
-  for (const ElementSymbol& element : function.elements) used.insert(element.parameter);
-  return used;
-}
-
 // Turns each prepared tensor into a parameter.
 class Remainder : public Rewriter {
  public:

@@ -1,37 +1,3 @@
 kiln_component(frontend
-  SOURCES
-    builder/attention.cpp
-    builder/builder.cpp
-    builder/call.cpp
-    builder/elementwise.cpp
-    builder/emitter.cpp
-    builder/library.cpp
-    builder/nest.cpp
-    builder/node.cpp
-    builder/packing.cpp
-    builder/products.cpp
-    builder/values.cpp
-    mlir/affine_map.cpp
-    mlir/arith_ops.cpp
-    mlir/attention_ops.cpp
-    mlir/attribute.cpp
-    mlir/control_ops.cpp
-    mlir/extension_ops.cpp
-    mlir/file_parser.cpp
-    mlir/import.cpp
-    mlir/importer.cpp
-    mlir/linalg_ops.cpp
-    mlir/literal.cpp
-    mlir/nest.cpp
-    mlir/op_parser.cpp
-    mlir/pack_ops.cpp
-    mlir/parser.cpp
-    mlir/program_file.cpp
-    mlir/scanner.cpp
-    mlir/sizes.cpp
-    mlir/structured.cpp
-    mlir/syntax.cpp
-    mlir/tensor_ops.cpp
-    program.cpp
   USES ir
   PRIVATE fmt::fmt kiln_llvm)

@@ -26,8 +26,6 @@ bool spans(const Permitted& range, double value) {
   return range.low <= value && value <= range.high;
 }
 double magnitude(const Permitted& range) { return std::max(-range.low, range.high); }
-bool is_approximate(Opcode code) { return code >= Opcode::rsqrt && code <= Opcode::powi; }
-
 class Samples {
  public:
   // `other` is the range that `range` is compared with, if any.
@@ -279,14 +277,14 @@ Permitted values_of(Opcode code, Operands operands, DType type, Liberties libert
   });
   Permitted result = Permitted::anything(type);
   if (!has_unknown && samples_suffice(code, operands)) {
-    result =
-        over_samples(operands, op.form == Form::compare_floats, [&](std::span<const Scalar> at) {
-          if (is_approximate(code)) return approximate(code, at, type);
-          Permitted value = Permitted::just(evaluate(code, at, type));
-          if (code == Opcode::div && liberties.contracts)
-            value.join(Permitted::just(evaluate(Opcode::div_recip, at, type)));
-          return value;
-        });
+    result = over_samples(operands, op.types == TypeRule::compare_floats,
+                          [&](std::span<const Scalar> at) {
+                            if (is_approximate(code)) return approximate(code, at, type);
+                            Permitted value = Permitted::just(evaluate(code, at, type));
+                            if (code == Opcode::div && liberties.contracts)
+                              value.join(Permitted::just(evaluate(Opcode::div_recip, at, type)));
+                            return value;
+                          });
   }
 
   if (code == Opcode::sin || code == Opcode::cos) add_bulge(result, a);

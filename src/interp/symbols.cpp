@@ -74,9 +74,7 @@ class Binder {
   }
 
   void bind_element(const ElementSymbol& element) {
-    const std::size_t position =
-        std::ranges::find(function_.parameters, element.parameter) - function_.parameters.begin();
-    const Buffer buffer = Buffer::view(arguments_[position]);
+    const Buffer buffer = Buffer::view(arguments_[function_.position_of(element.parameter)]);
     const std::int64_t offset = evaluate(element.offset);
     const Scalar value = offset >= 0 && offset < buffer.count ? buffer.get(offset) : Scalar();
     symbols_[element.symbol] = value.type == i1 ? value.bits != 0 : value.as_signed();

@@ -8,6 +8,7 @@
 #include "ir/bounds.h"
 #include "ir/combiner.h"
 #include "ir/fold.h"
+#include "ir/places.h"
 
 namespace kiln::ir {
 namespace {
@@ -139,6 +140,15 @@ Val Builder::convert(Opcode code, Val operand, DType to) {
   return typed_scalar(code, {operand}, to);
 }
 
+Val Builder::cast(Val operand, DType to, bool is_signed) {
+  using enum Opcode;
+  const DType from = operand->element();
+  if (is_float(from))
+    return convert(is_float(to) ? fcast : is_signed ? fptosi : fptoui, operand, to);
+  if (is_float(to)) return convert(is_signed ? sitofp : uitofp, operand, to);
+  return convert(bit_width(to) < bit_width(from) ? itrunc : is_signed ? sext : zext, operand, to);
+}
+
 Val Builder::typed_scalar(Opcode code, Vals operands, DType result) {
   std::vector<DType> types;
   int lanes = 1;
@@ -221,6 +231,33 @@ Vals Builder::fold(const Shape& shape, const Shape& reduced,
   for (const Val value : op.regions[0].yields) args.push_back(carried(value->type));
   add_region(op, args, [&] { return step(op.loops, args); });
   return append_nest(std::move(op));
+}
+
+Vals Builder::scan(const Shape& shape, int axis,
+                   const std::function<Vals(std::span<const Val>)>& initial, const Step& step) {
+  Shape extents = shape;
+  std::rotate(extents.begin() + axis, extents.begin() + axis + 1, extents.end());
+  Op op{.code = Opcode::scan,
+        .loops = loops(extents),
+        .rank = static_cast<int>(shape.size()) - 1,
+        .bits = static_cast<std::uint64_t>(axis),
+        .location = location};
+  add_region(op, {}, [&] { return initial(op.parallel_loops()); });
+  Vals args;
+  for (const Val value : op.regions[0].yields) args.push_back(carried(value->type));
+  add_region(op, args, [&] { return step(result_loops(op), args); });
+  return append_nest(std::move(op));
+}
+
+Val Builder::scatter(Val tensor, const Shape& extents,
+                     const std::function<Vals(std::span<const Val>)>& subscripts,
+                     const std::function<Val(std::span<const Val>, Val)>& element) {
+  Op op{
+      .code = Opcode::scatter, .operands = {tensor}, .loops = loops(extents), .location = location};
+  add_region(op, {}, [&] { return subscripts(op.loops); });
+  const Val old = carried(Type::scalar(tensor->element()), "old");
+  add_region(op, {old}, [&] { return Vals{element(op.loops, old)}; });
+  return append_nest(std::move(op))[0];
 }
 
 Val Builder::attention(const Shape& shape, const Expr& keys, Scalar if_empty,

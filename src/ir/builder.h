@@ -53,6 +53,7 @@ class Builder {
   Val index(const Expr& expr);
   Val scalar(Opcode code, Vals operands);
   Val convert(Opcode code, Val operand, DType to);
+  Val cast(Val operand, DType to, bool is_signed);  // by whichever conversion fits the types
   Val select(Val condition, Val if_true, Val if_false) {
     return scalar(Opcode::select, {condition, if_true, if_false});
   }
@@ -79,6 +80,14 @@ class Builder {
               const Body& body);
   Vals fold(const Shape& shape, const Shape& reduced,
             const std::function<Vals(std::span<const Val>)>& initial, const Step& step);
+
+  // `initial` sees the loops over `shape` without that along `axis`. `step` sees all, in order.
+  Vals scan(const Shape& shape, int axis, const std::function<Vals(std::span<const Val>)>& initial,
+            const Step& step);
+
+  Val scatter(Val tensor, const Shape& extents,
+              const std::function<Vals(std::span<const Val> loops)>& subscripts,
+              const std::function<Val(std::span<const Val> loops, Val old)>& element);
 
   // `body` sees the loop over the keys after those over `shape`, and yields a score and a value.
   Val attention(const Shape& shape, const Expr& keys, Scalar if_empty,

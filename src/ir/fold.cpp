@@ -156,30 +156,6 @@ Val fold_conversion(Builder& builder, Opcode code, Val operand, DType result) {
 
 }  // namespace
 
-bool is_commutative(Opcode code) {
-  using enum Opcode;
-  switch (code) {
-    case add:
-    case mul:
-    case maximum:
-    case minimum:
-    case bit_and:
-    case bit_or:
-    case bit_xor:
-    case smax:
-    case smin:
-    case umax:
-    case umin:
-    case eq:
-    case ne:
-    case oeq:
-    case one:
-    case fma:
-    case ord: return true;
-    default: return false;
-  }
-}
-
 void canonicalize_operands(Opcode code, Vals& operands) {
   const auto order = [](Val value) { return std::pair(value->is(Opcode::constant), value->id); };
   if (is_commutative(code) && order(operands[0]) > order(operands[1]))
@@ -199,7 +175,7 @@ Val fold_scalar(Builder& builder, Opcode code, const Vals& operands, DType resul
   if (op.is_conversion()) return fold_conversion(builder, code, operands[0], result);
   if (code == Opcode::select) return fold_select(builder, operands[0], operands[1], operands[2]);
   if (op.arity != 2) return nullptr;
-  if (op.form == Form::compare_integers) {
+  if (op.types == TypeRule::compare_integers) {
     const auto known = compare_indices(code, operands[0], operands[1]);
     return known ? builder.integer(i1, *known) : nullptr;
   }

@@ -20,9 +20,4 @@ bool may_wrap(const Expr& expr);
 // `expr`, with the integer arithmetic behind its values written into it.
 Expr lift_arithmetic(const Expr& expr);
 
-bool is_commutative(Opcode code);
-
-// Whether compiled code and the interpreter may differ in the last bits, as for `exp`.
-constexpr bool is_approximate(Opcode code) { return code >= Opcode::rsqrt && code <= Opcode::powi; }
-
 }  // namespace kiln::ir

@@ -17,6 +17,10 @@ std::optional<Scalar> Value::as_constant() const {
   return Scalar{type.element, def->bits};
 }
 
+int Function::position_of(Val parameter) const {
+  return static_cast<int>(std::ranges::find(parameters, parameter) - parameters.begin());
+}
+
 bool holds(Relation relation, std::int64_t lhs, std::int64_t rhs) {
   if (relation == Relation::equal) return lhs == rhs;
   if (relation == Relation::at_most) return lhs <= rhs;
@@ -111,6 +115,13 @@ Vals captures(const Op& op) {
     if (seen.insert(value).second) captured.push_back(value);
   });
   return captured;
+}
+
+std::unordered_set<Val> used_values(const Function& function) {
+  std::unordered_set<Val> used(function.body.yields.begin(), function.body.yields.end());
+  for (const Op* op : function.body.ops) for_each_use(*op, [&](Val value) { used.insert(value); });
+  for (const ElementSymbol& element : function.elements) used.insert(element.parameter);
+  return used;
 }
 
 std::vector<Type> nest_types(const Op& op) {

@@ -12,6 +12,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <unordered_set>
 #include <vector>
 
 #include "ir/expr.h"
@@ -67,6 +68,7 @@ struct Value {
 
   DType element() const { return type.element; }
   bool is(Opcode code) const;
+  bool is_symbol() const { return role == Role::dimension || role == Role::element; }
   std::optional<Scalar> as_constant() const;
 };
 
@@ -153,6 +155,8 @@ struct Function {
   std::vector<Alias> aliases;
   Region body;  // its yields are the results
   std::shared_ptr<const Arena> arena;
+
+  int position_of(Val parameter) const;
 };
 
 // Whether `op` computes tensors from a body over its loops, as a generic does.
@@ -164,7 +168,7 @@ bool has_rectangular_loops(const Op& nest);
 // Whether `op` matters even if nothing uses its results.
 bool has_effect(const Op& op);
 
-// Whether a kernel is written for the threads of a GPU. The interpreter cannot run that.
+// Whether a kernel is written for the threads of a GPU.
 bool has_thread_code(const Function& function);
 
 // Visits every op in `region`, outer before inner.
@@ -177,6 +181,9 @@ void for_each_use(const Op& op, const std::function<void(Val)>& visit);
 // The values from outside that `op` uses, in order of first use. For a kernel these are its
 // arguments: buffers and symbols.
 Vals captures(const Op& op);
+
+// The values that the ops, the results or the element symbols of `function` use.
+std::unordered_set<Val> used_values(const Function& function);
 
 // The result types of a loop nest, which follow from its loops and yields.
 std::vector<Type> nest_types(const Op& op);

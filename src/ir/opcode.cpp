@@ -6,10 +6,14 @@
 namespace kiln::ir {
 namespace {
 
+// C++ keeps `and`, `or` and `xor` for itself.
+constexpr std::string_view without_prefix(std::string_view opcode) {
+  return opcode.substr(opcode.starts_with("bit_") ? 4 : 0);
+}
+
 constexpr std::string_view kNames[] = {
-#define KILN_SCALAR_OP(opcode, name, ...) name,
+#define KILN_SCALAR_OP(opcode, ...) without_prefix(#opcode),
 #include "ir/scalar_ops.def"
-#undef KILN_SCALAR_OP
     "constant", "index",     "if",       "for",       "dense",   "generic",
     "reduce",   "fold",      "scan",     "attention", "scatter", "read",
     "group",    "assert",    "alloc",    "kernel",    "lanes",   "load",

@@ -11,7 +11,6 @@ enum class Opcode : std::uint8_t {
 // Scalar operations. In a kernel they also apply lane by lane to vectors of one length.
 #define KILN_SCALAR_OP(opcode, ...) opcode,
 #include "ir/scalar_ops.def"
-#undef KILN_SCALAR_OP
 
   // ---- In any body ----
 
@@ -110,15 +109,14 @@ enum class Opcode : std::uint8_t {
   // The i32 `operands[0]` of the thread whose number differs from this one's in the bits `axes[0]`.
   exchange,
   // c + a * transposed b, for operands {a, b, c}: 16x16 matrices that a subgroup holds in
-  // fragments, all three laid out alike (see gpu/chip.h).
+  // fragments, all three laid out as `axes` says: {run, row_stride, column_stride} (see
+  // fragment.h).
   mma,
   // Whether any lane of the i1 vector `operands[0]` is true.
   any,
 };
 
 constexpr bool is_scalar_op(Opcode code) { return code < Opcode::constant; }
-
-constexpr bool is_dot(Opcode code) { return code >= Opcode::dot_i16 && code <= Opcode::dot_bf16; }
 
 // The name in kiln text, and back.
 std::string_view name_of(Opcode code);

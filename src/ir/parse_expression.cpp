@@ -14,10 +14,8 @@ using Kind = Token::Kind;
 
 bool is_polynomial_of_symbols(const Expr& expr) {
   return std::ranges::all_of(expr.terms(), [](const Term& term) {
-    return std::ranges::all_of(term.factors, [](const Atom& atom) {
-      return atom.value &&
-             (atom.value->role == Role::dimension || atom.value->role == Role::element);
-    });
+    return std::ranges::all_of(
+        term.factors, [](const Atom& atom) { return atom.value && atom.value->is_symbol(); });
   });
 }
 

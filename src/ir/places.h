@@ -1,11 +1,10 @@
 // Where a loop nest writes, and the two ops for which that is not simply its own position.
 #pragma once
 
-#include <functional>
-#include <span>
+#include <cstddef>
 #include <vector>
 
-#include "ir/builder.h"
+#include "ir/ir.h"
 
 namespace kiln::ir {
 
@@ -20,14 +19,5 @@ std::vector<Expr> written_subscripts(const Op& nest);
 Val aliased_parameter(const Function& function, std::size_t result);
 
 bool is_aliased(const Function& function, Val parameter);
-
-// `initial` sees the loops over `shape` without that along `axis`. `step` sees all, in that order.
-Vals build_scan(Builder& b, const Shape& shape, int axis,
-                const std::function<Vals(std::span<const Val> loops)>& initial,
-                const Builder::Step& step);
-
-Val build_scatter(Builder& b, Val tensor, const Shape& extents,
-                  const std::function<Vals(std::span<const Val> loops)>& subscripts,
-                  const std::function<Val(std::span<const Val> loops, Val old)>& element);
 
 }  // namespace kiln::ir

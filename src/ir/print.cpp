@@ -98,10 +98,7 @@ std::string spell(const Type& type, const NameOf& name_of) {
                      listed(type.shape, [&](const Expr& size) { return spell(size, name_of); }));
 }
 
-bool is_bare(Val value) {
-  return value->role == Role::loop || value->role == Role::dimension ||
-         value->role == Role::element;
-}
+bool is_bare(Val value) { return value->role == Role::loop || value->is_symbol(); }
 
 // Empty for a hint that is only a number, so that numbering stays the printer's own.
 std::string sanitized(std::string hint) {

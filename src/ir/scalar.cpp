@@ -76,18 +76,25 @@ struct Meaning {
   Meaning { nullptr, nullptr }
 
 constexpr Meaning kMeanings[] = {
-#define KILN_SCALAR_OP(opcode, name, arity, form, cost, meaning, ...) meaning,
+#define KILN_SCALAR_OP(opcode, arity, types, trait, cost, meaning, lowering) meaning,
 #include "ir/scalar_ops.def"
-#undef KILN_SCALAR_OP
 };
 
 constexpr ScalarOp kScalarOps[] = {
-#define KILN_SCALAR_OP(opcode, name, arity, form, cost, meaning, ...) \
-  {arity, Form::form, cost, __VA_ARGS__},
+#define KILN_SCALAR_OP(opcode, arity, types, trait, cost, meaning, lowering) \
+  {arity, TypeRule::types, Trait::trait, cost, lowering},
+#define BY_LLVM(on_floats, on_integers) on_floats, on_integers
+#define BY_FORMULA(formula) "", ""
+#define BY_F64_FORMULA(formula) "", ""
+#define BY_EITHER(formula, on_floats) on_floats, ""
+#define BY_EMITTER "", ""
 #include "ir/scalar_ops.def"
-#undef KILN_SCALAR_OP
 };
 // NOLINTEND(bugprone-macro-parentheses)
+
+bool has_trait(Opcode code, Trait trait) {
+  return is_scalar_op(code) && scalar_op(code).trait == trait;
+}
 
 // Arithmetic on a small float is done in f32, and then rounded.
 Scalar arithmetic_result(DType type, double value) {
@@ -171,25 +178,25 @@ Scalar evaluate_built_in(Opcode code, std::span<const Scalar> operands, DType re
   }
 }
 
-bool types_fit(Form form, std::span<const DType> operands, DType result) {
+bool types_fit(TypeRule rule, std::span<const DType> operands, DType result) {
   const DType first = operands[0];
   const bool alike = std::ranges::all_of(operands, [&](DType type) { return type == first; });
-  switch (form) {
-    case Form::numeric: return alike && result == first;
-    case Form::floating: return alike && result == first && is_float(first);
-    case Form::integer: return alike && result == first && !is_float(first);
-    case Form::compare_floats: return alike && result == i1 && is_float(first);
-    case Form::compare_integers: return alike && result == i1 && !is_float(first);
-    case Form::select: return first == i1 && operands[1] == result && operands[2] == result;
-    case Form::power: return is_float(first) && !is_float(operands[1]) && result == first;
-    case Form::widen_integer:
+  switch (rule) {
+    case TypeRule::numeric: return alike && result == first;
+    case TypeRule::floating: return alike && result == first && is_float(first);
+    case TypeRule::integer: return alike && result == first && !is_float(first);
+    case TypeRule::compare_floats: return alike && result == i1 && is_float(first);
+    case TypeRule::compare_integers: return alike && result == i1 && !is_float(first);
+    case TypeRule::select: return first == i1 && operands[1] == result && operands[2] == result;
+    case TypeRule::power: return is_float(first) && !is_float(operands[1]) && result == first;
+    case TypeRule::widen_integer:
       return !is_float(first) && !is_float(result) && bit_width(result) >= bit_width(first);
-    case Form::narrow_integer:
+    case TypeRule::narrow_integer:
       return !is_float(first) && !is_float(result) && bit_width(result) <= bit_width(first);
-    case Form::float_to_float: return is_float(first) && is_float(result);
-    case Form::integer_to_float: return !is_float(first) && is_float(result);
-    case Form::float_to_integer: return is_float(first) && !is_float(result);
-    case Form::same_width: return bit_width(first) == bit_width(result);
+    case TypeRule::float_to_float: return is_float(first) && is_float(result);
+    case TypeRule::integer_to_float: return !is_float(first) && is_float(result);
+    case TypeRule::float_to_integer: return is_float(first) && !is_float(result);
+    case TypeRule::same_width: return bit_width(first) == bit_width(result);
   }
   return false;
 }
@@ -234,6 +241,10 @@ double Scalar::as_double() const {
 
 const ScalarOp& scalar_op(Opcode code) { return kScalarOps[static_cast<int>(code)]; }
 
+bool is_commutative(Opcode code) { return has_trait(code, Trait::commutes); }
+bool is_approximate(Opcode code) { return has_trait(code, Trait::approximate); }
+bool is_dot(Opcode code) { return has_trait(code, Trait::dot); }
+
 DType result_type(Opcode code, std::span<const DType> operands) {
   if (scalar_op(code).is_comparison()) return i1;
   return code == Opcode::select ? operands.back() : operands.front();
@@ -246,7 +257,7 @@ std::optional<std::string> type_error(Opcode code, std::span<const DType> operan
                        operands.size());
   }
   const bool needs_wide = code == Opcode::div_recip || code == Opcode::scale;
-  if (types_fit(op.form, operands, result) && !(needs_wide && is_small_float(result)) &&
+  if (types_fit(op.types, operands, result) && !(needs_wide && is_small_float(result)) &&
       !(is_dot(code) && bit_width(result) != 32))
     return std::nullopt;
   std::string types;

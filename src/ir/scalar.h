@@ -32,7 +32,7 @@ struct Scalar {
 };
 
 // The types that an operation takes and gives.
-enum class Form : std::uint8_t {
+enum class TypeRule : std::uint8_t {
   numeric,
   floating,
   integer,  // operands and result have one type
@@ -49,20 +49,33 @@ enum class Form : std::uint8_t {
   same_width,
 };
 
+enum class Trait : std::uint8_t {
+  plain,
+  commutes,     // in its first two operands
+  approximate,  // compiled code and the interpreter may differ in the last bits
+  dot,          // its last two operands are narrow numbers, packed into 32 bits
+};
+
 struct ScalarOp {
   int arity;
-  Form form;
+  TypeRule types;
+  Trait trait;
   int cost;
   std::string_view llvm_on_floats;
   std::string_view llvm_on_integers;
 
-  bool is_conversion() const { return form >= Form::widen_integer; }
+  bool is_conversion() const { return types >= TypeRule::widen_integer; }
   bool is_comparison() const {
-    return form == Form::compare_floats || form == Form::compare_integers;
+    return types == TypeRule::compare_floats || types == TypeRule::compare_integers;
   }
 };
 
 const ScalarOp& scalar_op(Opcode code);
+
+// These take any opcode.
+bool is_commutative(Opcode code);
+bool is_approximate(Opcode code);
+bool is_dot(Opcode code);
 
 // The result type of an operation that is not a conversion.
 DType result_type(Opcode code, std::span<const DType> operands);

@@ -48,8 +48,6 @@ std::string describe(const Types& types) {
 
 std::string describe(Val value) { return print(Expr(value)); }
 
-bool is_symbol(Val value) { return value->role == Role::dimension || value->role == Role::element; }
-
 bool may_stand(const Op& op, Place place, Level level) {
   const bool in_kernel = place >= Place::kernel;
   switch (op.code) {
@@ -119,7 +117,7 @@ class Verifier {
     State& known = state(value);
     if (known.value) fail("{} is defined twice", describe(value));
     if (value->role != role) fail("{} is defined in the wrong role", describe(value));
-    const bool is_index = role == Role::loop || is_symbol(value);
+    const bool is_index = role == Role::loop || value->is_symbol();
     if (is_index && value->type != Type::scalar(i64)) fail("{} must be an i64", describe(value));
     known = {value, true};
   }
@@ -147,7 +145,7 @@ class Verifier {
       if (value && value->role == Role::dimension && !state(value).value)
         fail("no parameter has {} as a whole dimension, so nothing sets it", describe(value));
       use(value);
-      if (!is_symbol(value) && std::ranges::count(allowed_loops, value) == 0)
+      if (!value->is_symbol() && std::ranges::count(allowed_loops, value) == 0)
         fail("the size {} may not depend on {}", print(expr), describe(value));
     });
   }

@@ -1,4 +1,4 @@
-// The passes, in the order in which they run. Each one's file opens with what it does.
+// What every pass takes, and the function of each row of passes.def.
 #pragma once
 
 #include <functional>
@@ -27,27 +27,10 @@ struct Options {
   std::function<void(const Remark&)> remark = [](const Remark&) {};
 };
 
-// Graph level.
-ir::Function unify_sizes(const ir::Function& function, const Options& options);
-ir::Function set_accumulators(const ir::Function& function, const Options& options);
-ir::Function simplify(const ir::Function& function, const Options& options);
-ir::Function untile(const ir::Function& function, const Options& options);
-ir::Function inline_producers(const ir::Function& function, const Options& options);
-ir::Function raise_attention(const ir::Function& function, const Options& options);
-ir::Function channels_last(const ir::Function& function, const Options& options);
-ir::Function data_tile(const ir::Function& function, const Options& options);
-ir::Function relax_arithmetic(const ir::Function& function, const Options& options);
-ir::Function split_reduction(const ir::Function& function, const Options& options);
-ir::Function fuse(const ir::Function& function, const Options& options);
-ir::Function keep_rows(const ir::Function& function, const Options& options);
-ir::Function place_updates(const ir::Function& function, const Options& options);
-
-// From groups to kernels.
-ir::Function tile(const ir::Function& function, const Options& options);
-
-// Kernel level.
-ir::Function expand_math(const ir::Function& function, const Options& options);
-ir::Function vectorize(const ir::Function& function, const Options& options);
-ir::Function plan_memory(const ir::Function& function, const Options& options);
-
 }  // namespace kiln::passes
+
+#define KILN_PASS(name, space, function, ...)                         \
+  namespace kiln::space {                                             \
+  ir::Function function(const ir::Function&, const passes::Options&); \
+  }
+#include "passes/passes.def"

@@ -104,7 +104,7 @@ bool is_unspecified(Use use, const Scalars& x) {
 bool is_right(Use use, Scalars x, Scalar got) {
   const Scalar want = ir::evaluate(use.code, x, use.result);
   if (got == want || (is_nan(got) && is_nan(want)) || is_unspecified(use, x)) return true;
-  if (use.code < Opcode::rsqrt || use.code > Opcode::powi) return false;
+  if (!is_approximate(use.code)) return false;
   // A small float is rounded from an approximation, which may put it one step away.
   if (ir::is_small_float(got.type)) return got.bits + 1 == want.bits || got.bits == want.bits + 1;
   for (Scalar& operand : x) {

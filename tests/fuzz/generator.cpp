@@ -410,7 +410,7 @@ class Generator {
       }
       return subscripts;
     };
-    keep({build_scatter(b, view.tensor, view.shape, place, [&](Loops loops, Val old) {
+    keep({b.scatter(view.tensor, view.shape, place, [&](Loops loops, Val old) {
       const Val other = read_along(new_operand(loops, old->element()), loops);
       return element({random_.one_in(2) ? old : other}, loops, old->element());
     })});

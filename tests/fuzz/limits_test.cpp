@@ -7,6 +7,7 @@
 #include <functional>
 
 #include "driver/pipeline.h"
+#include "frontend/mlir/limits.h"
 #include "ir/builder.h"
 #include "ir/parse.h"
 #include "ir/print.h"

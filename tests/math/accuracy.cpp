@@ -28,8 +28,11 @@ ir::Function elementwise(const Formula& formula, const std::vector<DType>& types
 
 std::vector<ir::Opcode> math_functions() {
   std::vector<ir::Opcode> codes;
-  for (int i = static_cast<int>(ir::Opcode::rsqrt); i < static_cast<int>(ir::Opcode::powi); ++i)
-    codes.push_back(static_cast<ir::Opcode>(i));
+  for (int i = 0; is_scalar_op(static_cast<ir::Opcode>(i)); ++i) {
+    const auto code = static_cast<ir::Opcode>(i);
+    if (is_approximate(code) && scalar_op(code).types == ir::TypeRule::floating)
+      codes.push_back(code);
+  }
   return codes;
 }
 

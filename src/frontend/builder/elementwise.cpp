@@ -185,12 +185,7 @@ Val convert_value(ir::Builder& b, Val x, DType to, bool is_unsigned) {
     const Vals compared{x, zero_like(b, x)};
     return is_float(from) ? differs(b, compared) : b.scalar(Op::ne, compared);
   }
-  is_unsigned |= from == i1;
-  if (is_float(from))
-    return b.convert(is_float(to) ? Op::fcast : is_unsigned ? Op::fptoui : Op::fptosi, x, to);
-  if (is_float(to)) return b.convert(is_unsigned ? Op::uitofp : Op::sitofp, x, to);
-  if (ir::bit_width(to) < ir::bit_width(from)) return b.convert(Op::itrunc, x, to);
-  return b.convert(is_unsigned ? Op::zext : Op::sext, x, to);
+  return b.cast(x, to, !is_unsigned && from != i1);
 }
 
 NodeRef convert_node(const NodeRef& value, DType to, bool keeps_bits, bool is_unsigned) {

@@ -6,7 +6,6 @@
 
 #include "frontend/builder/emitter.h"
 #include "ir/combiner.h"
-#include "ir/places.h"
 
 namespace kiln::frontend {
 namespace {
@@ -166,8 +165,8 @@ std::vector<Tensor> Nest::scan(int axis, const Nodes& initial, const Nodes& next
   const auto first = make_tensor(
       next[0]->type, concatenate<NodeRef>(initial, next),
       [=, parameters = parameters_](Emitter& out, const ir::Vals&) {
-        return ir::build_scan(
-            out.ir, exprs_of(shape), axis,
+        return out.ir.scan(
+            exprs_of(shape), axis,
             [&](Loops loops) { return out.body(initial, parameters, loops); },
             [&](Loops loops, Loops carried) {
               return out.body(next, in_order,
@@ -184,8 +183,8 @@ NodeRef Nest::scatter(const NodeRef& tensor, const Nodes& subscripts,
   const auto result = make_tensor(
       tensor->type, concatenate<NodeRef>({tensor, element}, subscripts),
       [=, extents = shape_, parameters = parameters_](Emitter& out, const ir::Vals&) {
-        return ir::build_scatter(
-            out.ir, out.tensor(tensor), exprs_of(extents),
+        return out.ir.scatter(
+            out.tensor(tensor), exprs_of(extents),
             [&](Loops loops) { return as_i64(out.ir, out.body(subscripts, parameters, loops)); },
             [&](Loops loops, ir::Val old) {
               return out.body({element}, parameters,

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "frontend/mlir/limits.h"
+
 namespace kiln::mlir {
 namespace {
 

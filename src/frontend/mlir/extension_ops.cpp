@@ -5,7 +5,6 @@
 
 #include "frontend/mlir/ops.h"
 #include "frontend/mlir/structured.h"
-#include "ir/places.h"
 
 namespace kiln::mlir {
 namespace {
@@ -57,8 +56,8 @@ Vals running_scan(Importer& importer, const Operation& op) {
   require_leading_axes(importer, op, 2, rows);
 
   const Shape shape = importer.result_shape(op, input->type.shape);
-  const Val scanned = ir::build_scan(
-      b, shape, static_cast<int>(axis),
+  const Val scanned = b.scan(
+      shape, static_cast<int>(axis),
       [&](std::span<const Val> row) { return Vals{b.read(start, ir::as_exprs(row))}; },
       [&](std::span<const Val> loops, std::span<const Val> total) {
         std::vector<Expr> at = ir::as_exprs(loops);
@@ -121,14 +120,13 @@ Vals indexed_scatter(Importer& importer, const Operation& op) {
     }
     return subscripts;
   };
-  return {ir::build_scatter(
-      b, original, updates->type.shape, place, [&](std::span<const Val> loops, Val old) {
-        const Val update = b.read(updates, ir::as_exprs(loops));
-        const Val next = importer.run_pure_region(op, {}, {update, old}, {old->element()})[0];
-        if (!mask) return next;
-        const Val flag = b.read(mask, ir::as_exprs(loops.first(batch)));
-        return b.select(b.scalar(Opcode::ne, {flag, b.integer(flag->element(), 0)}), next, old);
-      })};
+  return {b.scatter(original, updates->type.shape, place, [&](std::span<const Val> loops, Val old) {
+    const Val update = b.read(updates, ir::as_exprs(loops));
+    const Val next = importer.run_pure_region(op, {}, {update, old}, {old->element()})[0];
+    if (!mask) return next;
+    const Val flag = b.read(mask, ir::as_exprs(loops.first(batch)));
+    return b.select(b.scalar(Opcode::ne, {flag, b.integer(flag->element(), 0)}), next, old);
+  })};
 }
 
 constexpr OpInfo kExtensionOps[] = {

@@ -1,6 +1,7 @@
 // Modules, function signatures, aliases and resources.
 #include <fmt/core.h>
 
+#include "frontend/mlir/limits.h"
 #include "frontend/mlir/parser.h"
 
 namespace kiln::mlir {

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "frontend/mlir/affine_map.h"
+#include "frontend/mlir/limits.h"
 #include "frontend/mlir/ops.h"
 #include "ir/bounds.h"
 #include "ir/places.h"

@@ -144,17 +144,7 @@ Val cast(Builder& b, const Operation& op, Val value) {
   const Attribute* attribute = op.find_attribute("cast");
   const bool is_signed =
       attribute ? attribute->choice(kCasts) == 0 : !op.info->name.ends_with("_unsigned");
-  const DType from = value->element();
-  const DType to = op.result_type().element;
-  Opcode code = is_signed ? Opcode::sext : Opcode::zext;
-  if (is_float(from)) {
-    code = is_float(to) ? Opcode::fcast : is_signed ? Opcode::fptosi : Opcode::fptoui;
-  } else if (is_float(to)) {
-    code = is_signed ? Opcode::sitofp : Opcode::uitofp;
-  } else if (ir::bit_width(to) < ir::bit_width(from)) {
-    code = Opcode::itrunc;
-  }
-  return b.convert(code, value, to);
+  return b.cast(value, op.result_type().element, is_signed);
 }
 
 // For an op with `inputs` inputs and one output.

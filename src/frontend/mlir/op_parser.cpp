@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "frontend/mlir/limits.h"
 #include "frontend/mlir/ops.h"
 #include "frontend/mlir/parser.h"
 

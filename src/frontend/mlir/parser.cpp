@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <llvm/ADT/StringRef.h>
 
+#include "frontend/mlir/limits.h"
 #include "ir/bounds.h"
 
 namespace kiln::mlir {

@@ -23,18 +23,6 @@ constexpr int kPlainAtoms = 64;
 constexpr int kMaxDepth = 32;
 constexpr std::size_t kMaxFrames = 1 << 18;
 
-bool fits(const Expr& expr, int depth, int& atoms) {
-  for (const ir::Term& term : expr.terms()) {
-    for (const ir::Atom& atom : term.factors) {
-      if (++atoms > kMaxAtoms || depth > kMaxDepth) return false;
-      if (atom.operands &&
-          !(fits(atom.lhs(), depth + 1, atoms) && fits(atom.rhs(), depth + 1, atoms)))
-        return false;
-    }
-  }
-  return true;
-}
-
 Expr value_of(ir::Scalar scalar) {
   return scalar.type == i1 ? static_cast<std::int64_t>(scalar.bits) : scalar.as_signed();
 }
@@ -88,10 +76,7 @@ std::optional<Expr> masked(const Expr& x, std::int64_t mask) {
 
 }  // namespace
 
-bool is_small(const Expr& expr) {
-  int atoms = 0;
-  return fits(expr, 0, atoms);
-}
+bool is_small(const Expr& expr) { return is_manageable(expr, kMaxAtoms, kMaxDepth + 1); }
 
 std::optional<Expr> as_index(Val value) {
   if (value->element() != i64) return std::nullopt;

@@ -110,8 +110,8 @@ Vals insert(Importer& importer, const Operation& op) {
     op.fail(
         fmt::format("cannot put {} into {}", op.operand(0).type.text(), op.operand(1).type.text()));
   if (is_in_place(b, destination)) {
-    return {ir::build_scatter(
-        b, destination, {},
+    return {b.scatter(
+        destination, {},
         [&](std::span<const Val>) { return as_values(b, subscripts(importer, op, 1)); },
         [&](std::span<const Val>, Val) { return importer.scalar(op, 0); })};
   }
@@ -404,8 +404,8 @@ Vals insert_slice(Importer& importer, const Operation& op) {
       b.require(Relation::at_most, 1, stride, "the stride of an insertion must be positive");
   }
   if (part->element() == whole->element() && is_in_place(b, whole)) {
-    return {ir::build_scatter(
-        b, whole, part->type.shape,
+    return {b.scatter(
+        whole, part->type.shape,
         [&](std::span<const Val> at) { return as_values(b, slice.locate(ir::as_exprs(at))); },
         [&](std::span<const Val> at, Val) { return b.read(part, ir::as_exprs(at)); })};
   }

@@ -20,61 +20,37 @@ namespace kiln::passes {
 namespace math {
 namespace {
 
-// The less common functions have one form, in f64, which serves f32 as well.
-Num through_f64(Num (*function)(Num), Num x) { return function(x.cast(f64)).cast(x.type()); }
+struct Formula {
+  Num (*of)(Num a, Num b, Num c) = nullptr;
+  bool is_in_f64 = false;
+};
 
-Num through_f64(Num (*function)(Num, Num), Num a, Num b) {
-  const Num first = a.cast(f64);
-  return function(first, is_float(b.type()) ? b.cast(f64) : b).cast(a.type());
-}
+constexpr Formula kFormulas[] = {
+#define KILN_SCALAR_OP(opcode, arity, types, trait, cost, meaning, lowering) {lowering},
+#define BY_FORMULA(formula) \
+  [](Num a, [[maybe_unused]] Num b, [[maybe_unused]] Num c) { return formula; }
+#define BY_F64_FORMULA(formula) BY_FORMULA(formula), true
+#define BY_EITHER(formula, on_floats) BY_FORMULA(formula)
+#define BY_LLVM(on_floats, on_integers)
+#define BY_EMITTER
+#include "ir/scalar_ops.def"
+};
 
 // A scalar op other than a conversion, none of whose operands is a small float.
-Num expand(Opcode code, const Nums& operands) {
-  const Num a = operands[0];
-  if (ir::is_dot(code)) return dot(code, a, operands[1], operands[2]);
-  switch (code) {
-    case Opcode::roundeven: return roundeven(a);
-    case Opcode::floor: return floor(a);
-    case Opcode::ceil: return ceil(a);
-    case Opcode::trunc: return trunc(a);
-    case Opcode::round: return round(a);
-    case Opcode::scale: return scale(a, operands[1]);
-    case Opcode::fma: return fma(a, operands[1], operands[2]);
-    case Opcode::rem: return rem(a, operands[1]);
-    case Opcode::div_recip: return div_recip(a, operands[1]);
-    case Opcode::ipow: return ipow(a, operands[1]);
-    case Opcode::rsqrt: return 1 / sqrt(a);
-    case Opcode::exp: return exp(a);
-    case Opcode::exp2: return exp2(a);
-    case Opcode::expm1: return expm1(a);
-    case Opcode::tanh: return tanh(a);
-    case Opcode::log: return log(a);
-    case Opcode::log2: return log2(a);
-    case Opcode::log1p: return log1p(a);
-    case Opcode::sin: return sin(a);
-    case Opcode::cos: return cos(a);
-    case Opcode::erf: return erf(a);
-    case Opcode::log10: return through_f64(log10, a);
-    case Opcode::tan: return through_f64(tan, a);
-    case Opcode::asin: return through_f64(asin, a);
-    case Opcode::acos: return through_f64(acos, a);
-    case Opcode::atan: return through_f64(atan, a);
-    case Opcode::erfc: return through_f64(erfc, a);
-    case Opcode::sinh: return through_f64(sinh, a);
-    case Opcode::cosh: return through_f64(cosh, a);
-    case Opcode::asinh: return through_f64(asinh, a);
-    case Opcode::acosh: return through_f64(acosh, a);
-    case Opcode::atanh: return through_f64(atanh, a);
-    case Opcode::cbrt: return through_f64(cbrt, a);
-    case Opcode::atan2: return through_f64(atan2, a, operands[1]);
-    case Opcode::pow: return through_f64(pow, a, operands[1]);
-    case Opcode::powi: return through_f64(powi, a, operands[1]);
-    default: {
-      ir::Vals values;
-      for (const Num& operand : operands) values.push_back(operand.value());
-      return a.wrap(a.builder().scalar(code, std::move(values)));
-    }
+Num expand(Opcode code, Nums operands) {
+  const Formula& formula = kFormulas[static_cast<int>(code)];
+  const Num first = operands[0];
+  if (!formula.of) {
+    ir::Vals values;
+    for (const Num& operand : operands) values.push_back(operand.value());
+    return first.wrap(first.builder().scalar(code, std::move(values)));
   }
+  for (Num& operand : operands) {
+    if (formula.is_in_f64 && is_float(operand.type())) operand = operand.cast(f64);
+  }
+  operands.resize(3, first);
+  const Num result = formula.of(operands[0], operands[1], operands[2]);
+  return formula.is_in_f64 ? result.cast(first.type()) : result;
 }
 
 // Whether the result is always a number of the operands' type.
@@ -127,7 +103,7 @@ class Expander : public ir::Rewriter {
     for (const ir::Val operand : op.operands) operands.push_back(widened(operand));
     if (ir::scalar_op(op.code).is_conversion()) return operands[0].convert(op.code, type);
     if (op.code == Opcode::log && is_moderate(op.operands[0])) return log_of_moderate(operands[0]);
-    return expand(op.code, operands);
+    return expand(op.code, std::move(operands));
   }
 
   SmallFloat small_result(const ir::Op& op, DType type) {
