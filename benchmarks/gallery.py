@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from ml_dtypes import finfo
 from numpy.random import Generator
 from numpy.typing import DTypeLike
 from torch.utils.flop_counter import FlopCounterMode
@@ -73,7 +72,8 @@ class Program:
         if is_integer(eager.dtype):
             return Result(wide(eager), eager.dtype, absolute=self.integer_slack)
         # Enough for another order of summing, or for two roundings of a small float.
-        tolerance = max(2 * float(finfo(eager.dtype).eps), 1e-4 if eager.itemsize < 8 else 1e-10)
+        step = torch.finfo(getattr(torch, eager.dtype.name)).eps
+        tolerance = max(2 * step, 1e-4 if eager.itemsize < 8 else 1e-10)
         typical = math.sqrt(np.square(wide(eager)).mean())
         return Result(wide(eager), eager.dtype, tolerance, tolerance * typical)
 

@@ -45,7 +45,7 @@ TEST_CASE("the reader reports each kind of mistake in a page") {
       {"# One\n[a](#two)", "page.md:2: there is no heading for the link #two"},
   };
   for (const auto& [markdown, problem] : mistakes) CHECK_THAT(problems_of(markdown), has(problem));
-  CHECK(problems_of("# A `b`, c\n[a](page.md#a-b-c) `kiln run --input F`\n") == "");
+  CHECK(problems_of("# A `b`, c\n[a](page.md#a-b-c) `kiln run --input F`\n").empty());
 }
 
 TEST_CASE("a refresh rewrites the outputs that differ, and nothing else") {
@@ -56,7 +56,7 @@ TEST_CASE("a refresh rewrites the outputs that differ, and nothing else") {
   {
     Reader reader(directory.path() / "page.md", /*refresh=*/true);
     std::cout << "new \n";
-    CHECK(reader.finish() == "");
+    CHECK(reader.finish().empty());
   }
   CHECK(directory.read("page.md") ==
         "```console\n$ seq \\\n  2\n1\n2\n```\n" + kept + "```output\nnew\n```\nend\n");
