@@ -156,3 +156,94 @@ def gravity(position: Tensor, mass: Tensor) -> Any:
     offset = position[None] - position[:, None]
     pull = mass * ((offset * offset).sum(-1) + 0.01).rsqrt() ** 3
     return (offset * pull[..., None]).sum(1)
+
+
+# ---- Rearrangements ----
+
+
+@program((16, 3, 224, 224))
+def cut_into_patches(x: Tensor) -> Any:
+    return x.view(16, 3, 14, 16, 14, 16).permute(0, 2, 4, 3, 5, 1).reshape(16, 196, 768)
+
+
+@program((4, 64, 96, 96))
+def pixel_shuffle(x: Tensor) -> Any:
+    return F.pixel_shuffle(x, 2)
+
+
+@program((8, 56, 56, 96))
+def shift_windows(x: Tensor) -> Any:
+    shifted = x.roll((-3, -3), (1, 2))
+    return shifted.view(8, 8, 7, 8, 7, 96).transpose(2, 3).reshape(512, 49, 96)
+
+
+@program((16, 3, 256, 256))
+def flip_and_reflect(x: Tensor) -> Any:
+    return F.pad(x.flip(-1), (4, 4, 4, 4), "reflect")
+
+
+@program((4, 3, 360, 640))
+def resize_bilinear(x: Tensor) -> Any:
+    return F.interpolate(x, (224, 400), mode="bilinear")
+
+
+@program(Input((1024, 32, 128), np.float16), *[Input((1024, 1, 128), np.float16)] * 2)
+def rope_halves(x: Tensor, cos: Tensor, sin: Tensor) -> Any:
+    turned = torch.cat([-x[..., 64:], x[..., :64]], -1)
+    return (x.float() * cos.float() + turned.float() * sin.float()).half()
+
+
+# ---- Lookups and counts ----
+
+
+@program((50_000, 64), Input((4096, 20), np.int64, (0, 50_000)), bytes_read=4096 * 20 * 264)
+def embedding_bag(table: Tensor, ids: Tensor) -> Any:
+    return F.embedding(ids, table).sum(1)
+
+
+@program(Input((2_000_000,), np.int64, (0, 256)))
+def histogram(bins: Tensor) -> Any:
+    return torch.zeros(256).index_put((bins,), torch.ones(2_000_000), accumulate=True)
+
+
+@program((65536, 8))
+def route_to_experts(logits: Tensor) -> Any:
+    return logits.softmax(-1).amax(-1), logits.argmax(-1)
+
+
+@program(*[Input((2048, 2048), np.int32, (0, 4))] * 2)
+def count_agreement(a: Tensor, b: Tensor) -> Any:
+    return ((a == b) & (a > 0)).sum(1)
+
+
+# ---- Statistics, losses and formulas ----
+
+
+@program((100_000, 37))
+def column_statistics(x: Tensor) -> Any:
+    mean = x.mean(0)
+    return mean, ((x - mean) ** 2).mean(0), x.amin(0), x.amax(0)
+
+
+@program((512, 8000), (512, 8000))
+def distillation_loss(student: Tensor, teacher: Tensor) -> Any:
+    wanted = (teacher / 2).log_softmax(-1)
+    return (wanted.exp() * (wanted - (student / 2).log_softmax(-1))).sum(-1)
+
+
+@program(*[Input((1_000_000,), np.float64, POSITIVE)] * 3)
+def option_prices(spot: Tensor, strike: Tensor, years: Tensor) -> Any:
+    spread = 0.3 * years.sqrt()
+    upper = ((spot / strike).log() + 0.065 * years) / spread
+    paid = strike * (-0.02 * years).exp() * (1 + torch.erf((upper - spread) * 0.5**0.5))
+    return 0.5 * (spot * (1 + torch.erf(upper * 0.5**0.5)) - paid)
+
+
+@program(Input((1500, 4), within=POSITIVE), Input((1500, 4), within=POSITIVE))
+def box_overlaps(a: Tensor, b: Tensor) -> Any:
+    """A box is a corner and a size."""
+    low = torch.maximum(a[:, None, :2], b[:, :2])
+    high = torch.minimum((a[:, :2] + a[:, 2:])[:, None], b[:, :2] + b[:, 2:])
+    sides = (high - low).clamp(min=0)
+    common = sides[..., 0] * sides[..., 1]
+    return common / ((a[:, 2] * a[:, 3])[:, None] + b[:, 2] * b[:, 3] - common)

@@ -22,6 +22,7 @@ import numpy as np
 import torch
 
 import attention  # noqa: F401 (registers its workloads)
+import chart
 import contenders
 import gallery
 import gallery_memory  # noqa: F401 (likewise)
@@ -240,6 +241,8 @@ def run_suite(options: argparse.Namespace, racers: list[Contender], alone: dict[
     print(f"\n{text}")
     if options.write:
         report.write("results", text)
+        title = "kiln's speed over the fastest of IREE, PyTorch, torch.compile and oneDNN"
+        report.PAGE.with_name("race.svg").write_text(chart.draw(title, rows))
 
 
 def run_sweep(options: argparse.Namespace, racers: list[Contender], alone: dict[str, Any]) -> None:
@@ -252,8 +255,9 @@ def run_sweep(options: argparse.Namespace, racers: list[Contender], alone: dict[
     text = textwrap.fill(f"{sweep.summary(rows)} {report.conditions(alone)}", 100)
     print(f"\n{text}")
     if options.write:
-        report.PLOT.write_text(sweep.plot(rows))
-        report.write("sweep", f"![kiln's speed over oneDNN's]({report.PLOT.name})\n\n{text}")
+        title = "kiln's speed over oneDNN's"
+        report.write("sweep", f"![{title}](sweep.svg)\n\n{text}")
+        report.PAGE.with_name("sweep.svg").write_text(chart.draw(title, rows))
 
 
 def run_gallery(

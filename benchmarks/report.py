@@ -16,7 +16,6 @@ from typing import Any
 
 KILN = "kiln"
 PAGE = Path(__file__).resolve().parent.parent / "docs/performance.md"
-PLOT = PAGE.with_name("sweep.svg")
 
 
 @dataclass
@@ -127,6 +126,12 @@ def conditions(alone: dict[str, Any]) -> str:
     )
 
 
+def overall(rows: Sequence[Row]) -> str:
+    count = sum(row.speed_up is not None for row in rows)
+    mean = figure(mean_speed_up(rows), "x")
+    return f"Over the {count} workloads that have a peer, the geometric mean is {mean}."
+
+
 def notes(rows: Sequence[Row]) -> str:
     return "\n".join(f"- {row.workload}: {note}." for row in rows for note in row.notes)
 
@@ -141,6 +146,7 @@ def render(rows: Sequence[Row], contenders: Sequence[str], alone: dict[str, Any]
     sections = [
         textwrap.fill(conditions(alone), 100),
         *(run_times([r for r in rows if r.group == group], contenders, alone) for group in groups),
+        overall(rows),
         notes(rows),
         compile_times(rows, contenders, alone),
         textwrap.fill(overheads, 100),

@@ -94,34 +94,3 @@ def summary(rows: Sequence[report.Row]) -> str:
         f"oneDNN's speed in geometric mean. The lowest is {report.figure(ratios[worst], 'x')} "
         f"(`{worst}`), and {sum(ratio < CLIFF for ratio in ratios.values())} are below {CLIFF}x."
     )
-
-
-def plot(rows: Sequence[report.Row]) -> str:
-    """An SVG with a bar for each shape, rising or falling from 1x on a logarithmic scale."""
-    ratios = {row.workload: row.speed_up for row in rows if row.speed_up is not None}
-    lowest = math.floor(math.log2(min(0.5, *ratios.values())))
-    highest = math.ceil(math.log2(max(2.0, *ratios.values())))
-    left, top, pitch, height = 50, 30, 15, 200
-    right = left + pitch * len(ratios)
-
-    def y_of(ratio: float) -> int:
-        return round(top + height * (highest - math.log2(ratio)) / (highest - lowest))
-
-    parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{right + 10}" '
-        f'height="{top + height + 110}" font-family="sans-serif" font-size="10">',
-        '<rect width="100%" height="100%" fill="white"/>',
-        f'<text x="{left}" y="16" font-size="12">Speed of kiln over oneDNN, f32</text>',
-    ]
-    for tick in (CLIFF, *(2.0**power for power in range(lowest, highest + 1))):
-        y, colour = y_of(tick), "#c33" if tick == CLIFF else "#ccc"
-        parts.append(f'<path d="M{left} {y}H{right}" stroke="{colour}"/>')
-        parts.append(f'<text x="{left - 4}" y="{y + 3}" text-anchor="end">{tick:.3g}x</text>')
-    for i, (name, ratio) in enumerate(ratios.items()):
-        x, colour = left + pitch * i + pitch // 2, "#c33" if ratio < CLIFF else "#369"
-        parts.append(f'<path d="M{x} {y_of(1)}V{y_of(ratio)}" stroke="{colour}" stroke-width="9"/>')
-        parts.append(
-            f'<text transform="translate({x + 3} {top + height + 6}) rotate(-90)" '
-            f'text-anchor="end">{name}</text>'
-        )
-    return "\n".join([*parts, "</svg>\n"])
