@@ -201,6 +201,28 @@ double slack_of(Opcode code, Operands operands, const Permitted& result) {
   return may_fold_power(code, b) && magnitude(result) == kInfinity ? kInfinity : slack;
 }
 
+bool may_be_subnormal(const Permitted& range) {
+  const double limit = limits_of(f32).least_normal;
+  return range.low < limit && range.high > -limit && magnitude(range) > 0;
+}
+
+Flushing flushing_of(Opcode code, Operands operands, const Permitted& result) {
+  const auto is_factor = [](const Permitted* operand) {
+    return operand->type == bf16 || operand->flushing == Flushing::factor;
+  };
+  if (code == Opcode::fcast && is_factor(operands[0])) return Flushing::factor;
+  if (code == Opcode::mul && std::ranges::all_of(operands, is_factor)) {
+    const bool loses_factor = may_be_subnormal(*operands[0]) || may_be_subnormal(*operands[1]);
+    return loses_factor ? Flushing::subnormal_product : Flushing::product;
+  }
+  // Folding may remove an op that changes nothing.
+  for (const Permitted* operand : operands) {
+    if (operand->flushing != Flushing::none && operand->has_same_values(result))
+      return operand->flushing;
+  }
+  return Flushing::none;
+}
+
 // The sum of products that may not have been rounded.
 Permitted loose_sum(Opcode code, const Permitted& a, const Permitted& b, Permitted sum) {
   const double slack = a.slack + b.slack;
@@ -227,6 +249,7 @@ Permitted selected(const Permitted& condition, const Permitted& a, const Permitt
     result.join(b);
     result.is_open |= b.is_open;
     result.slack = std::max(a.slack, b.slack);
+    result.flushing = std::max(a.flushing, b.flushing);
     if (!b.stray.op) result.stray = {};  // it is not certain to reach anything
     if (a.is_finite()) result.origin = b.origin;
   }
@@ -395,6 +418,7 @@ Permitted apply(Opcode code, Operands operands, DType result, Liberties libertie
   if (const Permitted* mask = absorber(code, operands)) return *mask;
   Permitted value = values_of(code, operands, result, liberties);
   if (liberties.reorders && is_float(result)) value.slack = slack_of(code, operands, value);
+  if (is_float(result)) value.flushing = flushing_of(code, operands, value);
   for (const Permitted* operand : operands) value.inherit(*operand);
   return value;
 }

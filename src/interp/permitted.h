@@ -21,6 +21,15 @@ struct StrayRead {
   std::int64_t axis : 8 = 0;
 };
 
+// How a float stands to a contraction of bf16 numbers, which hardware may compute with every
+// subnormal factor and partial sum flushed to zero.
+enum class Flushing : std::uint8_t {
+  none,
+  factor,   // a bf16, perhaps widened
+  product,  // of two such, neither of them subnormal
+  subnormal_product,
+};
+
 struct Permitted {
   DType type = i64;
   bool is_single = true;  // the one value is `bits`; never a NaN, whose bits are unspecified
@@ -28,6 +37,7 @@ struct Permitted {
   // The value depends on a choice that even an exact pass may make: the sign of a zero from maxnum,
   // an unspecified integer, the bits of a NaN, or a power computed as a product.
   bool is_open = false;
+  Flushing flushing = Flushing::none;
   std::uint64_t bits = 0;
 
   // The numbers that a float may be, with -0 below +0. There are none if `low > high`.

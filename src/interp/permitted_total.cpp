@@ -30,6 +30,14 @@ struct Dyadic {
   int exponent = 0;
 };
 
+// A flushed factor makes its product zero, or NaN if the other factor is infinite.
+Permitted flushed_or_not(Permitted product) {
+  if (product.flushing != Flushing::subnormal_product) return product;
+  if (!product.is_finite()) product.join(Permitted::anything(product.type));
+  product.join(Permitted::between(product.type, -0.0, 0.0));
+  return product;
+}
+
 }  // namespace
 
 void PermittedTotal::Sum::add(long double term) {
@@ -48,9 +56,10 @@ void PermittedTotal::Sum::add(long double term) {
 long double PermittedTotal::Sum::error(DType type) const {
   const FloatLimits& limits = limits_of(type);
   const long double unit = std::ldexp(1.0L, std::min(last_bit, 2000));
-  if (unit >= limits.least && std::max(positive, negative) * limits.rounding < unit) return 0;
+  const long double least = flushes ? limits.least_normal : limits.least;
+  if (unit >= least && std::max(positive, negative) * limits.rounding < unit) return 0;
   // An unrounded product may have more bits than the type, so the first term counts too.
-  const long double underflow = unit < limits.least ? limits.least : 0;
+  const long double underflow = unit < least ? least : 0;
   return count * (kOwnRounding * limits.rounding * (positive + negative) + underflow);
 }
 
@@ -73,7 +82,6 @@ PermittedTotal::PermittedTotal(Liberties liberties, const Op& op, Opcode combine
                                const Permitted& initial)
     : op_(op),
       combiner_(merging(combiner)),
-      liberties_(liberties),
       is_unordered_(liberties.reorders && is_float(initial.type) &&
                     (combiner_ == Opcode::add || combiner_ == Opcode::mul)),
       value_(initial) {
@@ -83,7 +91,12 @@ PermittedTotal::PermittedTotal(Liberties liberties, const Op& op, Opcode combine
 }
 
 void PermittedTotal::take(const Permitted& element, std::int64_t position) {
-  if (is_unordered_) return gather(element, element.slack);
+  if (is_unordered_) {
+    if (combiner_ != Opcode::add || element.flushing < Flushing::product)
+      return gather(element, element.slack);
+    lows_.flushes = highs_.flushes = true;
+    return gather(flushed_or_not(element), element.slack);
+  }
   if (!is_arg_combiner(combiner_)) {
     Permitted next = apply(combiner_, {&value_, &element}, value_.type);
     next.trace(op_, std::array<const Permitted*, 2>{&value_, &element});

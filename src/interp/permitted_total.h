@@ -27,6 +27,7 @@ class PermittedTotal {
     int last_bit = 1 << 20;    // every term is a multiple of two to this power
     bool reaches_top = false;  // a term is infinite
     bool reaches_bottom = false;
+    bool flushes = false;  // a subnormal partial sum may become zero
 
     void add(long double term);
     long double error(DType type) const;
@@ -49,7 +50,6 @@ class PermittedTotal {
 
   const ir::Op& op_;
   ir::Opcode combiner_;
-  Liberties liberties_;
   bool is_unordered_;
   Permitted value_;  // if unordered, only the doubts and faults
   Permitted position_ = Permitted::just(ir::Scalar::integer(i64, -1));

@@ -60,6 +60,29 @@ TEST_CASE("a product may reach its sum unrounded, unless floating point is stric
   CHECK(permitted("f32", "%x[0] * %x[0]", x).is_single);
 }
 
+TEST_CASE("only a sum of bf16 products may flush subnormals, unless floating point is strict") {
+  const auto dot = [](DType type, double x, double y, bool strict_fp = false) {
+    const ir::Function function = parse_one(fmt::format(R"(func @f(%x: {}[2]) -> f32[] {{
+        %wide = generic (i < 2) {{ fcast<f32>(%x[i]) }}
+        %s = reduce add (; i < 1) from f32(0) {{ %wide[i] * %wide[i + 1] }}
+        return %s
+      }})",
+                                                        name_of(type)));
+    const std::vector arguments{make_array<double>(type, {2}, {x, y})};
+    return Oracle(function, arguments, strict_fp).results()[0].elements[0];
+  };
+  const Scalar zero = Scalar::real(f32, 0);
+  for (const auto& [x, y] : {std::pair(0x1p-130, 0x1p127), std::pair(0x1p-70, 0x1p-70)}) {
+    CHECK(dot(bf16, x, y).contains(zero));
+    CHECK(dot(bf16, x, y).contains(Scalar::real(f32, x * y)));
+    CHECK_FALSE(dot(bf16, x, y, true).contains(zero));
+    CHECK_FALSE(dot(f32, x, y).contains(zero));
+  }
+  CHECK(dot(bf16, 0x1p-130, INFINITY).may_be_nan);
+  CHECK(describe(dot(bf16, 3, 5)) == "15");
+  CHECK(describe(dot(bf16, 0, 5)) == "0");
+}
+
 TEST_CASE("what the numerics leave open may change in an exact step") {
   CHECK(permitted("f32", "maxnum(%x[0], %x[1])", {0.0, -0.0}).is_open);
   CHECK(permitted("i8", "fptosi<i8>(%x[0])", {128}).is_open);

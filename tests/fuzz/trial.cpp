@@ -158,30 +158,28 @@ Outcome run_on_gpu(const ir::Function& lowered, const std::string& target,
 struct Stage {
   std::string_view name;
   ir::Function function;
+  driver::Effect effect = driver::Effect::exact;
 };
 
-bool has_math(const ir::Function& function) {
+bool has_op(const ir::Function& function, bool (*is_wanted)(ir::Opcode)) {
   bool found = false;
-  ir::walk(function.body, [&](const ir::Op& op) { found |= ir::is_approximate(op.code); });
+  ir::walk(function.body, [&](const ir::Op& op) { found |= is_wanted(op.code); });
   return found;
 }
 
-bool has_attention(const ir::Function& function) {
-  return std::ranges::count(function.body.ops, ir::Opcode::attention, &ir::Op::code) > 0;
-}
-
+// Some of the passes that are not exact change bits only in certain programs.
 bool may_change_bits(const Stage& before, const Stage& after, const Case& program, bool strict_fp) {
+  if (after.effect == driver::Effect::exact) return false;
   const std::string_view pass = after.name;
-  if ((pass == "tile" || pass == "vectorize") && has_attention(program.function)) return true;
-  if (pass == "distribute") {
-    return has_attention(program.function) || has_math(before.function) ||
-           (!strict_fp && !program.has_exact_sums);
-  }
-  if (pass == "expand-math") return has_math(before.function);
-  if (pass == "channels-last" || pass == "split-reduction" || pass == "tile" || pass == "vectorize")
-    return !strict_fp && !program.has_exact_sums;
-  return (pass == "set-accumulators" || pass == "raise-attention" || pass == "relax-arithmetic") &&
-         ir::print(before.function) != ir::print(after.function);
+  const bool has_math = has_op(before.function, ir::is_approximate);
+  const bool has_attention =
+      has_op(program.function, [](ir::Opcode code) { return code == ir::Opcode::attention; });
+  const bool rounds_sums = !strict_fp && !program.has_exact_sums;
+  if (pass == "expand-math") return has_math;
+  if (pass == "channels-last" || pass == "split-reduction") return rounds_sums;
+  if (pass == "tile" || pass == "vectorize") return rounds_sums || has_attention;
+  if (pass == "distribute") return rounds_sums || has_attention || has_math;
+  return ir::print(before.function) != ir::print(after.function);
 }
 
 class Trial {
@@ -227,7 +225,8 @@ class Trial {
         continue;
       compare(first, next - 1);
       first = next;
-      if (stages_[next].name == "raise-attention") check_permitted(contract = next, next - 1);
+      if (stages_[next].effect == driver::Effect::raising)
+        check_permitted(contract = next, next - 1);
     }
     // Only the interpreter sees an access outside a temporary buffer.
     compare(first, stages_.size() - 1);
@@ -252,7 +251,7 @@ class Trial {
     }
     driver::run_passes(driver::pipeline(target), program_.function, options,
                        [&](const driver::Pass& pass, const ir::Function& function) {
-                         stages_.push_back({pass.name, function});
+                         stages_.push_back({pass.name, function, pass.effect});
                        });
   }
 
@@ -382,9 +381,7 @@ std::string symptom(const Case& program, const Setting& setting, std::uint64_t s
 const std::vector<Setting>& settings() {
   static const std::vector<Setting> all = [] {
     std::vector<Setting> found;
-    const auto add = [&](const std::string& name, cpu::Machine machine) {
-      // The oracle does not allow for the subnormals that this instruction flushes.
-      machine.target.has_dot_bf16 = false;
+    const auto add = [&](const std::string& name, const cpu::Machine& machine) {
       const bool can_run = host_can_run(machine);
       found.push_back({name, machine, false, can_run});
       found.push_back({name + ",strict", machine, true, can_run});
