@@ -146,8 +146,10 @@ class Checker {
 
   void report(Case failing, const Failure& failure) {
     bad_stage_ = failure.stage;
-    const std::string name(stages_->all()[failure.stage].name);
-    verdict_ = fmt::format("FAILED: '{}' is the first wrong stage, on inputs {}\n{}", name,
+    first_suspect_ = stages_->first_suspect(failure);
+    const std::string name(stages_->all()[first_suspect_].name);
+    verdict_ = fmt::format("FAILED: '{}'{} is the first wrong stage, on inputs {}\n{}", name,
+                           first_suspect_ == bad_stage_ ? "" : " or one after it",
                            describe(failing.arguments), stages_->describe(failure));
 
     Case small = shrink(toolchain_, std::move(failing), failure.stage);
@@ -159,7 +161,7 @@ class Checker {
                               stages_->all()[0].function.body.ops.size(), function.body.ops.size(),
                               describe(small.arguments), again.describe(*same));
     }
-    const Stage& before = again.all()[std::max<std::size_t>(failure.stage, 1) - 1];
+    const Stage& before = again.all()[std::max<std::size_t>(first_suspect_, 1) - 1];
     reproducer_ = {name, ir::print(function), ir::print(before.function)};
     for (Array& array : small.arguments)
       reproducer_->inputs.push_back({array.type, array.shape, std::move(array.data)});
@@ -172,12 +174,14 @@ class Checker {
       const Stage& stage = stages_->all()[index];
       constexpr const char* kEffects[] = {"exact", "reordering", "raising"};
       const char* effect = index == 0 ? "" : kEffects[static_cast<int>(stage.effect)];
-      const char* outcome = index < bad_stage_    ? "ok"
-                            : index == bad_stage_ ? "WRONG"
-                                                  : "not reached";
-      text += index > bad_stage_ ? fmt::format("{:<18}{:<37}  {}\n", stage.name, effect, outcome)
-                                 : fmt::format("{:<18}{:<12}{:>10}{:>15.2g}  {}\n", stage.name,
-                                               effect, stage.changed, stage.largest_error, outcome);
+      const char* outcome = index > bad_stage_             ? "not reached"
+                            : index < first_suspect_       ? stage.can_run ? "ok" : "not run alone"
+                            : first_suspect_ == bad_stage_ ? "WRONG"
+                                                           : "SUSPECT";
+      text += index > bad_stage_ || !stage.can_run
+                  ? fmt::format("{:<18}{:<37}  {}\n", stage.name, effect, outcome)
+                  : fmt::format("{:<18}{:<12}{:>10}{:>15.2g}  {}\n", stage.name, effect,
+                                stage.changed, stage.largest_error, outcome);
     }
     return text;
   }
@@ -213,6 +217,7 @@ class Checker {
   std::optional<Error> assertion_;
   std::optional<std::string> not_finite_;
   std::size_t bad_stage_ = std::numeric_limits<std::size_t>::max();
+  std::size_t first_suspect_ = bad_stage_;
   std::optional<Reproducer> reproducer_;
   std::string notes_;
   std::string stray_;

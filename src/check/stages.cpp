@@ -15,28 +15,6 @@ namespace {
 using interp::Array;
 using interp::Buffer;
 
-std::vector<Array> call(const CompiledFunction& code, std::span<const Array> arguments) {
-  std::vector<ConstView> inputs;
-  for (const Array& array : arguments)
-    inputs.emplace_back(array.data.data(), array.type, array.shape);
-  std::vector<Array> results;
-  for (const Extents& shape : code.result_shapes(inputs)) {
-    const DType type = code.signature().outputs[results.size()].type;
-    const Buffer sized = Buffer::sized(type, {shape.begin(), shape.end()}, {});
-    results.push_back({type, sized.shape, std::move(*interp::allocate(sized.bytes(), {}))});
-  }
-  std::vector<View> outputs;
-  for (Array& array : results) {
-    if (const auto& alias = code.signature().outputs[outputs.size()].alias) {
-      array = arguments[*alias];
-      inputs[*alias] = ConstView(array.data.data(), array.type, array.shape);
-    }
-    outputs.emplace_back(array.data.data(), array.type, array.shape);
-  }
-  code(inputs, outputs);
-  return results;
-}
-
 void measure(Stage& stage, const interp::Oracle& oracle, std::span<const Array> results,
              std::span<const Array> before) {
   for (std::size_t k = 0; k < std::min(results.size(), oracle.results().size()); ++k) {
@@ -83,6 +61,34 @@ std::string describe_writer(const ir::Function& function, ir::Val result) {
 
 }  // namespace
 
+std::vector<Array> call(const CompiledFunction& code, std::span<const Array> arguments,
+                        Profile* profile) {
+  std::vector<ConstView> inputs;
+  for (const Array& array : arguments)
+    inputs.emplace_back(array.data.data(), array.type, array.shape);
+  std::vector<Array> results;
+  for (const Extents& shape : code.result_shapes(inputs)) {
+    const DType type = code.signature().outputs[results.size()].type;
+    const Buffer sized = Buffer::sized(type, {shape.begin(), shape.end()}, {});
+    results.push_back({type, sized.shape, std::move(*interp::allocate(sized.bytes(), {}))});
+  }
+  std::vector<View> outputs;
+  for (Array& array : results) {
+    if (const auto& alias = code.signature().outputs[outputs.size()].alias) {
+      array = arguments[*alias];
+      inputs[*alias] = ConstView(array.data.data(), array.type, array.shape);
+    }
+    outputs.emplace_back(array.data.data(), array.type, array.shape);
+  }
+  if (profile) {
+    Context context(1);
+    code(inputs, outputs, context, *profile);
+  } else {
+    code(inputs, outputs);
+  }
+  return results;
+}
+
 Reference::Reference(const ir::Function& function, std::span<const Array> arguments,
                      bool strict_fp) {
   try {
@@ -99,22 +105,17 @@ Stages::Stages(const Toolchain& toolchain, const ir::Function& source)
   std::string text = ir::print_without_weights(source);
   try {
     ir::Function function = source;
-    driver::Effect last_effect = driver::Effect::exact;
     for (const driver::Pass& pass : toolchain.passes) {
       Stage& stage = stages_.emplace_back(Stage{pass.name, pass.effect, function});
       stage.function = function =
           driver::run_passes({&pass, 1}, function, toolchain.backend.options);
-      if (ir::has_thread_code(function)) {
-        // Only compiled code can run that, so the last stage answers for these passes too.
-        stages_.pop_back();
-        last_effect = driver::Effect::reordering;
-        continue;
-      }
+      stage.can_run = !ir::has_thread_code(function);
       const std::string earlier = std::exchange(text, ir::print_without_weights(function));
       stage.is_unchanged = text == earlier;
     }
     if (!toolchain.backend.load) return;
-    Stage& stage = stages_.emplace_back(Stage{kCodegen, last_effect, function});
+    const auto effect = stages_.back().can_run ? driver::Effect::exact : driver::Effect::reordering;
+    Stage& stage = stages_.emplace_back(Stage{kCodegen, effect, function});
     stage.code = toolchain.backend.load(stage.function);
   } catch (const Error& error) {
     if (error.kind() != Error::Kind::resource) {
@@ -135,6 +136,7 @@ std::optional<Failure> Stages::compare(std::span<const Array> arguments,
   for (std::size_t index = 0; index < stages_.size(); ++index) {
     Stage& stage = stages_[index];
     if (!stage.error.empty()) return Failure{index, stage.error};
+    if (!stage.can_run) continue;
     std::vector<Array> results;
     const bool raises =
         stage.effect == driver::Effect::raising && !stage.is_unchanged && !reference.assertion;
@@ -173,6 +175,12 @@ std::optional<Failure> Stages::compare(std::span<const Array> arguments,
     before = std::move(results);
   }
   return std::nullopt;
+}
+
+std::size_t Stages::first_suspect(const Failure& failure) const {
+  std::size_t first = failure.stage;
+  while (stages_[failure.stage].code && !stages_[first - 1].can_run) --first;
+  return first;
 }
 
 std::string Stages::describe(const Failure& failure) const {

@@ -33,6 +33,7 @@ struct Stage {
   driver::Effect effect = driver::Effect::exact;
   ir::Function function;
   bool is_unchanged = false;
+  bool can_run = true;                   // the interpreter cannot run one thread's code
   std::optional<CompiledFunction> code;  // for the last stage
   std::string error;                     // if the stage could not be built
 
@@ -46,6 +47,11 @@ struct Failure {
   std::string message;
   std::optional<std::size_t> result = {};
 };
+
+// Calls `code` on copies of those arguments that it updates.
+std::vector<interp::Array> call(const CompiledFunction& code,
+                                std::span<const interp::Array> arguments,
+                                Profile* profile = nullptr);
 
 // What the source says of one set of arguments: its results, or the assertion that fails.
 struct Reference {
@@ -64,6 +70,9 @@ class Stages {
                                  const Reference& reference);
 
   const std::vector<Stage>& all() const { return stages_; }
+
+  // The earliest stage that may be to blame: a wrong result may come from any that could not run.
+  std::size_t first_suspect(const Failure& failure) const;
 
   // The failure, and the kernel or op that writes the result.
   std::string describe(const Failure& failure) const;

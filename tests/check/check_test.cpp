@@ -111,10 +111,12 @@ std::vector<interp::Array> arguments_of(const Reproducer& reproducer) {
 
 // Without `planted`, the emitter is given `ashr` as `lshr`.
 CheckReport check_planted(std::string_view text, std::string_view stage, Run planted,
-                          bool strict_fp = false) {
-  std::vector<driver::Pass> table(driver::pipeline().begin(), driver::pipeline().end());
+                          bool strict_fp = false, const std::string& target = "cpu") {
+  const driver::Backend backend = driver::find_backend(target, strict_fp);
+  const auto pipeline = driver::pipeline(backend.options.target);
+  std::vector<driver::Pass> table(pipeline.begin(), pipeline.end());
   const auto row = std::ranges::find(table, stage, &driver::Pass::name);
-  checking::Toolchain toolchain{table, driver::find_backend("cpu", strict_fp)};
+  checking::Toolchain toolchain{table, backend};
   if (planted) {
     row->run = planted;
   } else {
@@ -136,7 +138,8 @@ CheckReport check_planted(std::string_view text, std::string_view stage, Run pla
       checking::check_with(toolchain, parse_one(small.before), arguments_of(small), {});
   REQUIRE(replay.reproducer);
   CHECK(replay.reproducer->stage == stage);
-  CHECK(check_randomly(Program::parse(small.before), {.strict_fp = strict_fp, .from = small.stage})
+  CHECK(check_randomly(Program::parse(small.before),
+                       {.target = target, .strict_fp = strict_fp, .from = small.stage})
             .passed);
   return report;
 }
@@ -199,6 +202,14 @@ TEST_CASE("a wrong instruction is blamed on codegen") {
       return %y
     })",
                 "codegen", nullptr);
+}
+
+TEST_CASE("a wrong result on a GPU makes suspects of all the stages that cannot run alone") {
+  const CheckReport report = check_planted(
+      kRoundTrip, "distribute", spoil_input<gpu::distribute, drop_rounding>, false, "sim:sm_80");
+  CHECK_THAT(report.text, has("'distribute' or one after it is the first wrong stage") &&
+                              has("SUSPECT\nplan-memory ") && has("ok\ndistribute ") &&
+                              has("shrunk from 4 ops to 1"));
 }
 
 TEST_CASE("a liberty is wrong in an exact pass, and under strict floating point") {

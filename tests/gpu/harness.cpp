@@ -1,7 +1,7 @@
 #include "gpu/harness.h"
 
+#include "check/stages.h"
 #include "driver/emit.h"
-#include "interp/buffer.h"
 #include "interp/oracle.h"
 
 namespace kiln::test {
@@ -17,29 +17,10 @@ Launched Simulated::run(const std::map<std::string, std::int64_t>& sizes) const 
   return run_on(random_arguments(source_, sizes));
 }
 
-Launched Simulated::run_on(std::vector<interp::Array> arguments) const {
+Launched Simulated::run_on(const std::vector<interp::Array>& arguments) const {
   const interp::Oracle oracle(source_, arguments, strict_fp_);
-  std::vector<ConstView> inputs;
-  for (const interp::Array& array : arguments)
-    inputs.emplace_back(array.data.data(), array.type, array.shape);
-  std::vector<interp::Array> results;
-  for (const interp::Oracle::Result& wanted : oracle.results()) {
-    const std::size_t bytes = wanted.elements.size() * size_of(wanted.type);
-    results.push_back({wanted.type, wanted.shape, std::vector(bytes, std::byte{0xFF})});
-  }
-  for (const auto& [result, parameter] : source_.aliases) {
-    const auto input =
-        std::ranges::find(source_.parameters, parameter) - source_.parameters.begin();
-    interp::Array& home = results[result] = arguments[input];
-    inputs[input] = {home.data.data(), home.type, home.shape};
-  }
-  std::vector<View> outputs;
-  for (interp::Array& array : results)
-    outputs.emplace_back(array.data.data(), array.type, array.shape);
-
-  Context context(1);
   Profile profile;
-  code_(inputs, outputs, context, profile);
+  const std::vector<interp::Array> results = checking::call(code_, arguments, &profile);
   const interp::Verdict verdict = oracle.judge(results);
   INFO((verdict.mismatch ? verdict.mismatch->message : ""));
   REQUIRE(verdict.wrong == 0);

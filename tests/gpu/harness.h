@@ -25,7 +25,7 @@ class Simulated {
 
   // Fails the test unless the results are those that the source permits.
   Launched run(const std::map<std::string, std::int64_t>& sizes = {}) const;
-  Launched run_on(std::vector<interp::Array> arguments) const;
+  Launched run_on(const std::vector<interp::Array>& arguments) const;
 
   const ir::Function& source() const { return source_; }
 
