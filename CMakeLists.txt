@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
-project(kiln VERSION 0.1.0 DESCRIPTION "A tensor compiler" LANGUAGES C CXX)
+file(STRINGS include/kiln/version.h kiln_version REGEX "KILN_VERSION \"")
+string(REGEX MATCH "[0-9.]+" kiln_version "${kiln_version}")
+project(kiln VERSION ${kiln_version} DESCRIPTION "A tensor compiler" LANGUAGES C CXX)
 
 include(CMakeDependentOption)
 option(KILN_BUILD_COMPILER "Build the compiler, which needs LLVM, as well as the runtime" ON)
@@ -55,7 +57,7 @@ endif()
 
 if(KILN_BUILD_COMMANDS)
   add_subdirectory(src/runner)
-  kiln_public_command(run kiln-run)
+  kiln_public_command(run_command kiln-run)
   if(KILN_BUILD_COMPILER)
     add_subdirectory(src/cli)
     kiln_public_command(command kiln)

@@ -3,7 +3,7 @@ find_package(CLI11 REQUIRED)
 add_executable(kiln_bench bench.cpp)
 target_link_libraries(kiln_bench PRIVATE kiln_cli CLI11::CLI11 fmt::fmt)
 target_compile_definitions(kiln_bench PRIVATE
-  KILN_VERSION="${PROJECT_VERSION}" KILN_WORKLOADS="${CMAKE_CURRENT_SOURCE_DIR}/workloads")
+  KILN_WORKLOADS="${CMAKE_CURRENT_SOURCE_DIR}/workloads")
 kiln_target_defaults(kiln_bench)
 # The timed loops are in kiln_cli, and CLI11 is slow to optimize.
 target_compile_options(kiln_bench PRIVATE -O0)

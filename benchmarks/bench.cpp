@@ -16,6 +16,7 @@
 #include "driver/emit.h"
 #include "driver/launch_plan.h"
 #include "kiln/compile.h"
+#include "kiln/version.h"
 #include "runner/bench.h"
 #include "runner/inputs.h"
 #include "runtime/thread_pool.h"
@@ -73,7 +74,7 @@ std::vector<runner::NamedSize> dynamic_sizes(const Signature& signature, std::st
   const std::vector<std::int64_t> sizes = numbers_after("dynamic sizes", text);
   std::vector<runner::NamedSize> named;
   std::set<std::string> seen;
-  for (const Signature::Tensor& input : signature.inputs) {
+  for (const Signature::Parameter& input : signature.inputs) {
     for (const Signature::Axis& axis : input.shape) {
       if (!axis.size && named.size() < sizes.size() && seen.insert(axis.text).second)
         named.push_back({axis.text, sizes[named.size()]});

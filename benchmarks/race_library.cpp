@@ -40,7 +40,7 @@ bool succeeds(const Action& action) {
   }
 }
 
-kiln::View view_of(const RaceTensor& tensor, const kiln::Signature::Tensor& declared) {
+kiln::View view_of(const RaceTensor& tensor, const kiln::Signature::Parameter& declared) {
   return kiln::view(std::span(tensor.data, tensor.bytes), declared.type,
                     std::span(tensor.shape, tensor.rank));
 }

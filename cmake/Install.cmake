@@ -24,7 +24,7 @@ set(package_directory ${CMAKE_INSTALL_LIBDIR}/cmake/kiln)
 install(EXPORT kiln NAMESPACE kiln:: FILE kiln-targets.cmake DESTINATION ${package_directory})
 file(CONFIGURE OUTPUT kiln-config.cmake @ONLY
   CONTENT "include(\"\${CMAKE_CURRENT_LIST_DIR}/kiln-targets.cmake\")\n")
-write_basic_package_version_file(kiln-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(kiln-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/kiln-config.cmake ${PROJECT_BINARY_DIR}/kiln-config-version.cmake
   DESTINATION ${package_directory})
 

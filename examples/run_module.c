@@ -22,7 +22,7 @@ int main(int argc, char** argv) {
   float y[4] = {0};
   const kiln_view input = {.data = x, .type = KILN_F32, .rank = 2, .shape = {1, 4}};
   const kiln_view output = {.data = y, .type = KILN_F32, .rank = 2, .shape = {1, 4}};
-  check(kiln_call(softmax, &input, 1, &output, 1, context));
+  check(kiln_function_call(softmax, &input, 1, &output, 1, context));
 
   kiln_context_free(context);
   kiln_module_free(module);

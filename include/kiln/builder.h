@@ -8,7 +8,8 @@
 //   Program program = b.finish();
 //
 // `Index`, `Scalar` and `Tensor` are immutable handles, cheap to copy and safe to keep. Misuse
-// throws an `Error` with the caller's line, which is what every `Caller` parameter is for.
+// throws an `Error` with the caller's line, which is what every `Caller` parameter is for. An
+// `Operand` parameter takes any of the three, or a plain number.
 #pragma once
 
 #include <cstddef>
@@ -114,7 +115,7 @@ class Builder {
   void output_in_place(const Tensor& input, const Tensor& value, Caller at = Caller::current());
 
   // Ends a call with `message` unless every element of the i1 `condition` is true.
-  void check(const Operand& condition, const std::string& message);
+  void assert_that(const Operand& condition, const std::string& message);
 
   // After this, neither the builder nor its values can build any more.
   Program finish(Caller at = Caller::current());
@@ -230,17 +231,17 @@ KILN_CONVERSION(cast)
 KILN_CONVERSION(cast_unsigned)
 // Keeps the bits, between types of one width.
 KILN_CONVERSION(bitcast)
-// clang-format on
 
 #undef KILN_UNARY
 #undef KILN_BINARY
 #undef KILN_CONVERSION
 
-        template <class C, class X, class Y>
+template <class C, class X, class Y>
   requires detail::Operands<C, X, Y>
 detail::Result<C, X, Y> select(const C& condition, const X& if_true, const Y& if_false,
                                Caller at = Caller::current()) {
   return detail::Result<C, X, Y>(detail::apply("select", {condition, if_true, if_false}, at));
 }
+// clang-format on
 
 }  // namespace kiln

@@ -1,7 +1,6 @@
 // Finding the stage of the compiler that changes a program's answer.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -23,7 +22,7 @@ struct CheckOptions {
   std::string from = {};
 
   // Dimensions of the random inputs, by name. The others take several sizes.
-  std::map<std::string, std::int64_t> sizes = {};
+  std::map<std::string, std::int64_t> dims = {};
 
   // A large program is scaled down to take seconds, unless this is set.
   bool full_size = false;
@@ -31,16 +30,10 @@ struct CheckOptions {
 
 // A small program and inputs that a stage gets wrong.
 struct Reproducer {
-  struct Input {
-    DType type = f32;
-    Extents shape;
-    std::vector<std::byte> data;
-  };
-
   std::string stage;   // a pass, or "codegen"
   std::string source;  // as kiln text
   std::string before;  // the same, as that stage received it
-  std::vector<Input> inputs;
+  std::vector<OwnedTensor> inputs;
 };
 
 struct CheckReport {

@@ -1,4 +1,4 @@
-// GPUs, and tensors in their memory. All of this is in `kiln::runtime`.
+// GPUs, and tensors in their memory. None of this needs the compiler.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +10,7 @@
 
 namespace kiln {
 
-namespace runtime {
+namespace runtime {  // not for users
 class Buffer;
 }
 

@@ -10,4 +10,5 @@
 #include "kiln/library.h"
 #include "kiln/module.h"
 #include "kiln/program.h"
+#include "kiln/version.h"
 #include "kiln/view.h"

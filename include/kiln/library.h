@@ -144,14 +144,6 @@ Tensor unpack(const Tensor& packed, const Tiling& tiling, const Shape& shape,
 
 // ---- Elementwise, on a Scalar or a Tensor ----
 
-// NumPy's name for `select`.
-template <class C, class X, class Y>
-  requires detail::Operands<C, X, Y>
-detail::Result<C, X, Y> where(const C& condition, const X& if_true, const Y& if_false,
-                              Caller at = Caller::current()) {
-  return select(condition, if_true, if_false, at);
-}
-
 template <detail::Handle X, class Low, class High>
   requires detail::Operands<X, Low, High>
 detail::Widest<X, Low, High> clamp(const X& x, const Low& low, const High& high,

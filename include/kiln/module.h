@@ -1,4 +1,4 @@
-// Compiled functions, and how to load and call them. All of this is in `kiln::runtime`.
+// Compiled functions, and how to load and call them. None of this needs the compiler.
 #pragma once
 
 #include <cstddef>
@@ -18,13 +18,11 @@
 
 namespace kiln {
 
-namespace runtime {
+namespace runtime {  // not for users
 struct Access;
-struct Binder;
-struct Binding;
 struct ContextState;
-struct Entry;
-struct Variant;
+struct FunctionState;
+struct ModuleState;
 }  // namespace runtime
 
 struct Signature {
@@ -32,7 +30,7 @@ struct Signature {
     std::optional<std::int64_t> size;  // none if it is set at the call
     std::string text;                  // such as "4096", "rows" or "2*rows + 1"
   };
-  struct Tensor {
+  struct Parameter {
     std::string name;
     DType type = f32;
     std::vector<Axis> shape;
@@ -41,15 +39,15 @@ struct Signature {
     std::optional<std::size_t> alias = std::nullopt;
   };
 
-  std::vector<Tensor> inputs;
-  std::vector<Tensor> outputs;
+  std::vector<Parameter> inputs;
+  std::vector<Parameter> outputs;
 };
 
 // A dense tensor with memory of its own, which its copies share.
 class OwnedTensor {
  public:
-  // Uninitialized, and aligned to 64 bytes. `purpose` names it in an error.
-  OwnedTensor(DType type, const Extents& shape, std::string_view purpose = "a tensor");
+  // Uninitialized, and aligned to 64 bytes.
+  OwnedTensor(DType type, const Extents& shape);
 
   DType type() const { return type_; }
   const Extents& shape() const { return shape_; }
@@ -58,6 +56,9 @@ class OwnedTensor {
   View view() const { return {data(), type_, shape_}; }
 
  private:
+  friend struct runtime::Access;
+  OwnedTensor(DType type, const Extents& shape, std::string_view purpose);
+
   DType type_;
   Extents shape_;
   std::shared_ptr<std::byte> data_;
@@ -138,6 +139,10 @@ class ViewList : public std::span<const T> {
 // One function of a module. Cheap to copy, and keeps its code and its weights alive.
 class CompiledFunction {
  public:
+  // A move is a copy, so none is ever empty.
+  CompiledFunction(const CompiledFunction&) = default;
+  CompiledFunction& operator=(const CompiledFunction&) = default;
+
   const std::string& name() const;
 
   // Before `Module::bind` the inputs include the weights, and after it they do not.
@@ -165,10 +170,9 @@ class CompiledFunction {
 
  private:
   friend struct runtime::Access;
-  CompiledFunction() = default;
+  explicit CompiledFunction(runtime::FunctionState state);
 
-  std::shared_ptr<const runtime::Entry> entry_;
-  std::shared_ptr<const runtime::Binding> binding_;  // null if it has no weights
+  std::shared_ptr<const runtime::FunctionState> state_;
 };
 
 struct Weight {
@@ -179,6 +183,10 @@ struct Weight {
 // The result of compiling. Immutable, cheap to copy, and callable from many threads at once.
 class Module {
  public:
+  // A move is a copy, so none is ever empty.
+  Module(const Module&) = default;
+  Module& operator=(const Module&) = default;
+
   // Loads the best of a saved module's variants that this machine can run. A module is native
   // code: trust it as you would a shared library. `bytes` may be freed afterwards.
   static Module load(const std::filesystem::path& file);
@@ -189,7 +197,7 @@ class Module {
   std::vector<std::byte> to_bytes() const;
 
   // The target of the variant that was loaded, such as "cpu:x86-64-v3".
-  const std::string& target() const { return target_; }
+  const std::string& target() const;
 
   std::vector<std::string> function_names() const;
   CompiledFunction function(std::string_view name) const;
@@ -201,12 +209,9 @@ class Module {
 
  private:
   friend struct runtime::Access;
-  Module() = default;
+  explicit Module(runtime::ModuleState state);
 
-  std::vector<CompiledFunction> functions_;
-  std::shared_ptr<const runtime::Binder> binder_;
-  std::shared_ptr<const std::vector<runtime::Variant>> variants_;  // null if it cannot be saved
-  std::string target_;
+  std::shared_ptr<const runtime::ModuleState> state_;
 };
 
 }  // namespace kiln

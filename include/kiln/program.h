@@ -5,20 +5,21 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "kiln/error.h"
 
 namespace kiln {
 
-namespace ir {
-struct Function;
-}
+struct ProgramAccess;  // not for users
 
 // One or more functions, made by a `Builder` or read from text. Immutable, and cheap to copy.
 class Program {
  public:
+  // A move is a copy, so none is ever empty.
+  Program(const Program&) = default;
+  Program& operator=(const Program&) = default;
+
   // Reads kiln text or MLIR text, whichever it is. Errors name `file_name`. If an MLIR file has
   // several public functions, an error inside one of them waits until that function is used.
   static Program parse(std::string_view text, const std::string& file_name = "<text>");
@@ -34,10 +35,10 @@ class Program {
 
  private:
   friend struct ProgramAccess;
-  Program() = default;
+  struct State;
+  explicit Program(State state);
 
-  std::vector<std::shared_ptr<const ir::Function>> functions_;
-  std::vector<std::pair<std::string, Error>> refused_;
+  std::shared_ptr<const State> state_;
 };
 
 }  // namespace kiln

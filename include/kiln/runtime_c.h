@@ -7,9 +7,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "kiln/version.h"
+
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+// The `KILN_VERSION` of the library that is loaded.
+const char* kiln_version(void);
 
 typedef enum kiln_status {
   KILN_OK,
@@ -43,16 +48,20 @@ typedef enum kiln_dtype {
 
 #define KILN_MAX_RANK 8
 
+typedef enum kiln_view_flag {
+  KILN_VIEW_ON_DEVICE = 1,  // `data` is in a GPU's memory
+} kiln_view_flag;
+
 typedef struct kiln_view {
   void* data;
   int32_t type;  // a kiln_dtype
   int32_t rank;
   int64_t shape[KILN_MAX_RANK];
   const int64_t* strides;  // in elements; null if it is dense and row-major
-  int32_t is_on_device;    // whether `data` is in a GPU's memory
+  uint64_t flags;          // each a kiln_view_flag; the other bits are 0
 } kiln_view;
 
-// An input or an output of a function.
+// An input or an output of a function. Only kiln makes one, and it may gain fields at its end.
 typedef struct kiln_parameter {
   const char* name;  // lives as long as the module
   int32_t type;      // a kiln_dtype
@@ -73,8 +82,8 @@ typedef void (*kiln_parallel_for)(void* user, int workers, void (*work)(void* jo
 // With 0 threads, it uses the process's shared ones. Wherever else a context is taken, null stands
 // for one that belongs to the calling thread.
 kiln_status kiln_context_create(int threads, kiln_context** context);
-kiln_status kiln_context_create_on(int threads, kiln_parallel_for parallel_for, void* user,
-                                   kiln_context** context);
+kiln_status kiln_context_create_on_pool(int threads, kiln_parallel_for parallel_for, void* user,
+                                        kiln_context** context);
 kiln_status kiln_context_use_workspace(kiln_context* context, void* memory, size_t bytes);
 kiln_status kiln_context_use_stream(kiln_context* context, void* stream);
 kiln_status kiln_context_synchronize(kiln_context* context);
@@ -94,24 +103,32 @@ void kiln_module_free(kiln_module* module);
 
 const char* kiln_module_target(const kiln_module* module);
 
-// Null if `index` is past the last function.
+size_t kiln_module_function_count(const kiln_module* module);
+
+// Null if `index` is past the last.
 const char* kiln_module_function_name(const kiln_module* module, size_t index);
 kiln_status kiln_module_function(const kiln_module* module, const char* name,
                                  const kiln_function** function);
 
 // ---- Functions ----
 
-// Each returns how many there are, and points `parameters` at them unless it is null.
-size_t kiln_function_inputs(const kiln_function* function, const kiln_parameter** parameters);
-size_t kiln_function_outputs(const kiln_function* function, const kiln_parameter** parameters);
+size_t kiln_function_input_count(const kiln_function* function);
+size_t kiln_function_output_count(const kiln_function* function);
 
-// Sets all of each output but `data` and `is_on_device`.
-kiln_status kiln_result_shapes(const kiln_function* function, const kiln_view* inputs,
-                               size_t input_count, kiln_view* outputs, size_t output_count);
-kiln_status kiln_workspace_bytes(const kiln_function* function, const kiln_view* inputs,
-                                 size_t input_count, const kiln_context* context, size_t* bytes);
-kiln_status kiln_call(const kiln_function* function, const kiln_view* inputs, size_t input_count,
-                      const kiln_view* outputs, size_t output_count, kiln_context* context);
+// Null if `index` is past the last.
+const kiln_parameter* kiln_function_input(const kiln_function* function, size_t index);
+const kiln_parameter* kiln_function_output(const kiln_function* function, size_t index);
+
+// Sets all of each output but `data` and `flags`.
+kiln_status kiln_function_result_shapes(const kiln_function* function, const kiln_view* inputs,
+                                        size_t input_count, kiln_view* outputs,
+                                        size_t output_count);
+kiln_status kiln_function_workspace_bytes(const kiln_function* function, const kiln_view* inputs,
+                                          size_t input_count, const kiln_context* context,
+                                          size_t* bytes);
+kiln_status kiln_function_call(const kiln_function* function, const kiln_view* inputs,
+                               size_t input_count, const kiln_view* outputs, size_t output_count,
+                               kiln_context* context);
 
 #ifdef __cplusplus
 }

@@ -29,7 +29,7 @@ std::string describe(std::span<const Array> arguments) {
 
 Symbols named_sizes(const ir::Function& function, const CheckOptions& options) {
   Symbols sizes;
-  for (const auto& [name, size] : options.sizes) {
+  for (const auto& [name, size] : options.dims) {
     std::vector<std::string> names;
     for (const ir::Val symbol : symbols_of(function)) {
       if (names.emplace_back(ir::print(ir::Expr(symbol))) == name) sizes[symbol] = size;
@@ -163,8 +163,10 @@ class Checker {
     }
     const Stage& before = again.all()[std::max<std::size_t>(first_suspect_, 1) - 1];
     reproducer_ = {name, ir::print(function), ir::print(before.function)};
-    for (Array& array : small.arguments)
-      reproducer_->inputs.push_back({array.type, array.shape, std::move(array.data)});
+    for (const Array& array : small.arguments) {
+      const OwnedTensor& input = reproducer_->inputs.emplace_back(array.type, array.shape);
+      std::ranges::copy(array.data, input.data());
+    }
   }
 
   std::string table() const {

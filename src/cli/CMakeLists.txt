@@ -10,6 +10,4 @@ target_link_libraries(kiln PRIVATE kiln_cli CLI11::CLI11 fmt::fmt)
 kiln_target_defaults(kiln)
 set_target_properties(kiln PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # Optimizing CLI11's templates takes half a minute, and saves no time that can be measured.
-set_source_files_properties(main.cpp PROPERTIES
-  COMPILE_OPTIONS -O0
-  COMPILE_DEFINITIONS KILN_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -38,7 +38,7 @@ bool check(const Request& request) {
                        .entry = request.options.entry,
                        .from = request.from,
                        .full_size = request.full_size};
-  for (const runner::NamedSize& named : request.call.sizes) options.sizes[named.name] = named.size;
+  for (const runner::NamedSize& named : request.call.sizes) options.dims[named.name] = named.size;
   const CheckReport report = report_of(request, options);
   runner::print_to_stdout(report.text);
   if (report.reproducer)

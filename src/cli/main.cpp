@@ -4,6 +4,7 @@
 
 #include "cli/commands.h"
 #include "driver/pipeline.h"
+#include "kiln/version.h"
 #include "runner/output.h"
 #include "runtime/device.h"
 #include "runtime/thread_pool.h"

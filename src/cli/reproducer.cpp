@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <deque>
 
 #include "check/stages.h"
@@ -23,11 +22,8 @@ std::string write_reproducer(const Reproducer& reproducer, const CheckOptions& o
   files.emplace_back(directory / "before.kiln").write(reproducer.before);
   std::string inputs;
   for (std::size_t k = 0; k < reproducer.inputs.size(); ++k) {
-    const Reproducer::Input& input = reproducer.inputs[k];
     const std::string name = fmt::format("in{}.npy", k);
-    const OwnedTensor array(input.type, input.shape, name);
-    std::ranges::copy(input.data, array.data());
-    runner::write_npy(files.emplace_back(directory / name), array);
+    runner::write_npy(files.emplace_back(directory / name), reproducer.inputs[k]);
     files.back().close();
     inputs += " --input " + name;
   }

@@ -1,4 +1,3 @@
 kiln_component(driver
   USES cpu cuda frontend hip interp ir passes runtime sim
   PRIVATE fmt::fmt kiln_llvm)
-target_compile_definitions(kiln_driver PRIVATE KILN_VERSION="${PROJECT_VERSION}")

@@ -12,6 +12,7 @@
 
 #include "ir/blob.h"
 #include "ir/print.h"
+#include "kiln/version.h"
 #include "runtime/files.h"
 #include "runtime/format.h"
 

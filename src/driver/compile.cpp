@@ -24,6 +24,7 @@
 #include "frontend/program_access.h"
 #include "ir/print.h"
 #include "passes/cost.h"
+#include "runtime/access.h"
 #include "runtime/files.h"
 #include "runtime/format.h"
 
@@ -198,7 +199,7 @@ Module make_interpreted(const Program& program, const CompileOptions& options) {
   std::vector<runtime::Entry> entries;
   for (const ir::Function& function : lowered.functions)
     entries.push_back({std::move(plans[entries.size()]), make_interp_executor(function)});
-  return runtime::Access::make_module(std::move(entries), lowered.bind_plan, "interp");
+  return runtime::make_module(std::move(entries), lowered.bind_plan, "interp");
 }
 
 [[noreturn]] void out_of_memory_compiling() {

@@ -40,8 +40,8 @@ runtime::Requirement::Relation relation_of(ir::Relation relation) {
   }
 }
 
-Signature::Tensor describe(Val tensor) {
-  Signature::Tensor described{tensor->name, tensor->element(), {}};
+Signature::Parameter describe(Val tensor) {
+  Signature::Parameter described{tensor->name, tensor->element(), {}};
   for (const Expr& size : tensor->type.shape)
     described.shape.push_back({size.as_constant(), ir::print(size)});
   return described;

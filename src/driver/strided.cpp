@@ -36,7 +36,7 @@ void check_parameter(const ir::Function& function, ir::Val parameter, const Stri
 void mark_strided(Signature& signature, std::size_t first, std::size_t count,
                   std::span<const StridedInput> strided) {
   signature.inputs.resize(count);
-  for (Signature::Tensor& input : std::span(signature.inputs).subspan(first))
+  for (Signature::Parameter& input : std::span(signature.inputs).subspan(first))
     input.is_strided = find_strided(strided, input.name) != nullptr;
 }
 

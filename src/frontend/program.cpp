@@ -1,6 +1,7 @@
 #include "kiln/program.h"
 
 #include <algorithm>
+#include <set>
 
 #include "frontend/mlir/import.h"
 #include "frontend/mlir/program_file.h"
@@ -39,6 +40,8 @@ Program parse_program(std::string_view text, const std::string& file_name,
 
 }  // namespace
 
+Program::Program(State state) : state_(std::make_shared<const State>(std::move(state))) {}
+
 Program Program::parse(std::string_view text, const std::string& file_name) {
   return parse_program(text, file_name, nullptr);
 }
@@ -50,23 +53,24 @@ Program Program::load(const std::filesystem::path& file) {
 
 Program Program::join(const std::vector<Program>& programs) {
   if (programs.empty()) throw Error(Error::Kind::argument, "there is no program to join");
-  Program joined;
+  State joined;
+  std::set<std::string> names;
   for (const Program& program : programs) {
     for (const std::string& name : program.function_names()) {
-      if (std::ranges::count(joined.function_names(), name) > 0)
+      if (!names.insert(name).second)
         throw Error(Error::Kind::program,
                     "two of the programs have a function named '" + name + "'");
     }
-    std::ranges::copy(program.functions_, std::back_inserter(joined.functions_));
-    std::ranges::copy(program.refused_, std::back_inserter(joined.refused_));
+    std::ranges::copy(program.state_->functions, std::back_inserter(joined.functions));
+    std::ranges::copy(program.state_->refused, std::back_inserter(joined.refused));
   }
-  return joined;
+  return Program(std::move(joined));
 }
 
 std::vector<std::string> Program::function_names() const {
   std::vector<std::string> names;
-  for (const auto& function : functions_) names.push_back(function->name);
-  for (const auto& [name, error] : refused_) names.push_back(name);
+  for (const auto& function : state_->functions) names.push_back(function->name);
+  for (const auto& [name, error] : state_->refused) names.push_back(name);
   return names;
 }
 

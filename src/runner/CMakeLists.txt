@@ -7,6 +7,5 @@ set_source_files_properties(limits.cpp PROPERTIES COMPILE_OPTIONS "-O2;-ffp-cont
 
 add_executable(kiln-run main.cpp)
 target_link_libraries(kiln-run PRIVATE kiln_runner fmt::fmt)
-target_compile_definitions(kiln-run PRIVATE KILN_VERSION="${PROJECT_VERSION}")
 kiln_target_defaults(kiln-run)
 set_target_properties(kiln-run PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -7,7 +7,7 @@
 #include <chrono>
 #include <vector>
 
-#include "runtime/executor.h"
+#include "runtime/access.h"
 
 namespace kiln::runner {
 namespace {
@@ -103,7 +103,7 @@ Timing time_calls(const CompiledFunction& function, std::span<const ConstView> i
   const auto count = [&](const ConstView& view) {
     timing.footprint_bytes += view.shape().count() * size_of(view.type());
   };
-  for (const auto& weight : runtime::Access::bound_memory(function))
+  for (const auto& weight : runtime::bound_memory(function))
     timing.footprint_bytes += weight->size();
   std::ranges::for_each(inputs, count);
   std::ranges::for_each(outputs, count);
@@ -143,7 +143,7 @@ std::string format_json(const Timing& timing, const Preparation& preparation) {
   std::vector<std::string> launches;
   for (const Profile::Kernel& kernel : timing.profile.kernels) {
     launches.push_back(fmt::format(
-        R"({{"description": {}, "median_ms": {:.6g}, "bytes": {}, "flops": {}, "threads": {}{}}})",
+        R"({{"description": {}, "median_ms": {:.6g}, "bytes": {}, "flops": {}, "workers": {}{}}})",
         json_string(kernel.description), kernel.seconds * 1e3, kernel.bytes, kernel.flops,
         kernel.workers, kernel.traffic ? json_members(*kernel.traffic) : ""));
   }

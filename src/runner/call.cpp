@@ -8,7 +8,7 @@
 #include "runner/elements.h"
 #include "runner/npy.h"
 #include "runner/output.h"
-#include "runtime/executor.h"
+#include "runtime/access.h"
 
 namespace kiln::runner {
 namespace {
@@ -48,7 +48,7 @@ std::vector<DeviceTensor> move_to_device(const Module& module, BoundCall& call) 
   for (std::size_t input = 0; input < arguments.inputs.size(); ++input) {
     ConstView& view = arguments.input_views[input];
     tensors.emplace_back(module, view);
-    if (!runtime::Access::decides_sizes(function, input)) view = tensors.back().view();
+    if (!runtime::decides_sizes(function, input)) view = tensors.back().view();
   }
   for (std::size_t output = 0; output < arguments.outputs.size(); ++output) {
     View& view = arguments.output_views[output];
@@ -102,7 +102,7 @@ void run(const Callee& callee, const CallRequest& request) {
 void bench(const Callee& callee, const CallRequest& request) {
   Context context = context_of(request);
   BoundCall call = bind_call(callee, request, context);
-  runtime::Device* const device = runtime::Access::device(callee.module);
+  runtime::Device* const device = runtime::device_of(callee.module);
   std::vector<DeviceTensor> on_device;
   if (device) {
     on_device = move_to_device(callee.module, call);

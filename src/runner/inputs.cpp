@@ -11,6 +11,7 @@
 
 #include "runner/elements.h"
 #include "runner/npy.h"
+#include "runtime/access.h"
 
 namespace kiln::runner {
 namespace {
@@ -200,11 +201,11 @@ std::optional<NamedSize> parse_size(std::string_view text) {
 
 std::vector<OwnedTensor> make_inputs(const Plan& function, std::vector<std::string> sources,
                                      std::span<const NamedSize> sizes) {
-  const std::vector<Signature::Tensor>& parameters = function.signature.inputs;
+  const std::vector<Signature::Parameter>& parameters = function.signature.inputs;
   if (sources.size() == 1 && sources[0] == kRandom) sources.resize(parameters.size(), "random");
   if (sources.size() != parameters.size()) {
     std::vector<std::string> wanted;
-    for (const Signature::Tensor& parameter : parameters)
+    for (const Signature::Parameter& parameter : parameters)
       wanted.push_back(fmt::format("{}: {}", parameter.name, runtime::describe(parameter)));
     fail(function, fmt::format("needs {} --input ({}), but got {}", parameters.size(),
                                fmt::join(wanted, ", "), sources.size()));
@@ -223,8 +224,9 @@ std::vector<OwnedTensor> make_inputs(const Plan& function, std::vector<std::stri
   std::vector<OwnedTensor> inputs;
   for (std::size_t input = 0; input < sources.size(); ++input) {
     inputs.push_back(files[input] ? std::move(*files[input])
-                                  : OwnedTensor(parameters[input].type, solver.shape_of(input),
-                                                label(function, input)));
+                                  : runtime::Access::make_tensor(parameters[input].type,
+                                                                 solver.shape_of(input),
+                                                                 label(function, input)));
   }
   const std::int64_t limit = integer_limit(inputs);
   std::mt19937_64 engine(1);
@@ -239,10 +241,10 @@ Arguments::Arguments(const CompiledFunction& function, std::vector<OwnedTensor> 
   for (const OwnedTensor& input : inputs) input_views.emplace_back(input.view());
   for (const Extents& shape : function.result_shapes(input_views)) {
     const std::size_t output = outputs.size();
-    const Signature::Tensor& tensor = function.signature().outputs[output];
-    outputs.push_back(tensor.alias
-                          ? inputs[*tensor.alias]
-                          : OwnedTensor(tensor.type, shape, fmt::format("output {}", output)));
+    const Signature::Parameter& tensor = function.signature().outputs[output];
+    outputs.push_back(tensor.alias ? inputs[*tensor.alias]
+                                   : runtime::Access::make_tensor(
+                                         tensor.type, shape, fmt::format("output {}", output)));
     output_views.push_back(outputs.back().view());
   }
 }

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "kiln/version.h"
 #include "runner/output.h"
 #include "runner/saved.h"
 #include "runtime/device.h"

@@ -18,6 +18,7 @@
 #include <utility>
 #include <vector>
 
+#include "runtime/access.h"
 #include "runtime/plan.h"
 #include "runtime/view.h"
 
@@ -96,7 +97,7 @@ class Reader {
     const auto file_bytes = static_cast<std::int64_t>(std::filesystem::file_size(path_, is_stream));
     if (const std::int64_t left = file_bytes - std::ftell(file_.get()); !is_stream && left < bytes)
       fail_truncated("the data", bytes, left);
-    OwnedTensor array(type, shape, purpose);
+    OwnedTensor array = runtime::Access::make_tensor(type, shape, purpose);
     read_all(array.data(), bytes, "the data");
     return array;
   }

@@ -86,7 +86,7 @@ runtime::Plan in_declared_order(std::size_t function, const Variant& variant) {
   plan.signature.inputs.clear();
   std::size_t weight = 0;
   std::size_t other = bind_plan.uses[function].inputs.size();
-  for (const Signature::Tensor& input : bind_plan.uses[function].declared.inputs) {
+  for (const Signature::Parameter& input : bind_plan.uses[function].declared.inputs) {
     const std::size_t from =
         std::ranges::count(bind_plan.weights, input.name) > 0 ? weight++ : other++;
     plan.inputs.push_back(compiled.inputs.at(from));

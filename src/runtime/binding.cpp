@@ -7,7 +7,7 @@
 #include <map>
 #include <set>
 
-#include "runtime/executor.h"
+#include "runtime/access.h"
 #include "runtime/view.h"
 
 namespace kiln {
@@ -117,7 +117,7 @@ Signature remaining_signature(const Plan& plan, std::span<const ConstView> bound
     const std::int64_t* size = bound[input].shape().begin();
     for (const Argument::Axis& axis : plan.inputs[input].axes) settled[axis.size] = *size++;
   }
-  const auto settle = [&](Signature::Tensor tensor, const Argument& argument) {
+  const auto settle = [&](Signature::Parameter tensor, const Argument& argument) {
     for (std::size_t axis = 0; axis < argument.axes.size(); ++axis) {
       const auto size = settled.find(argument.axes[axis].size);
       if (size != settled.end()) tensor.shape[axis].size = size->second;
@@ -129,80 +129,89 @@ Signature remaining_signature(const Plan& plan, std::span<const ConstView> bound
     signature.inputs.push_back(settle(plan.signature.inputs[input], plan.inputs[input]));
   for (std::size_t output = 0; output < plan.outputs.size(); ++output)
     signature.outputs.push_back(settle(plan.signature.outputs[output], plan.outputs[output]));
-  for (Signature::Tensor& output : signature.outputs) {
+  for (Signature::Parameter& output : signature.outputs) {
     if (output.alias) *output.alias -= bound.size();
   }
   return signature;
 }
 
+// Copies each weight that the function reads as it is, unless an earlier function has.
+Binding bind_function(const Plan& plan, const BindPlan::Use& use, std::vector<Tensor>& tensors,
+                      Device* device) {
+  Binding binding;
+  for (const BindPlan::Input& input : use.inputs) {
+    Tensor& tensor = tensors[input.tensor];
+    if (!input.is_read) {
+      binding.inputs.emplace_back(nullptr, tensor.view.type(), tensor.view.shape());
+      continue;
+    }
+    const bool needs_host = device && is_read_for_sizes(plan, binding.inputs.size());
+    if (!tensor.memory) tensor = copy_of(tensor.view, device);
+    const Tensor kept = needs_host ? copy_of(tensor.view, device, true) : tensor;
+    binding.inputs.push_back(kept.view);
+    binding.memory.push_back(kept.memory);
+  }
+  binding.signature = remaining_signature(plan, binding.inputs);
+  return binding;
+}
+
+Module bind_module(const Module& unbound, const std::vector<Weight>& weights, Context& context) {
+  ModuleState module = Access::state(unbound);
+  const BindPlan& plan = module.binder->plan;
+  std::vector<Tensor> tensors = match_names(plan, weights);
+  Device* const device = device_of(unbound);
+  if (!device && std::ranges::any_of(tensors, &ConstView::is_on_device, &Tensor::view))
+    refuse(plan, "a weight is in a GPU's memory, but the module runs on the host");
+  for (const BindPlan::Use& use : plan.uses) check_weights(use, tensors);
+  run_steps(*module.binder, tensors, context, device);
+
+  for (std::size_t position = 0; position < plan.uses.size(); ++position) {
+    FunctionState function = Access::state(module.functions[position]);
+    if (!function.binding) continue;
+    function.binding = std::make_shared<const Binding>(
+        bind_function(function.entry->plan, plan.uses[position], tensors, device));
+    module.functions[position] = Access::make(std::move(function));
+    module.variants.reset();
+  }
+  return Access::make(std::move(module));
+}
+
 }  // namespace
 
-Module Access::make_module(std::vector<Entry> entries, BindPlan plan, std::string target) {
-  Module module;
-  module.target_ = std::move(target);
+Module make_module(std::vector<Entry> entries, BindPlan plan, std::string target,
+                   std::shared_ptr<const std::vector<Variant>> variants) {
+  ModuleState module{.target = std::move(target), .variants = std::move(variants)};
   Binder binder;
   for (Entry& entry : entries) {
-    CompiledFunction function;
-    const std::size_t position = module.functions_.size();
+    FunctionState function;
+    const std::size_t position = module.functions.size();
     const bool is_routine = !plan.uses.empty() && position == plan.uses.size();
     if (position < plan.uses.size() && !plan.uses[position].inputs.empty()) {
       const BindPlan::Use& use = plan.uses[position];
       for (const BindPlan::Input& input : use.inputs)
         entry.plan.inputs[entry.plan.weights++].is_read = input.is_read;
       Binding unbound{.signature = use.declared};
-      for (const Signature::Tensor& weight : use.checks.signature.inputs)
+      for (const Signature::Parameter& weight : use.checks.signature.inputs)
         unbound.missing.push_back(weight.name);
-      function.binding_ = std::make_shared<const Binding>(std::move(unbound));
+      function.binding = std::make_shared<const Binding>(std::move(unbound));
     }
-    function.entry_ = std::make_shared<const Entry>(std::move(entry));
-    (is_routine ? binder.routines : module.functions_).push_back(std::move(function));
+    function.entry = std::make_shared<const Entry>(std::move(entry));
+    (is_routine ? binder.routines : module.functions).push_back(Access::make(std::move(function)));
   }
   binder.plan = std::move(plan);
-  module.binder_ = std::make_shared<const Binder>(std::move(binder));
-  return module;
+  module.binder = std::make_shared<const Binder>(std::move(binder));
+  return Access::make(std::move(module));
 }
 
-Module Access::bind(Module module, const std::vector<Weight>& weights, Context& context) {
-  const BindPlan& plan = module.binder_->plan;
-  std::vector<Tensor> tensors = match_names(plan, weights);
-  Device* const gpu = device(module);
-  if (!gpu && std::ranges::any_of(tensors, &ConstView::is_on_device, &Tensor::view))
-    refuse(plan, "a weight is in a GPU's memory, but the module runs on the host");
-  for (const BindPlan::Use& use : plan.uses) check_weights(use, tensors);
-  run_steps(*module.binder_, tensors, context, gpu);
-
-  for (std::size_t position = 0; position < plan.uses.size(); ++position) {
-    CompiledFunction& function = module.functions_[position];
-    if (!function.binding_) continue;
-    Binding binding;
-    for (const BindPlan::Input& input : plan.uses[position].inputs) {
-      Tensor& tensor = tensors[input.tensor];
-      if (!input.is_read) {
-        binding.inputs.emplace_back(nullptr, tensor.view.type(), tensor.view.shape());
-        continue;
-      }
-      const bool needs_host =
-          gpu && is_read_for_sizes(function.entry_->plan, binding.inputs.size());
-      if (!tensor.memory) tensor = copy_of(tensor.view, gpu);
-      const Tensor kept = needs_host ? copy_of(tensor.view, gpu, true) : tensor;
-      binding.inputs.push_back(kept.view);
-      binding.memory.push_back(kept.memory);
-    }
-    binding.signature = remaining_signature(function.entry_->plan, binding.inputs);
-    function.binding_ = std::make_shared<const Binding>(std::move(binding));
-    module.variants_.reset();
-  }
-  return module;
+bool decides_sizes(const CompiledFunction& function, std::size_t input) {
+  const Plan& plan = Access::state(function).entry->plan;
+  return is_read_for_sizes(plan, plan.weights + input);
 }
 
-bool Access::decides_sizes(const CompiledFunction& function, std::size_t input) {
-  return is_read_for_sizes(function.entry_->plan, function.entry_->plan.weights + input);
-}
-
-std::span<const std::shared_ptr<const Buffer>> Access::bound_memory(
-    const CompiledFunction& function) {
-  if (!function.binding_) return {};
-  return function.binding_->memory;
+std::span<const std::shared_ptr<const Buffer>> bound_memory(const CompiledFunction& function) {
+  const Binding* const binding = Access::state(function).binding.get();
+  if (!binding) return {};
+  return binding->memory;
 }
 
 }  // namespace runtime
@@ -213,7 +222,7 @@ Module Module::bind(const std::vector<Weight>& weights) const {
 }
 
 Module Module::bind(const std::vector<Weight>& weights, Context& context) const {
-  return runtime::Access::bind(*this, weights, context);
+  return runtime::bind_module(*this, weights, context);
 }
 
 }  // namespace kiln

@@ -77,8 +77,10 @@ View view_from_c(const kiln_view& given) {
                 fmt::format("a view has rank {}, but a rank must be from 0 to {}", given.rank,
                             KILN_MAX_RANK));
   }
+  if ((given.flags & ~std::uint64_t{KILN_VIEW_ON_DEVICE}) != 0)
+    throw Error(Error::Kind::argument, fmt::format("a view has unknown flags, {:#x}", given.flags));
   View dense(given.data, static_cast<DType>(given.type), std::span(given.shape, given.rank));
-  if (given.is_on_device != 0) dense = dense.on_device();
+  if ((given.flags & KILN_VIEW_ON_DEVICE) != 0) dense = dense.on_device();
   return given.strides ? dense.with_strides(std::span(given.strides, given.rank)) : dense;
 }
 
@@ -88,9 +90,9 @@ void convert(std::span<const kiln_view> given, Views& views) {
   for (const kiln_view& view : given) views.push_back(view_from_c(view));
 }
 
-std::vector<kiln_parameter> parameters_of(const std::vector<Signature::Tensor>& tensors) {
+std::vector<kiln_parameter> parameters_of(const std::vector<Signature::Parameter>& tensors) {
   std::vector<kiln_parameter> parameters;
-  for (const Signature::Tensor& tensor : tensors) {
+  for (const Signature::Parameter& tensor : tensors) {
     parameters.push_back({.name = tensor.name.c_str(),
                           .type = static_cast<std::int32_t>(tensor.type),
                           .rank = static_cast<std::int32_t>(tensor.shape.size()),
@@ -112,15 +114,12 @@ kiln_module* wrap(const Module& module) {
   return new kiln_module{module, std::move(functions)};
 }
 
-std::size_t list(const std::vector<kiln_parameter>* all, const kiln_parameter** parameters) {
-  if (parameters) *parameters = all ? all->data() : nullptr;
-  return all ? all->size() : 0;
-}
-
 }  // namespace
 }  // namespace kiln::c_api
 
 namespace api = kiln::c_api;
+
+const char* kiln_version() { return KILN_VERSION; }
 
 const char* kiln_last_error() { return api::last_error; }
 
@@ -131,8 +130,8 @@ kiln_status kiln_context_create(int threads, kiln_context** context) {
   });
 }
 
-kiln_status kiln_context_create_on(int threads, kiln_parallel_for parallel_for, void* user,
-                                   kiln_context** context) {
+kiln_status kiln_context_create_on_pool(int threads, kiln_parallel_for parallel_for, void* user,
+                                        kiln_context** context) {
   return api::guarded([&] {
     kiln_context*& result = api::result_in(context, "context");
     api::required(parallel_for, "parallel_for");
@@ -198,8 +197,12 @@ const char* kiln_module_target(const kiln_module* module) {
   return module ? module->module.target().c_str() : nullptr;
 }
 
+size_t kiln_module_function_count(const kiln_module* module) {
+  return module ? module->functions.size() : 0;
+}
+
 const char* kiln_module_function_name(const kiln_module* module, size_t index) {
-  if (!module || index >= module->functions.size()) return nullptr;
+  if (index >= kiln_module_function_count(module)) return nullptr;
   return module->functions[index].function.name().c_str();
 }
 
@@ -215,16 +218,25 @@ kiln_status kiln_module_function(const kiln_module* module, const char* name,
   });
 }
 
-size_t kiln_function_inputs(const kiln_function* function, const kiln_parameter** parameters) {
-  return api::list(function ? &function->inputs : nullptr, parameters);
+size_t kiln_function_input_count(const kiln_function* function) {
+  return function ? function->inputs.size() : 0;
 }
 
-size_t kiln_function_outputs(const kiln_function* function, const kiln_parameter** parameters) {
-  return api::list(function ? &function->outputs : nullptr, parameters);
+size_t kiln_function_output_count(const kiln_function* function) {
+  return function ? function->outputs.size() : 0;
 }
 
-kiln_status kiln_result_shapes(const kiln_function* function, const kiln_view* inputs,
-                               size_t input_count, kiln_view* outputs, size_t output_count) {
+const kiln_parameter* kiln_function_input(const kiln_function* function, size_t index) {
+  return index < kiln_function_input_count(function) ? &function->inputs[index] : nullptr;
+}
+
+const kiln_parameter* kiln_function_output(const kiln_function* function, size_t index) {
+  return index < kiln_function_output_count(function) ? &function->outputs[index] : nullptr;
+}
+
+kiln_status kiln_function_result_shapes(const kiln_function* function, const kiln_view* inputs,
+                                        size_t input_count, kiln_view* outputs,
+                                        size_t output_count) {
   return api::guarded([&] {
     std::vector<kiln::ConstView> views;
     api::convert(api::required(inputs, input_count, "inputs"), views);
@@ -237,15 +249,16 @@ kiln_status kiln_result_shapes(const kiln_function* function, const kiln_view* i
     }
     for (std::size_t output = 0; output < output_count; ++output) {
       kiln_view& view = api::required(outputs, "outputs")[output];
-      view = {view.data,        function->outputs[output].type, shapes[output].rank(), {}, nullptr,
-              view.is_on_device};
+      view = {view.data, function->outputs[output].type, shapes[output].rank(), {}, nullptr,
+              view.flags};
       std::ranges::copy(shapes[output], view.shape);
     }
   });
 }
 
-kiln_status kiln_workspace_bytes(const kiln_function* function, const kiln_view* inputs,
-                                 size_t input_count, const kiln_context* context, size_t* bytes) {
+kiln_status kiln_function_workspace_bytes(const kiln_function* function, const kiln_view* inputs,
+                                          size_t input_count, const kiln_context* context,
+                                          size_t* bytes) {
   return api::guarded([&] {
     std::vector<kiln::ConstView> views;
     api::convert(api::required(inputs, input_count, "inputs"), views);
@@ -255,8 +268,9 @@ kiln_status kiln_workspace_bytes(const kiln_function* function, const kiln_view*
   });
 }
 
-kiln_status kiln_call(const kiln_function* function, const kiln_view* inputs, size_t input_count,
-                      const kiln_view* outputs, size_t output_count, kiln_context* context) {
+kiln_status kiln_function_call(const kiln_function* function, const kiln_view* inputs,
+                               size_t input_count, const kiln_view* outputs, size_t output_count,
+                               kiln_context* context) {
   return api::guarded([&] {
     // The views lie on the stack, unless there are very many.
     std::byte room[64 * sizeof(kiln::View)];

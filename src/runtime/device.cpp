@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "runtime/executor.h"
+#include "runtime/access.h"
 #include "runtime/view.h"
 
 namespace kiln {
@@ -21,7 +21,7 @@ const Vendor& find_vendor(std::string_view name) {
 std::shared_ptr<const Buffer> allocate_tensor(const Module& module, DType type,
                                               const Extents& shape) {
   const std::string purpose = fmt::format("a tensor ({})", describe(type, shape));
-  Device* const device = Access::device(module);
+  Device* const device = device_of(module);
   if (!device) {
     throw Error(Error::Kind::argument, fmt::format("{} cannot be on a GPU: the module is for {}",
                                                    purpose, module.target()));

@@ -1,4 +1,4 @@
-// What lies behind `Module` and `Context`, and the interface that each target implements.
+// The interface that each target implements, and what it gets of a call.
 #pragma once
 
 #include <atomic>
@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "kiln/module.h"
-#include "runtime/binding.h"
 #include "runtime/device_queue.h"
 #include "runtime/frame.h"
 #include "runtime/memory.h"
@@ -59,31 +58,6 @@ class Executor {
 struct Entry {
   Plan plan;
   std::unique_ptr<const Executor> executor;
-};
-
-// The way into the public classes, whose contents are not public.
-struct Access {
-  // The routines of `plan` follow the functions in `entries`.
-  static Module make_module(std::vector<Entry> entries, BindPlan plan = {},
-                            std::string target = {});
-
-  // Gives `module` what `save` writes.
-  static void keep_variants(Module& module, std::vector<Variant> variants);
-
-  static Module bind(Module module, const std::vector<Weight>& weights, Context& context);
-
-  static Device* device(const Module& module);  // null for the host
-
-  // Whether a call reads a size from the elements of this input, which must then be on the host.
-  static bool decides_sizes(const CompiledFunction& function, std::size_t input);
-
-  // What `function` holds of its weights.
-  static std::span<const std::shared_ptr<const Buffer>> bound_memory(
-      const CompiledFunction& function);
-
-  // Calls `function`, and fills in `profile` unless it is null.
-  static void call(const CompiledFunction& function, std::span<const ConstView> inputs,
-                   std::span<const View> outputs, Context& context, Profile* profile);
 };
 
 }  // namespace kiln::runtime

@@ -31,7 +31,7 @@ KILN_RECORD(Code::Kernel, symbol, offset)
 KILN_RECORD(Plan, name, signature, inputs, outputs, weights, registers, instructions, requirements,
             constants, slots, steps)
 KILN_RECORD(Signature, inputs, outputs)
-KILN_RECORD(Signature::Tensor, name, type, shape, is_strided, alias)
+KILN_RECORD(Signature::Parameter, name, type, shape, is_strided, alias)
 KILN_RECORD(Signature::Axis, size, text)
 KILN_RECORD(Argument, address, axes, is_read)
 KILN_RECORD(Argument::Axis, size, sets_size, stride)

@@ -15,7 +15,7 @@ const Argument& argument_at(const Plan& plan, std::size_t position) {
                                        : plan.outputs[position - plan.inputs.size()];
 }
 
-const Signature::Tensor& tensor_at(const Plan& plan, std::size_t position) {
+const Signature::Parameter& tensor_at(const Plan& plan, std::size_t position) {
   return position < plan.inputs.size() ? plan.signature.inputs[position]
                                        : plan.signature.outputs[position - plan.inputs.size()];
 }
@@ -38,9 +38,9 @@ template <class... Values>
 }
 
 [[noreturn]] void refuse_count(const Plan& plan, std::string_view noun,
-                               std::span<const Signature::Tensor> tensors, std::size_t count) {
+                               std::span<const Signature::Parameter> tensors, std::size_t count) {
   std::vector<std::string> parts;
-  for (const Signature::Tensor& tensor : tensors)
+  for (const Signature::Parameter& tensor : tensors)
     parts.push_back(tensor.name.empty() ? describe(tensor) : tensor.name + ": " + describe(tensor));
   refuse(plan, "needs {} {}{} ({}), but got {}", tensors.size(), noun,
          tensors.size() == 1 ? "" : "s", fmt::join(parts, ", "), count);
@@ -111,7 +111,7 @@ std::int64_t Frame::set_strides(const Plan& plan, std::size_t position, const Co
 // Checks all that needs no other argument, and notes the address of the next one.
 void Frame::place(const Plan& plan, const ConstView& view) {
   const std::size_t position = placed_.size();
-  const Signature::Tensor& tensor = tensor_at(plan, position);
+  const Signature::Parameter& tensor = tensor_at(plan, position);
   const Extents& shape = view.shape();
   if (view.type() != tensor.type) {
     refuse(plan, "{} has type {}, but must have type {}", label(plan, position),

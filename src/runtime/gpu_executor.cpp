@@ -68,7 +68,7 @@ class GpuExecutor final : public Executor {
         is_used_[assertions.emplace_back(std::get<Assertion>(step)).address] = true;
       }
     }
-    for (const Signature::Tensor& output : plan.signature.outputs) {
+    for (const Signature::Parameter& output : plan.signature.outputs) {
       if (output.alias) is_used_[plan.inputs[*output.alias].address] = true;
     }
     if (assertions.empty()) return;

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "runtime/executor.h"
+#include "runtime/access.h"
 #include "runtime/float_mode.h"
 #include "runtime/view.h"
 
@@ -29,10 +29,11 @@ std::span<const ConstView> all_inputs(const Plan& plan, const Binding* binding,
 }
 
 // For a question about a call, which needs no context.
-Frame frame_for(const Plan& plan, const Binding* binding, std::span<const ConstView> inputs) {
+Frame frame_for(const FunctionState& function, std::span<const ConstView> inputs) {
+  const Plan& plan = function.entry->plan;
   Frame frame;
   std::vector<ConstView> storage;
-  frame.bind_inputs(plan, all_inputs(plan, binding, inputs, storage));
+  frame.bind_inputs(plan, all_inputs(plan, function.binding.get(), inputs, storage));
   return frame;
 }
 
@@ -59,31 +60,24 @@ auto with_thread_context(const Action& action) {
   return action(temporary);
 }
 
-}  // namespace
-
-Device* Access::device(const Module& module) {
-  return module.functions_.empty() ? nullptr : module.functions_[0].entry_->executor->device();
-}
-
-void Access::call(const CompiledFunction& function, std::span<const ConstView> inputs,
-                  std::span<const View> outputs, Context& context, Profile* profile) {
-  const Plan& plan = function.entry_->plan;
-  if (!context.state_)
-    throw Error(Error::Kind::argument, plan.name + ": the context has been moved from");
-  if (context.state_->in_use.exchange(true, std::memory_order_acquire)) {
+void call(const FunctionState& function, std::span<const ConstView> inputs,
+          std::span<const View> outputs, ContextState* context, Profile* profile) {
+  const Plan& plan = function.entry->plan;
+  if (!context) throw Error(Error::Kind::argument, plan.name + ": the context has been moved from");
+  if (context->in_use.exchange(true, std::memory_order_acquire)) {
     throw Error(Error::Kind::argument,
                 plan.name + ": the context is in use by another call; give each thread its own");
   }
   const auto release = [](ContextState* state) {
     state->in_use.store(false, std::memory_order_release);
   };
-  const std::unique_ptr<ContextState, decltype(release)> state(context.state_.get());
+  const std::unique_ptr<ContextState, decltype(release)> state(context);
 
-  inputs = all_inputs(plan, function.binding_.get(), inputs, state->inputs);
+  inputs = all_inputs(plan, function.binding.get(), inputs, state->inputs);
   state->frame.bind_inputs(plan, inputs);
   state->frame.bind_outputs(plan, outputs);
   state->frame.check_workspace(plan, state->given_workspace);
-  if (!function.entry_->executor->device() &&
+  if (!function.entry->executor->device() &&
       (std::ranges::any_of(inputs, &ConstView::is_on_device) ||
        std::ranges::any_of(outputs, &View::is_on_device))) {
     throw Error(
@@ -95,7 +89,14 @@ void Access::call(const CompiledFunction& function, std::span<const ConstView> i
     profile->workspace_bytes = 0;
   }
   const DefaultFloatMode mode;
-  function.entry_->executor->run({plan, inputs, outputs, *state, profile});
+  function.entry->executor->run({plan, inputs, outputs, *state, profile});
+}
+
+}  // namespace
+
+Device* device_of(const Module& module) {
+  const std::vector<CompiledFunction>& functions = Access::state(module).functions;
+  return functions.empty() ? nullptr : Access::state(functions[0]).entry->executor->device();
 }
 
 }  // namespace runtime
@@ -136,24 +137,28 @@ void Context::synchronize() {
   for (runtime::DeviceQueue& queue : state_->queues) queue.finish(*state_->stream, true);
 }
 
-const std::string& CompiledFunction::name() const { return entry_->plan.name; }
+CompiledFunction::CompiledFunction(runtime::FunctionState state)
+    : state_(std::make_shared<const runtime::FunctionState>(std::move(state))) {}
+
+const std::string& CompiledFunction::name() const { return state_->entry->plan.name; }
 
 const Signature& CompiledFunction::signature() const {
-  return binding_ ? binding_->signature : entry_->plan.signature;
+  return state_->binding ? state_->binding->signature : state_->entry->plan.signature;
 }
 
 std::vector<Extents> CompiledFunction::result_shapes(ViewList<ConstView> inputs) const {
-  const runtime::Frame frame = runtime::frame_for(entry_->plan, binding_.get(), inputs);
+  const runtime::Frame frame = runtime::frame_for(*state_, inputs);
   std::vector<Extents> shapes;
-  for (std::size_t output = 0; output < entry_->plan.outputs.size(); ++output)
-    shapes.push_back(frame.result_shape(entry_->plan, output));
+  for (std::size_t output = 0; output < state_->entry->plan.outputs.size(); ++output)
+    shapes.push_back(frame.result_shape(state_->entry->plan, output));
   return shapes;
 }
 
 std::int64_t CompiledFunction::workspace_bytes(ViewList<ConstView> inputs,
                                                const Context& context) const {
-  const runtime::Frame frame = runtime::frame_for(entry_->plan, binding_.get(), inputs);
-  return entry_->executor->workspace_bytes(entry_->plan, frame, std::max(context.threads(), 1));
+  const runtime::Frame frame = runtime::frame_for(*state_, inputs);
+  return state_->entry->executor->workspace_bytes(state_->entry->plan, frame,
+                                                  std::max(context.threads(), 1));
 }
 
 void CompiledFunction::operator()(ViewList<ConstView> inputs, ViewList<View> outputs) const {
@@ -162,12 +167,12 @@ void CompiledFunction::operator()(ViewList<ConstView> inputs, ViewList<View> out
 
 void CompiledFunction::operator()(ViewList<ConstView> inputs, ViewList<View> outputs,
                                   Context& context) const {
-  runtime::Access::call(*this, inputs, outputs, context, nullptr);
+  runtime::call(*state_, inputs, outputs, runtime::Access::state(context), nullptr);
 }
 
 void CompiledFunction::operator()(ViewList<ConstView> inputs, ViewList<View> outputs,
                                   Context& context, Profile& profile) const {
-  runtime::Access::call(*this, inputs, outputs, context, &profile);
+  runtime::call(*state_, inputs, outputs, runtime::Access::state(context), &profile);
 }
 
 std::vector<OwnedTensor> CompiledFunction::operator()(ViewList<ConstView> inputs) const {
@@ -180,13 +185,13 @@ std::vector<OwnedTensor> CompiledFunction::operator()(ViewList<ConstView> inputs
   std::vector<OwnedTensor> results;
   std::vector<View> outputs;
   for (const Extents& shape : result_shapes(inputs)) {
-    const Signature::Tensor& output = signature().outputs[results.size()];
+    const Signature::Parameter& output = signature().outputs[results.size()];
     const std::string purpose = fmt::format("output {}", results.size());
     if (output.alias) {
       results.push_back(runtime::dense_copy(inputs[*output.alias], purpose));
       sources[*output.alias] = results.back().view();
     } else {
-      results.emplace_back(output.type, shape, purpose);
+      results.push_back(runtime::Access::make_tensor(output.type, shape, purpose));
     }
     outputs.push_back(results.back().view());
   }
@@ -194,14 +199,19 @@ std::vector<OwnedTensor> CompiledFunction::operator()(ViewList<ConstView> inputs
   return results;
 }
 
+Module::Module(runtime::ModuleState state)
+    : state_(std::make_shared<const runtime::ModuleState>(std::move(state))) {}
+
+const std::string& Module::target() const { return state_->target; }
+
 std::vector<std::string> Module::function_names() const {
   std::vector<std::string> names;
-  for (const CompiledFunction& function : functions_) names.push_back(function.name());
+  for (const CompiledFunction& function : state_->functions) names.push_back(function.name());
   return names;
 }
 
 CompiledFunction Module::function(std::string_view name) const {
-  for (const CompiledFunction& function : functions_) {
+  for (const CompiledFunction& function : state_->functions) {
     if (function.name() == name) return function;
   }
   throw Error(Error::Kind::argument, fmt::format("the module has no function '{}'; it has: {}",

@@ -28,7 +28,7 @@ std::int64_t evaluate(Instruction::Code code, std::int64_t lhs, std::int64_t rhs
   return code == floordiv ? result : rest;
 }
 
-std::string describe(const Signature::Tensor& tensor) {
+std::string describe(const Signature::Parameter& tensor) {
   std::vector<std::string_view> sizes;
   for (const Signature::Axis& axis : tensor.shape) sizes.push_back(axis.text);
   return fmt::format("{}[{}]", name_of(tensor.type), fmt::join(sizes, ", "));

@@ -121,7 +121,7 @@ struct Plan {
 };
 
 // "f32[rows, 4096]" and "f32[5, 4096]".
-std::string describe(const Signature::Tensor& tensor);
+std::string describe(const Signature::Parameter& tensor);
 std::string describe(DType type, const Extents& shape);
 
 }  // namespace kiln::runtime

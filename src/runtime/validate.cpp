@@ -19,7 +19,7 @@ bool is_below(Index index, std::size_t count) {
 
 void check_signature(const Signature& signature) {
   for (const auto* tensors : {&signature.inputs, &signature.outputs}) {
-    for (const Signature::Tensor& tensor : *tensors) {
+    for (const Signature::Parameter& tensor : *tensors) {
       expect(tensor.type <= f8E5M2FNUZ, "an element type is unknown");
       expect(tensor.shape.size() <= Extents::kMaxRank, "a tensor has too many axes");
       expect(!tensor.alias || *tensor.alias < signature.inputs.size(),
@@ -57,7 +57,7 @@ class PlanChecker {
   }
 
   void check(const std::vector<Argument>& arguments,
-             const std::vector<Signature::Tensor>& tensors) const {
+             const std::vector<Signature::Parameter>& tensors) const {
     expect(arguments.size() == tensors.size(), "a signature and its plan disagree");
     auto tensor = tensors.begin();
     for (const Argument& argument : arguments) {
@@ -100,7 +100,7 @@ void check_use(const BindPlan::Use& use, const Plan& plan, std::size_t weights,
     const std::size_t known = input < use.checks.inputs.size() ? weights : tensors;
     expect(is_below(use.inputs[input].tensor, known), "a bound tensor is out of range");
   }
-  for (const Signature::Tensor& output : plan.signature.outputs)
+  for (const Signature::Parameter& output : plan.signature.outputs)
     expect(!output.alias || *output.alias >= use.inputs.size(), "an output aliases a weight");
   for (const Instruction& instruction : plan.instructions) {
     expect(instruction.code != Instruction::Code::element ||

@@ -4,6 +4,7 @@
 #include <map>
 #include <new>
 
+#include "runtime/access.h"
 #include "runtime/files.h"
 #include "runtime/format.h"
 
@@ -19,14 +20,11 @@ std::size_t count_kernels(const Plan& plan) {
   return count;
 }
 
-void Access::keep_variants(Module& module, std::vector<Variant> variants) {
-  module.variants_ = std::make_shared<const std::vector<Variant>>(std::move(variants));
-}
-
 Module load_module(std::vector<Variant> variants) {
+  const auto kept = std::make_shared<const std::vector<Variant>>(std::move(variants));
   std::multimap<std::pair<std::string_view, std::size_t>, const Variant*, std::greater<>>
       best_first;
-  for (const Variant& variant : variants) {
+  for (const Variant& variant : *kept) {
     // Any GPU comes before the host, and among one vendor's chips the later have greater names.
     const Code& code = variant.code;
     const bool is_gpu = code.architecture == "cuda" || code.architecture == "hip";
@@ -36,10 +34,7 @@ Module load_module(std::vector<Variant> variants) {
   std::string refusals;
   for (const auto& [rank, variant] : best_first) {
     try {
-      Module module =
-          Access::make_module(load_entries(*variant), variant->bind_plan, variant->code.target);
-      Access::keep_variants(module, std::move(variants));
-      return module;
+      return make_module(load_entries(*variant), variant->bind_plan, variant->code.target, kept);
     } catch (const Error& error) {
       if (error.kind() != Error::Kind::resource) throw;
       refusals += (refusals.empty() ? "" : "; ") + std::string(error.what());
@@ -80,9 +75,9 @@ void Module::save(const std::filesystem::path& file) const {
 }
 
 std::vector<std::byte> Module::to_bytes() const {
-  if (variants_) return runtime::write_module(*variants_);
+  if (state_->variants) return runtime::write_module(*state_->variants);
   throw Error(Error::Kind::argument,
-              target_ == "interp"
+              target() == "interp"
                   ? "the target interp makes no code, so its modules cannot be saved"
                   : "a saved module holds no weights; save the module that bind was called on");
 }

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <utility>
 
+#include "runtime/access.h"
 #include "runtime/memory.h"
 #include "runtime/plan.h"
 
@@ -47,6 +48,8 @@ std::int64_t runtime::tensor_bytes(DType type, const Extents& shape, const std::
               what + " has a negative size, or is too large to count in 64 bits");
 }
 
+OwnedTensor::OwnedTensor(DType type, const Extents& shape) : OwnedTensor(type, shape, "a tensor") {}
+
 OwnedTensor::OwnedTensor(DType type, const Extents& shape, std::string_view purpose)
     : type_(type), shape_(shape) {
   const std::string what = fmt::format("{} ({})", purpose, runtime::describe(type, shape));
@@ -81,7 +84,7 @@ void runtime::copy_elements(const ConstView& from, std::byte* to) {
 }
 
 OwnedTensor runtime::dense_copy(const ConstView& original, std::string_view purpose) {
-  OwnedTensor copy(original.type(), original.shape(), purpose);
+  OwnedTensor copy = Access::make_tensor(original.type(), original.shape(), purpose);
   copy_elements(original, copy.data());
   return copy;
 }

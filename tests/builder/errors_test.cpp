@@ -75,7 +75,7 @@ TEST_CASE_METHOD(Inputs, "types never mix silently") {
   REFUSED((x > 0) + (x > 1), "operator+: not defined for i1");
   REFUSED(bitcast(x, i16), "bitcast: f32 and i16 differ in width");
   REFUSED(fill({2}, s, f16), "fill: expected f16, but got f32");
-  REFUSED(b.check(x, "never"), "check: expected i1, but got f32");
+  REFUSED(b.assert_that(x, "never"), "assert_that: expected i1, but got f32");
 }
 
 TEST_CASE_METHOD(Inputs, "a plain number must fit the type that it takes") {
@@ -165,7 +165,7 @@ TEST_CASE_METHOD(Inputs, "nothing whole may depend on the parameters of an enclo
     REFUSED(generic({4}, [&](Index) { return i; }), message);
     REFUSED(fill({i}, 0, f32), message);
     REFUSED(b.output(x(i, 0)), message);
-    REFUSED(b.check(i < 3, "small"), message);
+    REFUSED(b.assert_that(i < 3, "small"), message);
     return x(i, 0);
   }));
   CHECK_NOTHROW(b.finish());
@@ -200,7 +200,7 @@ TEST_CASE_METHOD(Inputs, "the values of two builders never meet") {
   REFUSED(x(m, 0), "two builders");
   REFUSED(fill({m}, s, f32), "two builders");
   REFUSED(b.output(y), "two builders");
-  REFUSED(b.check(m > 0, "positive"), "two builders");
+  REFUSED(b.assert_that(m > 0, "positive"), "two builders");
   REFUSED(b.input("z", f32, {m}), "two builders");
 }
 

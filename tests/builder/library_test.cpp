@@ -216,7 +216,7 @@ TEST_CASE("activations work on tensors and on scalars") {
   const Tensor x = b.input("x", type, {b.dim("n")});
   const auto all = [](const auto& v) {
     return std::vector{relu(v), sigmoid(v),        silu(v),
-                       gelu(v), clamp(v, -1, 2.5), where(v > 1, v, -v)};
+                       gelu(v), clamp(v, -1, 2.5), select(v > 1, v, -v)};
   };
   for (const Tensor& result : all(x)) b.output(result);
   for (int k = 0; k < 6; ++k) b.output(generic(x.shape(), [&](Index i) { return all(x(i))[k]; }));

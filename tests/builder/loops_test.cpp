@@ -187,8 +187,8 @@ TEST_CASE("a call checks the limits of a dimension, and other requirements") {
 TEST_CASE("a check ends the call, even though no result needs it") {
   Builder b("checked");
   const Tensor x = b.input("x", f32, {b.dim("n")});
-  b.check(x >= 0, "x has a negative element");
-  b.check(b.scalar_input("ready", i1), "not ready");
+  b.assert_that(x >= 0, "x has a negative element");
+  b.assert_that(b.scalar_input("ready", i1), "not ready");
   const Runner runner = finish(b, {x * 2});
   runner.check({list({1, 0}), single(1)}, {list({2, 0})});
   runner.check({list({}), single(1)}, {list({})});

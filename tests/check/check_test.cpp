@@ -104,8 +104,11 @@ Function spoil_input(const Function& function, const passes::Options& options) {
 
 std::vector<interp::Array> arguments_of(const Reproducer& reproducer) {
   std::vector<interp::Array> arguments;
-  for (const Reproducer::Input& input : reproducer.inputs)
-    arguments.push_back({input.type, {input.shape.begin(), input.shape.end()}, input.data});
+  for (const OwnedTensor& input : reproducer.inputs) {
+    arguments.push_back({input.type(),
+                         {input.shape().begin(), input.shape().end()},
+                         {input.data(), input.data() + input.bytes()}});
+  }
   return arguments;
 }
 
@@ -164,7 +167,7 @@ TEST_CASE("a lost index offset is blamed on split-reduction") {
       kLoss, "split-reduction", spoil_output<passes::split_reduction, lose_index_offset>);
   CHECK_THAT(report.text,
              has("result 0 at [] is ") && has(", but must be ") && has("test.kiln:3:"));
-  CHECK(report.reproducer->inputs[0].shape.count() < 4096 * 10 / 2);
+  CHECK(report.reproducer->inputs[0].shape().count() < 4096 * 10 / 2);
 }
 
 TEST_CASE("an initial value that counts once for each part is blamed on split-reduction") {
@@ -184,7 +187,7 @@ TEST_CASE("one term dropped from thousands is blamed on vectorize") {
     })",
                                            "vectorize", spoil_input<passes::vectorize, drop_tail>);
   CHECK_THAT(report.text, has("written by kernel "));
-  CHECK(report.reproducer->inputs[0].shape.count() < 64);
+  CHECK(report.reproducer->inputs[0].shape().count() < 64);
 }
 
 TEST_CASE("a dropped rounding is blamed on the pass that drops it, exact or not") {
@@ -267,7 +270,7 @@ TEST_CASE("random inputs meet the requirements, and hold valid indices") {
       %y = generic (i < K) { %table[sext<i64>(%ids[i]) + 1, 1] + %pairs[2*i + 1] }
       return %y
     })"),
-                                            {.target = "interp", .sizes = {{"R", 5}}});
+                                            {.target = "interp", .dims = {{"R", 5}}});
   CAPTURE(report.text);
   CHECK(report.passed);
   CHECK_THAT(report.text, has("(f32[5, 2], i32[32], f32[65], i64[])") && has("; 0 inconclusive"));

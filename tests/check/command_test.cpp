@@ -38,10 +38,10 @@ TEST_CASE("check prints a line for each stage, and exits with 1 on a fault") {
 TEST_CASE("the commands that come with a reproducer run") {
   const Shell shell;
   shell.write("crossed.kiln", kCrossed);
-  const Reproducer reproducer{"tile",
-                              kCrossed,
-                              shell.output_of("kiln opt crossed.kiln --pass fuse"),
-                              {{f32, {2, 3}, std::vector<std::byte>(24)}}};
+  const OwnedTensor zeros(f32, {2, 3});
+  std::fill_n(zeros.data(), zeros.bytes(), std::byte{0});
+  const Reproducer reproducer{
+      "tile", kCrossed, shell.output_of("kiln opt crossed.kiln --pass fuse"), {zeros}};
   const std::string advice = cli::write_reproducer(reproducer, {}, shell.path() / "case");
   shell.write("replay.sh", advice.substr(advice.find('\n')));
   CHECK_THAT(shell.output_of("cd case && sh -e ../replay.sh"),

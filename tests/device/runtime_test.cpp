@@ -356,11 +356,12 @@ TEST_CASE("the C functions take device memory and a stream") {
   REQUIRE(kiln_module_function(module, "weigh", &weigh) == KILN_OK);
   REQUIRE(kiln_context_create(1, &context) == KILN_OK);
   const kiln_view inputs[] = {
-      {resident.x.view().data(), KILN_I32, 2, {kRows, kColumns}, nullptr, 1},
-      {resident.ok.view().data(), KILN_I1, 0, {}, nullptr, 1}};
-  const kiln_view output = {resident.y.view().data(), KILN_I32, 1, {kColumns}, nullptr, 1};
+      {resident.x.view().data(), KILN_I32, 2, {kRows, kColumns}, nullptr, KILN_VIEW_ON_DEVICE},
+      {resident.ok.view().data(), KILN_I1, 0, {}, nullptr, KILN_VIEW_ON_DEVICE}};
+  const kiln_view output = {resident.y.view().data(), KILN_I32, 1, {kColumns}, nullptr,
+                            KILN_VIEW_ON_DEVICE};
   CHECK(kiln_context_use_stream(context, context) == KILN_OK);
-  CHECK(kiln_call(weigh, inputs, 2, &output, 1, context) == KILN_OK);
+  CHECK(kiln_function_call(weigh, inputs, 2, &output, 1, context) == KILN_OK);
   CHECK(machine.gpu.queued(context) > 0);
   CHECK(kiln_context_synchronize(context) == KILN_OK);
   CHECK(contents(resident.y) == kY);

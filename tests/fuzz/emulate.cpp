@@ -23,7 +23,7 @@ namespace kiln::fuzz {
 namespace {
 
 void save(const interp::Array& values, const std::filesystem::path& path) {
-  const OwnedTensor array(values.type, values.shape, "an input");
+  const OwnedTensor array(values.type, values.shape);
   std::ranges::copy(values.data, array.data());
   runtime::OutputFile file(path);
   runner::write_npy(file, array);

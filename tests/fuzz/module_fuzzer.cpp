@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <vector>
 
+#include "runtime/access.h"
 #include "runtime/cpu_executor.h"
 #include "runtime/format.h"
 
@@ -16,7 +17,7 @@ void question(const runtime::Plan& plan, const CompiledFunction& function) {
   static const std::vector<std::int64_t> ones(1 << Extents::kMaxRank, 1);
   static const Context context(2);
   std::vector<ConstView> inputs;
-  for (const Signature::Tensor& input : plan.signature.inputs)
+  for (const Signature::Parameter& input : plan.signature.inputs)
     inputs.push_back(view(ones, input.type, std::vector<int>(input.shape.size(), 2)));
   function.result_shapes(inputs);
   function.workspace_bytes(inputs, context);
@@ -33,12 +34,12 @@ void examine(std::span<const std::byte> bytes) {
       std::vector<runtime::Entry> one;
       one.push_back({plan, runtime::make_cpu_executor({}, nullptr)});
       try {
-        question(plan, runtime::Access::make_module(std::move(one)).function(plan.name));
+        question(plan, runtime::make_module(std::move(one)).function(plan.name));
       } catch (const Error& error) {
         if (error.kind() == Error::Kind::internal) throw;
       }
     }
-    runtime::Access::make_module(std::move(all), variant.bind_plan);
+    runtime::make_module(std::move(all), variant.bind_plan);
   }
 }
 

@@ -21,6 +21,7 @@
 #include "ir/fold.h"
 #include "ir/literal.h"
 #include "ir/rewriter.h"
+#include "runtime/access.h"
 #include "runtime/cpu_executor.h"
 
 namespace kiln::fuzz {
@@ -85,7 +86,7 @@ CompiledFunction load(const ir::Function& lowered, const cpu::Machine& machine) 
   }
   std::vector<runtime::Entry> entries;
   entries.push_back({std::move(plan), runtime::make_cpu_executor(code.kernels, code.owner)});
-  return runtime::Access::make_module(std::move(entries)).function(lowered.name);
+  return runtime::make_module(std::move(entries)).function(lowered.name);
 }
 
 Arrays call(const CompiledFunction& function, const Arrays& arguments, Guarded::Flush flush,
@@ -101,7 +102,7 @@ Arrays call(const CompiledFunction& function, const Arrays& arguments, Guarded::
   std::vector<View> outputs;
   std::vector<std::size_t> homes;
   for (const Extents& shape : function.result_shapes(inputs)) {
-    const Signature::Tensor& tensor = function.signature().outputs[outputs.size()];
+    const Signature::Parameter& tensor = function.signature().outputs[outputs.size()];
     const DType type = tensor.type;
     homes.push_back(tensor.alias.value_or(memory.size()));
     if (!tensor.alias) memory.emplace_back(shape.count() * size_of(type), size_of(type), flush);

@@ -98,7 +98,7 @@ TEST_CASE("a warm call from C allocates nothing, on the host's threads and memor
   };
   REQUIRE(kiln_module_load(KILN_VERSION1_MODULE, &module) == KILN_OK);
   REQUIRE(kiln_module_function(module, "weigh", &weigh) == KILN_OK);
-  REQUIRE(kiln_context_create_on(3, in_turn, nullptr, &context) == KILN_OK);
+  REQUIRE(kiln_context_create_on_pool(3, in_turn, nullptr, &context) == KILN_OK);
   std::vector<float> x(512 * 512, 1);
   std::vector<float> y(512);
   std::vector<char> workspace(1 << 20);
@@ -107,10 +107,10 @@ TEST_CASE("a warm call from C allocates nothing, on the host's threads and memor
   const kiln_view output{y.data(), KILN_F32, 1, {512}};
 
   // With the memory given, a small call warms it for any other.
-  kiln_call(weigh, &input, 1, &output, 1, context);
+  kiln_function_call(weigh, &input, 1, &output, 1, context);
   input.shape[0] = 512;
   const int warm = allocations;
-  kiln_call(weigh, &input, 1, &output, 1, context);
+  kiln_function_call(weigh, &input, 1, &output, 1, context);
   const int last = allocations;
   CHECK(last == warm);
   CHECK(y == std::vector<float>(512, 512 * 512));

@@ -2,7 +2,7 @@
 #include <set>
 
 #include "kiln/compile.h"
-#include "runtime/executor.h"
+#include "runtime/access.h"
 #include "support/programs.h"
 
 using namespace kiln;
@@ -71,7 +71,7 @@ using Bytes = std::multiset<std::int64_t>;
 
 Bytes held_by(const CompiledFunction& function) {
   Bytes bytes;
-  for (const auto& buffer : runtime::Access::bound_memory(function)) bytes.insert(buffer->size());
+  for (const auto& buffer : runtime::bound_memory(function)) bytes.insert(buffer->size());
   return bytes;
 }
 
@@ -172,7 +172,7 @@ TEST_CASE("functions share what they prepare alike") {
   const float x[] = {1, 10};
   const Module ready = module.bind({{"w", view(w, {2, 2})}});
   const auto memory = [&](const char* name) {
-    const auto held = runtime::Access::bound_memory(ready.function(name));
+    const auto held = runtime::bound_memory(ready.function(name));
     REQUIRE(held.size() == 1);
     return held[0];
   };
@@ -195,7 +195,7 @@ TEST_CASE("bound weights lie side by side on huge pages") {
       return %y
     })",
                                           {"a", "b"});
-  const auto held = runtime::Access::bound_memory(function);
+  const auto held = runtime::bound_memory(function);
   REQUIRE(held.size() == 2);
   CHECK(std::abs(held[1]->data() - held[0]->data()) == 600000);
 }

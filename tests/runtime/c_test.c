@@ -32,19 +32,17 @@ static void test_weights_and_strides(const kiln_module* module) {
   const kiln_view x = {transposed, KILN_F32, 2, {2, 3}, strides};
   float y[4] = {0};
   kiln_view output = {y, 0, 0, {0}, NULL};
-  CHECK_FAILS(kiln_call(function_of(module, "linear"), &x, 1, &output, 1, NULL),
+  CHECK_FAILS(kiln_function_call(function_of(module, "linear"), &x, 1, &output, 1, NULL),
               KILN_ERROR_ARGUMENT, "not bound");
 
   kiln_module* bound = NULL;
   CHECK(kiln_module_bind(module, &name, &weight, 1, NULL, &bound) == KILN_OK);
   const kiln_function* linear = function_of(bound, "linear");
-  const kiln_parameter* inputs = NULL;
-  CHECK(kiln_function_inputs(linear, &inputs) == 1 && strcmp(inputs[0].name, "x") == 0 &&
-        inputs[0].is_strided && inputs[0].shape[0] == -1 && inputs[0].shape[1] == 3);
-  CHECK(kiln_function_outputs(linear, NULL) == 1);
-  CHECK(kiln_result_shapes(linear, &x, 1, &output, 1) == KILN_OK);
+  const kiln_parameter* input = kiln_function_input(linear, 0);
+  CHECK(strcmp(input->name, "x") == 0 && input->is_strided && input->shape[1] == 3);
+  CHECK(kiln_function_result_shapes(linear, &x, 1, &output, 1) == KILN_OK);
   CHECK(output.type == KILN_F32 && output.rank == 2 && output.shape[1] == 2);
-  CHECK(kiln_call(linear, &x, 1, &output, 1, NULL) == KILN_OK);
+  CHECK(kiln_function_call(linear, &x, 1, &output, 1, NULL) == KILN_OK);
   CHECK(y[0] == 1 && y[1] == 6 && y[2] == 4 && y[3] == 15);
   kiln_module_free(bound);
 }
@@ -58,20 +56,22 @@ static void test_checks(const kiln_function* head) {
                         {&count, KILN_I64, 0, {0}, NULL},
                         {&ok, KILN_I1, 0, {0}, NULL}};
   const kiln_view output = {y, KILN_I32, 1, {4}, NULL};
-  CHECK(kiln_call(head, inputs, 3, &output, 1, NULL) == KILN_OK);
+  CHECK(kiln_function_call(head, inputs, 3, &output, 1, NULL) == KILN_OK);
   CHECK(y[0] == 101 && y[1] == 202 && y[2] == 303 && y[3] == 104 && y[4] == 0);
   ok = 0;
-  CHECK_FAILS(kiln_call(head, inputs, 3, &output, 1, NULL), KILN_ERROR_ASSERTION,
+  CHECK_FAILS(kiln_function_call(head, inputs, 3, &output, 1, NULL), KILN_ERROR_ASSERTION,
               "version1.kiln:10:3: the flag must be set");
   count = 6;
-  CHECK_FAILS(kiln_call(head, inputs, 3, &output, 1, NULL), KILN_ERROR_ARGUMENT,
+  CHECK_FAILS(kiln_function_call(head, inputs, 3, &output, 1, NULL), KILN_ERROR_ARGUMENT,
               "6 is more than 5");
-  CHECK_FAILS(kiln_call(head, NULL, 3, &output, 1, NULL), KILN_ERROR_ARGUMENT, "'inputs' is null");
-  CHECK_FAILS(kiln_call(NULL, inputs, 3, &output, 1, NULL), KILN_ERROR_ARGUMENT, "'function'");
+  CHECK_FAILS(kiln_function_call(head, NULL, 3, &output, 1, NULL), KILN_ERROR_ARGUMENT,
+              "'inputs' is null");
+  CHECK_FAILS(kiln_function_call(NULL, inputs, 3, &output, 1, NULL), KILN_ERROR_ARGUMENT,
+              "'function'");
   inputs[0].rank = 9;
-  CHECK_FAILS(kiln_call(head, inputs, 3, &output, 1, NULL), KILN_ERROR_ARGUMENT, "rank 9");
+  CHECK_FAILS(kiln_function_call(head, inputs, 3, &output, 1, NULL), KILN_ERROR_ARGUMENT, "rank 9");
   inputs[0].type = 99;
-  CHECK_FAILS(kiln_call(head, inputs, 3, &output, 1, NULL), KILN_ERROR_ARGUMENT, "99");
+  CHECK_FAILS(kiln_function_call(head, inputs, 3, &output, 1, NULL), KILN_ERROR_ARGUMENT, "99");
 }
 
 static void in_turn(void* loops, int workers, void (*work)(void* job, int worker), void* job) {
@@ -90,13 +90,14 @@ static void test_host_threads_and_memory(const kiln_function* weigh) {
   int loops = 0;
   kiln_context* context = NULL;
   size_t bytes = 0;
-  CHECK(kiln_context_create_on(3, in_turn, &loops, &context) == KILN_OK);
-  CHECK(kiln_workspace_bytes(weigh, &input, 1, context, &bytes) == KILN_OK);
+  CHECK(kiln_context_create_on_pool(3, in_turn, &loops, &context) == KILN_OK);
+  CHECK(kiln_function_workspace_bytes(weigh, &input, 1, context, &bytes) == KILN_OK);
   void* workspace = malloc(bytes);
   CHECK(kiln_context_use_workspace(context, workspace, bytes - 1) == KILN_OK);
-  CHECK_FAILS(kiln_call(weigh, &input, 1, &output, 1, context), KILN_ERROR_ARGUMENT, "workspace");
+  CHECK_FAILS(kiln_function_call(weigh, &input, 1, &output, 1, context), KILN_ERROR_ARGUMENT,
+              "workspace");
   CHECK(kiln_context_use_workspace(context, workspace, bytes) == KILN_OK);
-  CHECK(kiln_call(weigh, &input, 1, &output, 1, context) == KILN_OK);
+  CHECK(kiln_function_call(weigh, &input, 1, &output, 1, context) == KILN_OK);
   CHECK(loops > 0 && y[0] == kSide * kSide && y[kSide - 1] == kSide * kSide);
   kiln_context_free(context);
   free(workspace);
@@ -113,8 +114,7 @@ int main(void) {
   CHECK(strncmp(kiln_module_target(module), "cpu:", 4) == 0);
   CHECK(strcmp(kiln_module_function_name(module, 2), "weigh") == 0);
   CHECK(kiln_module_function_name(module, 4) == NULL);
-  const kiln_parameter* outputs = NULL;
-  CHECK(kiln_function_outputs(function_of(module, "put"), &outputs) == 1 && outputs[0].alias == 0);
+  CHECK(kiln_function_output(function_of(module, "put"), 0)->alias == 0);
   const kiln_function* none = NULL;
   CHECK_FAILS(kiln_module_function(module, "tail", &none), KILN_ERROR_ARGUMENT, "linear, head");
 

@@ -6,6 +6,7 @@
 
 #include "driver/launch_plan.h"
 #include "ir/parse.h"
+#include "runtime/access.h"
 #include "runtime/cpu_executor.h"
 #include "support/catch.h"
 
@@ -20,7 +21,7 @@ CompiledFunction with_kernels(const char* text, std::vector<CpuKernel> kernels) 
   std::vector<Entry> entries;
   entries.push_back({driver::plan_launches(ir::parse(text, "plan.kiln")[0]),
                      make_cpu_executor(std::move(kernels), nullptr)});
-  return Access::make_module(std::move(entries)).function("f");
+  return make_module(std::move(entries)).function("f");
 }
 
 // Its cost and the sizes of its buffers are set by the call.
@@ -50,7 +51,7 @@ Profile adjust(int64_t tasks, int64_t cost, int64_t shared = 0, int64_t own = 0)
   Context context(4);
   Profile profile;
   tasks_run = 0;
-  Access::call(function, {&input, 1}, {}, context, &profile);
+  function({input}, {}, context, profile);
   CHECK(tasks_run == std::max<int64_t>(tasks, 0));
   return profile;
 }

@@ -20,7 +20,7 @@ struct Builder::State {
     ir::Val symbol;
     Caller at;
   };
-  struct Check {
+  struct Assertion {
     NodeRef condition;
     std::string message;
     Caller at;
@@ -84,7 +84,7 @@ struct Builder::State {
   std::shared_ptr<Draft> draft;
   std::map<std::string, Dimension> dimensions;
   std::map<NodeRef, ir::Val> inputs;
-  std::vector<Check> checks;
+  std::vector<Assertion> assertions;
   Nodes outputs;
 };
 
@@ -179,8 +179,8 @@ void Builder::output_in_place(const Tensor& input, const Tensor& value, Caller a
   state.function().aliases.push_back({static_cast<int>(state.outputs.size()) - 1, parameter});
 }
 
-void Builder::check(const Operand& condition, const std::string& message) {
-  const Call call("check", condition.at);
+void Builder::assert_that(const Operand& condition, const std::string& message) {
+  const Call call("assert_that", condition.at);
   State& state = State::open(state_);
   NodeRef holds = node_as(condition, i1);
   if (!holds->shape.empty()) {
@@ -188,7 +188,7 @@ void Builder::check(const Operand& condition, const std::string& message) {
     holds = node_of(kiln::reduce(Combiner::bit_and, {}, each.shape(),
                                  [&](std::span<const Index> indices) { return each(indices); }));
   }
-  state.checks.push_back({state.own_tensor(holds), message, condition.at});
+  state.assertions.push_back({state.own_tensor(holds), message, condition.at});
 }
 
 Program Builder::finish(Caller at) {
@@ -200,14 +200,14 @@ Program Builder::finish(Caller at) {
   state.draft->is_open = false;
   ir::Builder& builder = state.draft->ir;
   Emitter emitter(builder);
-  for (const State::Check& check : state.checks) {
-    const ir::Val condition = emitter.tensor(check.condition);
-    emitter.locate(check.at);
-    builder.assertion(condition, check.message);
+  for (const State::Assertion& assertion : state.assertions) {
+    const ir::Val condition = emitter.tensor(assertion.condition);
+    emitter.locate(assertion.at);
+    builder.assertion(condition, assertion.message);
   }
   ir::Vals results;
   for (const NodeRef& output : state.outputs) results.push_back(emitter.tensor(output));
-  state.checks.clear();
+  state.assertions.clear();
   state.outputs.clear();
 
   const ir::Function function = builder.finish(std::move(results));
@@ -224,8 +224,8 @@ void require(const Scalar& comparison, const std::string& reason, Caller at) {
   if (!(is_less || is_greater || name == "==") || !node->operands[0]->size ||
       !node->operands[1]->size) {
     fail(
-        "the condition must compare two sizes with ==, <, <=, > or >=; Builder::check takes any "
-        "other");
+        "the condition must compare two sizes with ==, <, <=, > or >=; "
+        "Builder::assert_that takes any other");
   }
   Index low(node->operands[is_greater ? 1 : 0]);
   const NodeRef& high = node->operands[is_greater ? 0 : 1];
