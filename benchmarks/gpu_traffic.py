@@ -8,16 +8,15 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
 from gpu_workloads import KilnError, bench, make_workload, save_inputs
 from suite import GROUPS, MEMORY, program_of
 
 MOST_MOVED = 1.1  # times the least bytes
-MOST_MOVED_IF_SPLIT = 2.1  # a row that several workgroups share is read in two kernels
+MOST_MOVED_IF_SPLIT = 2.1  # rows that workgroups share are read three times, and written once
 LEAST_USED = 0.9  # of each transaction
-
-SPLIT_ROWS = {"gather_softmax"}
-# It needs one element in each row, and no GPU can fetch less than a sector.
-SCATTERED = {"nll_loss"}
+SECTOR_BYTES = 32
 
 
 def check(name: str, kiln: str, target: str) -> bool:
@@ -36,16 +35,21 @@ def check(name: str, kiln: str, target: str) -> bool:
             "bank_conflicts",
         )
     )
-    moved, used = uncached / workload.least_bytes, requested / sectors
-    most = MOST_MOVED_IF_SPLIT if name in SPLIT_ROWS else MOST_MOVED
+    # No GPU can fetch less than a sector, so the rest of a lone element's sector is no waste.
+    unavoidable = workload.lone_elements * (SECTOR_BYTES - workload.inputs[0].itemsize)
+    least = workload.least_bytes + unavoidable
+    moved, used = uncached / least, (requested + unavoidable) / sectors
+    # Several kernels that lead to a result as large as the input must each read the input.
+    written = sum(r.exact.size * np.dtype(r.dtype).itemsize for r in workload.results)
+    is_split = len(launches) > 1 and written > least / 3
+    most = MOST_MOVED_IF_SPLIT if is_split else MOST_MOVED
     is_met = moved <= most and used >= LEAST_USED
-    verdict = "scattered" if name in SCATTERED else "ok" if is_met else "MISSED"
     print(
-        f"| {name} | {target} | {moved:.2f} | {requested / workload.least_bytes:.2f} | {used:.0%} "
-        f"| {conflicts / max(shared, 1):.0%} | {verdict} |",
+        f"| {name} | {target} | {moved:.2f} | {(requested + unavoidable) / least:.2f} | {used:.0%} "
+        f"| {conflicts / max(shared, 1):.0%} | {'ok' if is_met else 'MISSED'} |",
         flush=True,
     )
-    return verdict != "MISSED"
+    return is_met
 
 
 def main() -> int:

@@ -60,6 +60,8 @@ class Workload:
     in_place: Sequence[Callable[..., Any]] = ()
     # The input bytes that no algorithm can avoid reading, if that is not all of them.
     bytes_read: int | None = None
+    # How many of the first input's elements are read with no neighbour, as by a gather.
+    lone_elements: int = 0
     # From the inputs to what oneDNN is to compute.
     product: Callable[..., Product] | None = None
     # Two for each multiply-add of a matrix product.
@@ -129,6 +131,7 @@ def nll_loss(random: Generator) -> Workload:
         [Result(np.asarray(wide(x[rows, targets[rows]]).sum() / -4096), np.float32, 2e-5)],
         lambda x, t: F.nll_loss(x, t, reduction="sum") / 4096,
         bytes_read=targets.nbytes + 4096 * x.itemsize,
+        lone_elements=4096,
     )
 
 
