@@ -4,14 +4,13 @@
 
 #include <fmt/core.h>
 #include <llvm/Analysis/VectorUtils.h>
-#include <llvm/IR/MDBuilder.h>
 #include <llvm/IR/Module.h>
 
 #include <algorithm>
-#include <limits>
 #include <unordered_map>
 #include <unordered_set>
 
+#include "codegen/control_flow.h"
 #include "codegen/emit_scalar.h"
 #include "gpu/alignment.h"
 #include "gpu/vendor.h"
@@ -39,7 +38,6 @@ llvm::Function* declare_kernel(llvm::Module& module, const std::string& name,
   function->addFnAttr(llvm::Attribute::Convergent);
   function->addFnAttr("no-builtins");
   function->addFnAttr("target-cpu", chip.name);
-
   return function;
 }
 
@@ -48,6 +46,7 @@ class ThreadEmitter {
   using Opcode = ir::Opcode;
   using Val = ir::Val;
   using Value = llvm::Value;
+  using Values = codegen::Values;
 
  public:
   ThreadEmitter(llvm::Module& module, const Chip& chip)
@@ -70,7 +69,7 @@ class ThreadEmitter {
     function_ = declare_kernel(module_, name, types, chip_);
     bind_arguments(kernel, arguments);
 
-    b.SetInsertPoint(block("entry"));
+    b.SetInsertPoint(llvm::BasicBlock::Create(b.getContext(), "entry", function_));
     llvm::Type* task_type = type_for(kernel.loops[0]);
     define_index(kernel.loops[0],
                  b.CreateAdd(b.CreateTrunc(function_->getArg(arguments.size()), task_type),
@@ -168,30 +167,14 @@ class ThreadEmitter {
 
   // ---- Control flow ----
 
-  llvm::BasicBlock* block(const char* name) {
-    return llvm::BasicBlock::Create(b.getContext(), name, function_);
-  }
-
-  std::vector<Value*> values(std::span<const Val> originals) const {
-    std::vector<Value*> found;
+  Values values(std::span<const Val> originals) const {
+    Values found;
     for (const Val original : originals) found.push_back(values_.at(original));
     return found;
   }
 
-  std::vector<llvm::PHINode*> define_by_phis(const ir::Vals& defined,
-                                             const std::vector<Value*>& incoming,
-                                             llvm::BasicBlock* from) {
-    std::vector<llvm::PHINode*> phis;
-    for (std::size_t k = 0; k < defined.size(); ++k) {
-      values_[defined[k]] = phis.emplace_back(b.CreatePHI(incoming[k]->getType(), 2));
-      phis[k]->addIncoming(incoming[k], from);
-    }
-    return phis;
-  }
-
-  static void add_incoming(const std::vector<llvm::PHINode*>& phis,
-                           const std::vector<Value*>& incoming, llvm::BasicBlock* from) {
-    for (std::size_t k = 0; k < phis.size(); ++k) phis[k]->addIncoming(incoming[k], from);
+  void define(const ir::Vals& originals, const Values& emitted) {
+    for (std::size_t k = 0; k < originals.size(); ++k) values_[originals[k]] = emitted[k];
   }
 
   void emit_loop(const Op& op) {
@@ -200,55 +183,23 @@ class ThreadEmitter {
     llvm::Type* type = is_narrow ? b.getInt32Ty() : b.getInt64Ty();
     Value* begin = index(loop->begin, type);
     Value* end = index(loop->end, type);
-    const std::vector<Value*> initial = values(op.operands);
-    llvm::BasicBlock* before = b.GetInsertBlock();
-    llvm::BasicBlock* body = block("loop");
-    llvm::BasicBlock* after = block("after");
-    b.CreateCondBr(b.CreateICmpSLT(begin, end), body, after);
-
-    b.SetInsertPoint(body);
-    llvm::PHINode* counter = b.CreatePHI(type, 2, loop->name);
-    const auto carried = define_by_phis(op.body().args, initial, before);
-    define_index(loop, counter);
     const Val outer = std::exchange(innermost_loop_, loop);
-    emit_region(op.body());
+    const auto body = [&](Value* counter, const Values& carried) {
+      counter->setName(loop->name);
+      define_index(loop, counter);
+      define(op.body().args, carried);
+      return emit_region(op.body());
+    };
+    define(op.results,
+           codegen::emit_counted_loop(b, begin, end, op.step, values(op.operands), body));
     innermost_loop_ = outer;
-    const std::vector<Value*> next = values(op.body().yields);
-    Value* advanced = b.CreateNSWAdd(counter, llvm::ConstantInt::get(type, op.step));
-    llvm::BasicBlock* latch = b.GetInsertBlock();
-    b.CreateCondBr(b.CreateICmpSLT(advanced, end), body, after);
-    counter->addIncoming(begin, before);
-    counter->addIncoming(advanced, latch);
-    add_incoming(carried, next, latch);
-
-    after->moveAfter(latch);
-    b.SetInsertPoint(after);
-    add_incoming(define_by_phis(op.results, initial, before), next, latch);
-  }
-
-  // Returns the block that skips `body`, and the one in which that ends.
-  std::pair<llvm::BasicBlock*, llvm::BasicBlock*> emit_when(Value* condition,
-                                                            llvm::function_ref<void()> body,
-                                                            llvm::MDNode* weights = nullptr) {
-    llvm::BasicBlock* before = b.GetInsertBlock();
-    llvm::BasicBlock* taken = block("taken");
-    llvm::BasicBlock* after = block("after");
-    b.CreateCondBr(condition, taken, after, weights);
-    b.SetInsertPoint(taken);
-    body();
-    llvm::BasicBlock* last = b.GetInsertBlock();
-    b.CreateBr(after);
-    after->moveAfter(last);
-    b.SetInsertPoint(after);
-    return {before, last};
   }
 
   void emit_if(const Op& op) {
-    const auto [before, last] = emit_when(
-        values_.at(op.operands[0]), [&] { emit_region(op.body()); },
-        llvm::MDBuilder(b.getContext()).createUnlikelyBranchWeights());
-    add_incoming(define_by_phis(op.results, values(std::span(op.operands).subspan(1)), before),
-                 values(op.body().yields), last);
+    const auto body = [&] { return emit_region(op.body()); };
+    const Values fallbacks = values(std::span(op.operands).subspan(1));
+    define(op.results,
+           codegen::emit_when(b, values_.at(op.operands[0]), fallbacks, body, /*is_rare=*/true));
   }
 
   // ---- Memory ----
@@ -258,16 +209,10 @@ class ThreadEmitter {
     return codegen::llvm_type(b.getContext(), element == i1 ? i8 : element, lanes);
   }
 
-  // In three steps: a pointer that can leave the innermost loop, an index, and a displacement.
   Value* address(Val buffer, const ir::Expr& offset) {
-    ir::Expr moving;
-    for (const ir::Term& term : offset.terms()) {
-      if (ir::Expr(term).uses(innermost_loop_)) moving = moving + ir::Expr(term);
-    }
     Value* pointer = values_.at(buffer);
     const bool is_shared = pointer->getType()->getPointerAddressSpace() == kSharedSpace;
-    for (const ir::Expr& part :
-         {offset - moving - offset.constant_term(), moving, ir::Expr(offset.constant_term())}) {
+    for (const ir::Expr& part : codegen::address_steps(offset, innermost_loop_)) {
       if (part == 0) continue;
       pointer = b.CreateGEP(stored_type(buffer->element(), 1), pointer,
                             index(part, is_shared ? b.getInt32Ty() : b.getInt64Ty()));
@@ -300,23 +245,17 @@ class ThreadEmitter {
     const int lanes = op.result()->type.lanes;
     const int piece = piece_of(op, lanes);
     llvm::Type* moved = moved_type(element, piece);
-    std::vector<Value*> pieces;
+    Values pieces;
     for (int lane = 0; lane < lanes; lane += piece)
       pieces.push_back(address(op.operands[0], op.indices[0] + lane));
     const auto load_all = [&] {
       for (Value*& at : pieces)
         at = b.CreateAlignedLoad(moved, at, llvm::Align(piece * size_of(element)));
+      return pieces;
     };
-    if (Value* condition = guard(op, 1)) {
-      const auto [before, last] = emit_when(condition, load_all);
-      for (Value*& loaded : pieces) {
-        llvm::PHINode* phi = b.CreatePHI(moved, 2);
-        phi->addIncoming(llvm::Constant::getNullValue(moved), before);
-        phi->addIncoming(std::exchange(loaded, phi), last);
-      }
-    } else {
-      load_all();
-    }
+    const Values zeros(pieces.size(), llvm::Constant::getNullValue(moved));
+    Value* condition = guard(op, 1);
+    pieces = condition ? codegen::emit_when(b, condition, zeros, load_all) : load_all();
     for (Value*& loaded : pieces) loaded = b.CreateBitCast(loaded, stored_type(element, piece));
     Value* whole = pieces.size() == 1 ? pieces[0]
                    : piece == 1       ? join(pieces)
@@ -339,9 +278,10 @@ class ThreadEmitter {
                              address(op.operands[0], op.indices[0] + lane),
                              llvm::Align(piece * size_of(element)));
       }
+      return Values();
     };
     Value* condition = guard(op, 2);
-    condition ? void(emit_when(condition, store_all)) : store_all();
+    condition ? codegen::emit_when(b, condition, {}, store_all) : store_all();
   }
 
   // ---- Ops ----
@@ -354,7 +294,7 @@ class ThreadEmitter {
     return vector;
   }
 
-  Value* emit_scalar(const Op& op, const std::vector<Value*>& x) {
+  Value* emit_scalar(const Op& op, const Values& x) {
     if (op.code == Opcode::exp2) return b.CreateUnaryIntrinsic(llvm::Intrinsic::exp2, x[0]);
     const DType type = op.result()->element();
     if (op.code != Opcode::fcast || size_of(type) != 2)
@@ -365,7 +305,7 @@ class ThreadEmitter {
 
   // Null if this chip has no such op.
   Value* emit_value(const Op& op) {
-    const std::vector<Value*> x = values(op.operands);
+    const Values x = values(op.operands);
     if (ir::is_scalar_op(op.code)) return emit_scalar(op, x);
     switch (op.code) {
       case Opcode::constant:
@@ -407,8 +347,9 @@ class ThreadEmitter {
     if (!op.results.empty()) values_[op.result()] = value;
   }
 
-  void emit_region(const ir::Region& region) {
+  Values emit_region(const ir::Region& region) {
     for (const Op* op : region.ops) emit_op(*op);
+    return values(region.yields);
   }
 
   llvm::Module& module_;

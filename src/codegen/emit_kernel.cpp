@@ -4,12 +4,12 @@
 
 #include <fmt/core.h>
 #include <llvm/Analysis/VectorUtils.h>
-#include <llvm/IR/MDBuilder.h>
 #include <llvm/IR/Module.h>
 
 #include <algorithm>
 #include <unordered_map>
 
+#include "codegen/control_flow.h"
 #include "codegen/emit_memory.h"
 #include "codegen/emit_scalar.h"
 #include "ir/bounds.h"
@@ -22,7 +22,7 @@ using ir::Op;
 using ir::Opcode;
 using ir::Val;
 using llvm::Value;
-using Parts = llvm::SmallVector<Value*, 4>;
+using Parts = Values;
 
 class KernelEmitter {
  public:
@@ -92,25 +92,13 @@ class KernelEmitter {
     return all;
   }
 
-  // Makes phis for `values`, with the incoming parts in the order of `flattened`.
-  llvm::SmallVector<llvm::PHINode*> define_by_phis(const ir::Vals& values, const Parts& incoming,
-                                                   llvm::BasicBlock* from) {
-    llvm::SmallVector<llvm::PHINode*> phis;
+  // The inverse of `flattened`.
+  void define(const ir::Vals& values, llvm::ArrayRef<Value*> all) {
     for (const Val value : values) {
-      Parts& own = values_[value] = {};
-      for (int lane = 0; lane < value->type.lanes; lane += lanes_per_part(value)) {
-        Value* first = incoming[phis.size()];
-        phis.push_back(b.CreatePHI(first->getType(), 2));
-        phis.back()->addIncoming(first, from);
-        own.push_back(phis.back());
-      }
+      const int count = (value->type.lanes - 1) / lanes_per_part(value) + 1;
+      values_[value] = Parts(all.take_front(count));
+      all = all.drop_front(count);
     }
-    return phis;
-  }
-
-  static void add_incoming(llvm::ArrayRef<llvm::PHINode*> phis, const Parts& incoming,
-                           llvm::BasicBlock* from) {
-    for (std::size_t k = 0; k < phis.size(); ++k) phis[k]->addIncoming(incoming[k], from);
   }
 
   // ---- Control flow ----
@@ -132,33 +120,18 @@ class KernelEmitter {
     return features_.vector_bytes / (widest == 0 ? 4 : std::min(widest, 4));
   }
 
-  // In rotated form, where LLVM can hoist what the body always computes.
   void emit_loop(const Op& op, Value* begin, Value* end) {
     const int outer_lanes = std::exchange(part_lanes_, part_lanes_for(op.body()));
-    const Parts initial = flattened(op.operands);
-    llvm::BasicBlock* before = b.GetInsertBlock();
-    llvm::BasicBlock* body = block("loop");
-    llvm::BasicBlock* after = block("after");
-    b.CreateCondBr(b.CreateICmpSLT(begin, end), body, after);
-
-    b.SetInsertPoint(body);
-    llvm::PHINode* counter = b.CreatePHI(b.getInt64Ty(), 2, op.loops[0]->name);
-    values_[op.loops[0]] = {counter};
-    const auto carried = define_by_phis(op.body().args, initial, before);
     const Val outer_loop = std::exchange(innermost_loop_, op.loops[0]);
-    emit_region(op.body());
+    const auto body = [&](Value* counter, const Parts& carried) {
+      counter->setName(op.loops[0]->name);
+      values_[op.loops[0]] = {counter};
+      define(op.body().args, carried);
+      emit_region(op.body());
+      return flattened(op.body().yields);
+    };
+    define(op.results, emit_counted_loop(b, begin, end, op.step, flattened(op.operands), body));
     innermost_loop_ = outer_loop;
-    const Parts next = flattened(op.body().yields);
-    Value* advanced = b.CreateNSWAdd(counter, b.getInt64(op.step));
-    llvm::BasicBlock* latch = b.GetInsertBlock();
-    b.CreateCondBr(b.CreateICmpSLT(advanced, end), body, after);
-    counter->addIncoming(begin, before);
-    counter->addIncoming(advanced, latch);
-    add_incoming(carried, next, latch);
-
-    after->moveAfter(latch);
-    b.SetInsertPoint(after);
-    add_incoming(define_by_phis(op.results, initial, before), next, latch);
     part_lanes_ = outer_lanes;
   }
 
@@ -192,18 +165,11 @@ class KernelEmitter {
 
   void emit_if(const Op& op) {
     const Parts fallbacks = flattened(std::span(op.operands).subspan(1));
-    llvm::BasicBlock* before = b.GetInsertBlock();
-    llvm::BasicBlock* rare = block("rare");
-    llvm::BasicBlock* after = block("after");
-    b.CreateCondBr(scalar(op.operands[0]), rare, after,
-                   llvm::MDBuilder(b.getContext()).createUnlikelyBranchWeights());
-    b.SetInsertPoint(rare);
-    emit_region(op.body());
-    const Parts computed = flattened(op.body().yields);
-    llvm::BasicBlock* last = b.GetInsertBlock();
-    b.CreateBr(after);
-    b.SetInsertPoint(after);
-    add_incoming(define_by_phis(op.results, fallbacks, before), computed, last);
+    const auto body = [&] {
+      emit_region(op.body());
+      return flattened(op.body().yields);
+    };
+    define(op.results, emit_when(b, scalar(op.operands[0]), fallbacks, body, /*is_rare=*/true));
   }
 
   // ---- Ops ----
@@ -305,15 +271,9 @@ class KernelEmitter {
     return guard->type.lanes == 1 ? Parts(count, scalar(guard)) : parts(guard);
   }
 
-  // In three steps: a pointer that can leave the innermost loop, an index, and a displacement.
   Value* address(const Op& op, const ir::Expr& offset) {
-    ir::Expr moving;
-    for (const ir::Term& term : offset.terms()) {
-      if (ir::Expr(term).uses(innermost_loop_)) moving = moving + ir::Expr(term);
-    }
     Value* pointer = scalar(op.operands[0]);
-    for (const ir::Expr& part :
-         {offset - moving - offset.constant_term(), moving, ir::Expr(offset.constant_term())}) {
+    for (const ir::Expr& part : address_steps(offset, innermost_loop_)) {
       if (part != 0) pointer = memory_.address(op.operands[0]->element(), pointer, index(part));
     }
     return pointer;
