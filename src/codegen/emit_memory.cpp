@@ -33,6 +33,25 @@ std::optional<int> known_prefix(Value* mask) {
 
 llvm::Align alignment(DType element) { return llvm::Align(size_of(element)); }
 
+// An empty assembly statement hides what LLVM knows of a value, at no cost.
+Value* hide(llvm::IRBuilder<>& b, Value* value, const char* constraints) {
+  auto* type = llvm::FunctionType::get(value->getType(), {value->getType()}, false);
+  llvm::CallInst* hidden = b.CreateCall(llvm::InlineAsm::get(type, "", constraints, false), value);
+  hidden->setDoesNotAccessMemory();
+  hidden->setDoesNotThrow();
+  return hidden;
+}
+
+// When LLVM 22 finds that an AVX-512 store has one lane on, it makes a scalar store of it, and
+// loses any narrowing that it had merged into the store. A mask register has at least 8 lanes.
+Value* hide_store_mask(llvm::IRBuilder<>& b, Value* mask) {
+  const int lanes = lanes_of(mask);
+  if (known_prefix(mask).value_or(1) % lanes == 0) return mask;
+  const auto padded = llvm::createSequentialMask(0, lanes, std::max(8 - lanes, 0));
+  return b.CreateShuffleVector(hide(b, b.CreateShuffleVector(mask, padded), "=^Yk,0"),
+                               llvm::createSequentialMask(0, lanes, 0));
+}
+
 }  // namespace
 
 // LLVM would pack a vector of i1 into bits.
@@ -111,18 +130,13 @@ void MemoryEmitter::copy_lanes(DType element, Value* mask, LaneAddress from, Lan
 }
 
 // When LLVM 22 splits an AVX2 masked access and finds that half of the mask is off, it can turn
-// that half into an unmasked one. An empty assembly statement hides the mask's lanes, at no cost.
+// that half into an unmasked one.
 Value* MemoryEmitter::opaque(Value* mask) {
   if (llvm::isa<llvm::Constant>(mask) || features_.masked_access_bytes == 1) return mask;
   const int lanes = lanes_of(mask);
   llvm::Type* type = llvm::FixedVectorType::get(
       b.getIntNTy(std::min(features_.instruction_bytes * 8 / lanes, 64)), lanes);
-  auto* identity =
-      llvm::InlineAsm::get(llvm::FunctionType::get(type, {type}, false), "", "=x,0", false);
-  llvm::CallInst* hidden = b.CreateCall(identity, {b.CreateSExt(mask, type)});
-  hidden->setDoesNotAccessMemory();
-  hidden->setDoesNotThrow();
-  return b.CreateIsNeg(hidden);
+  return b.CreateIsNeg(hide(b, b.CreateSExt(mask, type), "=x,0"));
 }
 
 Value* MemoryEmitter::load_masked(DType element, Value* first, Value* mask) {
@@ -225,7 +239,7 @@ void MemoryEmitter::store(DType element, Value* value, Value* first, Value* stri
   } else if (!is_contiguous) {
     store_some();
   } else if (features_.masked_access_bytes == 1) {
-    store_masked();
+    b.CreateMaskedStore(value, first, alignment(element), hide_store_mask(b, guard));
   } else {
     // Without mask registers, even a masked store that exists takes many cycles.
     branch(b.CreateAndReduce(guard), store_all,

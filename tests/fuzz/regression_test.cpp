@@ -56,6 +56,13 @@ func @f(%x: i32[16, 7]) -> (i32[16], i64[16]) {
   }
   return %least, %at
 })"},
+    {"narrowing stores whose edge is one lane", R"(
+func @f(%x: i32[3, 17], %wide: i64[9], %few: i32[65]) -> (i8[3, 17], i32[9], i16[65]) {
+  %y = generic (i < 3, j < 17) { itrunc<i8>(%x[i, j] * %x[i, 0]) }
+  %z = generic (i < 9) { itrunc<i32>(lshr(%wide[i], 7)) }
+  %w = generic (i < 65) { itrunc<i16>(lshr(%few[i], 7)) }
+  return %y, %z, %w
+})"},
 };
 
 TEST_CASE("programs that once went wrong") {
