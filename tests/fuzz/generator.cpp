@@ -461,6 +461,11 @@ class Generator {
         {b.generic(shape, [&](Loops at) { return point(without(as_exprs(at), axis), at[axis]); })});
   }
 
+  // Often one for which processors have dot-product instructions.
+  DType factor_type(const Viewed& view) {
+    return random_.one_in(2) ? random_.pick({bf16, bf16, i8, i8, i16}) : view.tensor->element();
+  }
+
   // A view times a new matrix, either way round.
   void add_contraction() {
     Viewed view = random_view();
@@ -468,8 +473,8 @@ class Generator {
     const std::int64_t room = 8 * most_points_ / points(view.shape);
     const Shape depth = split_off_reduced(view, 1);
     const Expr columns = new_size(size_up_to(std::clamp<std::int64_t>(room, 2, 100)));
-    const DType narrow = view.tensor->element();
-    const DType type = random_.one_in(3) ? narrow : is_float(narrow) ? f32 : i32;
+    const DType narrow = factor_type(view);
+    const DType type = random_.one_in(4) ? narrow : is_float(narrow) ? f32 : i32;
     const int axis = random_.below(2);
     const Val matrix = add_parameter(with_new(depth, axis, columns), narrow);
     const auto rank = static_cast<int>(view.shape.size());
@@ -478,10 +483,9 @@ class Generator {
         Opcode::add, with_new(view.shape, place, columns), depth,
         [&](Loops at) { return body_.factor(element({}, at, type), type); },
         [&](Loops at) {
-          const Val left = body_.factor(
-              b.read(view.tensor, view.subscripts(without(as_exprs(at), place))), type);
+          const Val left = b.read(view.tensor, view.subscripts(without(as_exprs(at), place)));
           const Val right = b.read(matrix, with_new({at.back()}, axis, at[place]));
-          return b.scalar(Opcode::mul, {left, body_.factor(right, type)});
+          return body_.product(left, right, narrow, type);
         }));
   }
 
@@ -503,9 +507,9 @@ class Generator {
     const int padding = random_.below(window);
     const std::int64_t room = 60000 / points(view.shape);
     const Expr outputs = new_size(size_up_to(std::clamp<std::int64_t>(room, 8, 40)));
-    const DType type = is_float(view.tensor->element()) ? f32 : i32;
-    const Val filter =
-        add_parameter({outputs, view.shape[channel], window}, view.tensor->element());
+    const DType narrow = factor_type(view);
+    const DType type = is_float(narrow) ? f32 : i32;
+    const Val filter = add_parameter({outputs, view.shape[channel], window}, narrow);
     const Expr length = max(floordiv(view.shape[slides] + 2 * padding - window, step) + 1, 0);
     keep(b.reduce(
         Opcode::add, with(with(view.shape, channel, outputs), slides, length),
@@ -514,9 +518,9 @@ class Generator {
         [&](Loops at) {
           Subscripts place = with(as_exprs(at.first(rank)), channel, at[rank]);
           place[slides] = place[slides] * step + at.back() - padding;
-          const Val pixel = body_.factor(b.read(view.tensor, view.subscripts(place)), type);
+          const Val pixel = b.read(view.tensor, view.subscripts(place));
           const Val weight = b.read(filter, {at[channel], at[rank], at.back()});
-          return b.scalar(Opcode::mul, {pixel, body_.factor(weight, type)});
+          return body_.product(pixel, weight, narrow, type);
         }));
   }
 

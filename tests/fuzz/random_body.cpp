@@ -165,6 +165,13 @@ Val RandomBody::factor(Val value, DType type) {
   return b.convert(Opcode::sitofp, small_integer(value, 3), type);
 }
 
+Val RandomBody::product(Val x, Val y, DType narrow, DType type) {
+  const auto widened = [&](Val value) {
+    return b.cast(factor(value, narrow), type, /*is_signed=*/!random_.one_in(5));
+  };
+  return b.scalar(Opcode::mul, {widened(x), widened(y)});
+}
+
 Opcode RandomBody::combiner(DType type) {
   if (random_.one_in(4)) return Opcode::add;
   while (true) {

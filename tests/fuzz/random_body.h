@@ -35,6 +35,9 @@ class RandomBody {
   // `value` as a factor of a contraction.
   ir::Val factor(ir::Val value, DType type);
 
+  // The product in `type` of two factors that are `narrow` first.
+  ir::Val product(ir::Val x, ir::Val y, DType narrow, DType type);
+
   ir::Opcode combiner(DType type);
 
  private:
