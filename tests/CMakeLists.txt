@@ -21,6 +21,7 @@ function(kiln_test name)
   add_test(NAME ${name} COMMAND ${name}_test)
 endfunction()
 
-foreach(area support ir interp mlir builder math passes cpu runtime sim gpu device check cli docs fuzz)
+foreach(area support ir interp mlir builder math passes cpu runtime sim gpu device check cli
+    compatibility docs fuzz)
   add_subdirectory(${area})
 endforeach()

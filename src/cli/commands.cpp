@@ -22,6 +22,8 @@
 namespace kiln::cli {
 namespace {
 
+using Contents = std::shared_ptr<const runtime::Buffer>;  // of the program's file
+
 CompileOptions options_of(const Request& request) {
   CompileOptions options = request.options;
   if (request.dump_after.empty()) return options;
@@ -38,15 +40,15 @@ bool is_module(const Request& request, std::span<const std::byte> bytes) {
   return runtime::looks_like_module(bytes) || request.program.ends_with(".kmod");
 }
 
-// Nothing for the text in a regular file, which `Program::load` reads without holding its weights.
-std::optional<std::vector<std::byte>> read_unless_text(const Request& request) {
+// Null for the text in a regular file, which `Program::load` reads without holding its weights.
+Contents read_unless_text(const Request& request) {
   std::error_code ignored;
   if (std::filesystem::is_regular_file(request.program, ignored)) {
     std::array<char, 8> start{};
     std::ifstream file(request.program, std::ios::binary);
     if (file.read(start.data(), start.size()) &&
         !is_module(request, std::as_bytes(std::span(start))))
-      return std::nullopt;
+      return nullptr;
   }
   return runtime::read_file(request.program);
 }
@@ -57,19 +59,19 @@ std::optional<Progress> show_compiling(const Request& request) {
   return Progress("compiling " + std::filesystem::path(request.program).filename().string());
 }
 
-Program parse_program(const Request& request, const std::optional<std::vector<std::byte>>& bytes) {
-  if (!bytes) return Program::load(request.program);
-  if (is_module(request, *bytes)) {
+Program parse_program(const Request& request, const Contents& contents) {
+  if (!contents) return Program::load(request.program);
+  if (is_module(request, contents->bytes())) {
     throw Error(Error::Kind::argument,
                 fmt::format("'{}' is a compiled module, which only 'run' and 'bench' take",
                             request.program));
   }
-  return Program::parse({reinterpret_cast<const char*>(bytes->data()), bytes->size()},
+  return Program::parse({reinterpret_cast<const char*>(contents->data()), contents->bytes().size()},
                         request.program);
 }
 
 // A flag for the compiler is let pass if the module bears it out.
-runner::Callee load_saved(const Request& request, std::span<const std::byte> bytes) {
+runner::Callee load_saved(const Request& request, const Contents& contents) {
   const CompileOptions& options = request.options;
   const auto refuse_if = [&](bool is_given, const std::string& flag) {
     if (!is_given) return;
@@ -80,7 +82,7 @@ runner::Callee load_saved(const Request& request, std::span<const std::byte> byt
   refuse_if(!options.data_tiling, "--no-data-tiling");
   refuse_if(!options.strided.empty(), "--strided");
   runner::Callee callee = runner::load_callee(
-      bytes, request.program,
+      contents, request.program,
       {options.entry, request.is_target_given ? options.target : "", options.strict_fp});
   for (const std::string& weight : options.weights)
     refuse_if(std::ranges::count(callee.weights, weight) == 0, "--weight " + weight);
@@ -88,12 +90,12 @@ runner::Callee load_saved(const Request& request, std::span<const std::byte> byt
 }
 
 runner::Callee find_callee(const Request& request) {
-  const auto bytes = read_unless_text(request);
-  if (bytes && is_module(request, *bytes)) return load_saved(request, *bytes);
+  const Contents contents = read_unless_text(request);
+  if (contents && is_module(request, contents->bytes())) return load_saved(request, contents);
 
   const auto progress = show_compiling(request);
   const auto start = std::chrono::steady_clock::now();
-  const Program program = parse_program(request, bytes);
+  const Program program = parse_program(request, contents);
   CompileOptions options = options_of(request);
   const ir::Function source = driver::select_function(program, options.entry);
   options.entry = source.name;
@@ -126,9 +128,10 @@ void compile(const Request& request) {
     progress.reset();
     return runner::write_text(request.file, text);
   }
+  if (request.file != "-") return compile_to_file(program, request.file, options);
   const std::vector<std::byte> module = compile_to_bytes(program, options);
   progress.reset();
-  runner::write_text(request.file, {reinterpret_cast<const char*>(module.data()), module.size()});
+  runner::print_to_stdout({reinterpret_cast<const char*>(module.data()), module.size()});
 }
 
 void bench(const Request& request) { runner::bench(find_callee(request), request.call); }

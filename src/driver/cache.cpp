@@ -12,7 +12,6 @@
 
 #include "ir/blob.h"
 #include "ir/print.h"
-#include "kiln/version.h"
 #include "runtime/files.h"
 #include "runtime/format.h"
 
@@ -84,10 +83,11 @@ class CacheKey {
 
 std::optional<CacheEntry> find_cache_entry(std::span<const ir::Function> functions,
                                            const CompileOptions& options,
-                                           std::span<const Toolchain> toolchains) {
+                                           std::span<const Toolchain> toolchains,
+                                           std::string_view source_digest) {
   if (options.cache.empty() || options.after_pass) return std::nullopt;
   CacheKey key;
-  key.add(KILN_VERSION, LLVM_VERSION_STRING, runtime::kFormatVersion, toolchains.size());
+  key.add(source_digest, LLVM_VERSION_STRING, toolchains.size());
   for (const Toolchain& toolchain : toolchains) key.add(toolchain.identity);
   key.add_options(options);
   for (const ir::Function& function : functions) key.add_function(function);
@@ -105,7 +105,7 @@ void CacheEntry::write(const std::vector<runtime::Variant>& variants) const try 
   const std::filesystem::path directory = file.parent_path();
   std::filesystem::create_directories(directory.parent_path(), ignored);
   mkdir(directory.c_str(), 0700);  // whoever can write an entry can run code in this process
-  runtime::write_file(file, runtime::write_module(variants));
+  runtime::save_module(variants, file);
 } catch (const Error&) {
   return;  // the next compilation tries again
 }

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "driver/targets.h"
@@ -13,6 +14,9 @@
 #include "runtime/variant.h"
 
 namespace kiln::driver {
+
+// A hash of the sources that this kiln was built from, which cmake/SourceDigest.cmake writes.
+extern const char kSourceDigest[];
 
 struct CacheEntry {
   std::filesystem::path file;
@@ -27,6 +31,7 @@ struct CacheEntry {
 // None if there is no cache, or if the caller wants to watch the passes run.
 std::optional<CacheEntry> find_cache_entry(std::span<const ir::Function> functions,
                                            const CompileOptions& options,
-                                           std::span<const Toolchain> toolchains);
+                                           std::span<const Toolchain> toolchains,
+                                           std::string_view source_digest = kSourceDigest);
 
 }  // namespace kiln::driver

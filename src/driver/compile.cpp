@@ -25,7 +25,6 @@
 #include "ir/print.h"
 #include "passes/cost.h"
 #include "runtime/access.h"
-#include "runtime/files.h"
 #include "runtime/format.h"
 
 namespace kiln {
@@ -187,6 +186,16 @@ std::vector<runtime::Variant> compile_variants(const Program& program,
   return variants;
 }
 
+std::vector<runtime::Variant> compile_to_save(const Program& program,
+                                              const CompileOptions& options) {
+  const std::vector<Toolchain> toolchains = find_toolchains(options.target);
+  if (toolchains.empty()) {
+    throw Error(Error::Kind::argument,
+                "the target interp makes no code, so its modules cannot be saved");
+  }
+  return compile_variants(program, options, toolchains);
+}
+
 Module make_interpreted(const Program& program, const CompileOptions& options) {
   const std::vector<ir::Function> sources = select_functions(program, options.entry);
   Constants constants;
@@ -258,19 +267,16 @@ Module compile(const Program& program, const CompileOptions& options) try {
 }
 
 std::vector<std::byte> compile_to_bytes(const Program& program, const CompileOptions& options) try {
-  const std::vector<driver::Toolchain> toolchains = driver::find_toolchains(options.target);
-  if (toolchains.empty()) {
-    throw Error(Error::Kind::argument,
-                "the target interp makes no code, so its modules cannot be saved");
-  }
-  return runtime::write_module(driver::compile_variants(program, options, toolchains));
+  return runtime::write_module(driver::compile_to_save(program, options));
 } catch (const std::bad_alloc&) {
   driver::out_of_memory_compiling();
 }
 
 void compile_to_file(const Program& program, const std::filesystem::path& file,
-                     const CompileOptions& options) {
-  runtime::write_file(file, compile_to_bytes(program, options));
+                     const CompileOptions& options) try {
+  runtime::save_module(driver::compile_to_save(program, options), file);
+} catch (const std::bad_alloc&) {
+  driver::out_of_memory_compiling();
 }
 
 }  // namespace kiln

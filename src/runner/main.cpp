@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 #include <getopt.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cstdio>
 #include <string>
@@ -49,6 +50,14 @@ int bad_usage(const std::string& problem) {
   return kBadUsage;
 }
 
+// getopt takes the start of a flag for the flag, which a later flag could make ambiguous.
+bool is_abbreviated(std::string_view word) {
+  if (!word.starts_with("--")) return false;
+  const std::string_view name = word.substr(2, word.find('=') - 2);
+  return std::ranges::none_of(kFlags,
+                              [&](const option& flag) { return flag.name && flag.name == name; });
+}
+
 // 0 unless it is a number of threads that a context can have.
 int parse_threads(std::string_view text) {
   int threads = 0;
@@ -63,7 +72,10 @@ int run_command_line(int argc, char** argv) {
   CallRequest request;
   bool is_timed = false;
   // NOLINTNEXTLINE(concurrency-mt-unsafe): there is one thread so far
-  for (int flag = 0; (flag = getopt_long(argc, argv, "-h", kFlags, nullptr)) != -1;) {
+  for (int at = 1, flag = 0; (flag = getopt_long(argc, argv, "-h", kFlags, nullptr)) != -1;
+       at = optind) {
+    if (flag != '?' && is_abbreviated(argv[at]))
+      return bad_usage(fmt::format("unrecognized option '{}'", argv[at]));
     switch (flag) {
       case 1: files.emplace_back(optarg); break;
       case 'e': choice.entry = optarg; break;

@@ -34,7 +34,9 @@ void print_to_stdout(std::string_view text) {
 
 void write_text(const std::filesystem::path& path, std::string_view text) {
   if (path == "-") return print_to_stdout(text);
-  runtime::write_file(path, std::as_bytes(std::span(text)));
+  runtime::OutputFile file(path);
+  file.write(text);
+  file.commit();
 }
 
 }  // namespace kiln::runner

@@ -97,12 +97,12 @@ runtime::Plan in_declared_order(std::size_t function, const Variant& variant) {
 
 }  // namespace
 
-Callee load_callee(std::span<const std::byte> bytes, const std::filesystem::path& file,
-                   const Choice& choice) {
+Callee load_callee(const std::shared_ptr<const runtime::Buffer>& contents,
+                   const std::filesystem::path& file, const Choice& choice) {
   const auto start = std::chrono::steady_clock::now();
   runtime::Plan declared;
   std::vector<std::string> weights;
-  const Module module = runtime::load_module(bytes, file, [&](std::vector<Variant>& variants) {
+  const Module module = runtime::load_module(contents, file, [&](std::vector<Variant>& variants) {
     keep_targets(choice.target, variants);
     for (Variant& variant : variants) {
       if (choice.needs_strict_fp && !variant.strict_fp)

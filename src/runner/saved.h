@@ -1,9 +1,8 @@
 // One function of a saved module, as the commands choose it.
 #pragma once
 
-#include <cstddef>
 #include <filesystem>
-#include <span>
+#include <memory>
 #include <string>
 
 #include "runner/call.h"
@@ -16,8 +15,8 @@ struct Choice {
   bool needs_strict_fp = false;
 };
 
-// `bytes` are those of `file`.
-Callee load_callee(std::span<const std::byte> bytes, const std::filesystem::path& file,
-                   const Choice& choice);
+// `contents` are those of `file`.
+Callee load_callee(const std::shared_ptr<const runtime::Buffer>& contents,
+                   const std::filesystem::path& file, const Choice& choice);
 
 }  // namespace kiln::runner

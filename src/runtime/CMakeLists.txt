@@ -5,6 +5,7 @@ kiln_component(runtime
     cpu_code.cpp
     cpu_executor.cpp
     cpu_features.cpp
+    crc32.cpp
     device.cpp
     device_queue.cpp
     files.cpp

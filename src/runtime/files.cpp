@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <memory>
@@ -13,7 +14,6 @@
 #include <utility>
 
 #include "kiln/error.h"
-#include "runtime/memory.h"
 
 namespace kiln::runtime {
 namespace {
@@ -83,13 +83,7 @@ void OutputFile::fail() const {
   throw Error(Error::Kind::resource, fmt::format("cannot write '{}': {}", path_.string(), cause));
 }
 
-void write_file(const fs::path& path, std::span<const std::byte> bytes) {
-  OutputFile file(path);
-  file.write(bytes);
-  file.commit();
-}
-
-std::vector<std::byte> read_file(const fs::path& path) {
+std::shared_ptr<const Buffer> read_file(const fs::path& path) {
   const auto failure = [&] {
     const std::string cause = std::generic_category().message(errno);
     return Error(Error::Kind::resource, fmt::format("cannot read '{}': {}", path.string(), cause));
@@ -100,16 +94,17 @@ std::vector<std::byte> read_file(const fs::path& path) {
   if (!file || fstat(fileno(file.get()), &status) != 0) throw failure();
 
   // A read that falls short finds the end, even of a pipe, which has no size.
-  std::vector<std::byte> bytes;
-  std::size_t filled = 0;
-  for (std::size_t room = status.st_size + 4096; filled == bytes.size(); room *= 2) {
-    require_memory(static_cast<std::int64_t>(room), fmt::format("reading '{}'", path.string()));
-    bytes.resize(room);
-    filled += std::fread(&bytes[filled], 1, room - filled, file.get());
+  auto buffer = std::make_shared<Buffer>();
+  std::int64_t filled = 0;
+  for (std::int64_t room = status.st_size + 4096; filled == buffer->size(); room *= 2) {
+    Buffer larger(room, fmt::format("reading '{}'", path.string()));
+    std::ranges::copy(buffer->bytes(), larger.data());
+    *buffer = std::move(larger);
+    filled += static_cast<std::int64_t>(
+        std::fread(buffer->data() + filled, 1, room - filled, file.get()));
   }
   if (std::ferror(file.get())) throw failure();
-  bytes.resize(filled);
-  return bytes;
+  return Buffer::part_of(buffer, buffer->bytes().first(filled));
 }
 
 }  // namespace kiln::runtime

@@ -3,9 +3,11 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <memory>
 #include <span>
 #include <string_view>
-#include <vector>
+
+#include "runtime/memory.h"
 
 namespace kiln::runtime {
 
@@ -37,9 +39,7 @@ class OutputFile {
   int descriptor_ = -1;
 };
 
-void write_file(const std::filesystem::path& path, std::span<const std::byte> bytes);
-
 // All of a file or a pipe.
-std::vector<std::byte> read_file(const std::filesystem::path& path);
+std::shared_ptr<const Buffer> read_file(const std::filesystem::path& path);
 
 }  // namespace kiln::runtime

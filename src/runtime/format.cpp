@@ -9,6 +9,9 @@
 #include <map>
 #include <utility>
 
+#include "runtime/crc32.h"
+#include "runtime/files.h"
+
 namespace kiln::runtime {
 namespace {
 
@@ -53,6 +56,11 @@ KILN_RECORD(BindPlan::Input, tensor, is_read)
 // ---- How it is encoded ----
 
 using Bytes = std::vector<std::byte>;
+
+// A blob starts at a multiple of this in the file, so that kernels can read it where it was loaded.
+constexpr std::size_t kBlobAlignment = 64;
+
+std::size_t padding_at(std::size_t offset) { return -offset % kBlobAlignment; }
 
 template <class T>
 concept Number = std::integral<T> || std::is_enum_v<T>;
@@ -130,8 +138,13 @@ class Writer {
 
 class Reader {
  public:
-  explicit Reader(std::span<const std::byte> payload) : rest_(payload), slab_(std::ssize(payload)) {
-    for (std::size_t count = read_size(); count > 0; --count) blobs_.push_back({read_sized()});
+  Reader(std::shared_ptr<const Buffer> file, std::span<const std::byte> payload)
+      : file_(std::move(file)), rest_(payload) {
+    for (std::size_t count = read_size(); count > 0; --count) {
+      const std::size_t size = read_size();
+      take(padding_at(rest_.data() - file_->data()));
+      blobs_.push_back({take(size)});
+    }
   }
 
   bool is_done() const { return rest_.empty(); }
@@ -162,10 +175,7 @@ class Reader {
 
   void read(std::shared_ptr<const Buffer>& constant) {
     auto& [data, as_image, as_constant] = next_blob();
-    if (!as_constant) {
-      as_constant = std::make_shared<const Buffer>(slab_.take(std::ssize(data), "a module's data"));
-      std::ranges::copy(data, as_constant->data());
-    }
+    if (!as_constant) as_constant = Buffer::part_of(file_, data);
     constant = as_constant;
   }
 
@@ -233,13 +243,15 @@ class Reader {
     return size;
   }
 
-  std::span<const std::byte> read_sized() {
-    const std::size_t size = read_size();
+  std::span<const std::byte> take(std::size_t size) {
+    if (size > rest_.size()) refuse_encoding("a part is longer than the whole");
     return std::exchange(rest_, rest_.subspan(size)).first(size);
   }
 
+  std::span<const std::byte> read_sized() { return take(read_size()); }
+
+  std::shared_ptr<const Buffer> file_;
   std::span<const std::byte> rest_;
-  Slab slab_;
   std::vector<Blob> blobs_;
 };
 
@@ -255,34 +267,6 @@ struct Header {
   std::uint64_t payload_bytes = 0;
 };
 static_assert(sizeof(Header) == kHeaderBytes);
-
-// Table k gives the effect of a byte that k more bytes follow.
-constexpr auto kCrcTables = [] {
-  std::array<std::array<std::uint32_t, 256>, 8> tables{};
-  for (std::uint32_t byte = 0; byte < 256; ++byte) {
-    std::uint32_t crc = byte;
-    for (auto& table : tables) {
-      for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1) ^ (crc & 1 ? 0xedb88320 : 0);
-      table[byte] = crc;
-    }
-  }
-  return tables;
-}();
-
-// The CRC-32 of zlib and PNG, eight bytes at a time.
-std::uint32_t crc32(std::span<const std::byte> bytes) {
-  std::uint32_t crc = ~0U;
-  for (; bytes.size() >= 8; bytes = bytes.subspan(8)) {
-    std::uint64_t word = 0;
-    std::memcpy(&word, bytes.data(), sizeof word);
-    word ^= std::exchange(crc, 0);
-#pragma GCC unroll 8
-    for (int k = 0; k < 8; ++k) crc ^= kCrcTables[7 - k][(word >> (8 * k)) & 0xff];
-  }
-  for (const std::byte byte : bytes)
-    crc = (crc >> 8) ^ kCrcTables[0][(crc ^ static_cast<std::uint32_t>(byte)) & 0xff];
-  return ~crc;
-}
 
 std::span<const std::byte> checked_payload(std::span<const std::byte> bytes) {
   if (bytes.empty()) refuse_module("it is empty");
@@ -308,6 +292,44 @@ std::span<const std::byte> checked_payload(std::span<const std::byte> bytes) {
   return payload;
 }
 
+// The bytes of a module, as runs that follow one another. Its blobs stay where they are.
+class Pieces {
+ public:
+  explicit Pieces(const std::vector<Variant>& variants) {
+    Writer records;
+    records.write(variants);
+    add_number(records.blobs.size());
+    for (const std::span<const std::byte> blob : records.blobs) {
+      add_number(blob.size());
+      add(owned_.emplace_back(padding_at(size())));
+      add(blob);
+    }
+    add(owned_.emplace_back(std::move(records.bytes)));
+  }
+  Pieces(const Pieces&) = delete;
+  Pieces& operator=(const Pieces&) = delete;
+
+  std::size_t size() const { return kHeaderBytes + header_.payload_bytes; }
+  std::span<const std::span<const std::byte>> all() const { return all_; }
+
+ private:
+  void add(std::span<const std::byte> piece) {
+    all_.push_back(piece);
+    header_.checksum = crc32(piece, header_.checksum);
+    header_.payload_bytes += piece.size();
+  }
+
+  void add_number(std::size_t number) {
+    Writer writer;
+    writer.write(number);
+    add(owned_.emplace_back(std::move(writer.bytes)));
+  }
+
+  Header header_;
+  std::vector<Bytes> owned_;
+  std::vector<std::span<const std::byte>> all_ = {std::as_bytes(std::span(&header_, 1))};
+};
+
 }  // namespace
 
 bool looks_like_module(std::span<const std::byte> bytes) {
@@ -323,25 +345,29 @@ void write_header(std::span<std::byte> module) {
 }
 
 std::vector<std::byte> write_module(const std::vector<Variant>& variants) {
-  Writer records;
-  records.write(variants);
+  const Pieces pieces(variants);
+  require_memory(static_cast<std::int64_t>(pieces.size()), "saving a module");
+  Bytes bytes;
+  bytes.reserve(pieces.size());
+  for (const auto piece : pieces.all()) bytes.insert(bytes.end(), piece.begin(), piece.end());
+  return bytes;
+}
 
-  Writer file;
-  constexpr std::size_t kLongestNumber = 10;
-  std::size_t most = kHeaderBytes + kLongestNumber + records.bytes.size();
-  for (const auto& blob : records.blobs) most += kLongestNumber + blob.size();
-  require_memory(static_cast<std::int64_t>(most), "saving a module");
-  file.bytes.reserve(most);
-  file.bytes.resize(kHeaderBytes);
-  file.write(records.blobs.size());
-  for (const auto& blob : records.blobs) file.write_sized(blob);
-  file.bytes.insert(file.bytes.end(), records.bytes.begin(), records.bytes.end());
-  write_header(file.bytes);
-  return std::move(file.bytes);
+void save_module(const std::vector<Variant>& variants, const std::filesystem::path& path) {
+  const Pieces pieces(variants);
+  OutputFile file(path);
+  for (const auto piece : pieces.all()) file.write(piece);
+  file.commit();
 }
 
 std::vector<Variant> read_module(std::span<const std::byte> bytes) {
-  Reader reader(checked_payload(bytes));
+  const auto copy = std::make_shared<const Buffer>(std::ssize(bytes), "a module");
+  std::ranges::copy(bytes, copy->data());
+  return read_module(copy);
+}
+
+std::vector<Variant> read_module(const std::shared_ptr<const Buffer>& file) {
+  Reader reader(file, checked_payload(file->bytes()));
   std::vector<Variant> variants;
   reader.read(variants);
   if (!reader.is_done()) refuse_encoding("something follows its last variant");

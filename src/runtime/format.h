@@ -3,6 +3,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -14,8 +16,11 @@ inline constexpr std::uint32_t kFormatVersion = 1;
 inline constexpr std::size_t kHeaderBytes = 24;
 
 std::vector<std::byte> write_module(const std::vector<Variant>& variants);
+void save_module(const std::vector<Variant>& variants, const std::filesystem::path& path);
 
-// Throws a program error unless `bytes` are a whole module, with at least one variant, all valid.
+// Throws a program error unless it gets a whole module, with at least one variant, all valid. Their
+// constants lie inside `file`, or inside a copy of `bytes`.
+std::vector<Variant> read_module(const std::shared_ptr<const Buffer>& file);
 std::vector<Variant> read_module(std::span<const std::byte> bytes);
 
 // Whether `bytes` start as a module does, and as no text can.

@@ -71,7 +71,16 @@ Buffer::Buffer(std::int64_t bytes, std::string_view purpose, Device* device) {
   data_ = {static_cast<std::byte*>(data), Release{bytes, nullptr}};
 }
 
+std::shared_ptr<const Buffer> Buffer::part_of(const std::shared_ptr<const Buffer>& whole,
+                                              std::span<const std::byte> bytes) {
+  auto part = std::make_shared<Buffer>();
+  part->data_ = {whole->data() + (bytes.data() - whole->data()),
+                 Release{.bytes = std::ssize(bytes), .whole = whole}};
+  return part;
+}
+
 void Buffer::Release::operator()(std::byte* data) {
+  if (whole) return whole.reset();
   if (device) return device->release(data);
   held_bytes -= bytes;
   if (!mapping) ::operator delete(data, kAlignment);

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string_view>
 
 namespace kiln::runtime {
@@ -20,9 +21,14 @@ class Buffer {
   Buffer() = default;
   Buffer(std::int64_t bytes, std::string_view purpose, Device* device = nullptr);
 
+  // Bytes that lie inside `whole`, which they keep alive.
+  static std::shared_ptr<const Buffer> part_of(const std::shared_ptr<const Buffer>& whole,
+                                               std::span<const std::byte> bytes);
+
   Device* device() const { return data_ ? data_.get_deleter().device : nullptr; }
   std::byte* data() const { return data_.get(); }
   std::int64_t size() const { return data_ ? data_.get_deleter().bytes : 0; }
+  std::span<std::byte> bytes() const { return {data(), static_cast<std::size_t>(size())}; }
 
   // At least `bytes`, whose contents are lost if the buffer has to grow.
   std::byte* reserve(std::int64_t bytes, std::string_view purpose, Device* device = nullptr) {
@@ -35,7 +41,8 @@ class Buffer {
   struct Release {
     std::int64_t bytes;
     Device* device;
-    std::shared_ptr<std::byte> mapping;  // null unless the bytes lie on huge pages
+    std::shared_ptr<std::byte> mapping;   // null unless the bytes lie on huge pages
+    std::shared_ptr<const Buffer> whole;  // null unless another buffer owns them
     void operator()(std::byte* data);
   };
 

@@ -10,6 +10,26 @@
 
 namespace kiln {
 namespace runtime {
+namespace {
+
+// Says in any error what was being loaded.
+Module loading(const std::string& name, const std::function<Module()>& load) try {
+  return load();
+} catch (const Error& error) {
+  throw Error(error.kind(), "cannot load " + name + ": " + error.what());
+} catch (const std::bad_alloc&) {
+  throw Error(Error::Kind::resource, "cannot load " + name + ": out of memory");
+}
+
+const std::vector<Variant>& variants_to_save(const ModuleState& module) {
+  if (module.variants) return *module.variants;
+  throw Error(Error::Kind::argument,
+              module.target == "interp"
+                  ? "the target interp makes no code, so its modules cannot be saved"
+                  : "a saved module holds no weights; save the module that bind was called on");
+}
+
+}  // namespace
 
 std::size_t count_kernels(const Plan& plan) {
   std::size_t count = 0;
@@ -43,21 +63,13 @@ Module load_module(std::vector<Variant> variants) {
   throw Error(Error::Kind::resource, refusals);
 }
 
-Module load_module(std::span<const std::byte> bytes, const std::filesystem::path& file,
+Module load_module(const std::shared_ptr<const Buffer>& contents, const std::filesystem::path& file,
                    const std::function<void(std::vector<Variant>&)>& choose) {
-  const auto failure = [&](Error::Kind kind, const char* cause) {
-    const std::string name = file.empty() ? "the module" : "'" + file.string() + "'";
-    return Error(kind, "cannot load " + name + ": " + cause);
-  };
-  try {
-    std::vector<Variant> variants = read_module(bytes);
+  return loading("'" + file.string() + "'", [&] {
+    std::vector<Variant> variants = read_module(contents);
     if (choose) choose(variants);
     return load_module(std::move(variants));
-  } catch (const Error& error) {
-    throw failure(error.kind(), error.what());
-  } catch (const std::bad_alloc&) {
-    throw failure(Error::Kind::resource, "out of memory");
-  }
+  });
 }
 
 }  // namespace runtime
@@ -67,19 +79,16 @@ Module Module::load(const std::filesystem::path& file) {
 }
 
 Module Module::from_bytes(std::span<const std::byte> bytes) {
-  return runtime::load_module(bytes, {});
+  return runtime::loading("the module",
+                          [&] { return runtime::load_module(runtime::read_module(bytes)); });
 }
 
 void Module::save(const std::filesystem::path& file) const {
-  runtime::write_file(file, to_bytes());
+  runtime::save_module(runtime::variants_to_save(*state_), file);
 }
 
 std::vector<std::byte> Module::to_bytes() const {
-  if (state_->variants) return runtime::write_module(*state_->variants);
-  throw Error(Error::Kind::argument,
-              target() == "interp"
-                  ? "the target interp makes no code, so its modules cannot be saved"
-                  : "a saved module holds no weights; save the module that bind was called on");
+  return runtime::write_module(runtime::variants_to_save(*state_));
 }
 
 }  // namespace kiln

@@ -6,7 +6,6 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -51,9 +50,8 @@ std::vector<Entry> load_entries(const Variant& variant);
 // Among the variants that can run, loads a GPU's, or else the first that needs the most features.
 Module load_module(std::vector<Variant> variants);
 
-// The same from the bytes of a saved module, which came from `file` unless that is empty. `choose`
-// may remove variants first.
-Module load_module(std::span<const std::byte> bytes, const std::filesystem::path& file,
+// The same from the `contents` of a saved module's file. `choose` may remove variants first.
+Module load_module(const std::shared_ptr<const Buffer>& contents, const std::filesystem::path& file,
                    const std::function<void(std::vector<Variant>&)>& choose = {});
 
 }  // namespace kiln::runtime

@@ -74,6 +74,7 @@ TEST_CASE_METHOD(Shell, "kiln-run has help, and bad usage exits with 2") {
   CHECK(output_of("kiln-run --version").starts_with("kiln-run "));
   CHECK_THAT(error_of("kiln-run", 2), has("MODULE"));
   CHECK_THAT(error_of("kiln-run m --fast", 2), has("--fast"));
+  CHECK_THAT(error_of("kiln-run m --threads=2 --ben", 2), has("'--ben'"));
   CHECK_THAT(error_of("kiln-run m --threads 2x", 2), has("'2x'"));
   CHECK_THAT(error_of("kiln-run m --dim N", 2), has("NAME=SIZE"));
   CHECK_THAT(error_of("kiln-run m --bench --output y.npy", 2), has("--output"));

@@ -7,9 +7,11 @@
 #include <filesystem>
 #include <functional>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
+#include "driver/cache.h"
 #include "kiln/compile.h"
 #include "runtime/cpu_features.h"
 #include "runtime/files.h"
@@ -49,8 +51,13 @@ std::vector<float> scaled(const Module& module, bool ok = true) {
 
 const std::vector<float> kScaled = {3, 1, 9};
 
+Bytes bytes_in(const fs::path& file) {
+  const auto contents = runtime::read_file(file);
+  return {contents->bytes().begin(), contents->bytes().end()};
+}
+
 const Bytes& fixture() {
-  static const Bytes bytes = runtime::read_file(KILN_VERSION1_MODULE);
+  static const Bytes bytes = bytes_in(KILN_VERSION1_MODULE);
   return bytes;
 }
 
@@ -85,7 +92,7 @@ TEST_CASE("a module is the same from a file, from memory and saved again") {
   CHECK_THROWS_WITH(scaled(loaded, false), "scale.kiln:3:7: not ok");
 
   Bytes bytes = loaded.to_bytes();
-  CHECK(bytes == runtime::read_file(file));
+  CHECK(bytes == bytes_in(file));
   CHECK(bytes == compile_to_bytes(scaling()));
   const Module from_memory = Module::from_bytes(bytes);
   std::ranges::fill(bytes, std::byte{0});
@@ -93,6 +100,27 @@ TEST_CASE("a module is the same from a file, from memory and saved again") {
 
   CHECK_THROWS_WITH(loaded.save(directory.path() / "no/file"), has("cannot write"));
   CHECK_THROWS_WITH(Module::load(directory.path()), has("Is a directory"));
+}
+
+TEST_CASE("a loaded module's constants stay where the file was read, aligned") {
+  const TemporaryDirectory directory;
+  compile_to_file(scaling(), directory.path() / "scale.kmod");
+  auto file = runtime::read_file(directory.path() / "scale.kmod");
+  const std::vector<Variant> variants = runtime::read_module(file);
+  const std::byte* const constant = variants[0].plans[0].constants[0].data->data();
+  CHECK((constant > file->data() && constant < file->data() + file->size()));
+  CHECK(reinterpret_cast<std::uintptr_t>(constant) % 64 == 0);
+  file.reset();
+  CHECK(scaled(runtime::load_module(variants)) == kScaled);
+}
+
+TEST_CASE("a program, a module or a function that has been moved from still works") {
+  std::tuple first(scaling(), compile(scaling()), compile(scaling()).function("scale"));
+  const auto second = std::move(first);
+  const auto& [program, module, function] = first;  // NOLINT(bugprone-use-after-move)
+  CHECK(program.text() == std::get<Program>(second).text());
+  CHECK(scaled(module) == kScaled);
+  CHECK(function.name() == "scale");
 }
 
 TEST_CASE("what holds weights or no code is not saved") {
@@ -212,7 +240,7 @@ TEST_CASE("the cache gives back what it holds, and mends what is damaged") {
   CHECK(fs::status(options.cache).permissions() == fs::perms::owner_all);
   REQUIRE(files_in(options.cache).size() == 1);
   const fs::path entry = files_in(options.cache)[0];
-  const Bytes original = runtime::read_file(entry);
+  const Bytes original = bytes_in(entry);
 
   // Only a hit can give another program's answer.
   compile_to_file(scaling("7"), entry);
@@ -223,7 +251,7 @@ TEST_CASE("the cache gives back what it holds, and mends what is damaged") {
 
   fs::resize_file(entry, 100);
   CHECK(scaled(compile(scaling(), options)) == kScaled);
-  CHECK(runtime::read_file(entry) == original);
+  CHECK(bytes_in(entry) == original);
 
   options.cache = entry / "impossible";
   CHECK(scaled(compile(scaling(), options)) == kScaled);
@@ -249,6 +277,26 @@ TEST_CASE("all that decides a module is in its key") {
   CHECK(is_new(scaling(), {.strided = {{"x", 0}}}));
   CHECK(is_new(scaling(), {.data_tiling = false}));
   CHECK(!is_new(scaling("3.0"), {.entry = "scale"}));
+}
+
+TEST_CASE("a kiln built from other sources has other keys") {
+  const CompileOptions options{.cache = "cache"};
+  CHECK(driver::find_cache_entry({}, options, {}).value().file !=
+        driver::find_cache_entry({}, options, {}, "other").value().file);
+
+  const TemporaryDirectory directory;
+  const auto digest_of = [&](const char* first, const char* last) {
+    directory.write("first", first);
+    directory.write("last", last);
+    const std::string command =
+        "cd '" + directory.path().string() + "' && " KILN_SOURCE_DIGEST " first last";
+    REQUIRE(std::system(command.c_str()) == 0);  // NOLINT(bugprone-command-processor)
+    return directory.read("digest");
+  };
+  const std::string digest = digest_of("a", "b");
+  CHECK(digest_of("a", "b") == digest);
+  CHECK(digest_of("A", "b") != digest);
+  CHECK(digest_of("a", "B") != digest);
 }
 
 TEST_CASE("processes that race for one entry all get it whole") {

@@ -1,0 +1,29 @@
+# What users of version 0.1 wrote and saved, which every later version must go on accepting.
+# docs/compatibility.md states the promise.
+#
+# Once 0.1 is released, the other files here are frozen: if one fails, mend kiln and not the test.
+# A later version adds files of its own.
+add_executable(compatibility_builder builder.cpp)
+add_executable(compatibility_calling calling.cpp)
+add_executable(compatibility_text text.cpp)
+add_executable(compatibility_c c_api.c)
+set_target_properties(compatibility_c PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF LINKER_LANGUAGE CXX)
+target_compile_options(compatibility_c PRIVATE -Wpedantic)
+
+foreach(program builder calling text c)
+  set(target compatibility_${program})
+  target_link_libraries(${target} PRIVATE $<IF:$<STREQUAL:${program},c>,kiln::runtime,kiln::kiln>)
+  kiln_target_defaults(${target})
+  target_compile_options(${target} PRIVATE -O0)
+  add_test(NAME ${target} COMMAND ${target} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+endforeach()
+
+add_test(NAME compatibility_flags
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/flags $<TARGET_FILE:kiln::command> $<TARGET_FILE:kiln::run_command>)
+
+# Writes the saved modules again, which must not happen once they are released.
+add_custom_target(version1_module
+  COMMAND kiln compile version1.kiln -o version1.kmod --weight w --strided x
+          --target cpu:x86-64,cpu:x86-64-v3,cpu:cortex-a53
+  COMMAND kiln compile version1.kiln -o version1_gpu.kmod --entry weigh --target sim:sm_90
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
