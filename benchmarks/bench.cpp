@@ -19,6 +19,7 @@
 #include "kiln/version.h"
 #include "runner/bench.h"
 #include "runner/inputs.h"
+#include "runner/limits.h"
 #include "runtime/thread_pool.h"
 
 namespace kiln::bench {

@@ -1,5 +1,6 @@
 kiln_component(runner
-  SOURCES bench.cpp call.cpp elements.cpp inputs.cpp limits.cpp npy.cpp output.cpp saved.cpp
+  SOURCES bench.cpp call.cpp elements.cpp inputs.cpp limits.cpp npy.cpp output.cpp report.cpp
+          saved.cpp
   USES runtime
   PRIVATE fmt::fmt)
 # These loops measure the machine, so they must be fast in every kind of build.

@@ -1,13 +1,10 @@
-// Timing a call, and reporting on it.
+// Timing a call.
 #pragma once
 
 #include <cstdint>
 #include <span>
-#include <string>
-#include <string_view>
 
 #include "kiln/module.h"
-#include "runner/limits.h"
 
 namespace kiln::runner {
 
@@ -28,17 +25,5 @@ Timing time_calls(const CompiledFunction& function, std::span<const ConstView> i
 // Makes one call: the simulator's counts do not vary, and its speed says nothing.
 Timing simulate_call(const CompiledFunction& function, std::span<const ConstView> inputs,
                      std::span<const View> outputs, Context& context);
-
-// How the function came to be.
-struct Preparation {
-  std::string_view verb;  // "compile" or "load"
-  double seconds = 0;
-  std::string target;
-};
-
-std::string format_json(const Timing& timing, const Preparation& preparation);
-std::string format_counts(const Timing& timing, const Preparation& preparation);
-std::string format_table(const Timing& timing, const Preparation& preparation,
-                         const Limits& limits);
 
 }  // namespace kiln::runner

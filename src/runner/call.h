@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "kiln/module.h"
-#include "runner/bench.h"
 #include "runner/inputs.h"
+#include "runner/report.h"
 #include "runtime/plan.h"
 
 namespace kiln::runner {

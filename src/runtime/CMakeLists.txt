@@ -2,6 +2,7 @@ kiln_component(runtime
   SOURCES
     binding.cpp
     c_api.cpp
+    context.cpp
     cpu_code.cpp
     cpu_executor.cpp
     cpu_features.cpp
@@ -11,6 +12,7 @@ kiln_component(runtime
     files.cpp
     format.cpp
     frame.cpp
+    function.cpp
     gpu_executor.cpp
     host.cpp
     loaders.cpp
@@ -31,5 +33,5 @@ kiln_component(runtime
 # speed.
 set(optimized $<CONFIG:Release,RelWithDebInfo>)
 target_compile_options(kiln_runtime PRIVATE -ffunction-sections -fdata-sections $<${optimized}:-Os>)
-set_source_files_properties(cpu_executor.cpp frame.cpp module.cpp plan.cpp thread_pool.cpp
+set_source_files_properties(cpu_executor.cpp frame.cpp function.cpp plan.cpp thread_pool.cpp
   workspace.cpp PROPERTIES COMPILE_OPTIONS $<${optimized}:-O2>)

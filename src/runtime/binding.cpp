@@ -178,31 +178,6 @@ Module bind_module(const Module& unbound, const std::vector<Weight>& weights, Co
 
 }  // namespace
 
-Module make_module(std::vector<Entry> entries, BindPlan plan, std::string target,
-                   std::shared_ptr<const std::vector<Variant>> variants) {
-  ModuleState module{.target = std::move(target), .variants = std::move(variants)};
-  Binder binder;
-  for (Entry& entry : entries) {
-    FunctionState function;
-    const std::size_t position = module.functions.size();
-    const bool is_routine = !plan.uses.empty() && position == plan.uses.size();
-    if (position < plan.uses.size() && !plan.uses[position].inputs.empty()) {
-      const BindPlan::Use& use = plan.uses[position];
-      for (const BindPlan::Input& input : use.inputs)
-        entry.plan.inputs[entry.plan.weights++].is_read = input.is_read;
-      Binding unbound{.signature = use.declared};
-      for (const Signature::Parameter& weight : use.checks.signature.inputs)
-        unbound.missing.push_back(weight.name);
-      function.binding = std::make_shared<const Binding>(std::move(unbound));
-    }
-    function.entry = std::make_shared<const Entry>(std::move(entry));
-    (is_routine ? binder.routines : module.functions).push_back(Access::make(std::move(function)));
-  }
-  binder.plan = std::move(plan);
-  module.binder = std::make_shared<const Binder>(std::move(binder));
-  return Access::make(std::move(module));
-}
-
 bool decides_sizes(const CompiledFunction& function, std::size_t input) {
   const Plan& plan = Access::state(function).entry->plan;
   return is_read_for_sizes(plan, plan.weights + input);

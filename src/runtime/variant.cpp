@@ -5,11 +5,9 @@
 #include <new>
 
 #include "runtime/access.h"
-#include "runtime/files.h"
 #include "runtime/format.h"
 
-namespace kiln {
-namespace runtime {
+namespace kiln::runtime {
 namespace {
 
 // Says in any error what was being loaded.
@@ -19,14 +17,6 @@ Module loading(const std::string& name, const std::function<Module()>& load) try
   throw Error(error.kind(), "cannot load " + name + ": " + error.what());
 } catch (const std::bad_alloc&) {
   throw Error(Error::Kind::resource, "cannot load " + name + ": out of memory");
-}
-
-const std::vector<Variant>& variants_to_save(const ModuleState& module) {
-  if (module.variants) return *module.variants;
-  throw Error(Error::Kind::argument,
-              module.target == "interp"
-                  ? "the target interp makes no code, so its modules cannot be saved"
-                  : "a saved module holds no weights; save the module that bind was called on");
 }
 
 }  // namespace
@@ -72,23 +62,8 @@ Module load_module(const std::shared_ptr<const Buffer>& contents, const std::fil
   });
 }
 
-}  // namespace runtime
-
-Module Module::load(const std::filesystem::path& file) {
-  return runtime::load_module(runtime::read_file(file), file);
+Module load_module(std::span<const std::byte> bytes) {
+  return loading("the module", [&] { return load_module(read_module(bytes)); });
 }
 
-Module Module::from_bytes(std::span<const std::byte> bytes) {
-  return runtime::loading("the module",
-                          [&] { return runtime::load_module(runtime::read_module(bytes)); });
-}
-
-void Module::save(const std::filesystem::path& file) const {
-  runtime::save_module(runtime::variants_to_save(*state_), file);
-}
-
-std::vector<std::byte> Module::to_bytes() const {
-  return runtime::write_module(runtime::variants_to_save(*state_));
-}
-
-}  // namespace kiln
+}  // namespace kiln::runtime

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -53,5 +54,8 @@ Module load_module(std::vector<Variant> variants);
 // The same from the `contents` of a saved module's file. `choose` may remove variants first.
 Module load_module(const std::shared_ptr<const Buffer>& contents, const std::filesystem::path& file,
                    const std::function<void(std::vector<Variant>&)>& choose = {});
+
+// The same from a saved module in memory, which it copies.
+Module load_module(std::span<const std::byte> bytes);
 
 }  // namespace kiln::runtime

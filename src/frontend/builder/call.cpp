@@ -37,10 +37,4 @@ void fail(const std::string& message) {
               {at.file_name(), static_cast<int>(at.line()), static_cast<int>(at.column())});
 }
 
-int resolve_axis(int axis, int rank) {
-  if (axis < -rank || axis >= rank)
-    fail(fmt::format("a tensor of rank {} has no axis {}", rank, axis));
-  return axis < 0 ? axis + rank : axis;
-}
-
 }  // namespace kiln::frontend

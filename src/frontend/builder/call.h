@@ -60,7 +60,4 @@ auto located(const F& action) {
   }
 }
 
-// `axis` in [0, rank), where -1 is the last.
-int resolve_axis(int axis, int rank);
-
 }  // namespace kiln::frontend

@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 
+#include "frontend/builder/axes.h"
 #include "frontend/builder/emitter.h"
 #include "kiln/library.h"
 

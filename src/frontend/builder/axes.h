@@ -1,0 +1,18 @@
+// Axes and shapes, as a user names them. Errors are those of the current call.
+#pragma once
+
+#include <vector>
+
+#include "kiln/library.h"
+
+namespace kiln::frontend {
+
+// `axis` in [0, rank), where -1 is the last.
+int resolve_axis(int axis, int rank);
+
+// Which of the axes of a tensor are named.
+std::vector<bool> mark_axes(const Axes& axes, int rank);
+
+Index count_elements(const Shape& shape);
+
+}  // namespace kiln::frontend
