@@ -1,11 +1,11 @@
 // The compiler half of the CPU back end: kernels to machine code, through LLVM.
 #pragma once
 
-#include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
 
+#include "codegen/module.h"
 #include "ir/ir.h"
 #include "passes/target.h"
 #include "runtime/cpu_code.h"
@@ -22,7 +22,7 @@ struct Machine {
 // The CPU that LLVM calls `name`, x86-64 or AArch64; the host if `name` is empty.
 Machine find_machine(std::string_view name);
 
-enum class Format : std::uint8_t { llvm_ir, assembly, object };
+using codegen::Format;
 
 // The code of every kernel of fully lowered functions.
 std::string generate(std::span<const ir::Function> functions, const Machine& machine,

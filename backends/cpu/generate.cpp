@@ -1,7 +1,6 @@
 // Runs LLVM over the emitted kernels.
-#include <fmt/core.h>
+#include <llvm/IR/Function.h>
 #include <llvm/IR/LegacyPassManager.h>
-#include <llvm/IR/Module.h>
 #include <llvm/Pass.h>
 #include <llvm/PassInfo.h>
 #include <llvm/Target/TargetMachine.h>
@@ -36,17 +35,8 @@ void limit_effort(const ir::Op& kernel, llvm::Function& emitted) {
   emitted.addFnAttr(llvm::Attribute::NoInline);
 }
 
-}  // namespace
-
-std::string generate(std::span<const ir::Function> functions, const Machine& machine,
-                     Format format) {
-  const auto target = create_target_machine(machine);
-  llvm::LLVMContext context;
-  context.setDiscardValueNames(format != Format::llvm_ir);
-  llvm::Module module("kiln", context);
-  module.setTargetTriple(target->getTargetTriple());
-  module.setDataLayout(target->createDataLayout());
-
+void emit_kernels(llvm::Module& module, std::span<const ir::Function> functions,
+                  const Machine& machine) {
   const codegen::Features features = features_of(machine);
   const std::vector<std::string> symbols = codegen::kernel_symbols(functions);
   auto symbol = symbols.begin();
@@ -59,22 +49,17 @@ std::string generate(std::span<const ir::Function> functions, const Machine& mac
       kernel->addFnAttr("target-features", machine.features);
     }
   }
-  codegen::clean_up(module, *target);
+}
 
-  llvm::SmallString<0> output;
-  llvm::raw_svector_ostream stream(output);
-  if (format == Format::llvm_ir) {
-    module.print(stream, nullptr);
-  } else {
-    QuickCodeGenerator passes;
-    const auto kind = format == Format::assembly ? llvm::CodeGenFileType::AssemblyFile
-                                                 : llvm::CodeGenFileType::ObjectFile;
-    if (target->addPassesToEmitFile(passes, stream, nullptr, kind)) {
-      throw Error(Error::Kind::internal, fmt::format("LLVM cannot emit code for {}", machine.name));
-    }
-    passes.run(module);
-  }
-  return output.str().str();
+}  // namespace
+
+std::string generate(std::span<const ir::Function> functions, const Machine& machine,
+                     Format format) {
+  const auto target = create_target_machine(machine);
+  QuickCodeGenerator passes;
+  return codegen::generate(
+      *target, format, [&](llvm::Module& module) { emit_kernels(module, functions, machine); },
+      passes);
 }
 
 }  // namespace kiln::cpu

@@ -12,7 +12,6 @@
 // kernel for each case, and a call gives tasks to one of them.
 #include <algorithm>
 
-#include "gpu/compiler.h"
 #include "gpu/writers.h"
 #include "passes/tile.h"
 

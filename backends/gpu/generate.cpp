@@ -1,15 +1,8 @@
-// Runs LLVM over the emitted kernels. They arrive distributed and unrolled, so cleanups are enough.
+// Runs LLVM over the emitted kernels.
 #include <fmt/core.h>
-#include <llvm/Bitcode/BitcodeWriter.h>
-#include <llvm/IR/DiagnosticInfo.h>
-#include <llvm/IR/DiagnosticPrinter.h>
 #include <llvm/IR/LegacyPassManager.h>
-#include <llvm/IR/Module.h>
-#include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Target/TargetMachine.h>
-
-#include <algorithm>
 
 #include "codegen/module.h"
 #include "gpu/compiler.h"
@@ -29,14 +22,6 @@ std::unique_ptr<llvm::TargetMachine> create_machine(const Chip& chip) {
   }
   return std::unique_ptr<llvm::TargetMachine>(target->createTargetMachine(
       triple, chip.name, chip.vendor->features(), llvm::TargetOptions(), llvm::Reloc::PIC_));
-}
-
-// Left to itself, LLVM would print an error and exit.
-void collect_errors(const llvm::DiagnosticInfo* diagnostic, void* errors) {
-  if (diagnostic->getSeverity() != llvm::DS_Error) return;
-  llvm::raw_string_ostream stream(*static_cast<std::string*>(errors));
-  llvm::DiagnosticPrinterRawOStream printer(stream);
-  diagnostic->print(printer);
 }
 
 void emit_kernels(llvm::Module& module, std::span<const ir::Function> functions, const Chip& chip) {
@@ -68,37 +53,14 @@ passes::Target describe(const Chip& chip) {
 
 std::string generate(std::span<const ir::Function> functions, const Chip& chip, Format format) {
   const Vendor& vendor = *chip.vendor;
+  const bool is_image = format == Format::object;
   const auto machine = create_machine(chip);
-  std::string errors;
-  llvm::LLVMContext context;
-  context.setDiscardValueNames(format != Format::llvm_ir);
-  context.setDiagnosticHandlerCallBack(collect_errors, &errors);
-  llvm::Module module("kiln", context);
-  module.setTargetTriple(machine->getTargetTriple());
-  module.setDataLayout(machine->createDataLayout());
-  emit_kernels(module, functions, chip);
-  codegen::clean_up(module, *machine, vendor.last_passes());
-
-  llvm::SmallString<0> output;
-  llvm::raw_svector_ostream stream(output);
-  if (format == Format::llvm_ir) {
-    module.print(stream, nullptr);
-  } else if (format == Format::bitcode) {
-    llvm::WriteBitcodeToFile(module, stream);
-  } else {
-    const auto kind = format == Format::assembly || vendor.loads_text()
-                          ? llvm::CodeGenFileType::AssemblyFile
-                          : llvm::CodeGenFileType::ObjectFile;
-    llvm::legacy::PassManager passes;
-    if (machine->addPassesToEmitFile(passes, stream, nullptr, kind))
-      errors = "it has no such format";
-    passes.run(module);
-  }
-  if (!errors.empty()) {
-    throw Error(Error::Kind::internal,
-                fmt::format("LLVM cannot emit code for {}: {}", chip.name, errors));
-  }
-  return format == Format::image ? vendor.link(output.str().str()) : output.str().str();
+  llvm::legacy::PassManager passes;
+  const std::string code = codegen::generate(
+      *machine, is_image && vendor.loads_text() ? Format::assembly : format,
+      [&](llvm::Module& module) { emit_kernels(module, functions, chip); }, passes,
+      vendor.last_passes());
+  return is_image ? vendor.link(code) : code;
 }
 
 }  // namespace kiln::gpu

@@ -1,7 +1,6 @@
 // One group to be written as kernels, and the calls that those are to serve.
 #pragma once
 
-#include <string>
 #include <unordered_map>
 #include <utility>
 #include <vector>

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
 
 #include "gpu/alignment.h"
 #include "ir/bounds.h"

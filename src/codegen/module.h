@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <vector>
@@ -11,6 +12,9 @@
 namespace llvm {
 class Module;
 class TargetMachine;
+namespace legacy {
+class PassManager;
+}
 }  // namespace llvm
 
 namespace kiln::codegen {
@@ -21,9 +25,14 @@ std::vector<std::string> kernel_symbols(std::span<const ir::Function> functions)
 // The number of ops in `kernel`. Throws if it is too large to compile.
 std::int64_t check_size(const ir::Op& kernel);
 
-// Verifies `module`, and runs a few of LLVM's passes: kernels arrive vectorized or distributed, so
-// that is enough. `last_passes` are module passes, each after a comma.
-void clean_up(llvm::Module& module, llvm::TargetMachine& machine,
-              const std::string& last_passes = {});
+enum class Format : std::uint8_t { llvm_ir, bitcode, assembly, object };
+
+// Has `emit` fill a module, verifies that, runs a few of LLVM's passes, and writes it out. Kernels
+// arrive vectorized or distributed, so a few are enough. `last_passes` are module passes, each
+// after a comma. `code_generator` is empty, and takes the passes of LLVM's back end.
+std::string generate(llvm::TargetMachine& machine, Format format,
+                     const std::function<void(llvm::Module&)>& emit,
+                     llvm::legacy::PassManager& code_generator,
+                     const std::string& last_passes = {});
 
 }  // namespace kiln::codegen

@@ -1,29 +1,18 @@
-// From a program to a module, through the passes and a back end.
+// From a program to a module, with a variant for each of its targets.
 #include "kiln/compile.h"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <llvm/ADT/SmallVector.h>
 #include <llvm/ADT/StringRef.h>
 
-#include <algorithm>
-#include <map>
 #include <new>
 #include <optional>
-#include <variant>
 
 #include "driver/cache.h"
-#include "driver/constant_folder.h"
 #include "driver/emit.h"
 #include "driver/interp_executor.h"
 #include "driver/launch_plan.h"
-#include "driver/pipeline.h"
+#include "driver/lower.h"
 #include "driver/strided.h"
-#include "driver/targets.h"
-#include "driver/weight_splitter.h"
-#include "frontend/program_access.h"
-#include "ir/print.h"
-#include "passes/cost.h"
 #include "runtime/access.h"
 #include "runtime/format.h"
 
@@ -45,124 +34,6 @@ std::vector<Toolchain> find_toolchains(const std::string& targets) {
     }
   }
   return toolchains;
-}
-
-std::optional<Toolchain> find_one_toolchain(const std::string& target) {
-  if (target.find(',') == std::string::npos) return find_toolchain(target);
-  throw Error(Error::Kind::argument,
-              fmt::format("only a module can have several targets; choose one of '{}'", target));
-}
-
-// A rough guess, so that a program far too large for this machine is refused, and not killed.
-std::int64_t bytes_to_compile(const ir::Function& function) {
-  constexpr std::int64_t kBytesPerOp = 8 << 10;
-  constexpr std::int64_t kBytesPerInstruction = 4 << 10;
-  std::int64_t bytes = 0;
-  ir::walk(function.body, [&](const ir::Op& op) {
-    bytes += kBytesPerOp + (op.regions.empty() ? kBytesPerInstruction * passes::cost(op) : 0);
-  });
-  return bytes;
-}
-
-// The layers of a model launch the same few kernels. Leaves one of each in `function`.
-void share_kernels(ir::Function& function, runtime::Plan& plan) {
-  std::map<ir::Structure, int> numbers;
-  std::vector<int> shared;  // for each kernel
-  std::vector<const ir::Op*> kept;
-  for (const ir::Op* op : function.body.ops) {
-    if (op->code == ir::Opcode::kernel) {
-      const auto [entry, is_new] = numbers.try_emplace(structure_of(*op), numbers.size());
-      shared.push_back(entry->second);
-      if (!is_new) continue;
-    }
-    kept.push_back(op);
-  }
-  function.body.ops = std::move(kept);
-  for (auto& step : plan.steps) {
-    if (auto* launch = std::get_if<runtime::Launch>(&step)) launch->kernel = shared[launch->kernel];
-  }
-}
-
-runtime::Variant make_variant(std::vector<ir::Function> functions, const Toolchain& toolchain,
-                              Constants& constants) {
-  runtime::Variant variant;
-  for (ir::Function& function : functions)
-    share_kernels(function, variant.plans.emplace_back(plan_launches(function, constants)));
-  variant.code = toolchain.compile(functions);
-  return variant;
-}
-
-Module load_lowered(std::vector<ir::Function> functions, const Toolchain& toolchain) {
-  Constants constants;
-  return runtime::load_module({make_variant(std::move(functions), toolchain, constants)});
-}
-
-// Rounding is decided for a function as a whole, so parts are taken out of it only after that.
-std::span<const Pass> passes_on_whole(const passes::Target& target) {
-  const std::span<const Pass> all = pipeline(target);
-  return all.first(&find_pass("relax-arithmetic", target) + 1 - all.data());
-}
-
-std::span<const Pass> passes_on_parts(const passes::Target& target) {
-  return pipeline(target).subspan(passes_on_whole(target).size());
-}
-
-Module load_on_host(std::vector<ir::Function> routines, bool strict_fp) {
-  const Toolchain host = *find_toolchain("cpu");
-  for (ir::Function& routine : routines)
-    routine = run_passes(passes_on_parts(host.target), routine, {host.target, strict_fp});
-  return load_lowered(std::move(routines), host);
-}
-
-// The functions as the target takes them, and after them the routines that `bind` runs.
-struct Lowered {
-  std::vector<ir::Function> functions;
-  runtime::BindPlan bind_plan;
-};
-
-// `toolchain` is null for the interpreter.
-Lowered lower(std::vector<ir::Function> functions, const CompileOptions& options,
-              const Toolchain* toolchain, Constants& constants) {
-  const passes::Options pass_options{toolchain ? toolchain->target : passes::Target(),
-                                     options.strict_fp, options.data_tiling, options.weights};
-  const auto after_pass = [&](const Pass& pass, const ir::Function& function) {
-    if (options.after_pass) options.after_pass(pass.name, ir::print_without_weights(function));
-  };
-  check_strided(functions, options);
-  WeightSplitter splitter(options.weights, functions);
-  const auto whole = passes_on_whole(pass_options.target);
-  const auto parts = passes_on_parts(pass_options.target);
-  ConstantFolder folder(constants, [&](std::vector<ir::Function> routines) {
-    return load_on_host(std::move(routines), options.strict_fp);
-  });
-  for (ir::Function& function : functions) {
-    const ir::Level level = ir::level_of(function);
-    if (level == ir::Level::kernel && toolchain) {
-      throw Error(Error::Kind::program,
-                  fmt::format("'{}' is written at the kernel level, where no access is checked, so "
-                              "it runs only on the target interp",
-                              function.name),
-                  function.location.source());
-    }
-    ir::verify(function, level);
-    if (toolchain) {
-      runtime::require_memory(bytes_to_compile(function),
-                              fmt::format("compiling '{}'", function.name));
-      function = read_through_strides(function, options.strided);
-      function = run_passes(whole, function, pass_options, after_pass);
-      function = splitter.split(folder.fold(function));
-      function = run_passes(parts, function, pass_options, after_pass);
-      continue;
-    }
-    if (options.strict_fp && level == ir::Level::graph) {
-      function =
-          run_passes({&find_pass("set-accumulators"), 1}, function, pass_options, after_pass);
-    }
-    function = splitter.reorder(function);
-  }
-  for (const ir::Function& routine : splitter.routines())
-    functions.push_back(run_passes(parts, routine, pass_options, after_pass));
-  return {std::move(functions), splitter.plan()};
 }
 
 std::vector<runtime::Variant> compile_variants(const Program& program,
@@ -216,46 +87,6 @@ Module make_interpreted(const Program& program, const CompileOptions& options) {
 }
 
 }  // namespace
-
-std::vector<ir::Function> select_functions(const Program& program, const std::string& entry) {
-  if (entry.empty()) {
-    std::vector<ir::Function> functions;
-    for (const auto& function : ProgramAccess::functions(program)) functions.push_back(*function);
-    return functions;
-  }
-  if (const auto function = ProgramAccess::find(program, entry)) return {*function};
-  throw Error(Error::Kind::argument, fmt::format("the program has no function '{}'; it has: {}",
-                                                 entry, fmt::join(program.function_names(), ", ")));
-}
-
-ir::Function select_function(const Program& program, const std::string& entry) {
-  const std::vector<std::string> names = program.function_names();
-  if (!entry.empty() || names.size() == 1) return select_functions(program, entry)[0];
-  throw Error(Error::Kind::argument,
-              fmt::format("the program has {} functions; choose one with --entry: {}", names.size(),
-                          fmt::join(names, ", ")));
-}
-
-Backend find_backend(const std::string& target, bool strict_fp) {
-  const std::optional<Toolchain> toolchain = find_one_toolchain(target);
-  if (!toolchain) return {{.strict_fp = strict_fp}};
-  return {{toolchain->target, strict_fp}, [toolchain](const ir::Function& function) {
-            return load_lowered({function}, *toolchain).function(function.name);
-          }};
-}
-
-std::string emit(const Program& program, const CompileOptions& options, Artifact artifact) {
-  const std::optional<Toolchain> toolchain = find_one_toolchain(options.target);
-  if (!toolchain && artifact != Artifact::kiln_ir)
-    throw Error(Error::Kind::argument, "the target interp makes no code: it can emit only 'ir'");
-  Constants constants;
-  std::vector<ir::Function> functions = lower(select_functions(program, options.entry), options,
-                                              toolchain ? &*toolchain : nullptr, constants)
-                                            .functions;
-  if (artifact == Artifact::kiln_ir) return ProgramAccess::make(std::move(functions)).text();
-  return toolchain->emit(functions, artifact);
-}
-
 }  // namespace driver
 
 Module compile(const Program& program, const CompileOptions& options) try {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ir/places.h"
 #include "ir/rewriter.h"
 #include "ir/verify.h"
 
@@ -25,8 +26,7 @@ void check_parameter(const ir::Function& function, ir::Val parameter, const Stri
     refuse_strided(input.name, "its function is written at the kernel level");
   if (std::ranges::count(function.elements, parameter, &ir::ElementSymbol::parameter) > 0)
     refuse_strided(input.name, "a size is read from it");
-  if (std::ranges::count(function.aliases, parameter, &ir::Alias::parameter) > 0)
-    refuse_strided(input.name, "it is updated in place");
+  if (ir::is_aliased(function, parameter)) refuse_strided(input.name, "it is updated in place");
   if (input.unit_axis && (*input.unit_axis < 0 || *input.unit_axis >= rank))
     refuse_strided(input.name,
                    fmt::format("its rank is {}, so it has no axis {}", rank, *input.unit_axis));

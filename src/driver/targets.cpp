@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "codegen/module.h"
 #include "cpu/compiler.h"
 #include "cuda/chips.h"
 #include "gpu/compiler.h"
@@ -14,11 +13,8 @@ namespace kiln::driver {
 namespace {
 
 Toolchain cpu_toolchain(const cpu::Machine& machine) {
-  const auto emit = [machine](Toolchain::Functions functions, Artifact artifact) {
-    return cpu::generate(functions, machine,
-                         artifact == Artifact::llvm_ir    ? cpu::Format::llvm_ir
-                         : artifact == Artifact::assembly ? cpu::Format::assembly
-                                                          : cpu::Format::object);
+  const auto emit = [machine](Toolchain::Functions functions, codegen::Format format) {
+    return cpu::generate(functions, machine, format);
   };
   return {machine.target,
           fmt::format("{} {} {} {}", machine.triple, machine.name, machine.features,
@@ -45,15 +41,12 @@ Toolchain gpu_toolchain(const std::string& target) {
   const std::string kind = target.substr(0, colon);
   const gpu::Chip* chip =
       &find_chip(kind, colon == std::string::npos ? "" : target.substr(colon + 1));
-  const auto emit = [chip](Toolchain::Functions functions, Artifact artifact) {
-    return gpu::generate(functions, *chip,
-                         artifact == Artifact::llvm_ir    ? gpu::Format::llvm_ir
-                         : artifact == Artifact::assembly ? gpu::Format::assembly
-                                                          : gpu::Format::image);
+  const auto emit = [chip](Toolchain::Functions functions, codegen::Format format) {
+    return gpu::generate(functions, *chip, format);
   };
   const auto compile = [chip, target, kind](Toolchain::Functions functions) {
     const std::string image =
-        gpu::generate(functions, *chip, kind == "sim" ? gpu::Format::bitcode : gpu::Format::image);
+        gpu::generate(functions, *chip, kind == "sim" ? gpu::Format::bitcode : gpu::Format::object);
     const auto bytes = std::as_bytes(std::span(image));
     runtime::Code code{
         .target = target,

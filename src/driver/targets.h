@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "driver/emit.h"
+#include "codegen/module.h"
 #include "ir/ir.h"
 #include "passes/target.h"
 #include "runtime/variant.h"
@@ -20,7 +20,7 @@ struct Toolchain {
 
   passes::Target target;
   std::string identity;  // all about the machine that decides the code, for the cache
-  std::function<std::string(Functions, Artifact)> emit;  // any artifact but `kiln_ir`
+  std::function<std::string(Functions, codegen::Format)> emit;
   std::function<runtime::Code(Functions)> compile;
 };
 

@@ -11,6 +11,7 @@
 #include <optional>
 #include <sstream>
 
+#include "driver/emit.h"
 #include "driver/launch_plan.h"
 #include "driver/pipeline.h"
 #include "driver/targets.h"

@@ -1,0 +1,126 @@
+#include "driver/lower.h"
+
+#include <fmt/core.h>
+
+#include <map>
+#include <variant>
+
+#include "driver/constant_folder.h"
+#include "driver/launch_plan.h"
+#include "driver/pipeline.h"
+#include "driver/strided.h"
+#include "driver/weight_splitter.h"
+#include "ir/print.h"
+#include "passes/cost.h"
+
+namespace kiln::driver {
+namespace {
+
+// A rough guess, so that a program far too large for this machine is refused, and not killed.
+std::int64_t bytes_to_compile(const ir::Function& function) {
+  constexpr std::int64_t kBytesPerOp = 8 << 10;
+  constexpr std::int64_t kBytesPerInstruction = 4 << 10;
+  std::int64_t bytes = 0;
+  ir::walk(function.body, [&](const ir::Op& op) {
+    bytes += kBytesPerOp + (op.regions.empty() ? kBytesPerInstruction * passes::cost(op) : 0);
+  });
+  return bytes;
+}
+
+// The layers of a model launch the same few kernels. Leaves one of each in `function`.
+void share_kernels(ir::Function& function, runtime::Plan& plan) {
+  std::map<ir::Structure, int> numbers;
+  std::vector<int> shared;  // for each kernel
+  std::vector<const ir::Op*> kept;
+  for (const ir::Op* op : function.body.ops) {
+    if (op->code == ir::Opcode::kernel) {
+      const auto [entry, is_new] = numbers.try_emplace(structure_of(*op), numbers.size());
+      shared.push_back(entry->second);
+      if (!is_new) continue;
+    }
+    kept.push_back(op);
+  }
+  function.body.ops = std::move(kept);
+  for (auto& step : plan.steps) {
+    if (auto* launch = std::get_if<runtime::Launch>(&step)) launch->kernel = shared[launch->kernel];
+  }
+}
+
+// Rounding is decided for a function as a whole, so parts are taken out of it only after that.
+std::span<const Pass> passes_on_whole(const passes::Target& target) {
+  const std::span<const Pass> all = pipeline(target);
+  return all.first(&find_pass("relax-arithmetic", target) + 1 - all.data());
+}
+
+std::span<const Pass> passes_on_parts(const passes::Target& target) {
+  return pipeline(target).subspan(passes_on_whole(target).size());
+}
+
+Module load_on_host(std::vector<ir::Function> routines, bool strict_fp) {
+  const Toolchain host = *find_toolchain("cpu");
+  for (ir::Function& routine : routines)
+    routine = run_passes(passes_on_parts(host.target), routine, {host.target, strict_fp});
+  return load_lowered(std::move(routines), host);
+}
+
+}  // namespace
+
+Lowered lower(std::vector<ir::Function> functions, const CompileOptions& options,
+              const Toolchain* toolchain, Constants& constants) {
+  const passes::Options pass_options{toolchain ? toolchain->target : passes::Target(),
+                                     options.strict_fp, options.data_tiling, options.weights};
+  const auto after_pass = [&](const Pass& pass, const ir::Function& function) {
+    if (options.after_pass) options.after_pass(pass.name, ir::print_without_weights(function));
+  };
+  check_strided(functions, options);
+  WeightSplitter splitter(options.weights, functions);
+  const auto whole = passes_on_whole(pass_options.target);
+  const auto parts = passes_on_parts(pass_options.target);
+  ConstantFolder folder(constants, [&](std::vector<ir::Function> routines) {
+    return load_on_host(std::move(routines), options.strict_fp);
+  });
+  for (ir::Function& function : functions) {
+    const ir::Level level = ir::level_of(function);
+    if (level == ir::Level::kernel && toolchain) {
+      throw Error(Error::Kind::program,
+                  fmt::format("'{}' is written at the kernel level, where no access is checked, so "
+                              "it runs only on the target interp",
+                              function.name),
+                  function.location.source());
+    }
+    ir::verify(function, level);
+    if (toolchain) {
+      runtime::require_memory(bytes_to_compile(function),
+                              fmt::format("compiling '{}'", function.name));
+      function = read_through_strides(function, options.strided);
+      function = run_passes(whole, function, pass_options, after_pass);
+      function = splitter.split(folder.fold(function));
+      function = run_passes(parts, function, pass_options, after_pass);
+      continue;
+    }
+    if (options.strict_fp && level == ir::Level::graph) {
+      function =
+          run_passes({&find_pass("set-accumulators"), 1}, function, pass_options, after_pass);
+    }
+    function = splitter.reorder(function);
+  }
+  for (const ir::Function& routine : splitter.routines())
+    functions.push_back(run_passes(parts, routine, pass_options, after_pass));
+  return {std::move(functions), splitter.plan()};
+}
+
+runtime::Variant make_variant(std::vector<ir::Function> functions, const Toolchain& toolchain,
+                              Constants& constants) {
+  runtime::Variant variant;
+  for (ir::Function& function : functions)
+    share_kernels(function, variant.plans.emplace_back(plan_launches(function, constants)));
+  variant.code = toolchain.compile(functions);
+  return variant;
+}
+
+Module load_lowered(std::vector<ir::Function> functions, const Toolchain& toolchain) {
+  Constants constants;
+  return runtime::load_module({make_variant(std::move(functions), toolchain, constants)});
+}
+
+}  // namespace kiln::driver

@@ -1,0 +1,27 @@
+// Takes functions down to one target: through the passes, and on to launch plans and code.
+#pragma once
+
+#include <vector>
+
+#include "driver/constants.h"
+#include "driver/targets.h"
+#include "kiln/compile.h"
+
+namespace kiln::driver {
+
+// The functions as the target takes them, and after them the routines that `bind` runs.
+struct Lowered {
+  std::vector<ir::Function> functions;
+  runtime::BindPlan bind_plan;
+};
+
+// `toolchain` is null for the interpreter.
+Lowered lower(std::vector<ir::Function> functions, const CompileOptions& options,
+              const Toolchain* toolchain, Constants& constants);
+
+// These two take what the last pass leaves.
+runtime::Variant make_variant(std::vector<ir::Function> functions, const Toolchain& toolchain,
+                              Constants& constants);
+Module load_lowered(std::vector<ir::Function> functions, const Toolchain& toolchain);
+
+}  // namespace kiln::driver
