@@ -47,13 +47,13 @@ Symbols named_sizes(const ir::Function& function, const CheckOptions& options) {
 
 class Checker {
  public:
-  Checker(const Toolchain& toolchain, const CheckOptions& options)
-      : toolchain_(toolchain), options_(options) {}
+  Checker(const Compiler& compiler, const CheckOptions& options)
+      : compiler_(compiler), options_(options) {}
 
   CheckReport run_given(const ir::Function& function, std::vector<Array> arguments) {
     Sized program{function, interp::bind_symbols(function, arguments)};
     if (scale_down(program, kGivenWork)) arguments = crop(program, arguments);
-    stages_.emplace(toolchain_, program.function);
+    stages_.emplace(compiler_, program.function);
     const Reference reference(program.function, arguments, strict_fp());
     compare({program, std::move(arguments)}, reference);
     return finish(function);
@@ -65,7 +65,7 @@ class Checker {
     Sized program{function, trials[0].sizes};
     if (scale_down(program, fixed.empty() ? kRandomWork : kGivenWork))
       trials = {{program.sizes, Values::whole}, {program.sizes, Values::real}};
-    stages_.emplace(toolchain_, program.function);
+    stages_.emplace(compiler_, program.function);
     std::uint64_t seed = 0;
     for (const Trial& trial : trials) {
       // A trial that only a requirement makes far larger than the first adds too little.
@@ -79,7 +79,7 @@ class Checker {
   }
 
  private:
-  bool strict_fp() const { return toolchain_.backend.options.strict_fp; }
+  bool strict_fp() const { return compiler_.backend.options.strict_fp; }
 
   // Halves the largest size that can be, until the work fits.
   bool scale_down(Sized& program, double limit) {
@@ -152,9 +152,9 @@ class Checker {
                            first_suspect_ == bad_stage_ ? "" : " or one after it",
                            describe(failing.arguments), stages_->describe(failure));
 
-    Case small = shrink(toolchain_, std::move(failing), failure.stage);
+    Case small = shrink(compiler_, std::move(failing), failure.stage);
     const ir::Function& function = small.program.function;
-    Stages again(toolchain_, function);
+    Stages again(compiler_, function);
     if (const auto same =
             again.compare(small.arguments, {function, small.arguments, strict_fp()})) {
       verdict_ += fmt::format("shrunk from {} ops to {}, on inputs {}\n{}",
@@ -206,7 +206,7 @@ class Checker {
             std::move(reproducer_)};
   }
 
-  const Toolchain& toolchain_;
+  const Compiler& compiler_;
   const CheckOptions& options_;
   std::optional<Stages> stages_;
   bool is_scaled_ = false;
@@ -231,26 +231,26 @@ CheckReport check_entry(const Program& program, std::optional<std::vector<Array>
   const ir::Function function = driver::select_function(program, options.entry);
   const driver::Backend backend = driver::find_backend(options.target, options.strict_fp);
   const passes::Target& target = backend.options.target;
-  Toolchain toolchain{driver::pipeline(target), backend};
+  Compiler compiler{driver::pipeline(target), backend};
   if (options.from == kCodegen) {
     driver::require_form(function, driver::Form::planned, kCodegen);
-    driver::require_form(function, toolchain.passes.back().takes, kCodegen);
-    toolchain.passes = {};
+    driver::require_form(function, compiler.passes.back().takes, kCodegen);
+    compiler.passes = {};
   } else {
     if (!options.from.empty())
-      toolchain.passes = toolchain.passes.subspan(&driver::find_pass(options.from, target) -
-                                                  toolchain.passes.data());
-    driver::require_form(function, toolchain.passes[0].takes, toolchain.passes[0].name);
+      compiler.passes = compiler.passes.subspan(&driver::find_pass(options.from, target) -
+                                                compiler.passes.data());
+    driver::require_form(function, compiler.passes[0].takes, compiler.passes[0].name);
   }
-  return check_with(toolchain, function, std::move(arguments), options);
+  return check_with(compiler, function, std::move(arguments), options);
 }
 
 }  // namespace
 
-CheckReport check_with(const Toolchain& toolchain, const ir::Function& function,
+CheckReport check_with(const Compiler& compiler, const ir::Function& function,
                        std::optional<std::vector<Array>> arguments,
                        const CheckOptions& options) try {
-  Checker checker(toolchain, options);
+  Checker checker(compiler, options);
   return arguments ? checker.run_given(function, std::move(*arguments))
                    : checker.run_random(function);
 } catch (const std::bad_alloc&) {

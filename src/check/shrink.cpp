@@ -33,11 +33,11 @@ Function returning(const Function& function, const Vals& results) {
 
 class Shrinker {
  public:
-  Shrinker(Toolchain toolchain, Case failing, std::size_t stage)
-      : toolchain_(std::move(toolchain)), best_(std::move(failing)), stage_(stage) {
-    if (stage > toolchain_.passes.size()) return;
-    toolchain_.passes = toolchain_.passes.first(stage);
-    toolchain_.backend.load = {};
+  Shrinker(Compiler compiler, Case failing, std::size_t stage)
+      : compiler_(std::move(compiler)), best_(std::move(failing)), stage_(stage) {
+    if (stage > compiler_.passes.size()) return;
+    compiler_.passes = compiler_.passes.first(stage);
+    compiler_.backend.load = {};
   }
 
   Case run() && {
@@ -67,8 +67,8 @@ class Shrinker {
       candidate->program.sizes = interp::bind_symbols(edited, candidate->arguments);
       work_left_ -= work_of(edited, candidate->program.sizes) +
                     kWorkPerOp * static_cast<double>(edited.body.ops.size() + 1);
-      const Reference reference(edited, candidate->arguments, toolchain_.backend.options.strict_fp);
-      const auto failure = Stages(toolchain_, edited).compare(candidate->arguments, reference);
+      const Reference reference(edited, candidate->arguments, compiler_.backend.options.strict_fp);
+      const auto failure = Stages(compiler_, edited).compare(candidate->arguments, reference);
       if (!failure || failure->stage != stage_) return false;
       best_ = std::move(*candidate);
       return true;
@@ -173,7 +173,7 @@ class Shrinker {
     }
   }
 
-  Toolchain toolchain_;
+  Compiler compiler_;
   Case best_;
   std::size_t stage_;
   double work_left_ = kSearchWork;
@@ -181,8 +181,8 @@ class Shrinker {
 
 }  // namespace
 
-Case shrink(Toolchain toolchain, Case failing, std::size_t stage) {
-  return Shrinker(std::move(toolchain), std::move(failing), stage).run();
+Case shrink(Compiler compiler, Case failing, std::size_t stage) {
+  return Shrinker(std::move(compiler), std::move(failing), stage).run();
 }
 
 }  // namespace kiln::checking

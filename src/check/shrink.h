@@ -12,6 +12,6 @@ struct Case {
 };
 
 // The smallest case that a bounded search finds to fail first at the same stage.
-Case shrink(Toolchain toolchain, Case failing, std::size_t stage);
+Case shrink(Compiler compiler, Case failing, std::size_t stage);
 
 }  // namespace kiln::checking

@@ -1,7 +1,6 @@
 #include "check/sizes.h"
 
 #include <algorithm>
-#include <cstring>
 #include <random>
 
 #include "interp/buffer.h"

@@ -99,24 +99,24 @@ Reference::Reference(const ir::Function& function, std::span<const Array> argume
   }
 }
 
-Stages::Stages(const Toolchain& toolchain, const ir::Function& source)
-    : strict_fp_(toolchain.backend.options.strict_fp) {
+Stages::Stages(const Compiler& compiler, const ir::Function& source)
+    : strict_fp_(compiler.backend.options.strict_fp) {
   stages_.push_back({.name = kSource, .effect = driver::Effect::reordering, .function = source});
   std::string text = ir::print_without_weights(source);
   try {
     ir::Function function = source;
-    for (const driver::Pass& pass : toolchain.passes) {
+    for (const driver::Pass& pass : compiler.passes) {
       Stage& stage = stages_.emplace_back(Stage{pass.name, pass.effect, function});
       stage.function = function =
-          driver::run_passes({&pass, 1}, function, toolchain.backend.options);
+          driver::run_passes({&pass, 1}, function, compiler.backend.options);
       stage.can_run = !ir::has_thread_code(function);
       const std::string earlier = std::exchange(text, ir::print_without_weights(function));
       stage.is_unchanged = text == earlier;
     }
-    if (!toolchain.backend.load) return;
+    if (!compiler.backend.load) return;
     const auto effect = stages_.back().can_run ? driver::Effect::exact : driver::Effect::reordering;
     Stage& stage = stages_.emplace_back(Stage{kCodegen, effect, function});
-    stage.code = toolchain.backend.load(stage.function);
+    stage.code = compiler.backend.load(stage.function);
   } catch (const Error& error) {
     if (error.kind() != Error::Kind::resource) {
       stages_.back().error = error.what();

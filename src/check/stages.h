@@ -18,13 +18,13 @@ inline constexpr std::string_view kSource = "source";
 inline constexpr std::string_view kCodegen = "codegen";
 
 // What is being checked. Tests plant their miscompiles here.
-struct Toolchain {
+struct Compiler {
   std::span<const driver::Pass> passes;
   driver::Backend backend;
 };
 
 // The body of `kiln::check` and, without `arguments`, of `kiln::check_randomly`.
-CheckReport check_with(const Toolchain& toolchain, const ir::Function& function,
+CheckReport check_with(const Compiler& compiler, const ir::Function& function,
                        std::optional<std::vector<interp::Array>> arguments,
                        const CheckOptions& options);
 
@@ -64,7 +64,7 @@ struct Reference {
 class Stages {
  public:
   // The source, each pass, and the compiled code. It stops at a stage that fails to build.
-  Stages(const Toolchain& toolchain, const ir::Function& source);
+  Stages(const Compiler& compiler, const ir::Function& source);
 
   std::optional<Failure> compare(std::span<const interp::Array> arguments,
                                  const Reference& reference);

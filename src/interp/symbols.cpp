@@ -3,10 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <algorithm>
-
 #include "interp/buffer.h"
-#include "ir/bounds.h"
 #include "ir/print.h"
 
 namespace kiln::interp {

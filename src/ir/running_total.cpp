@@ -1,7 +1,5 @@
 #include "ir/running_total.h"
 
-#include <algorithm>
-
 #include "ir/combiner.h"
 
 namespace kiln::ir {

@@ -119,15 +119,15 @@ CheckReport check_planted(std::string_view text, std::string_view stage, Run pla
   const auto pipeline = driver::pipeline(backend.options.target);
   std::vector<driver::Pass> table(pipeline.begin(), pipeline.end());
   const auto row = std::ranges::find(table, stage, &driver::Pass::name);
-  checking::Toolchain toolchain{table, backend};
+  checking::Compiler compiler{table, backend};
   if (planted) {
     row->run = planted;
   } else {
-    toolchain.backend.load = [load = toolchain.backend.load](const Function& function) {
+    compiler.backend.load = [load = compiler.backend.load](const Function& function) {
       return load(Mutator::apply(function, shift_logically));
     };
   }
-  const CheckReport report = checking::check_with(toolchain, parse_one(text), {}, {});
+  const CheckReport report = checking::check_with(compiler, parse_one(text), {}, {});
   CAPTURE(report.text);
   CHECK_FALSE(report.passed);
   REQUIRE(report.reproducer);
@@ -136,9 +136,9 @@ CheckReport check_planted(std::string_view text, std::string_view stage, Run pla
   // The text that the stage received fails by itself, and passes once the fault is gone.
   const Reproducer& small = *report.reproducer;
   CAPTURE(small.before);
-  toolchain.passes = {row, table.end()};
+  compiler.passes = {row, table.end()};
   const CheckReport replay =
-      checking::check_with(toolchain, parse_one(small.before), arguments_of(small), {});
+      checking::check_with(compiler, parse_one(small.before), arguments_of(small), {});
   REQUIRE(replay.reproducer);
   CHECK(replay.reproducer->stage == stage);
   CHECK(check_randomly(Program::parse(small.before),

@@ -4,11 +4,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <random>
 #include <stdexcept>
 
+#include "interp/oracle.h"
 #include "ir/literal.h"
 #include "ir/parse.h"
 #include "ir/print.h"
@@ -101,11 +101,8 @@ std::string to_string(const interp::Array& array) {
 namespace kiln::interp {
 
 bool operator==(const Array& a, const Array& b) {
-  const auto same = [](ir::Scalar x, ir::Scalar y) {
-    return x == y || (is_float(x.type) && std::isnan(x.as_double()) && std::isnan(y.as_double()));
-  };
   return a.type == b.type && a.shape == b.shape &&
-         std::ranges::equal(test::elements_of(a), test::elements_of(b), same);
+         std::ranges::equal(test::elements_of(a), test::elements_of(b), is_same);
 }
 
 }  // namespace kiln::interp

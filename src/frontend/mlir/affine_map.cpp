@@ -10,8 +10,6 @@
 namespace kiln::mlir {
 namespace {
 
-using ir::Expr;
-
 class MapParser {
  public:
   explicit MapParser(const Scanner& start) : in_(start) {}

@@ -1,7 +1,6 @@
 // The arith, math, index and affine dialects.
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <limits>
 
 #include "frontend/mlir/affine_map.h"
@@ -14,10 +13,6 @@ namespace kiln::mlir {
 namespace {
 
 using ir::Builder;
-using ir::Expr;
-using ir::Opcode;
-using ir::Val;
-using ir::Vals;
 
 enum class Domain : std::uint8_t { floats, integers };
 

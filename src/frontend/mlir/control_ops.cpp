@@ -12,11 +12,7 @@
 namespace kiln::mlir {
 namespace {
 
-using ir::Expr;
-using ir::Opcode;
 using ir::Relation;
-using ir::Val;
-using ir::Vals;
 
 Vals call(Importer& importer, const Operation& op) {
   return importer.call(op, op.attribute("callee").value().name('@'));

@@ -10,11 +10,7 @@ namespace kiln::mlir {
 namespace {
 
 using ir::Builder;
-using ir::Expr;
-using ir::Opcode;
 using ir::Shape;
-using ir::Val;
-using ir::Vals;
 
 // The operand's first axes must be `shape`.
 void require_leading_axes(Importer& importer, const Operation& op, std::size_t operand,

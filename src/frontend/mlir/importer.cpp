@@ -14,11 +14,6 @@
 namespace kiln::mlir {
 namespace {
 
-using ir::Expr;
-using ir::Opcode;
-using ir::Val;
-using ir::Vals;
-
 const Block& body_of(const Function& function) {
   if (function.error) throw Error(*function.error);
   const Block& body = *function.body;

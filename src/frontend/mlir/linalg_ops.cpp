@@ -1,9 +1,9 @@
 // The linalg dialect. An op is a set of indexing maps and a payload (see structured.h).
 #include <fmt/core.h>
+#include <llvm/ADT/StringExtras.h>
 
 #include <algorithm>
 
-#include <llvm/ADT/StringExtras.h>
 #include "frontend/mlir/literal.h"
 #include "frontend/mlir/ops.h"
 #include "frontend/mlir/structured.h"
@@ -13,10 +13,6 @@ namespace kiln::mlir {
 namespace {
 
 using ir::Builder;
-using ir::Expr;
-using ir::Opcode;
-using ir::Val;
-using ir::Vals;
 using Maps = std::vector<AffineMap>;
 
 // ---- Indexing maps ----

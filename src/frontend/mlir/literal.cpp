@@ -7,6 +7,7 @@
 #include <charconv>
 #include <cstring>
 #include <numeric>
+
 #include "frontend/mlir/limits.h"
 #include "frontend/mlir/program_file.h"
 #include "ir/blob.h"

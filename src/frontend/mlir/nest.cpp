@@ -18,10 +18,6 @@
 namespace kiln::mlir {
 namespace {
 
-using ir::Expr;
-using ir::Opcode;
-using ir::Val;
-using ir::Vals;
 using Loops = std::span<const Val>;
 using NestPoint = std::vector<Expr>;
 using Outputs = std::set<int>;

@@ -10,9 +10,6 @@
 namespace kiln::mlir {
 namespace {
 
-using ir::Val;
-using ir::Vals;
-
 // The generic form lists the source, the destination, any padding value, then the dynamic tile
 // sizes. The custom form has the destination last.
 struct Operands {

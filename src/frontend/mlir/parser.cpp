@@ -4,7 +4,6 @@
 #include <llvm/ADT/StringRef.h>
 
 #include "frontend/mlir/limits.h"
-#include "ir/bounds.h"
 
 namespace kiln::mlir {
 

@@ -12,6 +12,11 @@
 
 namespace kiln::mlir {
 
+using ir::Expr;
+using ir::Opcode;
+using ir::Val;
+using ir::Vals;
+
 class ProgramFile;
 
 class Source {

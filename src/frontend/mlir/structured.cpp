@@ -7,10 +7,7 @@
 namespace kiln::mlir {
 namespace {
 
-using ir::Expr;
 using ir::Relation;
-using ir::Val;
-using ir::Vals;
 
 // An axis of an operand, with the subscript that its map gives it.
 struct Access {

@@ -12,12 +12,8 @@ namespace kiln::mlir {
 namespace {
 
 using ir::Builder;
-using ir::Expr;
-using ir::Opcode;
 using ir::Relation;
 using ir::Shape;
-using ir::Val;
-using ir::Vals;
 
 // A list of sizes, in which each `kDynamic` stands for the next operand.
 Shape mixed_sizes(Importer& importer, const Operation& op, const std::vector<std::int64_t>& list,
