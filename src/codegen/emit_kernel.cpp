@@ -47,7 +47,7 @@ class KernelEmitter {
       slots_.push_back(slot);
       slot = b.CreatePtrAdd(slot, index(bytes));
     }
-    emit_loop(kernel, function_->getArg(2), function_->getArg(3));
+    emit_tasks(kernel, function_->getArg(2), function_->getArg(3));
     memory_.finish();
     b.CreateRetVoid();
   }
@@ -133,6 +133,29 @@ class KernelEmitter {
     define(op.results, emit_counted_loop(b, begin, end, op.step, flattened(op.operands), body));
     innermost_loop_ = outer_loop;
     part_lanes_ = outer_lanes;
+  }
+
+  void emit_tasks(const Op& kernel, Value* begin, Value* end) {
+    const ir::Region& region = kernel.body();
+    if (region.args.empty()) return emit_loop(kernel, begin, end);
+    part_lanes_ = part_lanes_for(region);
+    llvm::BasicBlock* before = b.GetInsertBlock();
+    llvm::BasicBlock* body = block("tasks");
+    llvm::BasicBlock* after = block("after");
+    b.CreateCondBr(b.CreateICmpSLT(begin, end), body, after);
+
+    b.SetInsertPoint(body);
+    llvm::PHINode* task = b.CreatePHI(b.getInt64Ty(), 2, kernel.loops[0]->name);
+    innermost_loop_ = kernel.loops[0];
+    values_[kernel.loops[0]] = {task};
+    values_[region.args[0]] = {b.CreateNSWSub(end, task)};
+    emit_region(region);
+    Value* next = b.CreateNSWAdd(task, scalar(region.yields[0]));
+    task->addIncoming(begin, before);
+    task->addIncoming(next, b.GetInsertBlock());
+    b.CreateCondBr(b.CreateICmpSLT(next, end), body, after);
+    after->moveAfter(b.GetInsertBlock());
+    b.SetInsertPoint(after);
   }
 
   // A loop that runs once is just its body, and a few trips of a small one are written out.

@@ -479,11 +479,28 @@ class Machine {
     const std::int64_t end = index(task->end);
     if (begin >= end) return;
     const auto scratch = allocate_buffers(op.body());
-    for (std::int64_t at = end; at > begin; --at) {
-      for (const auto& memory : scratch) std::ranges::fill(*memory, kPoison);
-      *lanes_of(task) = integer_cell(at - 1);
-      run(op.body());
+    // A body that can take several tasks is offered runs of one, two and three.
+    const int longest = op.body().args.empty() ? 1 : 3;
+    for (std::int64_t last = end, length = 1; last > begin;
+         last -= length, length = length % longest + 1) {
+      for (std::int64_t at = std::max(last - length, begin); at < last;) {
+        for (const auto& memory : scratch) std::ranges::fill(*memory, kPoison);
+        *lanes_of(task) = integer_cell(at);
+        at += run_tasks(op, last - at);
+      }
     }
+  }
+
+  // Returns how many the body took.
+  std::int64_t run_tasks(const Op& op, std::int64_t offered) {
+    const Region& body = op.body();
+    if (!body.args.empty()) *lanes_of(body.args[0]) = integer_cell(offered);
+    run(body);
+    const std::int64_t taken = body.args.empty() ? 1 : integer(body.yields[0]);
+    if (taken >= 1 && taken <= offered) return taken;
+    throw Error(Error::Kind::program,
+                fmt::format("a kernel takes {} tasks, but is offered {}", taken, offered),
+                op.location.source());
   }
 
   void run_lanes(const Op& op) {

@@ -425,9 +425,14 @@ class FunctionParser : ExpressionParser {
   Types kernel(Op& op) {
     in.expect("(");
     in.list_until(")", [&] { loop(op); });
+    Vals offered;
+    if (in.accept("offered")) {
+      offered.push_back(declare(in.expect(Kind::value, "a name such as %count"), Role::carried,
+                                Type::scalar(i64)));
+    }
     if (in.at(Kind::string)) op.text = in.unquoted(in.next());
     if (in.accept("cost")) indices_in_parentheses(op.indices);
-    block(op);
+    block(op, std::move(offered));
     return {};
   }
 

@@ -368,7 +368,9 @@ class Printer {
     if (op.step != 1) text += fmt::format(" step {}", op.step);
     Strings first;
     for (const Val value : op.operands) first.push_back(operand(value));
-    text += carry(op.body().args, first);
+    const Vals& args = op.body().args;
+    text += op.code == Opcode::kernel && args.size() == 1 ? " offered " + names_.define(args[0])
+                                                          : carry(args, first);
     for (std::size_t i = 0; i < op.combiners.size() && i < first.size(); ++i)
       text += fmt::format("{} {} from {}", i ? "," : "", name_of(op.combiners[i]), first[i]);
     if (!op.text.empty()) text += ' ' + quote(op.text);

@@ -411,6 +411,11 @@ class Verifier {
     if (op.loops.size() == 2 && (op.loops[1]->begin != 0 || !op.loops[1]->end.as_constant()))
       fail("its threads must run from 0 to a constant");
 
+    if (is_kernel && op.loops.size() == 1 && !op.body().args.empty()) {
+      check_body(op.body(), Place::kernel, {Type::scalar(i64)});
+      expect_types("the number of tasks that it takes", op.body().yields, {Type::scalar(i64)});
+      return {};
+    }
     Types types = types_of(op.operands);
     if (place == Place::kernel) place = Place::kernel_loop;
     check_body(op.body(), is_kernel ? Place::kernel : place,

@@ -19,12 +19,12 @@ namespace {
 using namespace ir;
 
 // The scores of a block stay in the first-level cache, beside a panel of queries.
-constexpr std::int64_t kPanelScoreBytes = 12 << 10;
+constexpr std::int64_t kPanelScoreBytes = 16 << 10;
 constexpr std::int64_t kMostPanelKeys = 96;
 
-// More rows in a task share the packing of the keys, and fewer make more tasks.
-constexpr std::int64_t kMostTaskRows = 256;
-constexpr std::int64_t kWantedRowTiles = 64;
+// Each panel is a task. Those that a worker joins share the packing of the keys.
+constexpr std::int64_t kMostJoinedRows = 1024;
+constexpr std::int64_t kFewestRowTiles = 32;  // or else the keys are split
 
 bool widens_bf16(const BodyPart& part) {
   return part.value()->is(Opcode::fcast) && part.value()->def->operands[0]->element() == bf16 &&
@@ -44,14 +44,12 @@ class PanelAttention : public AttentionWriter {
         columns_(attention_.columns()) {}
 
   void write(const Expr& applies) {
-    const Expr all_panels = ceildiv(all_rows_, width_);
-    panels_ = min(max(floordiv(batch_ * all_panels, kWantedRowTiles), 1), kMostTaskRows / width_);
-    if (panels_.as_constant() && all_panels.as_constant())
-      panels_ = ceildiv(all_panels, ceildiv(all_panels, panels_));
-    const Expr tiles = ceildiv(all_panels, panels_);
+    const Expr tiles = ceildiv(all_rows_, width_);
     // Where the call decides, a second form of the results would not repay its code.
-    const bool has_few_tasks = range(batch_ * tiles).high < kWantedRowTiles / 2;
-    AttentionWriter::write({panels_ * width_, tiles, block_, has_few_tasks}, applies,
+    const bool has_few_tasks = range(batch_ * tiles).high < kFewestRowTiles;
+    const std::int64_t most = has_few_tasks ? 1 : kMostJoinedRows / width_;
+    panels_ = min(most, max(tiles, 1));
+    AttentionWriter::write({width_, tiles, most, block_, has_few_tasks}, applies,
                            fmt::format("panels of {} queries by {} keys{}", width_, block_,
                                        pairs_steps_ || pairs_keys_ ? " by dot_bf16" : ""));
   }
@@ -142,24 +140,15 @@ class PanelAttention : public AttentionWriter {
     }
   }
 
-  // to[row][column] = from[column][row]
-  void transpose(Val to, const Expr& to_offset, const Expr& to_stride, Val from,
-                 const Expr& from_offset, const Expr& from_stride, const Expr& rows,
-                 const Expr& columns) {
-    b.append({.code = Opcode::transpose,
-              .operands = {to, from},
-              .indices = {to_offset, to_stride, from_offset, from_stride, rows, columns}},
-             {});
-  }
-
-  // Two numbers that are bf16 at heart, in the 32 bits that `dot_bf16` takes.
-  Val paired(Val low, Val high) {
+  // The upper halves of two floats, in the 32 bits that `dot_bf16` takes.
+  Val paired(Val low, Val high, std::int64_t rounding = 0) {
     const auto bits = [&](Val number) {
-      const Val narrow = b.convert(Opcode::fcast, number, bf16);
-      return b.convert(Opcode::zext, b.convert(Opcode::bitcast, narrow, i16), i32);
+      return b.scalar(Opcode::add,
+                      {b.convert(Opcode::bitcast, number, i32), b.integer(i32, rounding)});
     };
-    const Val upper = b.scalar(Opcode::shl, {bits(high), b.integer(i32, 16)});
-    return b.convert(Opcode::bitcast, b.scalar(Opcode::bit_or, {bits(low), upper}), f32);
+    const Val lower = b.scalar(Opcode::lshr, {bits(low), b.integer(i32, 16)});
+    const Val upper = b.scalar(Opcode::bit_and, {bits(high), b.integer(i32, -65536)});
+    return b.convert(Opcode::bitcast, b.scalar(Opcode::bit_or, {lower, upper}), f32);
   }
 
   Val word_of(const Expr& word, const std::function<Val(const Expr& step)>& factor) {
@@ -213,7 +202,7 @@ class PanelAttention : public AttentionWriter {
           b.store(rows_, word_of(word, query), row * row_stride_ + word);
         });
       });
-      transpose(queries_, panel.index * words_ * width_, width_, rows_, 0, row_stride_, words_,
+      transpose(b, queries_, panel.index * words_ * width_, width_, rows_, 0, row_stride_, words_,
                 panel.lanes);
     }
     in_lanes(width_, [&](const Expr& lane) {
@@ -239,9 +228,24 @@ class PanelAttention : public AttentionWriter {
       body(rows_from(known / kBlockRows * kBlockRows, known % kBlockRows, true));
   }
 
+  // The panels take turns to ask for the keys and values of the next block, a few at a time.
+  void prefetch_next_block(const Panel& panel, const Expr& first) {
+    const Expr key = first_key_ + block_ + first + named(min(panel.index, kBlockRows - 1));
+    for (const auto& [part, length] :
+         {std::pair(&attention_.key, attention_.depth()), std::pair(&attention_.value, columns_)}) {
+      if (!part->largest_read() || part->runs_along(attention_.key_loop())) continue;
+      const int line = kLineBytes / size_of(part->largest_read()->operands[0]->element());
+      repeat(b, ceildiv(length, line), [&](const Expr& index) {
+        move_to(0, key, index * line, index * line);
+        prefetch(*part);
+      });
+    }
+  }
+
   void multiply_keys(const Panel& panel) {
     const Opcode code = pairs_steps_ ? Opcode::dot_bf16 : multiply_add_;
     for_each_block(key_count_, [&](const Shape& keys) {
+      prefetch_next_block(panel, keys[0]);
       in_lanes(panel.lanes, [&](const Expr& lane) {
         const Vals dots =
             add_products(b, code, Vals(keys.size(), number(0)), 0, words_, [&](const Expr& word) {
@@ -268,7 +272,7 @@ class PanelAttention : public AttentionWriter {
                   row * block_ + key);
         });
       });
-      transpose(turned.by_key, 0, width_, turned.by_row, 0, block_, key_count_, panel.lanes);
+      transpose(b, turned.by_key, 0, width_, turned.by_row, 0, block_, key_count_, panel.lanes);
     }
   }
 
@@ -306,7 +310,8 @@ class PanelAttention : public AttentionWriter {
               const Expr second = Expr(word) * 2 + 1;
               const Val other = b.select(is_key(second), weight_of(second), number(0));
               added = b.scalar(Opcode::add, {stored, other});
-              stored = paired(stored, other);
+              // Rounding may lose a NaN, but the sum keeps it.
+              stored = paired(stored, other, /*rounding=*/0x8000);
             }
             b.store(scores_, stored, Expr(word) * width_ + lane);
             return Vals{b.scalar(Opcode::add, {so_far[0], added})};
@@ -323,19 +328,21 @@ class PanelAttention : public AttentionWriter {
     const Opcode code = pairs_keys_ ? Opcode::dot_bf16 : multiply_add_;
     for_each_block(columns_, [&](const Shape& columns) {
       in_lanes(panel.lanes, [&](const Expr& lane) {
+        // The old totals come in last, so that the products need not wait for them.
+        const Vals added = add_products(
+            b, code, Vals(columns.size(), number(0)), 0, key_words(), [&](const Expr& key) {
+              const Val weights = b.load(scores_, key * width_ + lane);
+              BlockFactors factors;
+              for (const Expr& column : columns)
+                factors.emplace_back(b.load(values_.buffer, values_.offset(key, column)), weights);
+              return factors;
+            });
         const Val decay = b.load(decays_, lane);
         Vals totals;
-        for (const Expr& column : columns) {
-          totals.push_back(
-              b.scalar(Opcode::mul, {b.load(totals_, total_of(panel, column, lane)), decay}));
+        for (std::size_t k = 0; k < columns.size(); ++k) {
+          const Val before = b.load(totals_, total_of(panel, columns[k], lane));
+          totals.push_back(multiply_add(b, multiply_add_, added[k], before, decay));
         }
-        totals = add_products(b, code, totals, 0, key_words(), [&](const Expr& key) {
-          const Val weights = b.load(scores_, key * width_ + lane);
-          BlockFactors factors;
-          for (const Expr& column : columns)
-            factors.emplace_back(b.load(values_.buffer, values_.offset(key, column)), weights);
-          return factors;
-        });
         for (std::size_t k = 0; k < columns.size(); ++k)
           b.store(totals_, totals[k], total_of(panel, columns[k], lane));
       });
@@ -343,7 +350,8 @@ class PanelAttention : public AttentionWriter {
   }
 
   void finish(const Panel& panel) {
-    transpose(rows_, 0, row_stride_, totals_, total_of(panel, 0, 0), width_, panel.lanes, columns_);
+    transpose(b, rows_, 0, row_stride_, totals_, total_of(panel, 0, 0), width_, panel.lanes,
+              columns_);
     repeat(b, panel.rows, [&](const Expr& own) {
       const Expr row = lane_of(panel, own);
       finish_row(row, {b.load(highest_, row), b.load(sums_, row), [&](const Expr& column) {

@@ -30,7 +30,7 @@ class StreamedAttention : public AttentionWriter {
   }
 
   void write(const Expr& applies) {
-    AttentionWriter::write({min(all_rows_, kFewAttentionRows), 1, kStreamedKeys}, applies,
+    AttentionWriter::write({min(all_rows_, kFewAttentionRows), 1, 1, kStreamedKeys}, applies,
                            fmt::format("streams the keys past {} rows", block_rows_));
   }
 

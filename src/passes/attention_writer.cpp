@@ -72,14 +72,19 @@ void AttentionWriter::write(const AttentionTiling& tiling, const Expr& applies,
   const Workload work = estimate_workload(schedule_, target_);
   const std::string description = fmt::format("{}; {}{}", schedule_.describe_nests(), strategy,
                                               can_vectorize_ ? "" : " (scalar)");
-  if (parts_ == 1) return write_shares(shared_tile_, tiling.row_tiles, applies, work, description);
+  Shape one_row = shared_tile_;
+  for (const int d : row_dimensions_) one_row[d] = 1;
+  if (parts_ == 1) {
+    return write_shares(shared_tile_, {tiling.row_tiles, tiling.most_joined, one_row}, applies,
+                        work, description);
+  }
 
   const Expr size = tiles * parts_ * applies * tiling.rows * (attention_.columns() + 2);
   partials_ = b.alloc(type_, {size}, "partials");
-  write_shares(shared_tile_, tiling.row_tiles * parts_, applies, work,
+  write_shares(shared_tile_, {tiling.row_tiles * parts_, 1, one_row}, applies, work,
                description + "; keys in parts");
   is_merging_ = true;
-  write_shares(shared_tile_, tiling.row_tiles, applies,
+  write_shares(shared_tile_, {tiling.row_tiles, 1, one_row}, applies,
                {floordiv(size * 2, target_.lanes()), size * size_of(type_), 0, size * 2},
                "merges the parts of an attention");
 }
@@ -92,11 +97,11 @@ void AttentionWriter::write_task() {
     size_[d] = schedule_.shape[d];
   }
   // Under a causal mask the last rows take longest, so they go first.
-  const Expr tile = tiling_.row_tiles - 1 - (is_merging_ ? share_ : floordiv(share_, parts_));
+  const Expr tile = tiling_.row_tiles - joined_ - (is_merging_ ? share_ : floordiv(share_, parts_));
   first_row_ = tiling_.row_tiles == 1 ? Expr(0) : named(tile * tiling_.rows);
   row_count_ = mod(all_rows_, tiling_.rows) == 0 || tiling_.rows == all_rows_
-                   ? tiling_.rows
-                   : named(min(tiling_.rows, all_rows_ - first_row_));
+                   ? joined_ * tiling_.rows
+                   : named(min(joined_ * tiling_.rows, all_rows_ - first_row_));
   is_merging_ ? merge_parts() : attend();
 }
 
@@ -125,7 +130,8 @@ void AttentionWriter::unless_masked(const Expr& row, const Expr& rows, const Exp
     const Expr& origin = origin_[d];
     ranges[attention_.op->loops[stage_of_attention_.loops[d]]] =
         d == row_dimensions_[0]
-            ? LoopRange{origin + first[d], origin + last[d], bound(tiling_.rows)}
+            ? LoopRange{origin + first[d], origin + last[d],
+                        bound(tiling_.rows * tiling_.most_joined)}
             : LoopRange{origin, origin + shared_tile_[d] - 1, bound(shared_tile_[d])};
   }
   move_to(0, 0);
@@ -185,10 +191,7 @@ void AttentionWriter::prefetch(const BodyPart& part) {
   if (!read) return;
   const Access access{read, linearize(read->indices, read->operands[0]->type.shape)};
   if (access.is_gather()) return;
-  b.append({.code = Opcode::prefetch,
-            .operands = {outer_.map(access.tensor())},
-            .indices = {rejoin(map(access.offset))}},
-           {});
+  passes::prefetch(b, outer_.map(access.tensor()), rejoin(map(access.offset)));
 }
 
 Vals AttentionWriter::rewrite(const Op& op) {

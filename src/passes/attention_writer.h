@@ -40,6 +40,7 @@ inline constexpr std::int64_t kFewAttentionRows = 8;
 struct AttentionTiling {
   ir::Expr rows;  // at most
   ir::Expr row_tiles = 1;
+  std::int64_t most_joined = 1;  // tiles, unless the keys are split
   std::int64_t key_block = 0;
   bool may_split_keys = true;
 };

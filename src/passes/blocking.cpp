@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "passes/body_part.h"
 #include "passes/cost.h"
@@ -13,22 +14,36 @@ namespace {
 
 using namespace ir;
 
-constexpr std::int64_t kDepthBytes =
-    2048;  // of one row of a block: six stay in the first-level cache
 constexpr std::int64_t kNearStepBytes = 256;
-constexpr std::int64_t kShortestPlainRun = 16;
-constexpr std::int64_t kMostTileRows = 512;
+constexpr std::int64_t kShortestPlainRun = 4;
 constexpr std::int64_t kFewestTileRows = 48;  // with fewer, packing a panel again costs too much
+constexpr std::int64_t kFewestStripBytes = 32 << 10;
+constexpr int kGroupBlocks = 8;  // their rows fill whole vectors
 constexpr std::int64_t kMostTileColumns = 512;
-constexpr std::int64_t kWantedTasks = 8;
+constexpr std::int64_t kUsualTileColumns = 128;  // their panels set the length of a depth block
+
+// Three tasks for each of 64 cores leave none of them idle for long. A smaller product has fewer,
+// each of about so many multiply-adds.
+constexpr std::int64_t kMostTasks = 192;
+constexpr std::int64_t kFewestTasks = 8;
+constexpr std::int64_t kTaskProducts = 1 << 21;
+constexpr std::int64_t kTaskProductsStreamed = 1 << 17;
+
+// A worker packs a strip again for each run of its tasks that it is handed. With several strips
+// each, two workers hardly notice.
+constexpr std::int64_t kWantedStrips = 16;
 
 constexpr double kStreamedTaskPoints = 16384;
+
+constexpr std::int64_t kRowBlockBytes = 24 << 10;
+constexpr double kShortestStream = 4096;       // bytes
+constexpr std::int64_t kDepthBlockUnit = 256;  // keeps groups of quantized weights whole
 
 // A heavier body needs registers of its own, and gets fewer columns.
 constexpr int kLightBody = 12;
 
 // Up to so many rows, streaming beats packing.
-constexpr std::int64_t kFewRowsAlongDepth = 32;
+constexpr std::int64_t kFewRowsAlongDepth = 18;
 constexpr std::int64_t kFewRowsAlongColumns = 12;
 
 // Streaming along the columns reads so many rows of the factor side by side, in runs this long.
@@ -76,13 +91,14 @@ class Chooser {
     common_.rows = describe_factor(contraction_.row_factor, contraction_.row);
     common_.columns = describe_factor(contraction_.column_factor, contraction_.column);
     common_.rows.is_packed = may_pack_ && !has_near_steps(common_.rows);
+    common_.turns_totals = contraction_.row >= 0 && schedule.nests[0].lane == contraction_.row;
     common_.reads_panels = is_in_panels();
     common_.multiply_add = stage_.op().combiners[0];
     common_.tile.assign(schedule.shared_count(), 1);
   }
 
   std::vector<Blocking> choose() const {
-    if (is_in_panels() && is_plain_read(common_.columns.value)) return {in_panels(/*packs=*/false)};
+    if (is_in_panels() && common_.columns.is_plain) return {in_panels(/*packs=*/false)};
     const std::int64_t few =
         common_.columns.runs_along_depth && estimate(common_.depth) >= 4 * target_.lanes()
             ? kFewRowsAlongDepth
@@ -114,17 +130,12 @@ class Chooser {
     return {value,
             dimension < 0 || stage_.pattern.is_flattened(stage_.loops[dimension]) ||
                 (read && !last_subscript(*read).uses(stage_.op().loops[stage_.loops[dimension]])),
-            read};
-  }
-
-  bool is_plain_read(Val factor) const {
-    return factor->is(Opcode::read) && largest_read(factor)->unproven.empty() &&
-           !largest_read(factor)->is_gather();
+            read, value->is(Opcode::read) && read->unproven.empty() && !read->is_gather()};
   }
 
   // Whether a register block can read the factor where it lies, touching few pages.
   bool has_near_steps(const Factor& factor) const {
-    if (!is_plain_read(factor.value) || stage_.depth.size() != 1) return false;
+    if (!factor.is_plain || stage_.depth.size() != 1) return false;
     const auto stride = stage_.pattern.stride(*factor.largest_read, stage_.depth[0]);
     return factor.runs_along_depth ||
            (stride && range(*stride * size_of(type_)).high <= kNearStepBytes);
@@ -150,6 +161,21 @@ class Chooser {
            last_subscript(*read) ==
                mod(stage_.op().loops[stage_.loops[contraction_.column]], panel_) &&
            !stage_.pattern.stride(*read, stage_.loops[contraction_.column]);
+  }
+
+  // Whether the column factor has short rows, one right after the other.
+  bool is_like_panels() const {
+    const Factor& factor = common_.columns;
+    if (!factor.is_plain || mod(columns_, target_.lanes()) != 0 ||
+        range(columns_ * size_of(type_)).high > kNearStepBytes)
+      return false;
+    Expr expected = 1;
+    const auto continues = [&](int loop) {
+      return stage_.pattern.stride(*factor.largest_read, loop) ==
+             std::exchange(expected, expected * stage_.pattern.extent(loop));
+    };
+    return continues(stage_.loops[contraction_.column]) &&
+           std::all_of(stage_.depth.rbegin(), stage_.depth.rend(), continues);
   }
 
   bool shares_elements_in_pairs() const {
@@ -205,13 +231,19 @@ class Chooser {
     blocking.tile[contraction_.column] = columns;
   }
 
-  Expr parts_wanted(const Expr& parts_so_far) const {
-    return ceildiv(kWantedTasks, max(batch_ * parts_so_far, 1));
+  // For each matrix of the batch.
+  Expr parts_of(const Expr& tasks) const { return ceildiv(tasks, max(batch_, 1)); }
+
+  // The expression stays short: a size that the call decides counts as its estimate.
+  std::int64_t wanted_tasks(std::int64_t task_products) const {
+    const double products = estimate(Shape{batch_, rows_, columns_, common_.depth});
+    return static_cast<std::int64_t>(std::clamp<double>(
+        products / static_cast<double>(task_products), kFewestTasks, kMostTasks));
   }
 
   Blocking in_panels(bool packs) const {
     Blocking blocking = common_;
-    blocking.columns.is_packed = packs;
+    blocking.columns.is_packed = packs && !is_like_panels();
     blocking.panel = panel_;
     if (packs) choose_dot_product(blocking);
     const bool is_one_register = panel_ * size_of(type_) <= target_.vector_bytes;
@@ -221,11 +253,10 @@ class Chooser {
                 std::max(edge, 2));
 
     const std::int64_t word = size_of(type_);
-    std::int64_t words = kDepthBytes / word;
+    std::int64_t words = target_.core_cache_bytes / 2 / kUsualTileColumns / word;
     if (const auto depth = blocking.depth.as_constant()) {
       const std::int64_t all = (*depth + blocking.steps_per_word - 1) / blocking.steps_per_word;
-      words = share(all, std::max<std::int64_t>((all + words / 2 - 1) / words, 1), target_.lanes())
-                  .constant_term();
+      words = share(all, (all - words / 8 + words - 1) / words, target_.lanes()).constant_term();
     }
     // Whole runs along the last reduced loop pack quickest.
     const auto run = stage_.pattern.extent(stage_.depth.back()).as_constant();
@@ -237,20 +268,55 @@ class Chooser {
     }
     blocking.depth_block = words * blocking.steps_per_word;
 
-    // The packed panels take half of the core's cache. Threads first divide the columns, which
-    // costs nothing unless the rows have to be packed for each, and then the rows.
-    const std::int64_t widest =
-        std::clamp<std::int64_t>(target_.core_cache_bytes / 2 / (words * word), panel_,
-                                 kMostTileColumns) /
-        panel_ * panel_;
-    const std::int64_t narrowest =
-        std::min<std::int64_t>(widest, blocking.rows.is_packed ? 128 : panel_);
-    const std::int64_t tallest = share(kMostTileRows, 1, blocking.block.rows).constant_term();
-    set_tile(blocking,
-             part_size(rows_, parts_wanted(ceildiv(columns_, narrowest)), kFewestTileRows, tallest,
-                       blocking.block.rows),
-             part_size(columns_, parts_wanted(ceildiv(rows_, tallest)), narrowest, widest, panel_));
+    if (blocking.turns_totals || (blocking.rows.is_packed && !blocking.rows.runs_along_depth))
+      blocking.group_blocks = kGroupBlocks;
+    divide_panels(blocking, words * word);
     return blocking;
+  }
+
+  // Tasks first divide the columns into strips, which costs nothing unless the rows have to be
+  // packed for each, and then the rows. The panels of a strip take half of the core's cache.
+  void divide_panels(Blocking& blocking, std::int64_t column_bytes) const {
+    const std::int64_t half_cache = target_.core_cache_bytes / 2;
+    const std::int64_t widest =
+        std::clamp<std::int64_t>(half_cache / column_bytes, panel_, kMostTileColumns) / panel_ *
+        panel_;
+    const bool packs_rows = blocking.rows.is_packed;
+    // After a short sum it is the results that take the time, and they want long runs.
+    const std::int64_t narrowest =
+        std::clamp<std::int64_t>(std::max<std::int64_t>(packs_rows ? kUsualTileColumns : 0,
+                                                        kFewestStripBytes / column_bytes),
+                                 panel_, widest);
+    const std::int64_t fewest_rows =
+        blocking.columns.is_packed && !packs_rows ? kFewestTileRows : kFewestTileRows / 2;
+    const std::int64_t tasks = wanted_tasks(kTaskProducts);
+    const Expr strips =
+        max(std::min(kWantedStrips, tasks), ceildiv(tasks, max(ceildiv(rows_, fewest_rows), 1)));
+    Expr columns = part_size(columns_, parts_of(strips), narrowest,
+                             widest + (packs_rows && columns_.as_constant() ? panel_ : 0), panel_);
+
+    // With several blocks of the depth, the totals of all the rows wait in the cache too.
+    const bool keeps_totals = range(blocking.depth - blocking.depth_block).high > 0;
+    const std::int64_t tallest =
+        keeps_totals ? half_cache / (range(columns).high * size_of(type_)) : kMaxDimension;
+    const Expr rows =
+        rows_.as_constant() && columns.as_constant() && batch_.as_constant()
+            ? part_size(rows_, ceildiv(parts_of(tasks), max(ceildiv(columns_, columns), 1)),
+                        fewest_rows, std::max(tallest, fewest_rows), blocking.group_rows())
+            : share(fewest_rows, 1, blocking.group_rows());
+    set_tile(blocking, rows, columns);
+    blocking.most_joined = max(floordiv(tallest, rows), 1);
+  }
+
+  // Memory is quickest to deliver one run of addresses after the other. That outweighs sharing the
+  // loads of a single row, if it stays in the first-level cache and the columns take many bytes.
+  bool waits_for_memory() const {
+    const Access* read = common_.columns.largest_read;
+    if (!read || rows_ != 1) return false;
+    const int size = size_of(read->tensor()->element());
+    const double depth = estimate(common_.depth);
+    return size * target_.lanes() >= kLineBytes / 2 && depth * size >= kShortestStream &&
+           depth * size_of(type_) <= kRowBlockBytes;
   }
 
   Blocking streaming() const {
@@ -259,8 +325,9 @@ class Chooser {
     Expr columns;
     if (blocking.has_lanes_along_depth) {
       // Each load of one factor then serves several multiply-adds, and the registers are full.
-      const int wide = cost(stage_.op().body()) > kLightBody ? 2 : 4;
-      choose_rows(blocking, kShortBlockRows, {1, wide}, 2);
+      const int wide = cost(stage_.op().body()) > kLightBody ? 2 : waits_for_memory() ? 1 : 4;
+      const bool has_room = target_.vector_registers >= 32 && size_of(type_) == 4;
+      choose_rows(blocking, has_room ? kBlockRows : kShortBlockRows, {1, wide}, 2);
       if (may_pack_ && shares_elements_in_pairs()) {
         blocking.steps_per_lane = 2;
         blocking.rows.is_packed = true;
@@ -269,17 +336,22 @@ class Chooser {
           target_.vector_registers * 3 / 4 / (size_of(type_) / 4) / blocking.steps_per_lane;
       blocking.block.columns = std::clamp(registers / blocking.block.rows, 1, wide);
       blocking.depth_block = max(blocking.depth, 1);
+      // A block of rows is read for every few columns, so it has to stay in the first-level cache.
+      const std::int64_t steps = kRowBlockBytes / size_of(type_) / blocking.block.rows;
+      if (const auto depth = blocking.depth.as_constant();
+          blocking.block.rows > 1 && depth > steps && stage_.depth.size() == 1)
+        blocking.depth_block = share(*depth, ceildiv(*depth, steps), kDepthBlockUnit);
       constexpr int kUnit = 12;  // whole blocks of either shape
       // Each block of rows reads the tile again, so with several it has to stay in the cache.
       const Access* read = blocking.columns.largest_read;
-      const double column_bytes = estimate(blocking.depth) *
+      const double column_bytes = estimate(blocking.depth_block) *
                                   size_of(read ? read->tensor()->element() : type_) /
                                   blocking.steps_per_lane;
       const auto fitting =
           range(rows_).high <= blocking.block.rows
               ? kMostTileColumns / 4
               : static_cast<std::int64_t>(target_.core_cache_bytes / 2.0 / column_bytes);
-      columns = part_size(columns_, parts_wanted(1), kUnit,
+      columns = part_size(columns_, parts_of(wanted_tasks(kTaskProductsStreamed)), kUnit,
                           std::clamp<std::int64_t>(fitting, kUnit, kMostTileColumns), kUnit);
     } else if (is_in_panels()) {
       choose_rows(blocking, kShortBlockRows, {1}, 1);
@@ -292,8 +364,8 @@ class Chooser {
     } else {
       choose_rows(blocking, kShortBlockRows, {1}, 2);
       blocking.depth_block = kStreamedSteps;
-      columns =
-          part_size(columns_, parts_wanted(2), kShortestRun, kLongestRun, 4 * target_.lanes());
+      columns = part_size(columns_, parts_of(kFewestTasks / 2), kShortestRun, kLongestRun,
+                          4 * target_.lanes());
     }
     // All the rows, unless packing is off and they are many.
     set_tile(blocking, share(std::min(range(rows_).high, kFewestTileRows), 1, blocking.block.rows),

@@ -22,6 +22,7 @@ struct Factor {
   ir::Val value = nullptr;
   bool runs_along_depth = false;
   const Access* largest_read = nullptr;
+  bool is_plain = false;   // just that read, with no guard
   bool is_packed = false;  // computed into scratch memory first, instead of in the register block
 };
 
@@ -44,15 +45,19 @@ struct Blocking {
   RegisterBlock block;
   RegisterBlock edge_block;  // repeated over the last rows, if they are at most `edge_rows`
   int edge_rows = 0;
-  int panel = 0;  // the columns of a panel; 0 if lanes run across the whole tile
+  int group_blocks = 1;       // so many blocks of rows are packed, or turned, at once
+  bool turns_totals = false;  // the epilogue has its lanes along the rows
+  int panel = 0;              // the columns of a panel; 0 if lanes run across the whole tile
 
   ir::Expr depth;
   ir::Expr depth_block;
   std::int64_t run = 0;  // if not 0, a block holds whole runs of so many steps along the last loop
   bool has_plain_windows = false;  // away from the padding, the rows need no packing
   ir::Shape tile;
-  ir::Expr applies = 1;  // or 0, where the sizes at the call favour another blocking
+  ir::Expr most_joined = 1;  // tiles that lie one below the other, and share their panels
+  ir::Expr applies = 1;      // or 0, where the sizes at the call favour another blocking
 
+  int group_rows() const { return block.rows * group_blocks; }
   std::string describe(const Schedule& schedule) const;
 };
 

@@ -1,5 +1,6 @@
 #include "passes/contraction_writer.h"
 
+#include "passes/cost.h"
 #include "passes/register_block.h"
 
 namespace kiln::passes {
@@ -14,8 +15,11 @@ constexpr int kStepsForOneRow = 4;
 constexpr std::int64_t kPrefetchSteps = 8;
 constexpr std::int64_t kPrefetchColumns = 2;
 
+// An epilogue's stores drain while the next register block runs, unless they are many. It takes
+// at least this many columns at once, so that it writes whole cache lines.
+constexpr int kStripColumns = 64;
+
 constexpr int kPrefetchingBlocks = 8;
-constexpr int kLineBytes = 64;
 constexpr std::int64_t kStreamedAheadBytes = 2048;
 
 // x86 multiplies unsigned by signed bytes. Flipping the sign bits of the row factor adds 128 to
@@ -34,6 +38,19 @@ ContractionWriter::ContractionWriter(Builder& builder, Rewriter& outer, const Sc
       column_(schedule.contraction->column),
       type_(product_.op().result()->element()),
       start_(product_.op().regions[0].yields[0]->as_constant()) {}
+
+// The tiles of one strip are the shares of a tile that has all the rows.
+void ContractionWriter::write() {
+  Shape tile = blocking_.tile;
+  Shares shares{.most_joined = blocking_.most_joined, .held = tile};
+  if (row_ >= 0) {
+    shares.count = max(ceildiv(schedule_.shape[row_], tile[row_]), 0);
+    shares.held[row_] = blocking_.group_rows();
+    tile[row_] = max(schedule_.shape[row_], 1);
+  }
+  write_shares(tile, shares, blocking_.applies, estimate_workload(schedule_, target_),
+               blocking_.describe(schedule_));
+}
 
 // ---- Loops ----
 
@@ -74,10 +91,7 @@ void ContractionWriter::prefetch(const Factor& factor, const Expr& row, const Ex
   const Access* read = factor.largest_read;
   if (!read || read->is_gather()) return;
   move_to(row, column, step);
-  b.append({.code = Opcode::prefetch,
-            .operands = {outer_.map(read->tensor())},
-            .indices = {rejoin(map(read->offset))}},
-           {});
+  passes::prefetch(b, outer_.map(read->tensor()), rejoin(map(read->offset)));
 }
 
 // A word takes steps that lie far apart, so that packing reads each factor contiguously.
@@ -112,25 +126,35 @@ Val ContractionWriter::row_word(const Expr& row, const Expr& index) {
 }
 
 int ContractionWriter::packed_row_capacity() const {
-  const int rows = std::max(blocking_.block.rows, blocking_.edge_block.rows);
-  return blocking_.rows.runs_along_depth
-             ? rows
-             : (rows + target_.lanes() - 1) / target_.lanes() * target_.lanes();
+  if (blocking_.rows.runs_along_depth)
+    return std::max(blocking_.block.rows, blocking_.edge_block.rows);
+  return (blocking_.group_rows() + target_.lanes() - 1) / target_.lanes() * target_.lanes();
 }
 
 // The packed rows keep the order of the factor.
 Expr ContractionWriter::packed_row_offset(const Expr& row, const Expr& index) const {
-  return blocking_.rows.runs_along_depth ? row * (word_capacity_ + kRowPadding) + index
-                                         : index * packed_row_capacity() + row;
+  return blocking_.rows.runs_along_depth
+             ? row * (word_capacity_ + kRowPadding) + index
+             : index * packed_row_capacity() + first_row_ - group_row_ + row;
 }
 
 Expr ContractionWriter::panel_offset(const Expr& panel, const Expr& index) const {
   return (panel * word_capacity_ + index) * blocking_.panel;
 }
 
-// With one block of the depth, every block of rows can use the same totals.
+// Packing pads the last panel to a multiple of this, so that it needs no mask. Half of a narrow
+// panel would save too little to repay a second copy of the register block.
+int ContractionWriter::padded_columns() const {
+  const int lanes = target_.lanes();
+  if (!blocking_.columns.is_packed) return mod(size_[column_], lanes) == 0 ? lanes : 1;
+  return blocking_.panel <= 2 * lanes ? blocking_.panel : lanes;
+}
+
+// With one block of the depth, every group of rows can use the same totals.
 Expr ContractionWriter::totals_offset(const Expr& row, const Expr& column) const {
-  return (first_row_ * min(depth_blocks_ - 1, 1) + row) * (tile_[column_] + kRowPadding) + column;
+  return (group_row_ * min(depth_blocks_ - 1, 1) + first_row_ - group_row_ + row) *
+             (tile_[column_] + kRowPadding) +
+         column;
 }
 
 // ---- Packing ----
@@ -163,26 +187,43 @@ void ContractionWriter::pack_columns_along_columns(const Words& words) {
   });
 }
 
+// A vector's worth of columns at a time, so that the transposition writes whole lines.
 void ContractionWriter::pack_columns_along_depth() {
+  const int lanes = target_.lanes();
   const int width = blocking_.panel;
-  const Expr stride = word_capacity_ + kRowPadding;
-  repeat(b, ceildiv(size_[column_], width), [&](const Expr& panel) {
-    repeat(b, width, [&](const Expr& own) {
-      const Expr wanted = panel * width + own;
-      const Expr column =
-          mod(size_[column_], width) == 0 ? wanted : named(min(wanted, size_[column_] - 1));
+  const Expr columns = size_[column_];
+  const auto turn = [&](const Expr& part, Val from, const Expr& offset, const Expr& stride) {
+    transpose(b, packed_columns_,
+              panel_offset(floordiv(part, width / lanes), 0) + mod(part, width / lanes) * lanes,
+              width, from, offset, stride, word_count_, lanes);
+  };
+  const Factor& factor = blocking_.columns;
+  const auto stride_along = [&](int loop) {
+    return product_.pattern.stride(*factor.largest_read, loop);
+  };
+  const bool is_direct = factor.is_plain && product_.depth.size() == 1 &&
+                         mod(columns, lanes) == 0 && stride_along(product_.depth[0]) == Expr(1) &&
+                         stride_along(product_.loops[column_]);
+  const int unit = padded_columns();
+  repeat(b, ceildiv(columns, unit) * (unit / lanes), [&](const Expr& part) {
+    if (is_direct) {
+      move_to(0, named(min(part * lanes, columns - lanes)), 0);
+      return turn(part, outer_.map(factor.largest_read->tensor()), map(factor.largest_read->offset),
+                  map(*stride_along(product_.loops[column_])));
+    }
+    const Expr stride = word_capacity_ + kRowPadding;
+    repeat(b, lanes, [&](const Expr& own) {
+      const Expr wanted = part * lanes + own;
+      const Expr column = mod(columns, unit) == 0 ? wanted : named(min(wanted, columns - 1));
       for (const Words& words : words_) {
         in_lanes(words.count, [&](const Expr& index) {
-          b.store(staged_columns_, word_at(blocking_.columns, 0, column, words, index),
+          b.store(staged_columns_, word_at(factor, 0, column, words, index),
                   own * stride + words.first + index);
-          prefetch(blocking_.columns, 0, column + kPrefetchColumns, index);
+          prefetch(factor, 0, column + kPrefetchColumns, index * words.steps);
         });
       }
     });
-    b.append({.code = Opcode::transpose,
-              .operands = {packed_columns_, staged_columns_},
-              .indices = {panel_offset(panel, 0), width, 0, stride, word_count_, width}},
-             {});
+    turn(part, staged_columns_, 0, stride);
   });
 }
 
@@ -207,23 +248,28 @@ void ContractionWriter::pack_columns() {
 
 void ContractionWriter::pack_rows() {
   for (const Words& words : words_) {
-    const auto pack = [&](const Expr& row, const Expr& index) {
-      b.store(packed_rows_, word_at(blocking_.rows, first_row_ + row, 0, words, index),
-              packed_row_offset(row, words.first + index));
-    };
-    if (blocking_.rows.runs_along_depth) {
-      const Expr run = blocking_.run > 0 ? Expr(blocking_.run) : words.count;
-      repeat(b, row_count_, [&](const Expr& row) {
-        repeat(b, blocking_.run > 0 ? floordiv(words.count, run) : 1, [&](const Expr& number) {
-          in_lanes(run, [&](const Expr& index) { pack(row, number * run + index); });
+    const Expr run = blocking_.run > 0 ? Expr(blocking_.run) : words.count;
+    repeat(b, row_count_, [&](const Expr& row) {
+      repeat(b, blocking_.run > 0 ? floordiv(words.count, run) : 1, [&](const Expr& number) {
+        in_lanes(run, [&](const Expr& own) {
+          const Expr index = number * run + own;
+          b.store(packed_rows_, word_at(blocking_.rows, first_row_ + row, 0, words, index),
+                  packed_row_offset(row, words.first + index));
         });
       });
-      continue;
-    }
-    // A whole vector, with some rows of the next block, is quicker to copy than part of one.
-    const Expr rows = named(min(packed_row_capacity(), size_[row_] - first_row_));
-    repeat(b, words.count,
-           [&](const Expr& index) { in_lanes(rows, [&](const Expr& row) { pack(row, index); }); });
+    });
+  }
+}
+
+// For rows that lie side by side.
+void ContractionWriter::pack_group() {
+  for (const Words& words : words_) {
+    repeat(b, words.count, [&](const Expr& index) {
+      in_lanes(group_count_, [&](const Expr& row) {
+        b.store(packed_rows_, word_at(blocking_.rows, group_row_ + row, 0, words, index),
+                packed_row_offset(row, words.first + index));
+      });
+    });
   }
 }
 
@@ -240,7 +286,7 @@ ContractionWriter::Prefetcher ContractionWriter::panel_prefetcher(const Expr& pa
     return rejoin(map(read.offset));
   };
   const auto ask = [this, buffer = outer_.map(read.tensor())](const Expr& element) {
-    b.append({.code = Opcode::prefetch, .operands = {buffer}, .indices = {element}}, {});
+    passes::prefetch(b, buffer, element);
   };
   const Expr column = panel * blocking_.panel;
   if (rows <= kShortBlockRows && !blocking_.columns.is_packed) {
@@ -259,26 +305,43 @@ ContractionWriter::Prefetcher ContractionWriter::panel_prefetcher(const Expr& pa
   return [=](const Expr& step, int /*steps*/) { ask(first + step * pace); };
 }
 
+int ContractionWriter::chunk_words() const { return kLineBytes / size_of(type_); }
+
+// Asking for what is in the cache already would only take time.
+bool ContractionWriter::is_far(Val tensor) const {
+  return estimate(tensor->type.shape) * size_of(tensor->element()) >=
+         static_cast<double>(target_.core_cache_bytes);
+}
+
+// The rows that come next, while these pass over their first panel.
+void ContractionWriter::prefetch_rows(const Expr& chunk, const Expr& panel) {
+  const Factor& factor = blocking_.rows;
+  if (!factor.largest_read || !factor.runs_along_depth || product_.depth.size() > 1 ||
+      !is_far(factor.largest_read->tensor()))
+    return;
+  const Expr step = chunk * chunk_words() * blocking_.steps_per_word * named(1 - min(panel, 1));
+  for (int row = 0; row < blocking_.block.rows; ++row)
+    prefetch(factor, first_row_ + blocking_.block.rows + row, 0, step);
+}
+
 // After a short sum, the epilogue would wait longer for its memory than the register block ran.
-void ContractionWriter::prefetch_epilogue(const std::vector<Expr>& rows, const Expr& column) {
+void ContractionWriter::prefetch_epilogue(const Expr& chunk, int rows, const Expr& column) {
   if (depth_blocks_ != 1) return;
+  const auto chunks =
+      static_cast<int>(std::min<double>(estimate(ceildiv(word_count_, chunk_words())), rows));
+  const int share = (rows + chunks - 1) / chunks;
   const auto ask = [&](const Stage& stage, const Access& access, Val buffer,
                        const Expr& is_wanted) {
     const auto loop = [&](int dimension) { return stage.op().loops[stage.loops[dimension]]; };
-    if (!access.offset.uses(loop(row_)) || access.is_gather() ||
-        stage.pattern.stride(access, stage.loops[column_]) != Expr(1))
+    if (is_wanted == 0 || !is_far(buffer) || !access.offset.uses(loop(row_)) ||
+        access.is_gather() || stage.pattern.stride(access, stage.loops[column_]) != Expr(1))
       return;
-    for (const Expr& row : rows) {
-      for (int own = 0; own < blocking_.panel; own += kLineBytes / size_of(buffer->element())) {
-        at_.assign(schedule_.shared_count(), 0);
-        at_[row_] = first_row_ + row;
-        at_[column_] = column + own;
-        enter(stage, at_);
-        b.append({.code = Opcode::prefetch,
-                  .operands = {buffer},
-                  .indices = {map(access.offset) * is_wanted}},
-                 {});
-      }
+    for (int own = 0; own < share; ++own) {
+      at_.assign(schedule_.shared_count(), 0);
+      at_[row_] = first_row_ + named(min(chunk * share + own, rows - 1));
+      enter(stage, at_);
+      const Expr row = named(map(access.offset) * is_wanted);
+      passes::prefetch(b, buffer, row + column);
     }
   };
   for (const Stage& stage : schedule_.stages) {
@@ -295,7 +358,6 @@ void ContractionWriter::block_along_columns(const std::vector<Expr>& rows, const
                                             const Expr& panel, const Expr& width) {
   const Val start = b.constant(start_.value_or(identity(Opcode::add, type_)));
   const Val continues = b.scalar(Opcode::sgt, {b.index(depth_block_), b.integer(i64, 0)});
-  if (blocking_.panel > 0 && rows.size() > 1) prefetch_epilogue(rows, panel * blocking_.panel);
   const Prefetcher prefetch_ahead = panel_prefetcher(panel, static_cast<int>(rows.size()));
   in_lanes(width, [&](const Expr& lane) {
     const Expr column = panel * blocking_.panel + lane;
@@ -328,13 +390,23 @@ void ContractionWriter::block_along_columns(const std::vector<Expr>& rows, const
     const int steps = rows.size() == 1 && blocking_.panel > 0 ? kStepsForOneRow : 1;
     const Expr trips = floordiv(word_count_, steps);
     totals.resize(rows.size() * steps, b.constant(identity(Opcode::add, type_)));
-    if (reads_in_place_) {
-      totals = b.for_loop(0, floordiv(word_count_, blocking_.run), 1, totals,
-                          [&](Val number, std::span<const Val> before) {
-                            totals.assign(before.begin(), before.end());
-                            accumulate(Expr(number) * blocking_.run, 0, blocking_.run, 1);
-                            return totals;
-                          });
+    if (blocking_.panel > 0 && rows.size() > 1) {
+      // What comes next is asked for a little at a time, between chunks of the sum.
+      const std::int64_t words = reads_in_place_ ? blocking_.run : chunk_words();
+      const int pair = mod(word_count_, 2) == 0 ? 2 : 1;
+      totals = b.for_loop(
+          0, ceildiv(word_count_, words), 1, totals, [&](Val chunk, std::span<const Val> before) {
+            totals.assign(before.begin(), before.end());
+            prefetch_rows(chunk, panel);
+            prefetch_epilogue(chunk, static_cast<int>(rows.size()), column);
+            const Expr first = Expr(chunk) * words;
+            accumulate(first, 0,
+                       reads_in_place_ || mod(word_count_, words) == 0
+                           ? Expr(words)
+                           : named(min(words / pair, floordiv(word_count_ - first, pair))) * pair,
+                       1);
+            return totals;
+          });
     } else {
       accumulate(0, 0, trips, steps);
     }
@@ -348,7 +420,13 @@ void ContractionWriter::block_along_columns(const std::vector<Expr>& rows, const
 void ContractionWriter::block_along_depth(const std::vector<Expr>& rows, const Expr& first_row,
                                           int columns, const Expr& first_column) {
   const int results = static_cast<int>(rows.size()) * columns;
+  const auto offset = [&](int k) {
+    return totals_offset(first_row + k / columns, first_column + k % columns);
+  };
   Vals start(results, b.constant(start_.value_or(identity(Opcode::add, type_))));
+  const Val continues = b.scalar(Opcode::sgt, {b.index(depth_block_), b.integer(i64, 0)});
+  for (int k = 0; depth_block_ != 0 && k < results; ++k)
+    start[k] = b.select(continues, b.load(totals_, offset(k)), start[k]);
   start.resize(results * words_.size(), b.constant(identity(Opcode::add, type_)));
   Vals totals = b.lanes(
       words_[0].count, std::vector(start.size(), blocking_.multiply_add), start, [&](Val index) {
@@ -374,8 +452,7 @@ void ContractionWriter::block_along_depth(const std::vector<Expr>& rows, const E
       });
   for (int k = results; k < std::ssize(totals); ++k)
     totals[k % results] = b.scalar(Opcode::add, {totals[k % results], totals[k]});
-  for (int k = 0; k < results; ++k)
-    b.store(totals_, totals[k], totals_offset(first_row + k / columns, first_column + k % columns));
+  for (int k = 0; k < results; ++k) b.store(totals_, totals[k], offset(k));
 }
 
 // Rows past the edge repeat the last one; their totals are never read.
@@ -391,10 +468,13 @@ void ContractionWriter::write_block(RegisterBlock block, const Expr& first_row) 
   } else if (const int width = blocking_.panel; width == 0) {
     block_along_columns(rows, first_row, 0, columns);
   } else {
-    const bool is_whole = blocking_.columns.is_packed || mod(columns, width) == 0;
-    repeat(b, ceildiv(columns, width), [&](const Expr& panel) {
-      block_along_columns(rows, first_row, panel,
-                          is_whole ? Expr(width) : min(width, columns - panel * width));
+    const int unit = padded_columns();
+    repeat(b, width >= kStripColumns ? 1 : ceildiv(column_count_, width), [&](const Expr& own) {
+      const Expr left = column_count_ - own * width;
+      block_along_columns(rows, first_row, floordiv(first_column_, width) + own,
+                          unit == width || mod(columns, width) == 0
+                              ? Expr(width)
+                              : named(min(width / unit, ceildiv(left, unit))) * unit);
     });
   }
 }
@@ -403,7 +483,11 @@ void ContractionWriter::write_block(RegisterBlock block, const Expr& first_row) 
 
 Val ContractionWriter::element(const Stage& stage) {
   if (&stage != &product_) return KernelWriter::element(stage);
-  const Val total = b.load(totals_, totals_offset(row_ < 0 ? Expr(0) : at_[row_], at_[column_]));
+  const Val total =
+      turned_totals_
+          ? b.load(turned_totals_, at_[column_] * turned_totals_->type.shape[1] + at_[row_])
+          : b.load(totals_,
+                   totals_offset(row_ < 0 ? Expr(0) : at_[row_], first_column_ + at_[column_]));
   return start_ ? total : b.scalar(Opcode::add, {inline_region(stage.op().regions[0])[0], total});
 }
 
@@ -424,39 +508,84 @@ Expr ContractionWriter::has_inner_windows() {
   return b.convert(Opcode::zext, is_inside, i64);
 }
 
-void ContractionWriter::multiply_rows() {
-  if (blocking_.rows.is_packed) pack_rows();
-  if_positive(b, blocking_.edge_rows == 0 ? Expr(1) : row_count_ - blocking_.edge_rows,
-              [&] { write_block(blocking_.block, 0); });
-  if (blocking_.edge_rows > 0) {
-    const int step = blocking_.edge_block.rows;
-    if_positive(b, blocking_.edge_rows + 1 - row_count_, [&] {
-      repeat(b, step >= blocking_.edge_rows ? Expr(1) : ceildiv(row_count_, step),
-             [&](const Expr& index) { write_block(blocking_.edge_block, index * step); });
-    });
-  }
-}
-
-void ContractionWriter::write_rows() {
-  const Expr is_inner = blocking_.has_plain_windows ? has_inner_windows() : 0;
+void ContractionWriter::multiply_strip(const Expr& is_inner) {
   if_positive(b, is_inner, [&] {
     reads_in_place_ = true;
     write_block(blocking_.block, 0);
     reads_in_place_ = false;
   });
-  if_positive(b, 1 - is_inner, [&] { multiply_rows(); });
+  if_positive(b, 1 - is_inner, [&] {
+    if_positive(b, blocking_.edge_rows == 0 ? Expr(1) : row_count_ - blocking_.edge_rows,
+                [&] { write_block(blocking_.block, 0); });
+    if (blocking_.edge_rows == 0) return;
+    const int step = blocking_.edge_block.rows;
+    if_positive(b, blocking_.edge_rows + 1 - row_count_, [&] {
+      repeat(b, step >= blocking_.edge_rows ? Expr(1) : ceildiv(row_count_, step),
+             [&](const Expr& index) { write_block(blocking_.edge_block, index * step); });
+    });
+  });
+}
 
-  // The epilogue sees these rows as its tile, while their totals are in the first-level cache.
+// The epilogue sees this block as its tile, while its totals are in the first-level cache.
+void ContractionWriter::run_epilogue(const Expr& first_row, const Expr& rows) {
+  const Shape origin = origin_;
+  const Shape size = size_;
+  if (row_ >= 0) {
+    origin_[row_] = origin_[row_] + first_row;
+    size_[row_] = rows;
+  }
+  origin_[column_] = origin_[column_] + first_column_;
+  size_[column_] = column_count_;
+  for (const Nest& nest : schedule_.nests) write_nest(nest);
+  origin_ = origin;
+  size_ = size;
+}
+
+void ContractionWriter::write_rows() {
+  const Expr is_inner = blocking_.has_plain_windows ? has_inner_windows() : 0;
+  if (blocking_.rows.is_packed && blocking_.rows.runs_along_depth)
+    if_positive(b, 1 - is_inner, [&] { pack_rows(); });
+  const Expr columns = size_[column_];
+  const int strip = std::max(blocking_.panel, kStripColumns);
+  const bool is_one_strip = blocking_.panel == 0 || range(columns).high <= strip;
+  repeat(b, is_one_strip ? 1 : ceildiv(columns, strip), [&](const Expr& index) {
+    first_column_ = index * strip;
+    column_count_ = is_one_strip               ? columns
+                    : mod(columns, strip) == 0 ? Expr(strip)
+                                               : named(min(strip, columns - first_column_));
+    multiply_strip(is_inner);
+    if (!turned_totals_)
+      if_positive(b, depth_block_ + 2 - depth_blocks_,
+                  [&] { run_epilogue(first_row_, row_count_); });
+  });
+}
+
+void ContractionWriter::write_group() {
+  const int block_rows = blocking_.block.rows;
+  first_row_ = group_row_;
+  if (blocking_.rows.is_packed && !blocking_.rows.runs_along_depth) pack_group();
+  repeat(b, blocking_.group_blocks == 1 ? 1 : ceildiv(group_count_, block_rows),
+         [&](const Expr& index) {
+           first_row_ = group_row_ + index * block_rows;
+           row_count_ = blocking_.group_blocks == 1 ? group_count_
+                        : mod(group_count_, block_rows) == 0
+                            ? Expr(block_rows)
+                            : named(min(block_rows, group_count_ - index * block_rows));
+           write_rows();
+         });
+  if (!turned_totals_) return;
   if_positive(b, depth_block_ + 2 - depth_blocks_, [&] {
-    const Shape origin = origin_;
-    const Shape size = size_;
-    if (row_ >= 0) {
-      origin_[row_] = origin_[row_] + first_row_;
-      size_[row_] = row_count_;
-    }
-    for (const Nest& nest : schedule_.nests) write_nest(nest);
-    origin_ = origin;
-    size_ = size;
+    first_row_ = group_row_;
+    first_column_ = 0;
+    column_count_ = size_[column_];
+    // Both matrices are padded, so whole vectors will do.
+    const auto whole = [&](const Expr& count) {
+      return named(ceildiv(count, target_.lanes())) * target_.lanes();
+    };
+    transpose(b, turned_totals_, 0, named(turned_totals_->type.shape[1]), totals_,
+              totals_offset(0, 0), tile_[column_] + kRowPadding, whole(column_count_),
+              whole(group_count_));
+    run_epilogue(group_row_, group_count_);
   });
 }
 
@@ -469,15 +598,22 @@ void ContractionWriter::allocate() {
   if (blocking_.depth_block == max(blocking_.depth, 1)) depth_blocks_ = 1;
 
   const Expr& columns = blocking_.tile[column_];
-  const int block_rows = std::max(blocking_.block.rows, blocking_.edge_block.rows);
-  const Expr held_rows =
-      (row_ < 0 ? Expr(0) : blocking_.tile[row_]) * min(depth_blocks_ - 1, 1) + block_rows;
+  int block_rows =
+      blocking_.group_rows() + std::max(blocking_.edge_block.rows - blocking_.block.rows, 0);
+  if (blocking_.turns_totals) {
+    block_rows = (block_rows + target_.lanes() - 1) / target_.lanes() * target_.lanes();
+    turned_totals_ = b.alloc(type_, {columns + kRowPadding, block_rows}, "turned");
+  }
+  const Expr tallest =
+      row_ < 0 ? 0
+               : min(blocking_.tile[row_] * blocking_.most_joined, max(schedule_.shape[row_], 0));
+  const Expr held_rows = tallest * min(depth_blocks_ - 1, 1) + block_rows;
   totals_ = b.alloc(type_, {held_rows, columns + kRowPadding}, "totals");
   if (blocking_.rows.is_packed)
     packed_rows_ = b.alloc(type_, {packed_row_capacity(), word_capacity_ + kRowPadding}, "rows");
   if (blocking_.columns.is_packed) {
     packed_columns_ = b.alloc(type_, {columns, word_capacity_}, "panels");
-    staged_columns_ = b.alloc(type_, {blocking_.panel, word_capacity_ + kRowPadding}, "columns");
+    staged_columns_ = b.alloc(type_, {target_.lanes(), word_capacity_ + kRowPadding}, "columns");
   }
   if (blocking_.multiply_add == Opcode::dot_u8i8)
     corrections_ = b.alloc(i32, {columns}, "corrections");
@@ -506,16 +642,31 @@ void ContractionWriter::enter_depth_block(const Expr& block) {
 
 void ContractionWriter::write_task() {
   allocate();
+  if (row_ >= 0) {
+    const Expr& all = schedule_.shape[row_];
+    const Expr& unit = blocking_.tile[row_];
+    origin_[row_] = share_ * unit;
+    // Rows that fill whole blocks keep that visible.
+    const int whole = mod(all, blocking_.block.rows) == 0 ? blocking_.block.rows : 1;
+    size_[row_] =
+        range(all - unit).high <= 0
+            ? all
+            : named(min(joined_ * floordiv(unit, whole), floordiv(all - origin_[row_], whole))) *
+                  whole;
+  }
   const Expr rows = row_ < 0 ? Expr(1) : size_[row_];
-  const int block_rows = blocking_.block.rows;
+  const int group_rows = blocking_.group_rows();
+  const int whole = mod(rows, blocking_.block.rows) == 0 ? blocking_.block.rows : 1;
   repeat(b, depth_blocks_, [&](const Expr& block) {
     enter_depth_block(block);
     if (blocking_.columns.is_packed) pack_columns();
-    repeat(b, ceildiv(rows, block_rows), [&](const Expr& index) {
-      first_row_ = index * block_rows;
-      row_count_ =
-          mod(rows, block_rows) == 0 ? Expr(block_rows) : named(min(block_rows, rows - first_row_));
-      write_rows();
+    repeat(b, ceildiv(rows, group_rows), [&](const Expr& index) {
+      group_row_ = index * group_rows;
+      group_count_ =
+          mod(rows, group_rows) == 0
+              ? Expr(group_rows)
+              : named(min(group_rows / whole, floordiv(rows - group_row_, whole))) * whole;
+      write_group();
     });
   });
 }

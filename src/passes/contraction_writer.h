@@ -4,8 +4,9 @@
 //     pack the column factor into panels
 //     for each block of rows
 //       pack the row factor
-//       for each panel: add a register block of products to the totals
-//       after the last block of the depth: run the epilogue on these rows
+//       for each panel
+//         add a register block of products to the totals
+//         after the last block of the depth: run the epilogue on them
 //
 // Packing computes the factor, so a cast, a transpose or a dequantization happens on the way. The
 // totals are scratch memory, padded to whole blocks, so a register block has no edge of its own.
@@ -21,6 +22,8 @@ class ContractionWriter : public KernelWriter {
  public:
   ContractionWriter(ir::Builder& builder, ir::Rewriter& outer, const Schedule& schedule,
                     const Buffers& outputs, const Target& target, const Blocking& blocking);
+
+  void write();
 
  private:
   // Consecutive words of a packed factor, of which the first holds step `first_step` of the block.
@@ -46,6 +49,7 @@ class ContractionWriter : public KernelWriter {
                   const Words& words, const ir::Expr& index);
   ir::Val row_word(const ir::Expr& row, const ir::Expr& index);
   int packed_row_capacity() const;
+  int padded_columns() const;
   ir::Expr packed_row_offset(const ir::Expr& row, const ir::Expr& index) const;
   ir::Expr panel_offset(const ir::Expr& panel, const ir::Expr& index) const;
   ir::Expr totals_offset(const ir::Expr& row, const ir::Expr& column) const;
@@ -56,12 +60,18 @@ class ContractionWriter : public KernelWriter {
   void pack_columns_along_depth();
   void pack_columns_along_columns(const Words& words);
   void pack_rows();
+  void pack_group();
   using Prefetcher = std::function<void(const ir::Expr& step, int steps)>;
   Prefetcher panel_prefetcher(const ir::Expr& panel, int rows);
-  void prefetch_epilogue(const std::vector<ir::Expr>& rows, const ir::Expr& column);
+  void prefetch_rows(const ir::Expr& chunk, const ir::Expr& panel);
+  void prefetch_epilogue(const ir::Expr& chunk, int rows, const ir::Expr& column);
+  int chunk_words() const;
+  bool is_far(ir::Val tensor) const;
   ir::Expr has_inner_windows();
-  void multiply_rows();
+  void multiply_strip(const ir::Expr& is_inner);
+  void run_epilogue(const ir::Expr& first_row, const ir::Expr& rows);
   void write_rows();
+  void write_group();
   void write_block(RegisterBlock block, const ir::Expr& first_row);
   void block_along_columns(const std::vector<ir::Expr>& rows, const ir::Expr& first_row,
                            const ir::Expr& panel, const ir::Expr& width);
@@ -79,16 +89,21 @@ class ContractionWriter : public KernelWriter {
   ir::Val packed_rows_ = nullptr;
   ir::Val packed_columns_ = nullptr;
   ir::Val staged_columns_ = nullptr;
+  ir::Val turned_totals_ = nullptr;
   ir::Val corrections_ = nullptr;
   ir::Expr word_capacity_;  // of a packed row or column
   ir::Expr depth_blocks_;
 
-  // The current block of the depth, and the current block of rows.
+  // The current block of the depth, group and block of rows, and strip of columns.
   ir::Expr depth_block_;
   ir::Expr word_count_;
   std::vector<Words> words_;
+  ir::Expr group_row_;  // the first of the group
+  ir::Expr group_count_;
   ir::Expr first_row_;
   ir::Expr row_count_;
+  ir::Expr first_column_;
+  ir::Expr column_count_;
   bool reads_in_place_ = false;
 };
 

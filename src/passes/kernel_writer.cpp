@@ -33,10 +33,10 @@ KernelWriter::KernelWriter(Builder& builder, Rewriter& outer, const Schedule& sc
 }
 
 void KernelWriter::write(const Shape& tile, const Expr& applies, const std::string& description) {
-  write_shares(tile, 1, applies, estimate_workload(schedule_, target_), description);
+  write_shares(tile, {}, applies, estimate_workload(schedule_, target_), description);
 }
 
-void KernelWriter::write_shares(const Shape& tile, const Expr& shares, const Expr& applies,
+void KernelWriter::write_shares(const Shape& tile, const Shares& shares, const Expr& applies,
                                 const Workload& work, const std::string& description) {
   streams_ = min(work.bytes - target_.streaming_bytes + 1,
                  work.bytes_written - target_.streaming_bytes / 4);
@@ -46,16 +46,20 @@ void KernelWriter::write_shares(const Shape& tile, const Expr& shares, const Exp
     counts.push_back(max(ceildiv(schedule_.shape[d], tile[d]), 0));
   Op kernel{.code = Opcode::kernel,
             .indices = {work.instructions, work.bytes, work.flops},
-            .loops = {b.loop(0, product(counts) * shares * applies, "task")},
+            .loops = {b.loop(0, product(counts) * shares.count * applies, "task")},
             .text = description};
-  b.add_region(kernel, {}, [&] {
+  const bool joins = range(min(shares.count, shares.most_joined)).high > 1;
+  const Vals offered = joins ? Vals{b.carried(Type::scalar(i64), "offered")} : Vals{};
+  b.add_region(kernel, offered, [&] {
     task_ = kernel.loops[0];
-    const Expr count = named(shares);
+    const Expr count = named(shares.count);
     share_ = named(mod(task_, count));
+    joined_ = joins ? named(max(min(min(offered[0], count - share_), shares.most_joined), 1)) : 1;
     locate_tile(named(floordiv(task_, count)), tile, counts);
-    prepare_buffers(tile);
+    for (std::size_t d = 0; d < shares.held.size(); ++d) tile_[d] = named(shares.held[d]);
+    prepare_buffers(shares.held.empty() ? tile : shares.held);
     write_task();
-    return Vals{};
+    return joins ? Vals{b.index(joined_)} : Vals{};
   });
   b.append(std::move(kernel), {});
 }
@@ -141,10 +145,14 @@ void KernelWriter::enter(const Stage& stage, const std::vector<Expr>& position) 
     Expr index = p < schedule_.shared_count() ? origin_[p] + position[p] : position[p];
     bind_index(stage.op().loops[stage.loops[p]], index);
     if (!stage.pattern.is_flattened(stage.loops[p])) continue;
+    // Along the lanes the quotients stay in sight, so that they cancel in a contiguous access.
+    const auto kept = [&](const Expr& part) {
+      return nest_ && nest_->lane == p ? part : Expr(b.index(part));
+    };
     for (const auto& [loop, extent] : stage.pattern.flattened()) {
       const bool is_slowest = loop == stage.pattern.flattened().back().first;
-      const Expr outer = is_slowest ? Expr(0) : Expr(b.index(floordiv(index, extent)));
-      bind_index(stage.op().loops[loop], b.index(index - outer * extent));
+      const Expr outer = is_slowest ? Expr(0) : kept(floordiv(index, extent));
+      bind_index(stage.op().loops[loop], kept(index - outer * extent));
       index = outer;
     }
   }
@@ -211,6 +219,7 @@ void KernelWriter::write_nest(const Nest& nest) {
       if (scratch_.contains(result)) b.freeze(scratch_[result]);
     }
   }
+  nest_ = nullptr;
 }
 
 Vals KernelWriter::reduce_across_lanes(const Totals& totals) {

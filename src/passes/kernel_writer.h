@@ -24,8 +24,14 @@ class KernelWriter : public ir::Rewriter {
   void write(const ir::Shape& tile, const ir::Expr& applies, const std::string& description);
 
  protected:
-  // The same with `shares` tasks for each tile.
-  void write_shares(const ir::Shape& tile, const ir::Expr& shares, const ir::Expr& applies,
+  // The tasks of each tile. They may be small enough for many workers: one that holds several in a
+  // row joins them, and so packs what they share only once.
+  struct Shares {
+    ir::Expr count = 1;
+    ir::Expr most_joined = 1;
+    ir::Shape held;  // the part of the tile that its nests see at a time; if empty, all of it
+  };
+  void write_shares(const ir::Shape& tile, const Shares& shares, const ir::Expr& applies,
                     const Workload& work, const std::string& description);
 
   virtual void write_task();
@@ -49,7 +55,8 @@ class KernelWriter : public ir::Rewriter {
   ir::Expr streams_;  // positive if the results are to bypass the caches
 
   ir::Expr task_;
-  ir::Expr share_;  // which of its tile's tasks it is
+  ir::Expr share_;   // which of its tile's tasks it is
+  ir::Expr joined_;  // how many run together, from that one on
 
   // Along each shared dimension: the size of a full tile, and the start and size of this one.
   ir::Shape tile_;

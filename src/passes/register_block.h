@@ -13,6 +13,8 @@ namespace kiln::passes {
 // Six rows of a panel fill three quarters of the registers.
 inline constexpr int kBlockRows = 6;
 
+inline constexpr int kLineBytes = 64;
+
 // Keeps the rows of a scratch matrix out of each other's cache sets.
 inline constexpr std::int64_t kRowPadding = 16;
 
@@ -29,6 +31,20 @@ inline void repeat(ir::Builder& b, const ir::Expr& count, const LoopBody& body) 
 inline void if_positive(ir::Builder& b, const ir::Expr& condition,
                         const std::function<void()>& body) {
   if (range(condition).high > 0) repeat(b, min(condition, 1), [&](const ir::Expr&) { body(); });
+}
+
+// to[row][column] = from[column][row]
+inline void transpose(ir::Builder& b, ir::Val to, const ir::Expr& to_offset,
+                      const ir::Expr& to_stride, ir::Val from, const ir::Expr& from_offset,
+                      const ir::Expr& from_stride, const ir::Expr& rows, const ir::Expr& columns) {
+  b.append({.code = ir::Opcode::transpose,
+            .operands = {to, from},
+            .indices = {to_offset, to_stride, from_offset, from_stride, rows, columns}},
+           {});
+}
+
+inline void prefetch(ir::Builder& b, ir::Val buffer, const ir::Expr& offset) {
+  b.append({.code = ir::Opcode::prefetch, .operands = {buffer}, .indices = {offset}}, {});
 }
 
 // `code` is `add`, `fma` or a dot-product instruction.

@@ -18,7 +18,8 @@ using namespace ir;
 // A tile that several nests pass over in turn should stay in the first-level cache.
 constexpr std::int64_t kRevisitedPoints = 1024;
 constexpr std::int64_t kMostRows = 256;
-constexpr std::int64_t kManyRows = 512;  // of a contraction: they fill its tallest tile
+constexpr std::int64_t kManyRows = 512;   // of a contraction: they fill its tallest tile
+constexpr double kFewestTurnedRows = 48;  // for an epilogue with its lanes along them
 constexpr std::int64_t kStripAlignment = 64;
 constexpr std::int64_t kStripPoints = 65536;  // of a strip of columns that is passed over again
 constexpr std::int64_t kFewTasks = 16;
@@ -317,23 +318,41 @@ bool find_attention(Schedule& schedule) {
   return true;
 }
 
+// Whether the results of the group move by `stride` for each step along `dimension`.
+bool results_step_by(const Schedule& schedule, int dimension, const Expr& stride) {
+  return std::ranges::all_of(schedule.group.body().yields, [&](Val result) {
+    const Stage& stage = *schedule.producer_of(result);
+    return stage.pattern.stride(stage.pattern.store(), stage.loops[dimension]) == stride;
+  });
+}
+
 // Makes one run of rows of all the loops that only the row factor has, such as an image's height
 // and width, unless the rows lie side by side in memory or are many already.
-void flatten_rows(Schedule& schedule, Contraction& contraction) {
+// Returns whether the rows then lie side by side in the results.
+bool flatten_rows(Schedule& schedule, Contraction& contraction) {
   const Stage& first = schedule.stages[0];
   const Op& op = first.op();
   const BodyPart rows(op.body(), contraction.row_factor);
   const BodyPart columns(op.body(), contraction.column_factor);
-  if (contraction.row < 0 || range(first.pattern.extent(contraction.row)).low >= kManyRows ||
-      std::ranges::none_of(op.reduced_loops(), [&](Val loop) { return rows.runs_along(loop); }))
-    return;
+  if (contraction.row < 0) return false;
+  if (range(first.pattern.extent(contraction.row)).low >= kManyRows ||
+      std::ranges::none_of(op.reduced_loops(), [&](Val loop) { return rows.runs_along(loop); })) {
+    const auto row = std::ranges::find(first.loops, contraction.row) - first.loops.begin();
+    return results_step_by(schedule, static_cast<int>(row), 1);
+  }
+  bool is_contiguous = false;
   int inner = -1;
   for (int d = schedule.shared_count() - 1; d >= 0; --d) {
     const Val loop = op.loops[first.loops[d]];
     if (!rows.uses(loop) || columns.uses(loop)) continue;
     if (inner < 0) {
       contraction.row = first.loops[inner = d];
+      is_contiguous = results_step_by(schedule, d, 1);
       continue;
+    }
+    if (is_contiguous && !results_step_by(schedule, d, first.extent(inner))) {
+      if (estimate(first.extent(inner)) >= kFewestTurnedRows) break;
+      is_contiguous = false;
     }
     for (Stage& stage : schedule.stages) {
       stage.pattern.flatten(stage.loops[d], stage.loops[inner]);
@@ -343,6 +362,7 @@ void flatten_rows(Schedule& schedule, Contraction& contraction) {
     --inner;
     schedule.shape[inner] = first.extent(inner);
   }
+  return is_contiguous;
 }
 
 std::optional<Contraction> find_contraction(Schedule& schedule, const Target& target) {
@@ -351,7 +371,9 @@ std::optional<Contraction> find_contraction(Schedule& schedule, const Target& ta
   if (!ends_in_epilogue(stages, schedule.shared_count())) return std::nullopt;
   auto contraction = as_contraction(first.op(), first.pattern.extents());
   if (!contraction || !contraction->has_blocks(target)) return std::nullopt;
-  if (!target.chip) flatten_rows(schedule, *contraction);
+  const bool has_contiguous_rows =
+      !target.chip && flatten_rows(schedule, *contraction) &&
+      estimate(first.pattern.extent(contraction->row)) >= kFewestTurnedRows;
   const int shared = schedule.shared_count();
 
   const auto dimension_of = [&](int loop) {
@@ -362,7 +384,7 @@ std::optional<Contraction> find_contraction(Schedule& schedule, const Target& ta
   contraction->column = dimension_of(contraction->column);
   first.depth.assign(first.loops.begin() + shared, first.loops.end());
   first.loops.resize(shared);
-  set_epilogue_lanes(stages, contraction->column);
+  set_epilogue_lanes(stages, has_contiguous_rows ? contraction->row : contraction->column);
   return contraction;
 }
 

@@ -77,8 +77,7 @@ Function tile(const Function& function, const Options& options) {
           .write(schedule.tile, 1, schedule.describe());
     }
     for (const Blocking& blocking : choose_blockings(schedule, options)) {
-      ContractionWriter(b, outer, schedule, outputs, options.target, blocking)
-          .write(blocking.tile, blocking.applies, blocking.describe(schedule));
+      ContractionWriter(b, outer, schedule, outputs, options.target, blocking).write();
     }
   });
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/bounds.h"
+
 namespace kiln::passes {
 namespace {
 
@@ -71,8 +73,13 @@ void write_vector_transpose(Builder& b, const Op& op, const Target& target) {
   };
 
   // An i1 is a bit in registers, where shuffling it gains nothing.
+  // Larger blocks move whole cache lines, but leave more to the edges.
+  const auto suits_16 = [](const Expr& side) {
+    return mod(side, 16) == 0 || range(side).high >= 256;
+  };
+  const int most = suits_16(rows) && suits_16(columns) ? 16 : 8;
   const int n =
-      from->element() == i1 ? 1 : std::min(8, target.vector_bytes / size_of(from->element()));
+      from->element() == i1 ? 1 : std::min(most, target.vector_bytes / size_of(from->element()));
   const Expr whole_rows = floordiv(rows, n) * n;
   const Expr whole_columns = floordiv(columns, n) * n;
   copy(0, whole_rows, 0, whole_columns, n);

@@ -33,10 +33,8 @@ TEST_CASE("the workloads call no library, and use each processor's widest regist
     const Program program = Program::load(file.path());
     CHECK_NOTHROW(compile_to_bytes(program, options));  // linking refuses an undefined symbol
 
-    // A transposition works in blocks of at most 8 by 8.
-    const bool is_capped = file.path().stem() == "transpose" && processor.widest == "zmm";
     const std::string assembly = driver::emit(program, options, driver::Artifact::assembly);
-    CHECK(assembly.find(is_capped ? "ymm" : processor.widest) != std::string::npos);
+    CHECK(assembly.find(processor.widest) != std::string::npos);
     CHECK(assembly.find(processor.absent) == std::string::npos);
   }
 }

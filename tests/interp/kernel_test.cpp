@@ -26,6 +26,16 @@ TEST_CASE("every task runs") {
         Floats{6, 8, 10, 12});
 }
 
+TEST_CASE("a kernel may take several of the tasks that it is offered") {
+  const auto taking = [](const std::string& count) {
+    return run("kernel (t < 4) offered %n { %m = " + count +
+               "\n for (i < %m) { store %y[t + i] = sitofp<f32>(%m) }\n yield %m }");
+  };
+  CHECK(taking("index(%n)") == Floats{1, 2, 2, 1});
+  CHECK(taking("index(min(%n, 1))") == Floats{1, 1, 1, 1});
+  CHECK_THROWS_WITH(taking("index(%n - 1)"), has("takes 0 tasks, but is offered 1"));
+}
+
 TEST_CASE("vector ops work lane by lane") {
   const auto [ops, expected] = GENERATE(table<std::string, Floats>({
       {"%v = load<4> %x[5] stride -1", {6, 5, 4, 3}},

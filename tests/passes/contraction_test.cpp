@@ -2,6 +2,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <cmath>
+
 #include "cpu/compiler.h"
 #include "kiln/kiln.h"
 #include "passes/harness.h"
@@ -139,6 +141,58 @@ TEST_CASE("compiled products are right across tiles, for each type and layout") 
                matmul("%a: f64[K, M], %b: f64[K, N]", "%a[k, m] * %b[k, n]", "f64", "-2"),
                matmul("%a: f16[M, K], %b: f16[N, K]", "%a[m, k] * %b[n, k]", "f16"));
   check_machine_code(text, cases);
+}
+
+TEST_CASE("known sizes choose paths of their own, which are right at their edges") {
+  const auto [m, n, k, a, b, c] =
+      GENERATE(table<int, int, int, std::string, std::string, std::string>({
+          {20, 48, 21, "mk", "nk", "mn"},   // transposed straight into the panels
+          {20, 48, 21, "mk", "kn", "mn"},   // short rows, which need no packing
+          {101, 70, 5, "km", "kn", "mn"},   // rows packed in groups, and a narrow last panel
+          {101, 21, 5, "mk", "kn", "nm"},   // a transposed result
+          {50, 9, 1200, "mk", "kn", "nm"},  // the same after several blocks of the depth
+          {7, 9, 1600, "mk", "nk", "mn"},   // dot products in blocks of the depth
+          {1, 65, 1030, "mk", "nk", "mn"},  // one column at a time
+      }));
+  const auto type =
+      [sizes = std::map<char, int>{{'m', m}, {'n', n}, {'k', k}}](const std::string& axes) {
+        return fmt::format("f32[{}, {}]", sizes.at(axes[0]), sizes.at(axes[1]));
+      };
+  const std::string text =
+      fmt::format(R"(
+    func @f(%a: {0}, %b: {1}) -> {2} {{
+      %s = reduce add (m < {3}, n < {4}; k < {5}) from f32(2) {{ %a[{6}] * %b[{7}] }}
+      %c = generic ({8} < {9}, {10} < {11}) {{ %s[m, n] + 1 }}
+      return %c
+    }})",
+                  type(a), type(b), type(c), m, n, k, fmt::join(a, ", "), fmt::join(b, ", "), c[0],
+                  c[0] == 'm' ? m : n, c[1], c[0] == 'm' ? n : m);
+  passes::Options options = options_for(64);
+  options.target.vector_registers = 32;
+  CHECK(count_ops(check_lowering(text, {{}}, options), Opcode::kernel) == 1);
+  check_machine_code(text, {{}});
+}
+
+TEST_CASE("a worker joins the tiles that share their panels, and that changes no bit") {
+  const ir::Function function = lowered(parse_one(kPlain), "tile");
+  CHECK(find_ops(function, Opcode::kernel)[1]->body().args.size() == 1);
+
+  constexpr std::int64_t kRows = 601;
+  constexpr std::int64_t kColumns = 70;
+  constexpr std::int64_t kDepth = 1100;
+  std::vector<float> numbers(kRows * kDepth);
+  for (std::size_t k = 0; k < numbers.size(); ++k) numbers[k] = std::sin(static_cast<float>(k));
+  const CompiledFunction compiled = compile(Program::parse(kPlain)).function("f");
+  const auto product_on = [&](int threads) {
+    Context context(threads);
+    std::vector<float> results(kRows * kColumns);
+    compiled({view(numbers, {kRows, kDepth}), view(numbers.data(), {kDepth, kColumns})},
+             {view(results, {kRows, kColumns})}, context);
+    return results;
+  };
+  const std::vector<float> alone = product_on(1);
+  CHECK(std::ranges::count(alone, 0) == 0);
+  for (const int threads : {2, 13}) CHECK((product_on(threads) == alone));
 }
 
 TEST_CASE("a prologue and an epilogue run inside the kernel") {

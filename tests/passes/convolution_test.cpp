@@ -92,6 +92,22 @@ TEST_CASE("windows that lie inside the image are read in place") {
   }));
 }
 
+TEST_CASE("results whose pixels lie side by side are stored as whole vectors") {
+  const ir::Function function = lowered_and_checked(R"(
+    func @f(%x: f32[2, 8, H, 9], %w: f32[9, 8, 2, 2], %skip: f32[2, 9, H, 9]) -> f32[2, 9, H, 9] {
+      %y = reduce add (n < 2, k < 9, h < H, v < 9; c < 8, r < 2, s < 2) from f32(0) {
+        %x[n, c, h + r - 1, v + s - 1] * %w[k, c, r, s]
+      }
+      %z = generic (n < 2, k < 9, h < H, v < 9) { %y[n, k, h, v] + %skip[n, k, h, v] }
+      return %z
+    })",
+                                                    {{{"H", 1}}, {{"H", 13}}});
+  CHECK(count_ops(function, Opcode::gather) == 0);
+  for (const ir::Op* store : find_ops(function, Opcode::store)) {
+    if (store->operands[0] == function.body.yields[0]) CHECK(store->indices[1] == 1);
+  }
+}
+
 TEST_CASE("a convolution's depth may take several blocks") {
   lowered_and_checked(R"(
     func @f(%x: f32[4, 200], %w: f32[5, 200, 9]) -> f32[2, 9] {
@@ -130,7 +146,7 @@ TEST_CASE("rows that span several loops fill whole register blocks") {
       return %z
     })",
                                                     {{}});
-  CHECK_THAT(kernel_texts(function), has("6x16 blocks of packed panels; tile [18, 16]"));
+  CHECK_THAT(kernel_texts(function), has("6x16 blocks of ready panels; tile [18, 16]"));
 }
 
 TEST_CASE("a product with few results and a long sum is split") {

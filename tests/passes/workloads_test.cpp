@@ -2,12 +2,19 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <filesystem>
 #include <fstream>
 #include <iterator>
+#include <sstream>
+#include <unordered_map>
+#include <unordered_set>
 
+#include "cpu/compiler.h"
 #include "driver/emit.h"
 #include "harness.h"
+#include "passes/cost.h"
 
 namespace kiln::test {
 namespace {
@@ -21,6 +28,130 @@ std::string source_of(std::string_view name) {
 
 ir::Function imported(const std::string& text) {
   return driver::select_functions(Program::parse(text), {}).at(0);
+}
+
+// Counts the instructions of a kernel's tasks, by running only what decides how long its loops are.
+class WorkCounter {
+ public:
+  WorkCounter(const ir::Op& kernel, std::unordered_map<ir::Val, std::int64_t> sizes, int lanes)
+      : kernel_(kernel), values_(std::move(sizes)), lanes_(lanes) {
+    ir::walk(kernel.body(), [&](const ir::Op& op) {
+      ir::Shape bounds;
+      for (const ir::Val loop : op.loops) bounds = {loop->begin, loop->end};
+      if (op.code == Opcode::transpose) bounds = {op.indices[4], op.indices[5]};
+      for (const ir::Expr& bound : bounds)
+        bound.for_each_value([&](ir::Val value) { need(value); });
+    });
+    for (const ir::Val offered : kernel.body().args) values_[offered] = 1;
+  }
+
+  std::vector<double> work_of_each_task() {
+    std::vector<double> work(value_of(kernel_.loops[0]->end));
+    for (std::int64_t task = 0; task < std::ssize(work); ++task) {
+      values_[kernel_.loops[0]] = task;
+      work[task] = task > 0 && !needed_.contains(kernel_.loops[0]) ? work[0] : run(kernel_.body());
+    }
+    return work;
+  }
+
+ private:
+  void need(ir::Val value) {
+    if (needed_.insert(value).second && value->def)
+      ir::for_each_use(*value->def, [&](ir::Val used) { need(used); });
+  }
+
+  std::int64_t value_of(const ir::Expr& expr) const {
+    return expr.evaluate([&](ir::Val value) { return values_.at(value); });
+  }
+
+  std::int64_t result_of(const ir::Op& op) const {
+    if (op.code == Opcode::index) return value_of(op.indices[0]);
+    std::vector<ir::Scalar> operands;
+    for (const ir::Val operand : op.operands) {
+      const auto known = operand->as_constant();
+      operands.push_back(known ? *known
+                               : ir::Scalar::integer(operand->element(), values_.at(operand)));
+    }
+    const auto known = op.result()->as_constant();
+    return (known ? *known : ir::evaluate(op.code, operands, op.result()->element())).as_signed();
+  }
+
+  double run_loop(const ir::Op& op) {
+    const ir::Val index = op.loops[0];
+    const std::int64_t step = op.code == Opcode::lanes ? lanes_ : op.step;
+    const std::int64_t end = value_of(index->end);
+    double work = 0;
+    for (std::int64_t at = value_of(index->begin); at < end; at += step) {
+      const std::int64_t trips = (end - at + step - 1) / step;
+      if (!needed_.contains(index)) return static_cast<double>(trips) * run(op.body());
+      values_[index] = at;
+      work += run(op.body());
+    }
+    return work;
+  }
+
+  double run(const ir::Region& region) {
+    double work = 0;
+    for (const ir::Op* op : region.ops) {
+      if (op->results.size() == 1 && needed_.contains(op->result()))
+        values_[op->result()] = result_of(*op);
+      if (op->code == Opcode::transpose)
+        work += static_cast<double>(value_of(op->indices[4] * op->indices[5])) / 2;
+      work += op->loops.empty() ? passes::cost(*op) : run_loop(*op);
+    }
+    return work;
+  }
+
+  const ir::Op& kernel_;
+  std::unordered_map<ir::Val, std::int64_t> values_;
+  int lanes_;
+  std::unordered_set<ir::Val> needed_;
+};
+
+// From the comment "// dynamic sizes: 8 16", in order of appearance.
+std::unordered_map<ir::Val, std::int64_t> dynamic_sizes(const ir::Function& function,
+                                                        const std::string& text) {
+  std::istringstream numbers(text.substr(std::min(text.find("sizes:"), text.size())));
+  numbers.ignore(text.size(), ':');
+  std::unordered_map<ir::Val, std::int64_t> sizes;
+  for (const ir::Val parameter : function.parameters) {
+    for (const ir::Expr& size : parameter->type.shape) {
+      size.for_each_value([&](ir::Val symbol) {
+        if (!sizes.contains(symbol)) numbers >> sizes[symbol];
+      });
+    }
+  }
+  return sizes;
+}
+
+TEST_CASE("each workload that is large enough keeps 64 cores busy") {
+  constexpr int kCores = 64;
+  constexpr double kLargeEnough = kCores * 50'000;  // instructions: some microseconds for each
+  passes::Options options{.target = cpu::find_machine(GENERATE("x86-64-v3", "znver4")).target};
+  int large = 0;
+  for (const auto& file : std::filesystem::directory_iterator(KILN_WORKLOADS)) {
+    const std::string name = file.path().stem();
+    const std::string text = source_of(name);
+    const ir::Function function = lowered(imported(text), "tile", options);
+    double total = 0;
+    double span = 0;
+    for (const ir::Op* kernel : find_ops(function, Opcode::kernel)) {
+      // Each task goes to the core that is free first, and the kernel ends with the last core.
+      std::array<double, kCores> cores{};
+      WorkCounter counter(*kernel, dynamic_sizes(function, text), options.target.lanes());
+      for (const double work : counter.work_of_each_task()) {
+        *std::ranges::min_element(cores) += work;
+        total += work;
+      }
+      span += std::ranges::max(cores);
+    }
+    CAPTURE(name, options.target.vector_bytes, total);
+    CHECK(total > 0);
+    if (total < kLargeEnough) continue;
+    ++large;
+    CHECK(total / span >= 0.75 * kCores);
+  }
+  CHECK(large >= 20);
 }
 
 TEST_CASE("normalizations are one kernel, with no temporary") {
