@@ -56,10 +56,9 @@ void emit_kernels(llvm::Module& module, std::span<const ir::Function> functions,
 std::string generate(std::span<const ir::Function> functions, const Machine& machine,
                      Format format) {
   const auto target = create_target_machine(machine);
-  QuickCodeGenerator passes;
   return codegen::generate(
       *target, format, [&](llvm::Module& module) { emit_kernels(module, functions, machine); },
-      passes);
+      std::make_unique<QuickCodeGenerator>());
 }
 
 }  // namespace kiln::cpu

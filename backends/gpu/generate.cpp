@@ -55,11 +55,10 @@ std::string generate(std::span<const ir::Function> functions, const Chip& chip, 
   const Vendor& vendor = *chip.vendor;
   const bool is_image = format == Format::object;
   const auto machine = create_machine(chip);
-  llvm::legacy::PassManager passes;
   const std::string code = codegen::generate(
       *machine, is_image && vendor.loads_text() ? Format::assembly : format,
-      [&](llvm::Module& module) { emit_kernels(module, functions, chip); }, passes,
-      vendor.last_passes());
+      [&](llvm::Module& module) { emit_kernels(module, functions, chip); },
+      std::make_unique<llvm::legacy::PassManager>(), vendor.last_passes());
   return is_image ? vendor.link(code) : code;
 }
 

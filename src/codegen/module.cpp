@@ -77,7 +77,8 @@ std::int64_t check_size(const ir::Op& kernel) {
 
 std::string generate(llvm::TargetMachine& machine, Format format,
                      const std::function<void(llvm::Module&)>& emit,
-                     llvm::legacy::PassManager& code_generator, const std::string& last_passes) {
+                     std::unique_ptr<llvm::legacy::PassManager> code_generator,
+                     const std::string& last_passes) {
   std::string errors;
   llvm::LLVMContext context;
   context.setDiscardValueNames(format != Format::llvm_ir);
@@ -95,11 +96,13 @@ std::string generate(llvm::TargetMachine& machine, Format format,
   } else if (format == Format::bitcode) {
     llvm::WriteBitcodeToFile(module, stream);
   } else {
+    // The passes flush the stream as they are destroyed, so they must go before it does.
+    const auto passes = std::move(code_generator);
     const auto kind = format == Format::assembly ? llvm::CodeGenFileType::AssemblyFile
                                                  : llvm::CodeGenFileType::ObjectFile;
-    if (machine.addPassesToEmitFile(code_generator, stream, nullptr, kind))
+    if (machine.addPassesToEmitFile(*passes, stream, nullptr, kind))
       errors = "it has no such format";
-    code_generator.run(module);
+    passes->run(module);
   }
   if (!errors.empty()) {
     throw Error(Error::Kind::internal, fmt::format("LLVM cannot emit code for {}: {}",

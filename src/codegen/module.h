@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -32,7 +33,7 @@ enum class Format : std::uint8_t { llvm_ir, bitcode, assembly, object };
 // after a comma. `code_generator` is empty, and takes the passes of LLVM's back end.
 std::string generate(llvm::TargetMachine& machine, Format format,
                      const std::function<void(llvm::Module&)>& emit,
-                     llvm::legacy::PassManager& code_generator,
+                     std::unique_ptr<llvm::legacy::PassManager> code_generator,
                      const std::string& last_passes = {});
 
 }  // namespace kiln::codegen
