@@ -204,7 +204,7 @@ class KernelEmitter {
         break;
       case Opcode::if_else: emit_if(op); break;
       case Opcode::store: emit_store(op); break;
-      case Opcode::prefetch: emit_prefetch(op); break;
+      case Opcode::prefetch: memory_.prefetch(address(op, op.indices[0])); break;
       default: values_[op.result()] = emit_value(op);
     }
   }
@@ -305,10 +305,20 @@ class KernelEmitter {
   Parts emit_load(const Op& op) {
     const DType element = op.result()->element();
     if (op.code == Opcode::gather) {
-      const Parts offsets = parts(op.operands[1]);
+      // What all lanes share goes into the pointer, so that work on the rest can leave a loop.
+      Value* base = scalar(op.operands[0]);
+      Val own = op.operands[1];
+      for (int side = 0; side < 2 && own->is(Opcode::add); ++side) {
+        const Val shared = own->def->operands[side];
+        if (!shared->is(Opcode::broadcast)) continue;
+        base = memory_.address(element, base, scalar(shared->def->operands[0]));
+        own = own->def->operands[1 - side];
+        break;
+      }
+      const Parts offsets = parts(own);
       const Parts guard = guards(op, 2, op.result());
       return for_each_part(op.result(), [&](int part, int, int) {
-        return memory_.gather(element, scalar(op.operands[0]), offsets[part], guard[part]);
+        return memory_.gather(element, base, offsets[part], guard[part]);
       });
     }
     const Parts guard = guards(op, 1, op.result());
@@ -343,15 +353,6 @@ class KernelEmitter {
                     memory_.address(element, first, b.CreateMul(stride, b.getInt64(part * lanes))),
                     stride, guard[part]);
     }
-  }
-
-  void emit_prefetch(const Op& op) {
-    constexpr int kRead = 0;
-    constexpr int kAllLevels = 3;
-    constexpr int kData = 1;
-    b.CreateIntrinsic(
-        llvm::Intrinsic::prefetch, {b.getPtrTy()},
-        {address(op, op.indices[0]), b.getInt32(kRead), b.getInt32(kAllLevels), b.getInt32(kData)});
   }
 
   llvm::Function* function_;

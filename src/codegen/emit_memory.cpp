@@ -12,7 +12,8 @@ using llvm::Value;
 
 namespace {
 
-constexpr int kZeroBytes = 512;  // the longest load: 64 lanes of 8 bytes
+constexpr int kZeroBytes = 512;     // the longest load: 64 lanes of 8 bytes
+constexpr int kBytesAhead = 16384;  // about what a task reads
 
 bool is_one(const Value* stride) {
   const auto* constant = llvm::dyn_cast<llvm::ConstantInt>(stride);
@@ -182,7 +183,66 @@ Value* MemoryEmitter::load(DType element, int lanes, Value* first, Value* stride
                                                   or_zeros(guard, first), alignment(element)));
 }
 
+// The elements at `positions`, of which none is past `last_position` or past two registers.
+Value* MemoryEmitter::load_and_permute(DType element, Value* first, Value* last_position,
+                                       Value* positions) {
+  const int lanes = lanes_of(positions);
+  llvm::Type* words = llvm_type(b.getContext(), i32, lanes);
+  const DType bits = ir::bits_type(element);
+  Value* last = b.CreateVectorSplat(lanes, b.CreateTrunc(last_position, b.getInt32Ty()));
+  // Masked loads do not set off the processor's own prefetching.
+  prefetch(b.CreatePtrAdd(first, b.getInt64(kBytesAhead)));
+  Value* halves[2];
+  for (const int half : {0, 1}) {
+    Value* numbers =
+        b.CreateAdd(b.CreateStepVector(words), llvm::ConstantInt::get(words, half * lanes));
+    Value* at = address(element, first, b.getInt64(half * lanes));
+    halves[half] = b.CreateZExt(load_masked(bits, at, b.CreateICmpSLE(numbers, last)), words);
+  }
+  const auto call = [&](const char* name, llvm::ArrayRef<Value*> arguments) {
+    return b.CreateIntrinsic(llvm::Intrinsic::lookupIntrinsicID(name), arguments);
+  };
+  Value* picks = b.CreateTrunc(positions, words);
+  Value* picked = lanes == 16
+                      ? call("llvm.x86.avx512.vpermi2var.d.512", {halves[0], picks, halves[1]})
+                      : b.CreateSelect(b.CreateICmpSLT(picks, llvm::ConstantInt::get(words, lanes)),
+                                       call("llvm.x86.avx2.permd", {halves[0], picks}),
+                                       call("llvm.x86.avx2.permd", {halves[1], picks}));
+  return b.CreateBitCast(b.CreateTrunc(picked, stored_type(bits, lanes)),
+                         stored_type(element, lanes));
+}
+
+// Resizing, mirroring and warping read elements that lie close together, between those of the first
+// and the last lane. Testing for that costs a fraction of a load for each lane.
 Value* MemoryEmitter::gather(DType element, Value* base, Value* offsets, Value* guard) {
+  const int lanes = lanes_of(offsets);
+  if (!has_masked_access(element) || element == i1 || size_of(element) > 4 ||
+      4 * lanes != features_.instruction_bytes)
+    return gather_anywhere(element, base, offsets, guard);
+  Value* front = b.CreateExtractElement(offsets, std::uint64_t{0});
+  Value* back = b.CreateExtractElement(offsets, lanes - 1);
+  Value* lowest = b.CreateBinaryIntrinsic(llvm::Intrinsic::smin, front, back);
+  Value* distance =
+      b.CreateSub(b.CreateBinaryIntrinsic(llvm::Intrinsic::smax, front, back), lowest);
+  Value* last = b.CreateBinaryIntrinsic(llvm::Intrinsic::umin, distance, b.getInt64(2 * lanes - 1));
+  Value* positions = b.CreateSub(offsets, b.CreateVectorSplat(lanes, lowest));
+  Value* are_near = b.CreateICmpULE(positions, b.CreateVectorSplat(lanes, last));
+  if (guard)
+    are_near =
+        b.CreateAnd(are_near, lanes_of(guard) == 1 ? b.CreateVectorSplat(lanes, guard) : guard);
+
+  std::vector<std::pair<Value*, llvm::BasicBlock*>> arms;
+  const auto give = [&](Value* loaded) { arms.emplace_back(loaded, b.GetInsertBlock()); };
+  branch(
+      b.CreateAndReduce(are_near),
+      [&] { give(load_and_permute(element, address(element, base, lowest), last, positions)); },
+      [&] { give(gather_anywhere(element, base, offsets, guard)); });
+  llvm::PHINode* result = b.CreatePHI(stored_type(element, lanes), 2);
+  for (const auto& [loaded, block] : arms) result->addIncoming(loaded, block);
+  return result;
+}
+
+Value* MemoryEmitter::gather_anywhere(DType element, Value* base, Value* offsets, Value* guard) {
   const int lanes = lanes_of(offsets);
   if (features_.has_gather && size_of(element) >= 4) {
     llvm::Type* type = stored_type(element, lanes);
@@ -271,6 +331,14 @@ void MemoryEmitter::store_streaming(DType element, llvm::ArrayRef<Value*> vector
       b.CreateIsNull(b.CreateAnd(b.CreatePtrToInt(first, b.getInt64Ty()), low_bits)),
       [&] { store_all(true); }, [&] { store_all(false); });
   has_streamed_ = true;
+}
+
+void MemoryEmitter::prefetch(Value* address) {
+  constexpr int kRead = 0;
+  constexpr int kAllLevels = 3;
+  constexpr int kData = 1;
+  b.CreateIntrinsic(llvm::Intrinsic::prefetch, {b.getPtrTy()},
+                    {address, b.getInt32(kRead), b.getInt32(kAllLevels), b.getInt32(kData)});
 }
 
 void MemoryEmitter::finish() {

@@ -26,6 +26,8 @@ class MemoryEmitter {
   void store_streaming(DType element, llvm::ArrayRef<llvm::Value*> vectors, llvm::Value* first,
                        llvm::Value* wanted);
 
+  void prefetch(llvm::Value* address);
+
   // Streaming stores must be complete before another thread is told that the kernel has finished.
   void finish();
 
@@ -39,6 +41,10 @@ class MemoryEmitter {
   bool has_masked_access(DType element) const;
   llvm::Value* or_zeros(llvm::Value* guard, llvm::Value* address);
   llvm::Value* load_each_lane(DType element, int lanes, LaneAddress address_of, llvm::Value* guard);
+  llvm::Value* gather_anywhere(DType element, llvm::Value* base, llvm::Value* offsets,
+                               llvm::Value* guard);
+  llvm::Value* load_and_permute(DType element, llvm::Value* first, llvm::Value* last_position,
+                                llvm::Value* positions);
   llvm::Value* opaque(llvm::Value* mask);
   llvm::Value* load_masked(DType element, llvm::Value* first, llvm::Value* mask);
   llvm::AllocaInst* temporary(llvm::Type* type);

@@ -155,6 +155,21 @@ Value* emit_dot(Builder& b, Opcode code, llvm::ArrayRef<Value*> operands, int ve
   });
 }
 
+// The instruction gives its second operand for a NaN or a tie. Of its results both ways round, the
+// union of the bits keeps a NaN and prefers -0.
+Value* emit_x86_extreme(Builder& b, Opcode code, Value* x, Value* y) {
+  if (code == Opcode::maximum)
+    return b.CreateFNeg(emit_x86_extreme(b, Opcode::minimum, b.CreateFNeg(x), b.CreateFNeg(y)));
+  llvm::Type* bits = x->getType()->getWithNewType(b.getIntNTy(x->getType()->getScalarSizeInBits()));
+  const auto lesser = [&](Value* first, Value* second) {
+    // The fence keeps LLVM from merging the two selects into something slower.
+    Value* chosen = b.CreateSelect(b.CreateFCmpOLT(first, second), first, second);
+    return b.CreateBitCast(b.CreateArithmeticFence(chosen, chosen->getType()), bits);
+  };
+  Value* one_way = lesser(x, y);
+  return b.CreateBitCast(b.CreateOr(one_way, lesser(y, x)), x->getType());
+}
+
 Value* emit_floor_quotient(Builder& b, const ir::Atom& atom, Value* x, Value* y) {
   const ir::Interval divisor = ir::range(atom.rhs());
   Value* zero = b.getInt64(0);
@@ -225,6 +240,12 @@ Value* emit_scalar_op(Builder& b, const ir::Op& op, llvm::ArrayRef<Value*> x,
           op.code == Opcode::maxnum ? b.CreateFCmpOGT(x[1], x[0]) : b.CreateFCmpOLT(x[1], x[0]);
       return b.CreateSelect(b.CreateFCmpUNO(x[0], x[0]), x[1], b.CreateSelect(beats, x[1], x[0]));
     }
+    case Opcode::maximum:
+    case Opcode::minimum:
+      // Against a constant, LLVM's own form is shorter.
+      return features.is_x86 && llvm::none_of(x, llvm::IsaPred<llvm::Constant>)
+                 ? emit_x86_extreme(b, op.code, x[0], x[1])
+                 : emit_by_name(b, op, x, result);
     case Opcode::scale: return emit_scale(b, x);
     default: return emit_by_name(b, op, x, result);
   }

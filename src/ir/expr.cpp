@@ -309,7 +309,11 @@ Expr mod(const Expr& a, const Expr& b) {
   return make_atom(Atom::Kind::mod, rest, b);
 }
 
-Expr ceildiv(const Expr& a, const Expr& b) { return floordiv(a + b - 1, b); }
+Expr ceildiv(const Expr& a, const Expr& b) {
+  const Atom* divisor = b.as_atom();
+  if (divisor && divisor->kind == Atom::Kind::max && b == max(a, 1)) return min(a, 1);  // one tile
+  return floordiv(a + b - 1, b);
+}
 
 Expr min(const Expr& a, const Expr& b) {
   if (a.as_constant() && b.as_constant()) return std::min(a.constant_term(), b.constant_term());

@@ -5,6 +5,7 @@
 
 #include "ir/places.h"
 #include "passes/cost.h"
+#include "passes/interleaving.h"
 #include "passes/lane_pattern.h"
 
 namespace kiln::passes {
@@ -23,6 +24,7 @@ constexpr double kStridedLaneCost = 1.5;
 constexpr double kGatherLaneCost = 4;
 
 constexpr double kFarStride = 256;
+constexpr std::int64_t kLongestPeriod = 4;
 
 }  // namespace
 
@@ -130,6 +132,33 @@ int AccessPattern::transposed_along(const Access& access, int lane) const {
   return -1;
 }
 
+bool AccessPattern::repeats_gather(const Access& access, int lane, int loop) const {
+  bool is_gathered = false;
+  bool changes = false;
+  access.offset.for_each_value([&](Val value) {
+    if (value->role != Role::result || !dependence_.depends(value, lane)) return;
+    is_gathered = true;
+    changes |= dependence_.depends(value, loop);
+  });
+  return is_gathered && !changes;
+}
+
+int AccessPattern::period(int loop) const {
+  std::int64_t found = 1;
+  if (loop >= nest_->rank || is_flattened(loop)) return 1;
+  walk(nest_->body(), [&](const Op& op) {
+    for (const Expr& index : op.indices) {
+      for (const Term& term : index.terms()) {
+        const Atom& atom = term.factors[0];
+        if (atom.kind != Atom::Kind::mod || atom.lhs() != nest_->loops[loop]) continue;
+        const std::int64_t n = atom.rhs().as_constant().value_or(1);
+        if (n > found && n <= kLongestPeriod && mod(extents_[loop], n) == 0) found = n;
+      }
+    }
+  });
+  return static_cast<int>(found);
+}
+
 bool AccessPattern::can_be_lanes(int loop) const {
   if (extents_[loop] == 1 || sets_an_extent(loop) ||
       (!nest_->body().args.empty() && loop >= nest_->rank) ||
@@ -149,26 +178,38 @@ bool AccessPattern::can_be_lanes(int loop) const {
   return !diverges;
 }
 
+// For each vector, beyond what a contiguous access costs.
+double AccessPattern::access_cost(const Access& access, int lane, int lanes) const {
+  const auto step = stride(access, lane);
+  if (step == Expr(0) || step == Expr(1)) return 0;
+  const Val index = nest_->loops[lane];
+  const int repeat = period(lane);
+  const bool is_plain_read =
+      access.read && !access.is_gather() && (access.unproven.empty() || repeat > 1);
+  if (is_plain_read &&
+      has_compact_lanes(access.offset.substitute(index, Expr(index) * repeat), index, lanes))
+    return kCompactCost;
+  if (!step) return kGatherLaneCost * lanes;
+  if (transposed_along(access, lane) >= 0) return kTransposeCost;
+
+  for (int loop = 0; loop < std::ssize(extents_) && lane < nest_->rank; ++loop) {
+    if (!access.in_body || !access.unproven.empty() || stride(access, loop) != Expr(1)) continue;
+    const std::int64_t run = extents_[loop].as_constant().value_or(kMaxDimension);
+    if (run > 1 && run <= kLongestRun) return shuffles_to_interleave(static_cast<int>(run));
+    if (run > 1 && loop >= nest_->rank && !can_be_lanes(loop)) return kTransposeCost;
+  }
+  // Rows that lie far apart tend to share a cache set, and stores suffer most from that.
+  const bool is_scattered = !access.read && estimate(*step) >= kFarStride;
+  return (is_scattered ? kGatherLaneCost : kStridedLaneCost) * lanes;
+}
+
 double AccessPattern::cost_per_point(int lane, int lanes) const {
   const double work = cost(nest_->body()) + 1;
   if (lane < 0) return work;
 
   const double reduced_points = estimate(std::span(extents_).subspan(nest_->rank));
   const auto extra_cost = [&](const Access& access) {
-    const auto step = stride(access, lane);
-    double extra = 0;
-    if (!step) {
-      const bool is_compact = access.read && access.unproven.empty() && !access.is_gather() &&
-                              has_compact_lanes(access.offset, nest_->loops[lane], lanes);
-      extra = is_compact ? kCompactCost : kGatherLaneCost * lanes;
-    } else if (*step != 0 && *step != 1) {
-      // Rows that lie far apart tend to share a cache set, and stores suffer most from that.
-      const bool is_scattered = !access.read && estimate(*step) >= kFarStride;
-      extra = transposed_along(access, lane) >= 0
-                  ? kTransposeCost
-                  : (is_scattered ? kGatherLaneCost : kStridedLaneCost) * lanes;
-    }
-    return access.in_body ? extra : extra / reduced_points;
+    return access_cost(access, lane, lanes) / (access.in_body ? 1 : reduced_points);
   };
   double per_vector = work + 2 * extra_cost(store_);
   for (const Access& access : reads_) per_vector += extra_cost(access);

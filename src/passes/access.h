@@ -10,6 +10,9 @@
 
 namespace kiln::passes {
 
+// A loop of at most this many iterations may be written out inside a vectorized one.
+inline constexpr std::int64_t kLongestRun = 16;
+
 struct Access {
   const ir::Op* read = nullptr;  // null for the store of the results
   ir::Expr offset;               // row-major, in elements
@@ -53,6 +56,13 @@ class AccessPattern {
   // A parallel loop along which `access` is contiguous although it is strided along `lane`, or -1.
   int transposed_along(const Access& access, int lane) const;
 
+  // The small n for which the body uses `loop % n`, as one that interleaves n things does, or 1.
+  int period(int loop) const;
+
+  // Whether `access` is a gather whose lanes, along `lane`, are spread alike at each step of
+  // `loop`.
+  bool repeats_gather(const Access& access, int lane, int loop) const;
+
   bool sets_an_extent(int loop) const;
   bool can_be_lanes(int loop) const;
 
@@ -63,6 +73,8 @@ class AccessPattern {
   double cost_per_point(int lane, int lanes) const;
 
  private:
+  double access_cost(const Access& access, int lane, int lanes) const;
+
   const ir::Op* nest_;
   Dependence dependence_;
   std::vector<ir::Expr> extents_;

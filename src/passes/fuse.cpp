@@ -30,7 +30,8 @@ constexpr double kEnoughTasks = 16;
 constexpr double kEnoughWorkgroups = 256;
 constexpr double kStripColumns = 64;
 constexpr double kSmallPoints = 8192;  // less than a launch on several threads costs
-constexpr int kLargestGroup = 1024;    // ops; LLVM's time grows faster than a function's size
+constexpr double kTableRatio = 16;
+constexpr int kLargestGroup = 1024;  // ops; LLVM's time grows faster than a function's size
 constexpr int kSiblingsTried = 4;
 constexpr std::size_t kGroupsSearched = 256;
 
@@ -103,6 +104,13 @@ std::optional<double> strips_of(const Group& group, const Member& joining) {
   const int axis = first.axes[std::ranges::find_if(joining.axes, is_kept) - joining.axes.begin()];
   if (first.axes.size() < 2 || axis + 1 < std::ssize(first.op->loops)) return std::nullopt;
   return std::ceil(estimate(first.op->loops[axis]->end) / kStripColumns);
+}
+
+// Whether the op would share one of its loops but not an outer one, and so leave its memory order.
+bool skips_a_loop(const Member& joining) {
+  const std::vector<int> own = alone(*joining.op).axes;
+  const auto is_shared = [&](int loop) { return std::ranges::count(joining.axes, loop) > 0; };
+  return !std::ranges::is_partitioned(own, is_shared);
 }
 
 class Grouper {
@@ -261,6 +269,8 @@ class Grouper {
                           std::ranges::all_of(group.members, [&](const Member& member) {
                             return is_static(*member.op);
                           });
+    if (!is_small && skips_a_loop(joining) && points(op) > kTableRatio * group.points)
+      return "it would run out of order, for the sake of a small table";
     if (is_small || together <= 2 * apart) return nullptr;
     return "they share too few dimensions to keep the threads busy";
   }

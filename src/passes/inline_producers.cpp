@@ -36,6 +36,7 @@ constexpr int kLongestIndex = 128;  // atoms; a chain of reshapes can double the
 constexpr int kDeepestIndex = 8;
 constexpr int kMaskCost = 16;
 constexpr double kManyReads = 2;
+constexpr double kFewRepeats = 1.125;  // as at the border of a padded image
 
 bool has_short_indices(const Region& body) {
   bool are_short = true;
@@ -196,7 +197,8 @@ class Inliner : public Rewriter {
     const bool is_trivial =
         body_cost <= kTrivialCost && (repeats <= reads.places || !epilogues_.contains(original));
     if (is_trivial || (reads.places == 1 && repeats <= 1)) return true;
-    if (repeats > reads.places) return decline("a reader would compute each element many times");
+    if (repeats > kFewRepeats * reads.places)
+      return decline("a reader would compute each element many times");
     if (reads.behind_views > kManyReads)
       return decline("one of its readers needs it stored anyway");
     return (reads.places - 1) * body_cost <= kRepeatedCost ||

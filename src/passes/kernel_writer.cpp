@@ -172,17 +172,32 @@ Vals KernelWriter::loops(std::span<const int> positions, const Totals& totals,
     at_[positions[0]] = index;
     return loops(positions.subspan(1), Totals(carried.begin(), carried.end()), step);
   };
+  const int copies = nest_->copies_of(positions[0]);
+  const auto written_out = [&](const Expr& first, std::span<const Val> carried) {
+    Totals next(carried.begin(), carried.end());
+    for (int copy = 0; copy < copies; ++copy) next = iteration(first + copy, next);
+    return next;
+  };
   const Expr end = extent(positions[0]);
-  return end == 1 ? iteration(0, totals) : b.for_loop(0, end, 1, totals, iteration);
+  if (end == copies) return written_out(0, totals);
+  if (copies == 1) return b.for_loop(0, end, 1, totals, iteration);
+  const Expr middle = floordiv(max(end, 0), copies) * copies;
+  return b.for_loop(middle, end, 1, b.for_loop(0, middle, copies, totals, written_out), iteration);
 }
 
 // Runs `body` in the nest's vectorized loop, if it has one.
 Vals KernelWriter::lanes(std::vector<Opcode> combiners, const Vals& initial,
                          const std::function<Vals()>& body) {
   if (nest_->lane < 0) return body();
-  return b.lanes(extent(nest_->lane), std::move(combiners), initial, [&](Val index) {
-    at_[nest_->lane] = index;
-    return body();
+  const int period = nest_->copies_of(nest_->lane);  // 1 if there are combiners
+  const Expr count = floordiv(extent(nest_->lane), period);
+  return b.lanes(count, std::move(combiners), initial, [&](Val index) {
+    Vals elements;
+    for (int copy = 0; copy < period; ++copy) {
+      at_[nest_->lane] = Expr(index) * period + copy;
+      elements = body();
+    }
+    return elements;
   });
 }
 
@@ -197,9 +212,12 @@ void KernelWriter::write_nest(const Nest& nest) {
   nest_ = &nest;
   at_.assign(nest.stages[0]->loops.size(), 0);
   std::vector<int> parallel;
+  std::vector<int> in_lanes;
   std::vector<int> reduced;
   for (int p = 0; p < std::ssize(at_); ++p) {
-    if (p != nest.lane) (p < nest.parallel_count ? parallel : reduced).push_back(p);
+    if (p == nest.lane) continue;
+    const bool is_inside = nest.copies_of(p) > 1 || p == nest.inner_rows;
+    (p >= nest.parallel_count ? reduced : is_inside ? in_lanes : parallel).push_back(p);
   }
   loops(parallel, {}, [&](const Totals&) {
     if (nest.lane >= nest.parallel_count) {
@@ -209,7 +227,10 @@ void KernelWriter::write_nest(const Nest& nest) {
       reduce_in_blocks(reduced);
     } else {
       for_each_lane([&] {
-        finish(loops(reduced, start(), [&](const Totals& totals) { return step(totals); }));
+        loops(in_lanes, {}, [&](const Totals&) {
+          finish(loops(reduced, start(), [&](const Totals& totals) { return step(totals); }));
+          return Totals{};
+        });
       });
     }
     return Totals{};
@@ -281,7 +302,10 @@ void KernelWriter::for_each_reduction(const std::function<void(const Op&)>& visi
 
 // Computes and stores the generics at the current point, and calls `reduction` for the others.
 void KernelWriter::run_bodies(const std::function<void(const Op&)>& reduction) {
+  requested_.clear();
   if (nest_->prefetches_next_tile) prefetch_next_tile();
+  if (nest_->steps_prefetched > 0)
+    prefetch_runs(*nest_, static_cast<int>(at_.size()) - 1, nest_->steps_prefetched);
   for (const Stage* stage : nest_->stages) {
     enter(*stage, at_);
     const Op& op = stage->op();
@@ -416,29 +440,42 @@ Vals KernelWriter::rewrite(const Op& op) {
   return {b.load(outer_.map(tensor), rejoin(map(access.offset)), guard)};
 }
 
-// Asks for what the earlier nests will read at this point of the next tile.
+// Asks for what `access` will read `steps` further along the stage's loop at `position`.
+void KernelWriter::prefetch(const Access& access, int position, const Expr& steps) {
+  const auto down = stage_->pattern.stride(access, stage_->loops[position]);
+  if (!down || *down == 0) return;
+  const std::pair place{outer_.map(access.tensor()), map(access.offset + *down * steps)};
+  if (std::ranges::count(requested_, place) > 0) return;
+  requested_.push_back(place);
+  b.append({.code = Opcode::prefetch, .operands = {place.first}, .indices = {place.second}}, {});
+}
+
+// The same for all that the stages of `nest` read in runs along the lanes.
+void KernelWriter::prefetch_runs(const Nest& nest, int position, const Expr& steps) {
+  for (const Stage* stage : nest.stages) {
+    if (stage->loops.size() != at_.size() || stage->lane != nest_->lane) continue;
+    enter(*stage, at_);
+    for (const Access& access : stage->pattern.reads()) {
+      if (access.in_body && access.unproven.empty() && !access.is_gather() &&
+          !schedule_.producer_of(access.tensor()) &&
+          stage->pattern.stride(access, stage->loops[stage->lane]) == Expr(1))
+        prefetch(access, position, steps);
+    }
+  }
+}
+
+// Asks for what the earlier nests, or a transposed copy, will read at this point of the next tile.
 void KernelWriter::prefetch_next_tile() {
   const int row = schedule_.shared_count() - 1;
-  std::vector<std::pair<Val, Expr>> requested;
-  for (const Nest* nest = schedule_.nests.data(); nest != nest_; ++nest) {
-    for (const Stage* stage : nest->stages) {
-      if (stage->loops.size() != at_.size() || stage->lane != nest_->lane) continue;
-      enter(*stage, at_);
-      for (const Access& access : stage->pattern.reads()) {
-        const auto down = stage->pattern.stride(access, stage->loops[row]);
-        if (!access.unproven.empty() || access.is_gather() ||
-            schedule_.producer_of(access.tensor()) || !down || *down == 0 ||
-            stage->pattern.stride(access, stage->loops[stage->lane]) != Expr(1)) {
-          continue;
-        }
-        const std::pair request{outer_.map(access.tensor()),
-                                map(access.offset + *down * tile_[row])};
-        if (std::ranges::count(requested, request) > 0) continue;
-        requested.push_back(request);
-        b.append(
-            {.code = Opcode::prefetch, .operands = {request.first}, .indices = {request.second}},
-            {});
-      }
+  for (const Nest* nest = schedule_.nests.data(); nest != nest_; ++nest)
+    prefetch_runs(*nest, row, tile_[row]);
+  for (const Stage& stage : schedule_.stages) {
+    for (const Access& access : stage.pattern.reads()) {
+      if (!transposed_.contains(&access) || stage.lane != nest_->lane) continue;
+      std::vector<Expr> mirrored(at_.begin(), at_.begin() + row + 1);  // the tile is square
+      std::swap(mirrored[stage.lane], mirrored[schedule_.transposed_dimension]);
+      enter(stage, mirrored);
+      prefetch(access, row, tile_[row]);
     }
   }
 }

@@ -95,6 +95,8 @@ class KernelWriter : public ir::Rewriter {
   ir::Expr scratch_offset(const Stage& producer, ir::Val value,
                           const std::vector<ir::Expr>& subscripts);
   ir::Expr own_scratch_offset(ir::Val value);
+  void prefetch(const Access& access, int position, const ir::Expr& steps);
+  void prefetch_runs(const Nest& nest, int position, const ir::Expr& steps);
   void prefetch_next_tile();
 
   std::unordered_map<const ir::Op*, const Access*> accesses_;
@@ -105,6 +107,7 @@ class KernelWriter : public ir::Rewriter {
   const Nest* nest_ = nullptr;
   const Stage* stage_ = nullptr;
   std::unordered_map<ir::Val, ir::Val> in_registers_;
+  std::vector<std::pair<ir::Val, ir::Expr>> requested_;  // by the prefetches at this point
 };
 
 }  // namespace kiln::passes

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "ir/bounds.h"
+#include "passes/interleaving.h"
 
 namespace kiln::passes {
 
@@ -16,10 +17,11 @@ using Amounts = std::span<const std::int64_t>;
 
 constexpr std::size_t kFewestLanesInRun = 4;
 
-// Whether two loads, of at most as many elements as there are amounts, cover them.
+// Whether a few loads, of at most as many elements as there are amounts, cover them.
 bool is_one_run(Amounts amounts) {
   const auto [low, high] = std::ranges::minmax(amounts);
-  return static_cast<std::uint64_t>(high) - low < 2 * amounts.size();
+  const std::size_t loads = std::clamp<std::size_t>(amounts.size() / 4, 2, 4);
+  return static_cast<std::uint64_t>(high) - low < loads * amounts.size();
 }
 
 bool is_in_runs(Amounts amounts) {
@@ -40,15 +42,17 @@ Val load_runs(Builder& b, Val buffer, const Expr& first, Amounts amounts, Val gu
   const auto [low, high] = std::ranges::minmax(amounts);
   const auto span = static_cast<int>(high - low + 1);
   const auto count = static_cast<int>(std::min(amounts.size(), std::bit_floor<std::size_t>(span)));
-  const Val front = b.load(buffer, first + low, guard, count);
-  if (count == 1) return front;
-  // The second load ends at the last element that is needed, so that it stays in the buffer.
-  const Val back = span == count ? front : b.load(buffer, first + (high + 1 - count), guard, count);
+  if (count == 1) return b.load(buffer, first + low, guard);
+  // The last load ends at the last element that is needed, so that it stays in the buffer.
+  const auto start_of = [&](int load) { return std::min(load * count, span - count); };
+  Vals loads;
+  for (int load = 0; load * count < span; ++load)
+    loads.push_back(b.load(buffer, first + (low + start_of(load)), guard, count));
   for (std::size_t lane = 0; lane < picks.size(); ++lane) {
     const auto position = static_cast<int>(amounts[lane] - low);
-    picks[lane] = position < count ? position : position + 2 * count - span;
+    picks[lane] = position / count * count + position - start_of(position / count);
   }
-  return b.shuffle(front, back, std::move(picks));
+  return pick_lanes(b, loads, picks);
 }
 
 std::optional<LanePattern> split_by_lane(const Expr& expr, Val index, Val trip, Val lane_index) {

@@ -9,6 +9,7 @@
 #include "ir/combiner.h"
 #include "ir/print.h"
 #include "passes/cost.h"
+#include "passes/unrolling.h"
 
 namespace kiln::passes {
 namespace {
@@ -25,6 +26,8 @@ constexpr std::int64_t kStripPoints = 65536;  // of a strip of columns that is p
 constexpr std::int64_t kFewTasks = 16;
 constexpr std::int64_t kTransposeBytes = 512;  // each side of a transposed tile
 constexpr std::int64_t kReductionBlock = 4;
+constexpr std::int64_t kFewestInnerRows = 4;
+constexpr std::int64_t kNarrowStrip = 512;
 constexpr std::int64_t kShortLoop = 32;
 constexpr double kPrefetchPoints = 1 << 18;  // smaller tensors are likely to be in a cache already
 
@@ -172,6 +175,7 @@ bool choose_transposed_tile(Schedule& schedule, int lane) {
     }
   }
   if (schedule.transposed_reads.empty()) return false;
+  for (Nest& nest : schedule.nests) nest.copies.clear();
   schedule.tile[lane] = schedule.tile[schedule.transposed_dimension] =
       kTransposeBytes / std::max(widest, 2);
   return true;
@@ -180,7 +184,7 @@ bool choose_transposed_tile(Schedule& schedule, int lane) {
 // The tile along a shared dimension that holds the lanes. Wide strips read memory in long runs.
 Expr strip_width(const Schedule& schedule, int lane, const Expr& own, bool revisits,
                  const Expr& budget) {
-  if (own == 1) return budget;
+  if (own == 1) return ceildiv(budget, kStripAlignment) * kStripAlignment;
   // Short rows, one in each lane, lie together in memory anyway.
   if (range(own).high <= kShortLoop / 2) return ceildiv(budget, kStripAlignment) * kStripAlignment;
   Expr others = 1;
@@ -209,10 +213,21 @@ void choose_tile(Schedule& schedule) {
       schedule.tile[dimension] = size;
       budget = max(floordiv(budget, max(min(size, schedule.shape[dimension]), 1)), 1);
     };
-    if (lane >= 0) take(lane, strip_width(schedule, lane, own, revisits, budget));
+    const Nest& leading = *std::ranges::find_if(
+        schedule.nests, [&](const Nest& nest) { return std::ranges::count(nest.stages, &leader); });
+    for (int dimension = 0; dimension < shared; ++dimension) {
+      if (dimension != lane && leading.copies_of(dimension) > 1)
+        take(dimension, leading.copies_of(dimension));
+    }
+    if (lane >= 0) {
+      const int period = leading.copies_of(lane);
+      take(lane, strip_width(schedule, lane, own, revisits, ceildiv(budget, period)) * period);
+    }
     for (int dimension = shared - 1; dimension >= 0; --dimension) {
       // The parts of a split reduction are tasks already.
-      if (dimension == lane || leader.pattern.sets_an_extent(leader.loops[dimension])) continue;
+      if (dimension == lane || leading.copies_of(dimension) > 1 ||
+          leader.pattern.sets_an_extent(leader.loops[dimension]))
+        continue;
       take(dimension, min(budget, kMostRows));
       if (!schedule.tile[dimension].as_constant()) break;  // a second one would not repay its code
     }
@@ -228,6 +243,12 @@ void choose_tile(Schedule& schedule) {
     if (nest.lane >= 0 && nest.lane < shared && nest.lane != lane &&
         range(schedule.tile[nest.lane]).low < 4)
       nest.lane = -1;
+    // Along a shared dimension, the copies must fit every tile.
+    for (int dimension = 0; dimension < std::ssize(nest.copies); ++dimension) {
+      if (nest.lane < 0 ||
+          (dimension < shared && mod(schedule.tile[dimension], nest.copies[dimension]) != 0))
+        nest.copies[dimension] = 1;
+    }
   }
 }
 
@@ -253,8 +274,27 @@ void block_column_reductions(Schedule& schedule) {
     });
     if (walks_rows) continue;
     nest.reduction_block = kReductionBlock;
+    nest.copies.clear();
+    // The processor's own prefetching does not follow a narrow strip.
+    if (range(width).high <= kNarrowStrip && points(first.op()) >= kPrefetchPoints)
+      nest.steps_prefetched = 2 * kReductionBlock;
     for (const Stage* stage : nest.stages) {
       for (const Val total : stage->totals()) schedule.in_scratch.insert(total);
+    }
+  }
+}
+
+void choose_inner_rows(Schedule& schedule) {
+  for (Nest& nest : schedule.nests) {
+    const int rows = nest.lane - 1;
+    if (rows < 0 || nest.lane >= schedule.shared_count() ||
+        range(schedule.tile[rows]).high < kFewestInnerRows || nest.reduction_block > 0)
+      continue;
+    for (const Stage* stage : nest.stages) {
+      for (const Access& access : stage->pattern.reads()) {
+        if (stage->pattern.repeats_gather(access, stage->loops[nest.lane], stage->loops[rows]))
+          nest.inner_rows = rows;
+      }
     }
   }
 }
@@ -262,12 +302,17 @@ void block_column_reductions(Schedule& schedule) {
 // While a later nest works on a row that is in the cache, memory would otherwise stand idle.
 void choose_prefetching(Schedule& schedule) {
   const int shared = schedule.shared_count();
+  // The processor's own prefetching does not follow the short runs of a transposed tile.
+  if (!schedule.transposed_reads.empty()) {
+    schedule.nests.back().prefetches_next_tile = points(schedule.stages[0].op()) >= kPrefetchPoints;
+    return;
+  }
   const Stage* first = nullptr;
   Nest* busiest = nullptr;
   int most = 0;
   for (Nest& nest : schedule.nests) {
     const Stage& stage = *nest.stages[0];
-    if (shared == 0 || nest.lane != shared || std::ssize(stage.loops) != shared + 1) continue;
+    if (shared == 0 || nest.lane < shared - 1 || std::ssize(stage.loops) != shared + 1) continue;
     if (!first) {
       first = &stage;
       continue;
@@ -421,8 +466,10 @@ Schedule::Schedule(const Op& group, const Prover& prover, const Target& target) 
     if (lane != stage.loops.end()) stage.lane = static_cast<int>(lane - stage.loops.begin());
   }
   form_nests(*this);
+  for (Nest& nest : nests) nest.copies = choose_unrolling(nest, target);
   choose_tile(*this);
   block_column_reductions(*this);
+  choose_inner_rows(*this);
   choose_prefetching(*this);
 }
 

@@ -51,7 +51,16 @@ struct Nest {
   // for the next, and keeps its totals in memory. So it reads whole rows, not one column. 0 if not.
   std::int64_t reduction_block = 0;
 
+  // For each loop, the consecutive iterations that are written out inside the vectorized one.
+  std::vector<int> copies;
+  int copies_of(int position) const { return copies.empty() ? 1 : copies[position]; }
+
+  // A parallel loop that runs inside the vectorized one, so that a gather is worked out once for
+  // it.
+  int inner_rows = -1;
+
   bool prefetches_next_tile = false;
+  std::int64_t steps_prefetched = 0;  // how far ahead it asks along its last loop, if at all
 
   std::string describe() const;  // such as "generic + reduce add"
 };

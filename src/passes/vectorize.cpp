@@ -1,5 +1,5 @@
-// Turns each `lanes` loop into loops over vectors: a main one, several registers wide, and a masked
-// one for the edge.
+// Turns each `lanes` loop into loops over vectors: a main one, several registers wide, and one for
+// the edge, which is usually masked.
 //
 //   %s = lanes add (j < N) from %start { load %x[j] }
 // becomes
@@ -19,6 +19,7 @@
 #include "ir/fold.h"
 #include "ir/rewriter.h"
 #include "passes/cost.h"
+#include "passes/interleaving.h"
 #include "passes/lane_pattern.h"
 #include "passes/lane_totals.h"
 #include "passes/passes.h"
@@ -32,8 +33,10 @@ using namespace ir;
 constexpr int kCacheLine = 64;
 
 // Registers side by side hide latency, until they no longer fit or only slow down compilation.
-constexpr int kMostRegisters = 4;
-constexpr int kUnrolledCost = 384;
+constexpr int kUsualRegisters = 4;
+constexpr int kUnrolledCostPerRegister = 96;
+constexpr int kLongChainCost = 20;
+constexpr std::int64_t kLongLoop = 2048;
 constexpr int kUnrolledSteps = 2;
 constexpr int kShortLoopSteps = 4;
 constexpr int kShortLoopCost = 48;
@@ -50,6 +53,15 @@ class Vectorizer : public Rewriter {
     Expr first;           // its value in lane 0
     int lanes = 1;
     Val mask = nullptr;
+    bool overlaps = false;  // so `first` need not be a multiple of `lanes`
+    Interleaving* interleaving = nullptr;
+  };
+
+  // How the iterations that do not fill a vector are run.
+  enum class Edge : std::uint8_t {
+    masked,
+    overlapping,  // in a vector that ends where the loop does, and repeats some iterations
+    scalar,
   };
 
   Vals rewrite(const Op& op) override {
@@ -108,11 +120,19 @@ class Vectorizer : public Rewriter {
           !(stride == Expr(0) || stride == Expr(1) || is_compact()))
         weight += 8 * lanes;
     });
-    int registers = has_64_bit_data ? kMostRegisters / 2 : kMostRegisters;
-    while (
-        registers > 1 &&
-        (registers * weight > kUnrolledCost || registers * lanes > range(length).high ||
-         registers * accumulators * (has_64_bit_data ? 2 : 1) > target_.vector_registers * 3 / 4)) {
+    // A long chain of math waits on itself, and 32 registers hold eight of those. What such a trip
+    // leaves over is run a register at a time, so it must be a small share of the loop.
+    const bool has_small_rest =
+        mod(length, 2 * kUsualRegisters * lanes) == 0 ||
+        (range(length).high >= kLongLoop && range(length).high < kMaxDimension);
+    const int most = weight >= kLongChainCost && has_small_rest
+                         ? std::max(kUsualRegisters, target_.vector_registers / 4)
+                         : kUsualRegisters;
+    int registers = has_64_bit_data ? most / 2 : most;
+    while (registers > 1 && (registers * weight > most * kUnrolledCostPerRegister ||
+                             registers * lanes > range(length).high ||
+                             registers * accumulators * (has_64_bit_data ? 2 : 1) >
+                                 target_.vector_registers * 3 / 4)) {
       registers /= 2;
     }
     return registers;
@@ -124,12 +144,34 @@ class Vectorizer : public Rewriter {
     return found;
   }
 
+  // Under a mask, a strided or gathered access takes instructions for every lane.
+  static Edge choose_edge(const Op& op, const Expr& length, int lanes, bool interleaves) {
+    const Val index = op.loops[0];
+    if (!op.results.empty() || mod(length, lanes) == 0) return Edge::masked;
+    bool is_irregular = false;
+    bool can_repeat = range(length).low >= lanes;
+    walk(op.body(), [&](const Op& inner) {
+      // The patterns of quotients and remainders count on whole trips.
+      for (const Expr& expr : inner.indices) can_repeat &= expr.stride(index).has_value();
+      if (inner.code != Opcode::load && inner.code != Opcode::store) return;
+      const auto stride = inner.indices[0].stride(index);
+      is_irregular |=
+          is_computed_in(op.body(), inner.indices[0]) || !(stride == Expr(0) || stride == Expr(1));
+      if (inner.code == Opcode::store) can_repeat &= !updates(op, inner.operands[0]);
+    });
+    if (is_irregular && can_repeat) return Edge::overlapping;
+    return interleaves ? Edge::scalar : Edge::masked;
+  }
+
   Vals vector_loops(const Op& op) {
     const Expr begin = map(op.loops[0]->begin);
     const Expr end = map(op.loops[0]->end);
     const Expr length = max(end - begin, 0);
     const int narrow = register_lanes(op.body());
-    const int wide = narrow * registers_per_trip(op, length, narrow);
+    Interleaving interleaving(b, op, narrow);
+    const int wide =
+        narrow * (interleaving.is_empty() ? registers_per_trip(op, length, narrow) : 1);
+    const Edge edge = choose_edge(op, length, narrow, !interleaving.is_empty());
     const bool fits_32_bits = range(begin).low >= 0 && range(end).high <= (1 << 30);
 
     std::vector<LaneTotals> totals;
@@ -138,12 +180,16 @@ class Vectorizer : public Rewriter {
       totals.emplace_back(b, op.combiners[k], op.operands[k]->element(), fits_32_bits ? i32 : i64);
       states.push_back(totals[k].start(wide, narrow));
     }
-    const auto run = [&](const Expr& from, const Expr& to, int lanes, bool is_masked) {
+    const auto run = [&](const Expr& from, const Expr& to, int lanes, std::optional<Edge> ending) {
       Vals initial;
       for (const Vals& state : states) initial.insert(initial.end(), state.begin(), state.end());
       const Vals last =
           b.for_loop(from, to, lanes, initial, [&](Val first, std::span<const Val> carried) {
-            const Vals elements = run_trip(op, first, lanes, is_masked ? &end : nullptr);
+            trip_ = {op.loops[0], first, lanes};
+            trip_.overlaps = ending == Edge::overlapping;
+            if (trip_.overlaps) trip_.first = b.index(min(first, end - lanes));
+            if (ending != Edge::masked) trip_.interleaving = &interleaving;
+            const Vals elements = run_trip(op, ending == Edge::masked ? &end : nullptr);
             Vals next;
             for (std::size_t k = 0; k < totals.size(); ++k) {
               const auto state = carried.subspan(next.size(), states[k].size());
@@ -161,8 +207,19 @@ class Vectorizer : public Rewriter {
       }
     };
     const Expr middle = begin + floordiv(length, wide) * wide;
-    run(begin, middle, wide, false);
-    run(middle, begin + length, narrow, mod(length, narrow) != 0);
+    if (edge == Edge::overlapping && wide == narrow) {
+      run(begin, end, narrow, edge);
+    } else if (edge == Edge::scalar) {
+      run(begin, middle, wide, std::nullopt);
+      b.for_loop(middle, end, 1, {}, [&](Val index, std::span<const Val>) {
+        bind(op.loops[0], index);
+        return inline_region(op.body());
+      });
+    } else {
+      run(begin, middle, wide, std::nullopt);
+      run(middle, begin + length, narrow,
+          mod(length, narrow) == 0 ? std::nullopt : std::optional(edge));
+    }
 
     Vals results;
     for (std::size_t k = 0; k < totals.size(); ++k) {
@@ -172,8 +229,9 @@ class Vectorizer : public Rewriter {
     return results;
   }
 
-  Vals run_trip(const Op& op, Val first, int lanes, const Expr* end) {
-    trip_ = {op.loops[0], first, lanes};
+  Vals run_trip(const Op& op, const Expr* end) {
+    const Val first = b.index(trip_.first);
+    const int lanes = trip_.lanes;
     requested_.clear();
     if (end) {
       const Val left = b.convert(Opcode::itrunc, b.index(*end - first), i32);
@@ -216,8 +274,9 @@ class Vectorizer : public Rewriter {
 
   // What depends on the lane alone can leave the loop.
   Val index(const Expr& original) {
-    const auto pattern =
-        varies(original) && !as_ramp(original) ? pattern_in_trip(original) : std::nullopt;
+    const auto pattern = varies(original) && !as_ramp(original) && !trip_.overlaps
+                             ? pattern_in_trip(original)
+                             : std::nullopt;
     return pattern ? b.scalar(Opcode::add, {widen(pattern->own), widen(pattern->shared)})
                    : widen(original);
   }
@@ -310,6 +369,10 @@ class Vectorizer : public Rewriter {
     return b.scalar(Opcode::bit_and, {guard, trip_.mask});
   }
 
+  bool is_interleaved(const Op& op) const {
+    return trip_.interleaving && trip_.interleaving->contains(op);
+  }
+
   Val load(const Op& op) {
     const Val buffer = map(op.operands[0]);
     const Val guard = op.operands.size() > 1 ? map(op.operands[1]) : nullptr;
@@ -317,10 +380,12 @@ class Vectorizer : public Rewriter {
     if (!varies(offset) && (!guard || guard->type.lanes == 1))
       return b.load(buffer, map(offset), guard);
     const auto ramp = as_ramp(offset);
+    if (ramp && is_interleaved(op))
+      return trip_.interleaving->load(op, buffer, ramp->first, ramp->stride);
     if (!(ramp && ramp->stride == 1) && (!guard || guard->type.lanes == 1)) {
       const auto pattern = pattern_in_trip(offset);
       if (pattern && pattern->is_compact() && (!trip_.mask || pattern->own == 0))
-        return load_compact(b, buffer, map(pattern->shared), *pattern, guard);
+        return load_compact(b, buffer, ramp ? ramp->first : map(pattern->shared), *pattern, guard);
     }
     if (ramp) return b.load(buffer, ramp->first, masked(guard), trip_.lanes, ramp->stride);
     Op gather{.code = Opcode::gather,
@@ -334,10 +399,14 @@ class Vectorizer : public Rewriter {
     if (!ramp)
       throw Error(Error::Kind::internal, "a store in a 'lanes' loop must have a fixed stride",
                   op.location.source());
+    const Val buffer = map(op.operands[0]);
+    const Val value = b.broadcast(map(op.operands[1]), trip_.lanes);
+    const Expr stream = map(op.indices[2]);
+    if (is_interleaved(op))
+      return trip_.interleaving->store(op, buffer, value, ramp->first, ramp->stride, stream);
     const Val guard =
         op.operands.size() > 2 ? b.broadcast(map(op.operands[2]), trip_.lanes) : nullptr;
-    b.store(map(op.operands[0]), b.broadcast(map(op.operands[1]), trip_.lanes), ramp->first,
-            masked(guard), ramp->stride, map(op.indices[2]));
+    b.store(buffer, value, ramp->first, masked(guard), ramp->stride, stream);
   }
 
   void prefetch(const Op& op) {

@@ -33,6 +33,23 @@ func @f(%x: i8[N]) -> f32[] {
   %y = reduce fma (; i < N) from f32(1) { sitofp<f32>(%x[i]) * f32(3) }
   return %y
 })"},
+    {"gathers of close elements: rising, falling, and running off both ends", R"(
+// N 83
+func @f(%x: f32[5, N], %k: i8[N], %h: f16[N]) -> (f32[5, 200], f32[5, N], i8[200], f16[200]) {
+  %wider = generic (i < 5, j < 200) { %x[i, fptosi<i64>(sitofp<f32>(j) * f32(0.5)) - 3] }
+  %mirror = generic (i < 5, j < N) { %x[i, N - 1 - fptosi<i64>(sitofp<f32>(j))] }
+  %bytes = generic (j < 200) { %k[fptosi<i64>(abs(sitofp<f32>(j - 50)) * f32(1.9))] }
+  %halves = generic (j < 200) { %h[fptosi<i64>(sitofp<f32>(j) * f32(0.415))] }
+  return %wider, %mirror, %bytes, %halves
+})"},
+    {"short rows of several widths and types", R"(
+// exact_sums 1 N 83
+func @f(%x: f64[N, 3], %k: i8[10, N], %h: bf16[N, 40]) -> (f64[3, N], i8[N, 10], bf16[N, 40]) {
+  %planes = generic (j < 3, i < N) { %x[i, j] }
+  %pixels = generic (i < N, j < 10) { %k[j, i] }
+  %peaks = scan (i < N; j < 40) carry (%top = bf16(-inf)) { maximum(%top, %h[i, j]) }
+  return %planes, %pixels, %peaks
+})"},
     {"an f16 whose sign comes from an f64", R"(
 func @f(%x: f16[]) -> f16[] {
   %y = generic () { asin(%x[]) }

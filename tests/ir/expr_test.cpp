@@ -142,6 +142,7 @@ TEST_CASE("equal polynomials compare equal") {
   CHECK(m + n - m == n);
   CHECK(floordiv(m * n, n) == m);
   CHECK(ceildiv(m, 4) == floordiv(m - 1, 4) + 1);
+  CHECK(ceildiv(m, max(m, 1)) == min(m, 1));
   CHECK(min(m, n) == min(n, m));
 }
 

@@ -1,0 +1,200 @@
+#include "passes/interleaving.h"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <numeric>
+#include <set>
+
+namespace kiln::passes {
+
+using namespace ir;
+
+namespace {
+
+std::vector<int> lane_numbers(int lanes, const std::function<int(int lane)>& number) {
+  std::vector<int> numbers(lanes);
+  for (int lane = 0; lane < lanes; ++lane) numbers[lane] = number(lane);
+  return numbers;
+}
+
+// From vectors of consecutive elements to as many vectors, each with every n-th element.
+Vals deinterleave(Builder& b, const Vals& mixed) {
+  const int count = static_cast<int>(mixed.size());
+  const int lanes = mixed[0]->type.lanes;
+  Vals parted(count);
+  if (count % 2 != 0) {
+    for (int k = 0; k < count; ++k)
+      parted[k] = pick_lanes(b, mixed, lane_numbers(lanes, [&](int l) { return count * l + k; }));
+    return parted;
+  }
+  for (const int parity : {0, 1}) {
+    Vals half;
+    for (int k = 0; k < count; k += 2) {
+      half.push_back(b.shuffle(mixed[k], mixed[k + 1],
+                               lane_numbers(lanes, [&](int l) { return 2 * l + parity; })));
+    }
+    half = deinterleave(b, half);
+    for (int k = parity; k < count; k += 2) parted[k] = half[k / 2];
+  }
+  return parted;
+}
+
+Vals interleave(Builder& b, const Vals& parted) {
+  const int count = static_cast<int>(parted.size());
+  const int lanes = parted[0]->type.lanes;
+  const auto mix = [&](const Vals& sources, int vector) {
+    const int n = static_cast<int>(sources.size());
+    return pick_lanes(b, sources, lane_numbers(lanes, [&](int lane) {
+                        const int element = vector * lanes + lane;
+                        return element % n * lanes + element / n;
+                      }));
+  };
+  Vals mixed;
+  if (count % 2 != 0) {
+    for (int k = 0; k < count; ++k) mixed.push_back(mix(parted, k));
+    return mixed;
+  }
+  Vals halves[2];
+  for (int k = 0; k < count; ++k) halves[k % 2].push_back(parted[k]);
+  for (Vals& half : halves) half = interleave(b, half);
+  for (int k = 0; k < count; ++k) mixed.push_back(mix({halves[0][k / 2], halves[1][k / 2]}, k % 2));
+  return mixed;
+}
+
+Val concatenate(Builder& b, std::span<const Val> pieces) {
+  if (pieces.size() == 1) return pieces[0];
+  const Val front = concatenate(b, pieces.first(pieces.size() / 2));
+  const Val back = concatenate(b, pieces.last(pieces.size() / 2));
+  return b.shuffle(front, back, lane_numbers(2 * front->type.lanes, [](int lane) { return lane; }));
+}
+
+}  // namespace
+
+Val pick_lanes(Builder& b, const Vals& sources, std::span<const int> picks) {
+  const int length = sources[0]->type.lanes;
+  const int lanes = static_cast<int>(picks.size());
+  if (sources.size() <= 2) {
+    const bool changes_nothing =
+        lanes == length && std::ranges::equal(picks, lane_numbers(lanes, std::identity()));
+    return changes_nothing ? sources[0]
+                           : b.shuffle(sources[0], sources.back(), {picks.begin(), picks.end()});
+  }
+  // Each shuffle takes in one more source.
+  Val picked = b.shuffle(sources[0], sources[1], lane_numbers(length, [&](int lane) {
+                           return picks[lane] < 2 * length ? picks[lane] : lane;
+                         }));
+  for (int k = 2; k < std::ssize(sources); ++k) {
+    picked = b.shuffle(picked, sources[k], lane_numbers(length, [&](int lane) {
+                         return picks[lane] / length == k ? length + picks[lane] % length : lane;
+                       }));
+  }
+  return picked;
+}
+
+int shuffles_to_interleave(int count) {
+  const int halvings = std::countr_zero(static_cast<unsigned>(count));
+  return halvings + (count >> halvings) - 1;
+}
+
+bool updates(const Op& loop, Val buffer) {
+  bool loads = false;
+  bool stores = false;
+  walk(loop.body(), [&](const Op& op) {
+    loads |= op.code == Opcode::load && op.operands[0] == buffer;
+    stores |= op.code == Opcode::store && op.operands[0] == buffer;
+  });
+  return loads && stores;
+}
+
+Interleaving::Interleaving(Builder& builder, const Op& loop, int lanes)
+    : b(builder), loop_(loop), lanes_(lanes) {
+  find_runs(loop.body());
+  walk(loop.body(), [&](const Op& op) {
+    if (op.code == Opcode::for_loop) find_runs(op.body());
+  });
+}
+
+void Interleaving::find_runs(const Region& region) {
+  std::map<std::pair<int, Expr>, std::vector<const Op*>> alike;  // but for a constant in the offset
+  for (const Op* op : region.ops) {
+    const bool is_unguarded = (op->code == Opcode::load && op->operands.size() == 1) ||
+                              (op->code == Opcode::store && op->operands.size() == 2);
+    if (!is_unguarded || op->operands[0]->element() == i1) continue;
+    const Expr& offset = op->indices[0];
+    alike[{op->operands[0]->id, offset - offset.constant_term()}].push_back(op);
+  }
+  for (const auto& [key, accesses] : alike) {
+    const std::optional<Expr> stride = key.second.stride(loop_.loops[0]);
+    if (accesses.size() == 1 || !stride || *stride == 0 || *stride == 1) continue;
+    // A run is loaded early or stored late, so it must not pass another access to its buffer.
+    const Val buffer = accesses[0]->operands[0];
+    std::size_t stores = 0;
+    walk(region,
+         [&](const Op& op) { stores += op.code == Opcode::store && op.operands[0] == buffer; });
+    if (!updates(loop_, buffer) && stores <= accesses.size()) add_runs(accesses, *stride);
+  }
+}
+
+void Interleaving::add_runs(const std::vector<const Op*>& accesses, const Expr& stride) {
+  std::set<std::int64_t> left;
+  for (const Op* op : accesses) left.insert(op->indices[0].constant_term());
+  const std::int64_t step = stride.as_constant().value_or(0);
+  while (!left.empty()) {
+    const std::int64_t first = *left.begin();
+    int length = 1;
+    while (left.contains(first + length)) ++length;
+    const bool is_dense =
+        step > 1 && step <= length && 2 * shuffles_to_interleave(static_cast<int>(step)) <= lanes_;
+    const auto count =
+        static_cast<int>(is_dense ? step : std::bit_floor<unsigned>(std::min(length, lanes_)));
+    left.erase(left.begin(), left.lower_bound(first + count));
+    if (count == 1) continue;
+    Run& run = runs_.emplace_back(Run{.count = count, .vectors = Vals(count)});
+    for (const Op* op : accesses) {
+      const std::int64_t constant = op->indices[0].constant_term();
+      if (constant < first || constant >= first + count) continue;
+      places_[op] = {&run, static_cast<int>(constant - first)};
+      if (!run.earliest) run.earliest = op;
+      run.latest = op;
+    }
+  }
+}
+
+Val Interleaving::load(const Op& op, Val buffer, const Expr& first, const Expr& stride) {
+  const auto [run, place] = places_.at(&op);
+  if (&op == run->earliest) {
+    // Where the runs of the lanes have gaps between them, each is a piece of its own.
+    const bool is_dense = stride == run->count;
+    const int length = is_dense ? lanes_ : run->count;
+    Vals pieces;
+    for (int k = 0; k < run->count * lanes_ / length; ++k)
+      pieces.push_back(
+          b.load(buffer, first - place + (is_dense ? length : stride) * k, {}, length));
+    Vals mixed;
+    for (std::size_t k = 0; k < pieces.size(); k += lanes_ / length)
+      mixed.push_back(concatenate(b, std::span(pieces).subspan(k, lanes_ / length)));
+    run->vectors = deinterleave(b, mixed);
+  }
+  return run->vectors[place];
+}
+
+void Interleaving::store(const Op& op, Val buffer, Val value, const Expr& first, const Expr& stride,
+                         const Expr& stream) {
+  const auto [run, place] = places_.at(&op);
+  run->vectors[place] = value;
+  if (&op != run->latest) return;
+  const bool is_dense = stride == run->count;
+  const int length = is_dense ? lanes_ : run->count;
+  Expr offset = first - place;
+  for (const Val mixed : interleave(b, run->vectors)) {
+    for (int start = 0; start < lanes_; start += length) {
+      const Val piece =
+          pick_lanes(b, {mixed}, lane_numbers(length, [&](int lane) { return start + lane; }));
+      b.store(buffer, piece, offset, nullptr, 1, is_dense ? stream : 0);
+      offset = offset + (is_dense ? length : stride);
+    }
+  }
+}
+
+}  // namespace kiln::passes

@@ -1,0 +1,61 @@
+#include "passes/unrolling.h"
+
+#include <algorithm>
+
+#include "passes/cost.h"
+
+namespace kiln::passes {
+namespace {
+
+using namespace ir;
+
+constexpr int kMostUnrolledCost = 512;
+
+// Whether some access that is strided along the lanes is contiguous along the loop at `position`.
+bool runs_across_lanes(const Nest& nest, int position) {
+  return std::ranges::any_of(nest.stages, [&](const Stage* stage) {
+    const auto runs_across = [&](const Access& access) {
+      const auto step = stage->pattern.stride(access, stage->loops[nest.lane]);
+      return access.in_body && step && *step != 0 && *step != 1 &&
+             stage->pattern.stride(access, stage->loops[position]) == Expr(1);
+    };
+    return runs_across(stage->pattern.store()) ||
+           std::ranges::any_of(stage->pattern.reads(), runs_across);
+  });
+}
+
+}  // namespace
+
+std::vector<int> choose_unrolling(const Nest& nest, const Target& target) {
+  const Stage& first = *nest.stages[0];
+  const int count = static_cast<int>(first.loops.size());
+  std::vector<int> copies(count, 1);
+  if (nest.lane < 0 || nest.lane >= nest.parallel_count) return copies;
+
+  int work = 0;
+  for (const Stage* stage : nest.stages) {
+    if (stage->op().code == Opcode::scatter) return copies;
+    work += cost(stage->op().body()) + 1;
+  }
+  const auto take = [&](int position, std::int64_t wanted) {
+    if (wanted * work > kMostUnrolledCost) return false;
+    work *= copies[position] = static_cast<int>(wanted);
+    return true;
+  };
+  for (const Stage* stage : nest.stages) {
+    if (copies[nest.lane] == 1) take(nest.lane, stage->pattern.period(stage->loops[nest.lane]));
+  }
+  for (int position = count - 1; position >= 0; --position) {
+    if (position == nest.lane || !runs_across_lanes(nest, position)) continue;
+    const auto extent = first.extent(position).as_constant();
+    if (extent && *extent <= kLongestRun) {
+      take(position, std::max<std::int64_t>(*extent, 1));
+    } else if (position == count - 1 && position >= nest.parallel_count) {
+      // Each lane walks along a row of its own, so square blocks are transposed in registers.
+      for (int side = target.lanes(); side >= 4 && !take(position, side);) side /= 2;
+    }
+  }
+  return copies;
+}
+
+}  // namespace kiln::passes

@@ -1,0 +1,142 @@
+// Accesses that are strided or gathered along the lanes.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "harness.h"
+
+namespace kiln::test {
+namespace {
+
+using ir::Opcode;
+
+// The vector accesses that take an instruction for each lane.
+int count_slow_accesses(const ir::Function& function) {
+  int count = count_ops(function, Opcode::gather);
+  for (const ir::Op* load : find_ops(function, Opcode::load))
+    count += load->result()->type.lanes > 1 && load->indices[1] != 1;
+  for (const ir::Op* store : find_ops(function, Opcode::store))
+    count += store->operands[1]->type.lanes > 1 && store->indices[1] != 1;
+  return count;
+}
+
+void check_whole_vectors(const std::string& text, int bytes) {
+  CAPTURE(text, bytes);
+  const std::vector<Sizes> cases{{{"N", 0}}, {{"N", 5}}, {{"N", 67}}, {{"N", 1400}}};
+  checked("tile", text, cases, options_for(bytes));
+  const auto after = checked("vectorize", text, cases, options_for(bytes));
+  CHECK(most_lanes(after) >= bytes / 4);
+  CHECK(count_slow_accesses(after) == 0);
+}
+
+TEST_CASE("short rows are loaded and stored as whole vectors") {
+  const int bytes = GENERATE(32, 64);
+  const int width = GENERATE(2, 3, 4, 6);
+  for (const std::string_view program : {
+           R"(func @f(%x: f32[N, {0}]) -> f32[N, {0}] {{
+                %sum = reduce add (i < N; j < {0}) from f32(0) {{ %x[i, j] }}
+                %y = generic (i < N, j < {0}) {{ %x[i, j] * %sum[i] }}
+                return %y }})",
+           R"(func @f(%x: i8[N, {0}]) -> f32[{0}, N] {{
+                %y = generic (j < {0}, i < N) {{ sitofp<f32>(%x[i, j]) }}
+                return %y }})",
+           R"(func @f(%x: f32[{0}, N]) -> f32[N, {0}] {{
+                %y = generic (i < N, j < {0}) {{ %x[j, i] }}
+                return %y }})"})
+    check_whole_vectors(fmt::format(fmt::runtime(program), width), bytes);
+}
+
+TEST_CASE("a loop that takes turns between sequences runs a whole turn in each lane") {
+  const int period = GENERATE(2, 3, 4);
+  check_whole_vectors(fmt::format(R"(
+    func @f(%x: f32[{0}, N]) -> f32[{0} * N] {{
+      %y = generic (k < {0} * N) {{ %x[k % {0}, k / {0}] + sitofp<f32>(index(k % {0})) }}
+      return %y
+    }})",
+                                  period),
+                      GENERATE(32, 64));
+}
+
+TEST_CASE("a scan along rows transposes blocks of them in registers") {
+  const std::string text = R"(
+    func @f(%x: i32[37, 48]) -> i32[37, 48] {
+      %y = scan (i < 37; j < 48) carry (%total = i32(1)) { %total * 3 + %x[i, j] }
+      return %y
+    })";
+  const int bytes = GENERATE(16, 32, 64);
+  checked("tile", text, {}, options_for(bytes));
+  const auto after = checked("vectorize", text, {}, options_for(bytes));
+  CHECK(most_lanes(after) == bytes / 4);
+  CHECK(count_slow_accesses(after) == 0);
+}
+
+TEST_CASE("the edge of a strided loop repeats iterations, unless it updates what it reads") {
+  const auto after = [](std::string_view target) {
+    return checked("vectorize", fmt::format(R"(
+      func @f(%x: f32[42]) -> (f32[21], f32[21]) {{
+        %a = alloc f32[21]
+        %b = alloc f32[21]
+        kernel (task < 1) "" cost (1, 1, 1) {{
+          lanes (i < 21) {{
+            store %a[i] = f32(1)
+            store %b[i] = f32(2)
+          }}
+          lanes (i < 21) {{
+            %old = load %a[i]
+            %new = load %x[2 * i]
+            store {}[i] = %old + %new
+          }}
+        }}
+        return %a, %b
+      }})",
+                                            target));
+  };
+  CHECK(count_slow_accesses(after("%b")) == 0);
+  CHECK(count_slow_accesses(after("%a")) == 1);
+}
+
+TEST_CASE("a gather that is the same for every row is worked out once for a tile of rows") {
+  const auto has_rows_inside = [](std::string_view subscript) {
+    const auto after = checked("tile", fmt::format(R"(
+      func @f(%x: f32[20, 8], %ids: i64[20, 40]) -> f32[20, 40] {{
+        %y = generic (i < 20, j < 40) {{ exp(%x[i, {}]) }}
+        return %y
+      }})",
+                                                   subscript));
+    return std::ranges::count(find_ops(after, Opcode::lanes).at(0)->body().ops, Opcode::for_loop,
+                              &ir::Op::code) > 0;
+  };
+  CHECK(has_rows_inside("%ids[0, j]"));
+  CHECK(!has_rows_inside("%ids[i, j]"));
+}
+
+TEST_CASE("fuse does not reorder a large op for the sake of a small table") {
+  const auto groups = [](std::string_view loop) {
+    const auto before = parse_one(fmt::format(R"(
+      func @f(%x: f32[4096, 4096]) -> f32[4096, 4096] {{
+        %table = generic (k < 4096) {{ exp(sitofp<f32>(k)) }}
+        %y = generic (i < 4096, j < 4096) {{ %x[i, j] * %table[{}] }}
+        return %y
+      }})",
+                                              loop));
+    return count_ops(lowered(before, "fuse"), Opcode::group);
+  };
+  CHECK(groups("i") == 1);
+  CHECK(groups("j") == 2);
+}
+
+TEST_CASE("tile prefetches where the processor would not") {
+  const auto prefetches = [](std::string_view result, std::string_view op) {
+    const auto before = parse_one(fmt::format(
+        "func @f(%x: f32[2048, 2048], %narrow: f32[65536, 128]) -> {} {{\n%y = {}\nreturn %y }}",
+        result, op));
+    return count_ops(lowered(before, "tile"), Opcode::prefetch);
+  };
+  CHECK(prefetches("f32[2048, 2048]", "generic (i < 2048, j < 2048) { %x[j, i] }") == 1);
+  CHECK(prefetches("f32[2048, 2048]", "generic (i < 2048, j < 2048) { -%x[i, j] }") == 0);
+  CHECK(prefetches("f32[128]", "reduce add (j < 128; i < 65536) from f32(0) { %narrow[i, j] }") ==
+        1);
+}
+
+}  // namespace
+}  // namespace kiln::test
