@@ -26,6 +26,7 @@ import chart
 import contenders
 import gallery
 import gallery_memory  # noqa: F401 (likewise)
+import gallery_mixed  # noqa: F401 (likewise)
 import gallery_products  # noqa: F401 (likewise)
 import products  # noqa: F401 (likewise)
 import report
