@@ -17,9 +17,6 @@ namespace {
 
 using kiln::f32;
 using kiln::i32;
-using kiln::Index;
-using kiln::Scalar;
-using kiln::Tensor;
 using Numbers = std::vector<double>;
 
 // Collects the results of one function of x = [[1, 2, 3], [6, 5, 4]], and the elements that each
@@ -27,9 +24,9 @@ using Numbers = std::vector<double>;
 class Cases {
  public:
   kiln::Builder b{"cases"};
-  const Index rows = b.dim("rows");
-  const Tensor x = b.input("x", f32, {rows, 3});
-  const Tensor k = kiln::cast(x, i32);
+  const kiln::Index rows = b.dim("rows");
+  const kiln::Tensor x = b.input("x", f32, {rows, 3});
+  const kiln::Tensor k = kiln::cast(x, i32);
 
   template <class Value>
   void add(const Value& value, const Numbers& numbers, kiln::Caller at = kiln::Caller::current()) {
@@ -55,8 +52,8 @@ class Cases {
 };
 
 void operators(Cases& c) {
-  const Scalar two = c.x(0, 1);
-  const Scalar six = c.k(1, 0);
+  const kiln::Scalar two = c.x(0, 1);
+  const kiln::Scalar six = c.k(1, 0);
   c.add(-two + 3 * two - 1 / two, {3.5});
   c.add(c.x * c.x - two, {-1, 2, 7, 34, 23, 14});
   c.add(-six / 4, {-2});
@@ -65,27 +62,27 @@ void operators(Cases& c) {
   c.add((six << 2) + (-six >> 1), {21});
   c.add((two == 2 && two != 3 && two < 3 && two <= 2) || !(two > 1), {1});
   c.add(c.x >= 4, {0, 0, 0, 1, 1, 1});
-  Scalar total;
+  kiln::Scalar total;
   total = two;
   total += 4;
   total -= 1;
   total *= 3;
   total /= 2;
   c.add(total, {7.5});
-  const Index size = kiln::minimum(kiln::maximum(5 * c.rows - 1, 3) / 2 % 3, 7);
-  c.add(Scalar(size), {1});
+  const kiln::Index size = kiln::minimum(kiln::maximum(5 * c.rows - 1, 3) / 2 % 3, 7);
+  c.add(kiln::Scalar(size), {1});
 
-  EXPECT(Index(4).as_constant() == 4 && !c.rows.as_constant());
+  EXPECT(kiln::Index(4).as_constant() == 4 && !c.rows.as_constant());
   EXPECT(two.type() == f32 && c.k.type() == i32 && c.x.rank() == 2);
   EXPECT(c.x.shape().size() == 2 && c.x.size(-1).as_constant() == 3);
-  const std::vector<Index> indices = {1, 2};
-  const std::vector<Scalar> scalars = {six - 5, six - 5};
+  const std::vector<kiln::Index> indices = {1, 2};
+  const std::vector<kiln::Scalar> scalars = {six - 5, six - 5};
   c.add(c.x(indices) + 10 * c.x(scalars) + c.x(0, six) + kiln::sum(c.x, {0, 1})(), {75});
 }
 
 void elementwise(Cases& c) {
-  const Scalar half = c.x(0, 0) / 2;
-  const Scalar two = c.x(0, 1);
+  const kiln::Scalar half = c.x(0, 0) / 2;
+  const kiln::Scalar two = c.x(0, 1);
 #define LIKE_C(name, value) c.add(kiln::name(half + ((value) - 0.5)), {std::name(value)});
   // clang-format off
   LIKE_C(abs, -2.5)  LIKE_C(floor, -2.5) LIKE_C(ceil, -2.5) LIKE_C(trunc, -2.5) LIKE_C(round, -2.5)
@@ -109,7 +106,7 @@ void elementwise(Cases& c) {
 
   c.add(kiln::clamp(c.x, 2, 5), {2, 2, 3, 5, 5, 4});
   c.add(kiln::relu(c.x - 4), {0, 0, 0, 2, 1, 0});
-  const Tensor halves = kiln::fill({1}, half, f32);
+  const kiln::Tensor halves = kiln::fill({1}, half, f32);
   const double logistic = 1 / (1 + std::exp(-0.5));
   c.add(kiln::sigmoid(half) + kiln::sigmoid(halves), {2 * logistic});
   c.add(kiln::silu(half) + kiln::silu(halves), {logistic});
@@ -118,9 +115,9 @@ void elementwise(Cases& c) {
 
 void loops(Cases& c) {
   const kiln::Shape columns = {3};
-  const kiln::Body flipped = [&](Index j) { return c.x(1, 2 - j); };
+  const kiln::Body flipped = [&](kiln::Index j) { return c.x(1, 2 - j); };
   c.add(kiln::generic(columns, flipped), {4, 5, 6});
-  c.add(kiln::generic(c.x.shape(), [&](std::span<const Index> at) { return -c.x(at); }),
+  c.add(kiln::generic(c.x.shape(), [&](std::span<const kiln::Index> at) { return -c.x(at); }),
         {-1, -2, -3, -6, -5, -4});
   const kiln::Operand seven = 7;
   c.add(kiln::fill({c.rows}, seven, i32), {7, 7});
@@ -129,7 +126,7 @@ void loops(Cases& c) {
   c.add(kiln::constant({2}, std::as_bytes(std::span(shorts)), kiln::i16), {-3, 300});
 
   using enum kiln::Combiner;
-  const auto element = [&](Index i, Index j) { return c.k(i, j); };
+  const auto element = [&](kiln::Index i, kiln::Index j) { return c.k(i, j); };
   const std::vector<std::pair<kiln::Combiner, Numbers>> combined = {
       {add, {6, 15}},   {mul, {6, 120}},   {maximum, {3, 6}}, {minimum, {1, 4}}, {bit_and, {0, 4}},
       {bit_or, {3, 7}}, {bit_xor, {0, 7}}, {argmax, {2, 0}},  {argmin, {0, 2}}};
@@ -137,18 +134,21 @@ void loops(Cases& c) {
     c.add(kiln::reduce(combiner, {c.rows}, columns, element), numbers);
   c.add(kiln::reduce(add, {c.rows}, columns, 100, element), {106, 115});
 
-  const Scalar zero = kiln::cast(0, i32);
-  const auto digits = [&](Scalar state, Index i, Index j) { return 10 * state + c.k(i, j); };
+  const kiln::Scalar zero = kiln::cast(0, i32);
+  const auto digits = [&](kiln::Scalar state, kiln::Index i, kiln::Index j) {
+    return 10 * state + c.k(i, j);
+  };
   c.add(kiln::fold({c.rows}, columns, zero, digits), {123, 654});
   c.add(kiln::scan(c.x.shape(), 1, zero, digits), {1, 12, 123, 6, 65, 654});
-  const auto last_two = [&](std::span<const Scalar> state, Index i, Index j) {
+  const auto last_two = [&](std::span<const kiln::Scalar> state, kiln::Index i, kiln::Index j) {
     return std::vector{c.k(i, j), state[0]};
   };
   c.add(kiln::fold({c.rows}, columns, {zero, zero}, last_two)[1], {2, 5});
   c.add(kiln::scan(c.x.shape(), 1, {zero, zero}, last_two)[1], {0, 1, 2, 0, 6, 5});
   c.add(kiln::scatter(
-            kiln::fill({2}, 0, i32), columns, [&](Index j) { return std::vector{c.k(0, j) % 2}; },
-            [](Scalar old, Index) { return old + 1; }),
+            kiln::fill({2}, 0, i32), columns,
+            [&](kiln::Index j) { return std::vector{c.k(0, j) % 2}; },
+            [](kiln::Scalar old, kiln::Index) { return old + 1; }),
         {1, 2});
 }
 
@@ -163,7 +163,7 @@ void reductions_and_norms(Cases& c) {
   c.add(kiln::softmax(kiln::log(c.x)), {1 / 6., 2 / 6., 3 / 6., 6 / 15., 5 / 15., 4 / 15.});
   c.add(kiln::exp(kiln::log_softmax(kiln::log(c.x), 0)),
         {1 / 7., 2 / 7., 3 / 7., 6 / 7., 5 / 7., 4 / 7.});
-  const Tensor twos = kiln::fill({3}, 2, f32);
+  const kiln::Tensor twos = kiln::fill({3}, 2, f32);
   c.add(kiln::rms_norm(c.x, twos)(0, 0), {2 / std::sqrt(14 / 3. + 1e-5)});
   c.add(kiln::layer_norm(c.x, twos, twos, 1 / 3.), {0, 2, 4, 4, 2, 0});
 }
@@ -174,12 +174,12 @@ void products(Cases& c) {
   c.add(kiln::linear(c.x, c.x, kiln::fill({c.rows}, 1, f32)), {15, 29, 29, 78});
   c.add(kiln::einsum("ij,ij->i", {c.x, c.x}), {14, 77});
 
-  const Tensor zeros = c.x * 0;
+  const kiln::Tensor zeros = c.x * 0;
   c.add(kiln::attention(zeros, c.x, c.x), {3.5, 3.5, 3.5, 3.5, 3.5, 3.5});
   const kiln::AttentionOptions options{
       .scale = 0,
-      .score = [](Scalar score, Index,
-                  Index key) { return score + kiln::log(kiln::cast(3 * key + 1, f32)); },
+      .score = [](kiln::Scalar score, kiln::Index,
+                  kiln::Index key) { return score + kiln::log(kiln::cast(3 * key + 1, f32)); },
       .mask = kiln::fill({1}, true, kiln::i1),
       .causal = true,
       .type = kiln::f64};
@@ -187,7 +187,7 @@ void products(Cases& c) {
 }
 
 void moving(Cases& c) {
-  const Tensor picks = kiln::constant({2}, {2, 0}, i32);
+  const kiln::Tensor picks = kiln::constant({2}, {2, 0}, i32);
   c.add(kiln::gather(c.x, picks, 1), {3, 1, 4, 6});
   c.add(kiln::take_along_axis(c.x, kiln::reshape(picks, {2, 1}), 1), {3, 6});
   c.add(kiln::broadcast_to(kiln::iota(2), {2, 2}), {0, 1, 0, 1});
@@ -205,10 +205,10 @@ void moving(Cases& c) {
 void signature() {
   kiln::Builder first("scale_head");
   kiln::Builder b = std::move(first);
-  const Index n = b.dim("n", kiln::DimLimits{.min = 2, .max = 8, .multiple_of = 2});
-  const Tensor x = b.input("x", f32, {n});
-  const Scalar factor = b.scalar_input("factor", f32);
-  const Index count = b.index_input("count");
+  const kiln::Index n = b.dim("n", kiln::DimLimits{.min = 2, .max = 8, .multiple_of = 2});
+  const kiln::Tensor x = b.input("x", f32, {n});
+  const kiln::Scalar factor = b.scalar_input("factor", f32);
+  const kiln::Index count = b.index_input("count");
   kiln::require(count < n, "the last element must stay");
   b.assert_that(factor > 0, "the factor must be positive");
   b.output_in_place(x, kiln::insert(x, kiln::slice(x, 0, 0, count) * factor, 0, 0));

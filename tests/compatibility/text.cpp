@@ -51,5 +51,5 @@ int main() {
     run_checks("scalars.kiln", target, 7);
     call_with_signature(run_checks("graph.kiln", target, 9).function("with a \"signature\"\x21"));
   }
-  run_checks("kernels.kiln", "interp", 3);
+  run_checks("kernels.kiln", "interp", 4);
 }
