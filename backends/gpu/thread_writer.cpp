@@ -19,23 +19,15 @@ namespace {
 Region early_reads_of(const Stage& stage, const passes::Schedule& schedule) {
   const Region& body = stage.op().body();
   if (stage.op().code == Opcode::scatter) return {};
+  Region early;
   std::unordered_set<Val> late(body.args.begin(), body.args.end());
   for (const Op* op : body.ops) {
     bool is_late =
         !op->regions.empty() || (op->code == Opcode::read && schedule.producer_of(op->operands[0]));
     for_each_use(*op, [&](Val used) { is_late |= late.contains(used); });
-    if (is_late) late.insert(op->results.begin(), op->results.end());
+    is_late ? late.insert(op->results.begin(), op->results.end()) : early.ops.push_back(op);
   }
-  Region early;
-  std::unordered_set<Val> needed;
-  for (auto next = body.ops.rbegin(); next != body.ops.rend(); ++next) {
-    const Op& op = **next;
-    if (late.contains(op.result()) || (op.code != Opcode::read && !needed.contains(op.result())))
-      continue;
-    for_each_use(op, [&](Val used) { needed.insert(used); });
-    early.ops.push_back(&op);
-  }
-  std::ranges::reverse(early.ops);
+  keep_needed_ops(early, [](const Op& op) { return op.code == Opcode::read; });
   return early;
 }
 

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <unordered_set>
 
 #include "ir/bounds.h"
 #include "ir/combiner.h"
@@ -35,20 +34,6 @@ Expr without_divisions(const Expr& expr) {
   return count_divisions(joined) == 0 ? joined : expr;
 }
 
-void drop_dead_ops(Region& region) {
-  std::unordered_set<Val> live(region.yields.begin(), region.yields.end());
-  std::vector<const Op*> kept;
-  for (auto op = region.ops.rbegin(); op != region.ops.rend(); ++op) {
-    if (std::ranges::none_of((*op)->results, [&](Val result) { return live.contains(result); }) &&
-        !has_effect(**op)) {
-      continue;
-    }
-    for_each_use(**op, [&](Val value) { live.insert(value); });
-    kept.push_back(*op);
-  }
-  region.ops.assign(kept.rbegin(), kept.rend());
-}
-
 }  // namespace
 
 Builder::Builder(std::string name) : arena_(std::make_shared<Arena>()) {
@@ -66,7 +51,7 @@ Builder::Builder(const Function& original) : Builder(original.name) {
 Function Builder::finish(Vals results) {
   function_.body = std::move(scopes_.front().region);
   function_.body.yields = std::move(results);
-  drop_dead_ops(function_.body);
+  keep_needed_ops(function_.body, has_effect);
   function_.arena = arena_;
   return function_;
 }
@@ -397,7 +382,7 @@ void Builder::close_region(Op& op, Vals yields) {
   Region& region = op.regions.emplace_back(std::move(scopes_.back().region));
   scopes_.pop_back();
   region.yields = std::move(yields);
-  drop_dead_ops(region);
+  keep_needed_ops(region, has_effect);
 }
 
 int Builder::depth_of(Val value) const {

@@ -135,16 +135,21 @@ std::vector<Type> nest_types(const Op& op) {
   return types;
 }
 
-Region backward_slice(const Region& region, Val value) {
-  std::unordered_set<Val> needed{value};
-  Region part{.yields = {value}};
+void keep_needed_ops(Region& region, const std::function<bool(const Op&)>& is_wanted) {
+  std::unordered_set<Val> needed(region.yields.begin(), region.yields.end());
+  const auto is_needed = [&](Val result) { return needed.contains(result); };
+  std::vector<const Op*> kept;
   for (auto op = region.ops.rbegin(); op != region.ops.rend(); ++op) {
-    if (std::ranges::none_of((*op)->results, [&](Val result) { return needed.contains(result); }))
-      continue;
+    if (std::ranges::none_of((*op)->results, is_needed) && !is_wanted(**op)) continue;
     for_each_use(**op, [&](Val used) { needed.insert(used); });
-    part.ops.push_back(*op);
+    kept.push_back(*op);
   }
-  std::ranges::reverse(part.ops);
+  region.ops.assign(kept.rbegin(), kept.rend());
+}
+
+Region backward_slice(const Region& region, Val value) {
+  Region part{.ops = region.ops, .yields = {value}};
+  keep_needed_ops(part, [](const Op&) { return false; });
   return part;
 }
 

@@ -188,6 +188,9 @@ std::unordered_set<Val> used_values(const Function& function);
 // The result types of a loop nest, which follow from its loops and yields.
 std::vector<Type> nest_types(const Op& op);
 
+// Drops each op that is not wanted for itself, and that neither a yield nor a kept op needs.
+void keep_needed_ops(Region& region, const std::function<bool(const Op&)>& is_wanted);
+
 // The ops of `region` that `value` needs, in order, as a region that yields it.
 Region backward_slice(const Region& region, Val value);
 

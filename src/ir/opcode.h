@@ -67,6 +67,8 @@ enum class Opcode : std::uint8_t {
   alloc,
   // A launch: `regions[0]` runs for each task `loops[0]`, in any order and on any worker.
   // `indices` are estimates of its {instructions, bytes moved, flops}; `text` describes it.
+  // If the region has an argument, that is how many tasks the worker holds from this one on, and
+  // the region yields how many of them it ran: at least one.
   // On a GPU the worker is a workgroup, whose threads are `loops[1]` and share its buffers.
   kernel,
   // A loop over `loops[0]` whose iterations are independent: each may be a vector lane. Yield k of
@@ -109,8 +111,8 @@ enum class Opcode : std::uint8_t {
   // The i32 `operands[0]` of the thread whose number differs from this one's in the bits `axes[0]`.
   exchange,
   // c + a * transposed b, for operands {a, b, c}: 16x16 matrices that a subgroup holds in
-  // fragments, all three laid out as `axes` says: {run, row_stride, column_stride} (see
-  // fragment.h).
+  // fragments, all three laid out as `axes` says: {run, row_stride, column_stride} (see `Fragment`
+  // in backends/gpu/chip.h).
   mma,
   // Whether any lane of the i1 vector `operands[0]` is true.
   any,
