@@ -19,6 +19,9 @@ constexpr std::int64_t kPrefetchColumns = 2;
 // at least this many columns at once, so that it writes whole cache lines.
 constexpr int kStripColumns = 64;
 
+constexpr double kShortSum = 128;
+constexpr int kLightEpilogue = 8;
+
 constexpr int kPrefetchingBlocks = 8;
 constexpr std::int64_t kStreamedAheadBytes = 2048;
 
@@ -413,7 +416,17 @@ void ContractionWriter::block_along_columns(const std::vector<Expr>& rows, const
     for (; totals.size() > rows.size(); totals.pop_back())
       totals[0] = b.scalar(Opcode::add, {totals[0], totals.back()});
     accumulate(0, trips * steps, word_count_, 1);
-    for (std::size_t row = 0; row < rows.size(); ++row) b.store(totals_, totals[row], offset(row));
+    for (std::size_t row = 0; row < rows.size(); ++row) {
+      if (!finishes_in_registers_) {
+        b.store(totals_, totals[row], offset(row));
+        continue;
+      }
+      at_.assign(schedule_.shared_count(), 0);
+      at_[row_] = first_row_ + rows[row];
+      at_[column_] = column;
+      finished_total_ = totals[row];
+      write_point(schedule_.nests[0]);
+    }
   });
 }
 
@@ -468,7 +481,8 @@ void ContractionWriter::write_block(RegisterBlock block, const Expr& first_row) 
   } else if (const int width = blocking_.panel; width == 0) {
     block_along_columns(rows, first_row, 0, columns);
   } else {
-    const int unit = padded_columns();
+    const int unit =
+        finishes_in_registers_ && mod(columns, padded_columns()) != 0 ? 1 : padded_columns();
     repeat(b, width >= kStripColumns ? 1 : ceildiv(column_count_, width), [&](const Expr& own) {
       const Expr left = column_count_ - own * width;
       block_along_columns(rows, first_row, floordiv(first_column_, width) + own,
@@ -484,7 +498,8 @@ void ContractionWriter::write_block(RegisterBlock block, const Expr& first_row) 
 Val ContractionWriter::element(const Stage& stage) {
   if (&stage != &product_) return KernelWriter::element(stage);
   const Val total =
-      turned_totals_
+      finishes_in_registers_ ? finished_total_
+      : turned_totals_
           ? b.load(turned_totals_, at_[column_] * turned_totals_->type.shape[1] + at_[row_])
           : b.load(totals_,
                    totals_offset(row_ < 0 ? Expr(0) : at_[row_], first_column_ + at_[column_]));
@@ -554,7 +569,7 @@ void ContractionWriter::write_rows() {
                     : mod(columns, strip) == 0 ? Expr(strip)
                                                : named(min(strip, columns - first_column_));
     multiply_strip(is_inner);
-    if (!turned_totals_)
+    if (!turned_totals_ && !finishes_in_registers_)
       if_positive(b, depth_block_ + 2 - depth_blocks_,
                   [&] { run_epilogue(first_row_, row_count_); });
   });
@@ -587,6 +602,24 @@ void ContractionWriter::write_group() {
               whole(group_count_));
     run_epilogue(group_row_, group_count_);
   });
+}
+
+// That spares the totals a trip through scratch memory. Each row then has its own copy of the
+// epilogue, which must be light, and harmless to repeat on the last row.
+bool ContractionWriter::can_finish_in_registers() const {
+  if (row_ < 0 || blocking_.panel == 0 || depth_blocks_ != 1 || schedule_.nests.size() != 1 ||
+      schedule_.nests[0].lane != column_)
+    return false;
+  int work = 0;
+  for (const Stage& stage : schedule_.stages)
+    work += cost(&stage == &product_ ? stage.op().regions[0] : stage.op().body());
+  // A last panel that is not whole then runs under a mask, which only a short sum can afford.
+  const bool suits_edge =
+      mod(size_[column_], blocking_.panel) == 0 ||
+      (padded_columns() < blocking_.panel && estimate(blocking_.depth) <= kShortSum);
+  return suits_edge && work <= kLightEpilogue &&
+         std::ranges::none_of(
+             outputs_, [&](const auto& output) { return is_updated_in_place(output.first); });
 }
 
 void ContractionWriter::allocate() {
@@ -642,6 +675,7 @@ void ContractionWriter::enter_depth_block(const Expr& block) {
 
 void ContractionWriter::write_task() {
   allocate();
+  finishes_in_registers_ = can_finish_in_registers();
   if (row_ >= 0) {
     const Expr& all = schedule_.shape[row_];
     const Expr& unit = blocking_.tile[row_];

@@ -54,6 +54,7 @@ class ContractionWriter : public KernelWriter {
   ir::Expr panel_offset(const ir::Expr& panel, const ir::Expr& index) const;
   ir::Expr totals_offset(const ir::Expr& row, const ir::Expr& column) const;
 
+  bool can_finish_in_registers() const;
   void allocate();
   void enter_depth_block(const ir::Expr& block);
   void pack_columns();
@@ -105,6 +106,9 @@ class ContractionWriter : public KernelWriter {
   ir::Expr first_column_;
   ir::Expr column_count_;
   bool reads_in_place_ = false;
+
+  bool finishes_in_registers_ = false;
+  ir::Val finished_total_ = nullptr;
 };
 
 }  // namespace kiln::passes

@@ -243,6 +243,12 @@ void KernelWriter::write_nest(const Nest& nest) {
   nest_ = nullptr;
 }
 
+void KernelWriter::write_point(const Nest& nest) {
+  nest_ = &nest;
+  step({});
+  nest_ = nullptr;
+}
+
 Vals KernelWriter::reduce_across_lanes(const Totals& totals) {
   std::vector<Opcode> combiners;
   Vals initial;
@@ -356,16 +362,18 @@ void KernelWriter::finish(const Totals& totals, bool is_final, bool is_kept) {
 
 // ---- Memory ----
 
+bool KernelWriter::is_updated_in_place(Val result) const {
+  return std::ranges::any_of(
+      accesses_, [&](const auto& entry) { return entry.second->tensor() == outputs_.at(result); });
+}
+
 // A cache line that gets both streaming and ordinary stores is flushed half written. A short run
 // streams only if it has no edge, whose stores are ordinary.
 Expr KernelWriter::streams(Val result) {
   constexpr std::int64_t kLongRunBytes = 2048;
   if (nest_->lane < 0 || nest_->lane >= nest_->parallel_count) return 0;
   // A line that is updated in place is in the cache already.
-  const auto is_replaced = [&](const auto& entry) {
-    return entry.second->tensor() == outputs_.at(result);
-  };
-  if (std::ranges::any_of(accesses_, is_replaced)) return 0;
+  if (is_updated_in_place(result)) return 0;
   const Expr run = nest_->lane < schedule_.shared_count()
                        ? min(tile_[nest_->lane], schedule_.shape[nest_->lane])
                        : map(stage_->extent(nest_->lane));

@@ -41,6 +41,10 @@ class KernelWriter : public ir::Rewriter {
   virtual ir::Val element(const Stage& stage);
 
   void write_nest(const Nest& nest);
+  void write_point(const Nest& nest);  // of an elementwise nest, at `at_`
+
+  // Whether `result` takes the place of a tensor that the group reads.
+  bool is_updated_in_place(ir::Val result) const;
 
   // Makes `stage` the current one, at the given position in the tile.
   void enter(const Stage& stage, const std::vector<ir::Expr>& position);

@@ -9,6 +9,7 @@
 #include "ir/combiner.h"
 #include "ir/print.h"
 #include "passes/cost.h"
+#include "passes/register_block.h"
 #include "passes/unrolling.h"
 
 namespace kiln::passes {
@@ -21,6 +22,7 @@ constexpr std::int64_t kRevisitedPoints = 1024;
 constexpr std::int64_t kMostRows = 256;
 constexpr std::int64_t kManyRows = 512;   // of a contraction: they fill its tallest tile
 constexpr double kFewestTurnedRows = 48;  // for an epilogue with its lanes along them
+constexpr std::int64_t kMostSwappedRows = 128;
 constexpr std::int64_t kStripAlignment = 64;
 constexpr std::int64_t kStripPoints = 65536;  // of a strip of columns that is passed over again
 constexpr std::int64_t kFewTasks = 16;
@@ -410,12 +412,38 @@ bool flatten_rows(Schedule& schedule, Contraction& contraction) {
   return is_contiguous;
 }
 
+// Columns that run along the sum are transposed as they are packed, but such rows are read in
+// place. So where both factors do, the smaller should give the columns, if it fills its vectors.
+bool is_cheaper_transposed(const Stage& stage, const Contraction& contraction,
+                           const Target& target) {
+  const Op& op = stage.op();
+  const BodyPart row_factor(op.body(), contraction.row_factor);
+  const BodyPart column_factor(op.body(), contraction.column_factor);
+  const auto is_row = [&](int loop) {
+    return row_factor.uses(op.loops[loop]) && !column_factor.uses(op.loops[loop]) && loop < op.rank;
+  };
+  if (std::ranges::count_if(stage.loops, is_row) != 1 || contraction.row < 0 ||
+      !row_factor.runs_along(op.loops.back()) || !column_factor.runs_along(op.loops.back()))
+    return false;
+  const std::int64_t rows = stage.pattern.extent(contraction.row).as_constant().value_or(0);
+  const std::int64_t padded = (rows + target.lanes() - 1) / target.lanes() * target.lanes();
+  // The totals have to be transposed instead, which takes little beside a long sum.
+  const double shortest = std::min(estimate(stage.pattern.extent(contraction.column)),
+                                   estimate(extents(op.reduced_loops())));
+  return rows > 2 * kBlockRows && rows <= kMostSwappedRows && 8 * rows >= 7 * padded &&
+         shortest >= 4 * static_cast<double>(rows);
+}
+
 std::optional<Contraction> find_contraction(Schedule& schedule, const Target& target) {
   std::vector<Stage>& stages = schedule.stages;
   Stage& first = stages[0];
   if (!ends_in_epilogue(stages, schedule.shared_count())) return std::nullopt;
   auto contraction = as_contraction(first.op(), first.pattern.extents());
   if (!contraction || !contraction->has_blocks(target)) return std::nullopt;
+  if (!target.chip && is_cheaper_transposed(first, *contraction, target)) {
+    std::swap(contraction->row, contraction->column);
+    std::swap(contraction->row_factor, contraction->column_factor);
+  }
   const bool has_contiguous_rows =
       !target.chip && flatten_rows(schedule, *contraction) &&
       estimate(first.pattern.extent(contraction->row)) >= kFewestTurnedRows;
