@@ -68,7 +68,7 @@ Machine described(Machine machine) {
   target.has_fma = cpu->checkFeatures("+fma");
   target.has_rounding = cpu->checkFeatures("+sse4.1");
   target.has_f16_conversion = cpu->checkFeatures("+f16c");
-  target.has_scale = wide;
+  target.has_scale = target.has_lookup = wide;
   target.has_dot_i16 = true;
   target.has_dot_u8i8 = cpu->checkFeatures(wide ? "+avx512vnni" : "+avxvnni");
   target.has_dot_bf16 = wide && cpu->checkFeatures("+avx512bf16");

@@ -228,6 +228,7 @@ class KernelEmitter {
       case Opcode::load:
       case Opcode::gather: return emit_load(op);
       case Opcode::shuffle: return emit_shuffle(op);
+      case Opcode::lookup: return emit_lookup(op);
       case Opcode::broadcast: {
         const int lanes =
             std::min(result->type.lanes, features_.vector_bytes / size_of(result->element()));
@@ -267,6 +268,14 @@ class KernelEmitter {
       for (const Parts& operand : operands) own.push_back(operand[part]);
       results.push_back(emit_scalar_op(b, op, own, features_));
     }
+    return results;
+  }
+
+  Parts emit_lookup(const Op& op) {
+    Parts results = regroup(values_.at(op.operands[0]), ir::kTableLanes);
+    const Parts keys = regroup(values_.at(op.operands[1]), ir::kTableLanes);
+    for (std::size_t k = 0; k < results.size(); ++k)
+      results[k] = emit_table_read(b, results[k], keys[k], features_);
     return results;
   }
 

@@ -251,6 +251,20 @@ Value* emit_scalar_op(Builder& b, const ir::Op& op, llvm::ArrayRef<Value*> x,
   }
 }
 
+Value* emit_table_read(Builder& b, Value* table, Value* keys, const Features& features) {
+  if (features.is_x86 && features.instruction_bytes == 64) {
+    const bool is_float = table->getType()->isFPOrFPVectorTy();
+    return call(b, fmt::format("llvm.x86.avx512.permvar.{}.512", is_float ? "sf" : "si"),
+                {table, keys});
+  }
+  keys = b.CreateAnd(keys, ir::kTableLanes - 1);
+  Value* result = table;
+  for (int lane = 0; lane < ir::kTableLanes; ++lane)
+    result = b.CreateInsertElement(
+        result, b.CreateExtractElement(table, b.CreateExtractElement(keys, lane)), lane);
+  return result;
+}
+
 Value* emit_index(Builder& b, const ir::Expr& expr,
                   const std::function<Value*(ir::Val)>& value_of) {
   const auto emit_atom = [&](const ir::Atom& atom) -> Value* {

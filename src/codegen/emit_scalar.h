@@ -24,4 +24,8 @@ llvm::Value* emit_scalar_op(llvm::IRBuilder<>& b, const ir::Op& op,
 llvm::Value* emit_index(llvm::IRBuilder<>& b, const ir::Expr& expr,
                         const std::function<llvm::Value*(ir::Val)>& value_of);
 
+// One table of a `lookup`.
+llvm::Value* emit_table_read(llvm::IRBuilder<>& b, llvm::Value* table, llvm::Value* keys,
+                             const Features& features);
+
 }  // namespace kiln::codegen

@@ -223,6 +223,7 @@ class Machine {
       case Opcode::broadcast:
       case Opcode::iota:
       case Opcode::shuffle:
+      case Opcode::lookup:
       case Opcode::join:
       case Opcode::any: return each_lane(op, [&](int lane) { return rearranged(op, lane); });
       default: return each_lane(op, [&](int lane) { return computed(op, lane); });
@@ -589,6 +590,9 @@ class Machine {
     const std::span<const Cell> first(lanes_of(op.operands[0]), op.operands[0]->type.lanes);
     if (op.code == Opcode::broadcast) return first[0];
     if (op.code == Opcode::any) return std::ranges::max(first, {}, Domain::bits);
+    if (op.code == Opcode::lookup)
+      return first[lane / kTableLanes * kTableLanes +
+                   (integer(op.operands[1], lane) & (kTableLanes - 1))];
     const std::size_t pick = op.axes[lane];
     return pick < first.size() ? first[pick] : lanes_of(op.operands[1])[pick - first.size()];
   }

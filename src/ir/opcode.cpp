@@ -18,8 +18,8 @@ constexpr std::string_view kNames[] = {
     "reduce",   "fold",      "scan",     "attention", "scatter", "read",
     "group",    "assert",    "alloc",    "kernel",    "lanes",   "load",
     "store",    "gather",    "prefetch", "transpose", "copy",    "load_matrices",
-    "barrier",  "broadcast", "iota",     "shuffle",   "join",    "exchange",
-    "mma",      "any"};
+    "barrier",  "broadcast", "iota",     "shuffle",   "lookup",  "join",
+    "exchange", "mma",       "any"};
 static_assert(std::size(kNames) == static_cast<std::size_t>(Opcode::any) + 1);
 
 }  // namespace

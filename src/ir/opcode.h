@@ -106,6 +106,9 @@ enum class Opcode : std::uint8_t {
   iota,
   // Lane l is lane `axes[l]` of the two operands laid end to end. One lane makes a scalar.
   shuffle,
+  // Each run of `kTableLanes` lanes of `operands[0]`, whose elements have 32 bits, is a table. The
+  // same run of the i32 `operands[1]` picks from it, modulo its length.
+  lookup,
   // The vector of its scalar operands.
   join,
   // The i32 `operands[0]` of the thread whose number differs from this one's in the bits `axes[0]`.
@@ -117,6 +120,8 @@ enum class Opcode : std::uint8_t {
   // Whether any lane of the i1 vector `operands[0]` is true.
   any,
 };
+
+inline constexpr int kTableLanes = 16;
 
 constexpr bool is_scalar_op(Opcode code) { return code < Opcode::constant; }
 

@@ -327,7 +327,8 @@ Val ExpressionParser::call(const Token& name) {
 Val ExpressionParser::vector_call(const Token& name, Opcode code) {
   Op op{.code = code};
   Type type = Type::scalar(i1);
-  const bool has_numbers = code != Opcode::any && code != Opcode::join && code != Opcode::mma;
+  const bool has_numbers =
+      code != Opcode::any && code != Opcode::join && code != Opcode::mma && code != Opcode::lookup;
   if (has_numbers) in.expect("<");
   if (code == Opcode::shuffle || code == Opcode::exchange) {
     in.list_until(">", [&] { op.axes.push_back(small_integer()); });
@@ -345,6 +346,7 @@ Val ExpressionParser::vector_call(const Token& name, Opcode code) {
   if (code != Opcode::any && !op.operands.empty()) type.element = op.operands[0]->element();
   if (code == Opcode::join) type.lanes = static_cast<int>(op.operands.size());
   if (code == Opcode::mma && !op.operands.empty()) type = op.operands.back()->type;
+  if (code == Opcode::lookup && !op.operands.empty()) type = op.operands[0]->type;
   return append(name, std::move(op), {type})[0];
 }
 

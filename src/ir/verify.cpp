@@ -360,6 +360,7 @@ class Verifier {
       case Opcode::broadcast:
       case Opcode::iota:
       case Opcode::shuffle:
+      case Opcode::lookup:
       case Opcode::any: return {check_vector_op(op)};
       default: return {check_scalar_op(op)};
     }
@@ -644,6 +645,15 @@ class Verifier {
         expect_parts(op, {.operands = std::max<std::size_t>(in.size(), 2)});
         expect_types("its operands", in, Types(in.size(), Type::scalar(in[0]->element())));
         return Type::scalar(in[0]->element(), static_cast<int>(in.size()));
+      case Opcode::lookup: {
+        expect_parts(op, {.operands = 2});
+        const Type& tables = number(in[0]);
+        if (size_of(tables.element) != 4 || tables.lanes % kTableLanes != 0)
+          fail("its tables must have {} lanes of 32 bits, but it has {}", kTableLanes,
+               describe(in[0]));
+        expect_types("its operands", in, {tables, Type::scalar(i32, tables.lanes)});
+        return tables;
+      }
       case Opcode::exchange:
         expect_parts(op, {.operands = 1});
         expect_count("masks", op.axes.size(), 1);

@@ -1,5 +1,6 @@
 #include "passes/contraction_writer.h"
 
+#include "passes/body_part.h"
 #include "passes/cost.h"
 #include "passes/register_block.h"
 
@@ -430,6 +431,25 @@ void ContractionWriter::block_along_columns(const std::vector<Expr>& rows, const
   });
 }
 
+// What else the column factor reads along the sum, such as the scales of groups of weights.
+void ContractionWriter::prefetch_scales(const Expr& column) {
+  const BodyPart factor(product_.op().body(), blocking_.columns.value);
+  for (const Access& read : product_.pattern.reads()) {
+    const Expr last = last_subscript(*read.read);
+    if (&read == blocking_.columns.largest_read || read.is_gather() || !is_far(read.tensor()) ||
+        std::ranges::count(factor.region.ops, read.read) == 0 || product_.depth.size() > 1 ||
+        !last.uses(product_.op().loops[product_.depth[0]]))
+      continue;
+    move_to(0, column, 0);
+    const Expr first = named(map(read.offset));
+    const int line = kLineBytes / size_of(read.tensor()->element());
+    const Expr length = min(read.tensor()->type.shape.back(), blocking_.depth_block);
+    repeat(b, ceildiv(length, line), [&](const Expr& index) {
+      passes::prefetch(b, outer_.map(read.tensor()), first + index * line);
+    });
+  }
+}
+
 void ContractionWriter::block_along_depth(const std::vector<Expr>& rows, const Expr& first_row,
                                           int columns, const Expr& first_column) {
   const int results = static_cast<int>(rows.size()) * columns;
@@ -440,6 +460,7 @@ void ContractionWriter::block_along_depth(const std::vector<Expr>& rows, const E
   const Val continues = b.scalar(Opcode::sgt, {b.index(depth_block_), b.integer(i64, 0)});
   for (int k = 0; depth_block_ != 0 && k < results; ++k)
     start[k] = b.select(continues, b.load(totals_, offset(k)), start[k]);
+  for (int own = 0; own < columns; ++own) prefetch_scales(first_column + columns + own);
   start.resize(results * words_.size(), b.constant(identity(Opcode::add, type_)));
   Vals totals = b.lanes(
       words_[0].count, std::vector(start.size(), blocking_.multiply_add), start, [&](Val index) {

@@ -66,6 +66,7 @@ class ContractionWriter : public KernelWriter {
   Prefetcher panel_prefetcher(const ir::Expr& panel, int rows);
   void prefetch_rows(const ir::Expr& chunk, const ir::Expr& panel);
   void prefetch_epilogue(const ir::Expr& chunk, int rows, const ir::Expr& column);
+  void prefetch_scales(const ir::Expr& column);
   int chunk_words() const;
   bool is_far(ir::Val tensor) const;
   ir::Expr has_inner_windows();

@@ -22,6 +22,7 @@
 #include "passes/interleaving.h"
 #include "passes/lane_pattern.h"
 #include "passes/lane_totals.h"
+#include "passes/lookup_tables.h"
 #include "passes/passes.h"
 #include "passes/vector_transpose.h"
 
@@ -83,7 +84,9 @@ class Vectorizer : public Rewriter {
       case Opcode::prefetch: prefetch(op); return {};
       case Opcode::if_else: return branch(op);
       case Opcode::for_loop: return inner_loop(op);
-      default: return copy(op);
+      default:
+        return target_.has_lookup && is_scalar_op(op.code) ? Vals{through_table(b, copy(op)[0])}
+                                                           : copy(op);
     }
   }
 

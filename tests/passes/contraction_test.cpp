@@ -151,6 +151,7 @@ TEST_CASE("known sizes choose paths of their own, which are right at their edges
           {101, 70, 5, "km", "kn", "mn"},   // rows packed in groups, and a narrow last panel
           {101, 21, 5, "mk", "kn", "nm"},   // a transposed result
           {50, 9, 1200, "mk", "kn", "nm"},  // the same after several blocks of the depth
+          {15, 61, 70, "mk", "nk", "mn"},   // the factors change roles
           {7, 9, 1600, "mk", "nk", "mn"},   // dot products in blocks of the depth
           {1, 65, 1030, "mk", "nk", "mn"},  // one column at a time
       }));
@@ -214,6 +215,22 @@ TEST_CASE("a prologue and an epilogue run inside the kernel") {
   CHECK(temporaries(function).empty());
   CHECK(count_ops(function, Opcode::gather) == 0);
   check_machine_code(text, cases);
+
+  passes::Options options = options_for(64);
+  options.target.has_lookup = true;
+  const ir::Function with_tables = check_lowering(text, cases, options);
+  const auto lookups = find_ops(with_tables, Opcode::lookup);
+  CHECK(std::ranges::any_of(lookups,
+                            [](const ir::Op* op) { return op->operands[0]->is(Opcode::mul); }));
+}
+
+TEST_CASE("an epilogue may update its addend in place, on a last block that repeats a row") {
+  check_lowering(R"(
+    func @f(%a: f32[M, 5], %b: f32[5, 16], %c: f32[M, 16]) -> f32[M, 16] alias %c {
+      %y = reduce add (m < M, n < 16; k < 5) from %c[m, n] { %a[m, k] * %b[k, n] }
+      return %y
+    })",
+                 {{{"M", 17}}, {{"M", 19}}});
 }
 
 TEST_CASE("a contraction is recognised however its loops are spelled") {
