@@ -26,7 +26,9 @@ constexpr std::int64_t kMostSwappedRows = 128;
 constexpr std::int64_t kStripAlignment = 64;
 constexpr std::int64_t kStripPoints = 65536;  // of a strip of columns that is passed over again
 constexpr std::int64_t kFewTasks = 16;
-constexpr std::int64_t kTransposeBytes = 512;  // each side of a transposed tile
+// Each side of a transposed tile is at least this long, and the tile fits the first-level cache.
+constexpr std::int64_t kTransposeBytes = 128;
+constexpr std::int64_t kTransposeElements = 32;
 constexpr std::int64_t kReductionBlock = 4;
 constexpr std::int64_t kFewestInnerRows = 4;
 constexpr std::int64_t kNarrowStrip = 512;
@@ -179,7 +181,7 @@ bool choose_transposed_tile(Schedule& schedule, int lane) {
   if (schedule.transposed_reads.empty()) return false;
   for (Nest& nest : schedule.nests) nest.copies.clear();
   schedule.tile[lane] = schedule.tile[schedule.transposed_dimension] =
-      kTransposeBytes / std::max(widest, 2);
+      std::max(kTransposeBytes / widest, kTransposeElements);
   return true;
 }
 
@@ -221,13 +223,19 @@ void choose_tile(Schedule& schedule) {
       if (dimension != lane && leading.copies_of(dimension) > 1)
         take(dimension, leading.copies_of(dimension));
     }
+    // Another nest may have its lanes across the leader's, as after a transposition.
+    for (const Nest& nest : schedule.nests) {
+      if (lane >= 0 && nest.lane >= 0 && nest.lane < shared && nest.lane != lane &&
+          schedule.tile[nest.lane] == 1)
+        take(nest.lane, kShortLoop);
+    }
     if (lane >= 0) {
       const int period = leading.copies_of(lane);
       take(lane, strip_width(schedule, lane, own, revisits, ceildiv(budget, period)) * period);
     }
     for (int dimension = shared - 1; dimension >= 0; --dimension) {
       // The parts of a split reduction are tasks already.
-      if (dimension == lane || leading.copies_of(dimension) > 1 ||
+      if (dimension == lane || schedule.tile[dimension] != 1 ||
           leader.pattern.sets_an_extent(leader.loops[dimension]))
         continue;
       take(dimension, min(budget, kMostRows));
