@@ -121,7 +121,7 @@ codegen::Features features_of(const Machine& machine) {
     const auto cpu = subtarget(machine);
     features.masked_access_bytes = has_avx512(*cpu) ? 1 : cpu->checkFeatures("+avx2") ? 4 : 0;
     features.instruction_bytes = has_avx512(*cpu) ? 64 : cpu->checkFeatures("+avx2") ? 32 : 16;
-    features.has_gather = has_avx512(*cpu) && cpu->checkFeatures("+fast-gather");
+    features.has_gather = has_avx512(*cpu);
   }
   return features;
 }

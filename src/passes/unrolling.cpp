@@ -34,7 +34,12 @@ std::vector<int> choose_unrolling(const Nest& nest, const Target& target) {
 
   int work = 0;
   for (const Stage* stage : nest.stages) {
-    if (stage->op().code == Opcode::scatter) return copies;
+    // Gathers wait for memory, and more of them overlap in a short loop.
+    const auto is_gathered = [&](const Access& access) {
+      return access.is_gather() && !stage->pattern.stride(access, stage->loops[nest.lane]);
+    };
+    if (stage->op().code == Opcode::scatter || std::ranges::any_of(stage->pattern.reads(), is_gathered))
+      return copies;
     work += cost(stage->op().body()) + 1;
   }
   const auto take = [&](int position, std::int64_t wanted) {
