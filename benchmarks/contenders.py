@@ -120,7 +120,6 @@ class Kiln:
 IREE_FLAGS = (
     "--iree-hal-target-device=local",
     "--iree-hal-local-target-device-backends=llvm-cpu",
-    "--iree-llvmcpu-target-cpu=host",
     "--iree-opt-level=O3",
     "--iree-input-demote-f64-to-f32=false",
     # IREE keeps a long row's temporaries on the stack, and by default refuses more than 32 KiB.
@@ -161,7 +160,8 @@ IREE_TYPES = {
 class Iree:
     name = "IREE"
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, cpu: str = "host") -> None:
+        self.flags = (*IREE_FLAGS, f"--iree-llvmcpu-target-cpu={cpu}")
         iree.flags.parse_flags(
             f"--task_topology_group_count={threads}", f"--task_worker_stack_size={8 << 20}"
         )
@@ -198,7 +198,7 @@ class Iree:
         has_products = workload.flops or workload.is_model
         for variant, flags in (IREE_PRODUCT_VARIANTS if has_products else IREE_VARIANTS).items():
             start = time.perf_counter()
-            compiled = subprocess.run([compiler, program, *IREE_FLAGS, *flags], capture_output=True)
+            compiled = subprocess.run([compiler, program, *self.flags, *flags], capture_output=True)
             compile_ms = milliseconds_since(start)
             if compiled.returncode != 0:
                 message = compiled.stderr.decode(errors="replace").partition("\n")[0]

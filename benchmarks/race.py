@@ -42,6 +42,13 @@ MALLOC_SETTINGS = ":".join(
     for setting in ("hugetlb=1", "arena_max=1", "mmap_max=0", f"trim_threshold={1 << 40}")
 )
 
+AVX2_CPU = "x86-64-v3"
+AVX2_SETTINGS = {
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+}
+
 PEERS = ("IREE", "PyTorch", "torch.compile", "oneDNN")
 
 WARM_UP_SECONDS = 0.02
@@ -65,6 +72,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
     parser.add_argument("--build", type=Path, default=Path("build"), help=argparse.SUPPRESS)
     parser.add_argument("--target", default="cpu", help="kiln's target (default: cpu)")
+    parser.add_argument("--avx2", action="store_true", help="limit every contender to AVX2")
     parser.add_argument("--threads", type=int, help="for every contender (default: all CPUs)")
     parser.add_argument("--rounds", type=int, help="turns for each (default: 11; 5 off the suite)")
     parser.add_argument("--peer", action="append", choices=PEERS, help="race only this; may repeat")
@@ -72,6 +80,8 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--gallery", nargs="*", metavar="PROGRAM", help="race other programs")
     parser.add_argument("--write", action="store_true", help="update docs/performance.md")
     options = parser.parse_args()
+    if options.avx2:
+        options.target = f"cpu:{AVX2_CPU}"
     if unknown := [name for name in options.names if name not in WORKLOADS]:
         parser.error(f"no workload {unknown[0]}; there are {', '.join(WORKLOADS)}")
     if malformed := [text for text in options.sweep or [] if not sweep.Shape.parse(text)]:
@@ -215,7 +225,7 @@ def enter_contenders(options: argparse.Namespace, alone: dict[str, Any]) -> list
     racers: list[Contender] = [contenders.Kiln(folder / "libkiln_race.so", options.target, threads)]
     versions = alone["versions"] = {report.KILN: alone["version"]}
     if contenders.Iree.name in peers:
-        racers.append(contenders.Iree(threads))
+        racers.append(contenders.Iree(threads, AVX2_CPU if options.avx2 else "host"))
         versions["IREE"] = version("iree-base-compiler")
     for mode in (contenders.TorchEager, contenders.TorchCompile):
         if mode.name in peers:
@@ -280,9 +290,9 @@ def run_gallery(
         report.write("gallery", text)
 
 
-def restart_with_malloc_settings(build: Path) -> None:
+def restart_with_malloc_settings(build: Path, **settings: str) -> None:
     if os.environ.get("GLIBC_TUNABLES") != MALLOC_SETTINGS:  # glibc reads them at start-up
-        environment = {**os.environ, "GLIBC_TUNABLES": MALLOC_SETTINGS}
+        environment = {**os.environ, **settings, "GLIBC_TUNABLES": MALLOC_SETTINGS}
         # oneDNN may need a newer C++ library than the system's, and a process has only one.
         if (newer := build / "benchmarks/onednn/lib/libstdc++.so.6").exists():
             environment["LD_PRELOAD"] = f"{newer.resolve()} {os.environ.get('LD_PRELOAD', '')}"
@@ -291,8 +301,8 @@ def restart_with_malloc_settings(build: Path) -> None:
 
 def main() -> None:
     options = parse_options()
-    restart_with_malloc_settings(options.build)
-    alone = measure_kiln_alone(options)
+    restart_with_malloc_settings(options.build, **AVX2_SETTINGS if options.avx2 else {})
+    alone = measure_kiln_alone(options) | {"is_limited_to_avx2": options.avx2}
     with tempfile.TemporaryDirectory() as cache, torch.inference_mode():
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache  # so that compile times are real
         options.run(options, enter_contenders(options, alone), alone)

@@ -115,6 +115,7 @@ def conditions(alone: dict[str, Any]) -> str:
     cpu = system_fact("/proc/cpuinfo", "model name") or platform.machine()
     flags = (system_fact("/proc/cpuinfo", "flags") or "").split()
     vectors = ", AVX-512" if "avx512f" in flags else ", AVX2" if "avx2" in flags else ""
+    vectors += " limited to AVX2" if alone.get("is_limited_to_avx2") else ""
     has_huge_pages = system_fact("/proc/self/smaps_rollup", "AnonHugePages") not in (None, "0 kB")
     return (
         f"Measured on {datetime.date.today()}: {cpu}{vectors}, {alone['threads']} threads, "

@@ -283,6 +283,8 @@ Val Builder::alloc(DType element, Shape shape, std::string name) {
 }
 
 Val Builder::load(Val buffer, const Expr& offset, Val guard, int lanes, const Expr& stride) {
+  if (guard && guard->as_constant() == Scalar{i1, 0})
+    return broadcast(constant({buffer->element(), 0}), lanes);
   Op op{.code = Opcode::load, .operands = {buffer}, .indices = {offset, stride}};
   if (guard && guard->as_constant() != Scalar{i1, 1}) op.operands.push_back(guard);
   return append(std::move(op), {Type::scalar(buffer->element(), lanes)})[0];

@@ -67,6 +67,7 @@ std::optional<bool> compare_indices(Opcode code, Val x, Val y) {
   if (!range(a).is_bounded() || !range(b).is_bounded()) return std::nullopt;
   using enum Opcode;
   const bool is_unsigned = code == ult || code == ule || code == ugt || code == uge;
+  if (code == ult && range(a).high < 0 && range(b).low >= 0) return false;
   if (is_unsigned && (range(a).low < 0 || range(b).low < 0)) return std::nullopt;
   if (code == sgt || code == sge || code == ugt || code == uge) std::swap(a, b);
   const Prover prover;

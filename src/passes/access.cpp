@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/fold.h"
 #include "ir/places.h"
 #include "passes/cost.h"
 #include "passes/interleaving.h"
@@ -130,6 +131,32 @@ int AccessPattern::transposed_along(const Access& access, int lane) const {
       return loop;
   }
   return -1;
+}
+
+std::set<std::int64_t> AccessPattern::turning_points(int loop) const {
+  std::set<std::int64_t> points;
+  const auto add_crossing = [&](const Expr& moving, const Expr& bound) {
+    const auto point = (Expr(nest_->loops[loop]) - moving + bound).as_constant();
+    if (point && *point > 0 && *point < range(extents_[loop]).low) points.insert(*point);
+  };
+  for (const Access& access : reads_) {
+    for (const int axis : access.unproven) {
+      for (const Expr& edge : {Expr(0), access.tensor()->type.shape[axis]})
+        add_crossing(access.read->indices[axis], edge);
+    }
+  }
+  for (const Op* op : nest_->body().ops) {
+    using enum Opcode;
+    if ((op->code != slt && op->code != sge && op->code != ult) ||
+        op->operands[0]->element() != i64)
+      continue;
+    const Expr moving = lift_arithmetic(op->operands[0]);
+    const Expr bound = lift_arithmetic(op->operands[1]);
+    if (!range(moving).is_bounded() || !range(bound).is_bounded()) continue;
+    add_crossing(moving, bound);
+    if (op->code == ult) add_crossing(moving, 0);
+  }
+  return points;
 }
 
 bool AccessPattern::repeats_gather(const Access& access, int lane, int loop) const {

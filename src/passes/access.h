@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "ir/bounds.h"
@@ -58,6 +59,10 @@ class AccessPattern {
 
   // The small n for which the body uses `loop % n`, as one that interleaves n things does, or 1.
   int period(int loop) const;
+
+  // The values of `loop` at which a comparison with a constant changes, or a read leaves its
+  // tensor.
+  std::set<std::int64_t> turning_points(int loop) const;
 
   // Whether `access` is a gather whose lanes, along `lane`, are spread alike at each step of
   // `loop`.

@@ -185,27 +185,25 @@ Vals KernelWriter::loops(std::span<const int> positions, const Totals& totals,
   return b.for_loop(middle, end, 1, b.for_loop(0, middle, copies, totals, written_out), iteration);
 }
 
-// Runs `body` in the nest's vectorized loop, if it has one.
-Vals KernelWriter::lanes(std::vector<Opcode> combiners, const Vals& initial,
-                         const std::function<Vals()>& body) {
-  if (nest_->lane < 0) return body();
-  const int period = nest_->copies_of(nest_->lane);  // 1 if there are combiners
-  const Expr count = floordiv(extent(nest_->lane), period);
-  return b.lanes(count, std::move(combiners), initial, [&](Val index) {
-    Vals elements;
-    for (int copy = 0; copy < period; ++copy) {
-      at_[nest_->lane] = Expr(index) * period + copy;
-      elements = body();
-    }
-    return elements;
-  });
-}
-
+// Runs `body` in the nest's vectorized loop, if it has one. That must be a parallel loop.
 void KernelWriter::for_each_lane(const std::function<void()>& body) {
-  lanes({}, {}, [&] {
-    body();
-    return Vals{};
-  });
+  if (nest_->lane < 0) return body();
+  const int period = nest_->copies_of(nest_->lane);
+  std::vector<Expr> ends(nest_->cuts.begin(), nest_->cuts.end());
+  ends.push_back(extent(nest_->lane));
+  Expr begin = 0;
+  for (const Expr& end : ends) {
+    const auto point = [&](const Expr& index) {
+      for (int copy = 0; copy < period; ++copy) {
+        at_[nest_->lane] = begin + index * period + copy;
+        body();
+      }
+      return Vals{};
+    };
+    end - begin == 1 && ends.size() > 1 ? point(0)
+                                        : b.lanes(floordiv(end - begin, period), {}, {}, point);
+    begin = end;
+  }
 }
 
 void KernelWriter::write_nest(const Nest& nest) {
@@ -258,7 +256,8 @@ Vals KernelWriter::reduce_across_lanes(const Totals& totals) {
     initial.push_back(totals[next]);
     next += op.results.size();
   });
-  return lanes(combiners, initial, [&] {
+  return b.lanes(extent(nest_->lane), combiners, initial, [&](Val index) {
+    at_[nest_->lane] = index;
     Vals elements;
     run_bodies([&](const Op& op) { elements.push_back(inline_region(op.body())[0]); });
     return elements;

@@ -80,8 +80,6 @@ class KernelWriter : public ir::Rewriter {
   ir::Expr extent(int p);
   Totals loops(std::span<const int> positions, const Totals& totals,
                const std::function<Totals(const Totals&)>& step);
-  ir::Vals lanes(std::vector<ir::Opcode> combiners, const ir::Vals& initial,
-                 const std::function<ir::Vals()>& body);
   void for_each_lane(const std::function<void()>& body);
   Totals reduce_across_lanes(const Totals& totals);
   void reduce_in_blocks(std::span<const int> reduced);

@@ -32,6 +32,8 @@ constexpr std::int64_t kTransposeElements = 32;
 constexpr std::int64_t kReductionBlock = 4;
 constexpr std::int64_t kFewestInnerRows = 4;
 constexpr std::int64_t kNarrowStrip = 512;
+constexpr std::size_t kMostCuts = 4;
+constexpr int kLargestCutBody = 96;
 constexpr std::int64_t kShortLoop = 32;
 constexpr double kPrefetchPoints = 1 << 18;  // smaller tensors are likely to be in a cache already
 
@@ -294,6 +296,23 @@ void block_column_reductions(Schedule& schedule) {
   }
 }
 
+void choose_cuts(Schedule& schedule) {
+  for (Nest& nest : schedule.nests) {
+    if (nest.lane < 0 || nest.lane >= nest.parallel_count || nest.copies_of(nest.lane) > 1)
+      continue;
+    const Expr& extent = nest.stages[0]->extent(nest.lane);
+    if (!extent.as_constant() || range(extent).low < kShortLoop ||
+        (nest.lane < schedule.shared_count() && schedule.tile[nest.lane] != extent))
+      continue;
+    int work = 0;
+    for (const Stage* stage : nest.stages) {
+      nest.cuts.merge(stage->pattern.turning_points(stage->loops[nest.lane]));
+      work += cost(stage->op().body());
+    }
+    if (nest.cuts.size() > kMostCuts || work > kLargestCutBody) nest.cuts.clear();
+  }
+}
+
 void choose_inner_rows(Schedule& schedule) {
   for (Nest& nest : schedule.nests) {
     const int rows = nest.lane - 1;
@@ -505,6 +524,7 @@ Schedule::Schedule(const Op& group, const Prover& prover, const Target& target) 
   for (Nest& nest : nests) nest.copies = choose_unrolling(nest, target);
   choose_tile(*this);
   block_column_reductions(*this);
+  choose_cuts(*this);
   choose_inner_rows(*this);
   choose_prefetching(*this);
 }

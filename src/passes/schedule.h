@@ -55,6 +55,9 @@ struct Nest {
   std::vector<int> copies;
   int copies_of(int position) const { return copies.empty() ? 1 : copies[position]; }
 
+  // Where the vectorized loop is cut, so that no piece of a concatenation or a padding needs masks.
+  std::set<std::int64_t> cuts;
+
   // A parallel loop that runs inside the vectorized one, so that a gather is worked out once for
   // it.
   int inner_rows = -1;

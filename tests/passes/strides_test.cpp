@@ -110,6 +110,22 @@ TEST_CASE("a gather that is the same for every row is worked out once for a tile
   CHECK(!has_rows_inside("%ids[i, j]"));
 }
 
+TEST_CASE("a loop is cut where a concatenation or a padding changes sides") {
+  const std::string_view body =
+      GENERATE("select(slt(j, 25), %a[i, j], -%b[i, j - 25])", "%a[i, j - 1] + %a[i, j - 40]");
+  const std::string text = fmt::format(R"(
+    func @f(%a: f32[3, 25], %b: f32[3, 40]) -> f32[3, 65] {{
+      %y = generic (i < 3, j < 65) {{ {} }}
+      return %y
+    }})",
+                                       body);
+  const auto after = checked("tile", text);
+  CHECK(count_ops(after, Opcode::lanes) >= 2);
+  CHECK(count_ops(after, Opcode::select) == 0);
+  for (const ir::Op* load : find_ops(after, Opcode::load)) CHECK(load->operands.size() == 1);
+  checked("vectorize", text);
+}
+
 TEST_CASE("fuse does not reorder a large op for the sake of a small table") {
   const auto groups = [](std::string_view loop) {
     const auto before = parse_one(fmt::format(R"(
