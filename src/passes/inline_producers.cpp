@@ -123,7 +123,10 @@ class Inliner : public Rewriter {
       const double repeats = own.elements / points(**op) / std::max(own.places, 1);
       for (const Val source : captures(**op)) {
         Reads& reads = reads_[source];
-        reads.behind_views = std::max({reads.behind_views, repeats, own.behind_views});
+        // Storing the source computes all of it, however small a slice of it the view is.
+        const double share = std::min(points(**op) / estimate(source->type.shape), 1.0);
+        reads.behind_views =
+            std::max({reads.behind_views, repeats * share, own.behind_views * share});
         if (points(**op) <= estimate(source->type.shape))
           reads.behind_slices = std::max({reads.behind_slices, repeats, own.behind_slices});
         reads.in_attention += own.in_attention == own.places;
