@@ -22,6 +22,10 @@ double estimate(std::span<const Expr> shape) {
 
 double points(const Op& nest) { return estimate(extents(nest.loops)); }
 
+bool is_streamed(Val tensor, const Op& nest) {
+  return 4 * estimate(tensor->type.shape) >= points(nest);
+}
+
 int cost(const Op& op) {
   constexpr int kTypicalTrips = 8;
   if (is_scalar_op(op.code)) return scalar_op(op.code).cost;

@@ -143,7 +143,7 @@ class Grouper {
     group.has_contraction |= has_register_blocks(op);
     for (const Val result : op.results) group_of_[result] = chosen;
     for (const Op* read : reads) {
-      if (is_streamed(*read, op) && op.code != Opcode::scatter)
+      if (is_streamed(read->operands[0], op) && op.code != Opcode::scatter)
         readers_[read->operands[0]].push_back({chosen, group.members.size() - 1, read});
     }
   }
@@ -173,11 +173,6 @@ class Grouper {
     const Op* read;
   };
 
-  // Whether reading the tensor is a real share of the op's traffic, unlike a broadcast weight.
-  static bool is_streamed(const Op& read, const Op& op) {
-    return 4 * estimate(read.operands[0]->type.shape) >= points(op);
-  }
-
   int choose_group(const Op& op, const std::vector<const Op*>& reads, std::vector<int> candidates,
                    const std::set<int>& producers) {
     if (op.code == Opcode::scatter) return new_group(op);
@@ -188,7 +183,7 @@ class Grouper {
       if (try_join(group, as_consumer(groups_[group], op, reads), producers)) return group;
     }
     for (const Op* read : reads) {
-      if (!is_streamed(*read, op)) continue;
+      if (!is_streamed(read->operands[0], op)) continue;
       const std::vector<Reader>& readers = readers_[read->operands[0]];
       for (auto reader = readers.rbegin();
            reader != readers.rend() && reader - readers.rbegin() < kSiblingsTried; ++reader) {

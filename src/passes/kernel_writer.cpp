@@ -5,6 +5,7 @@
 
 #include "ir/places.h"
 #include "passes/combine.h"
+#include "passes/cost.h"
 
 namespace kiln::passes {
 
@@ -308,7 +309,7 @@ void KernelWriter::for_each_reduction(const std::function<void(const Op&)>& visi
 // Computes and stores the generics at the current point, and calls `reduction` for the others.
 void KernelWriter::run_bodies(const std::function<void(const Op&)>& reduction) {
   requested_.clear();
-  if (nest_->prefetches_next_tile) prefetch_next_tile();
+  if (nest_->tiles_prefetched > 0) prefetch_next_tile();
   if (nest_->steps_prefetched > 0)
     prefetch_runs(*nest_, static_cast<int>(at_.size()) - 1, nest_->steps_prefetched);
   for (const Stage* stage : nest_->stages) {
@@ -452,7 +453,11 @@ void KernelWriter::prefetch(const Access& access, int position, const Expr& step
   const auto down = stage_->pattern.stride(access, stage_->loops[position]);
   if (!down || *down == 0) return;
   const std::pair place{outer_.map(access.tensor()), map(access.offset + *down * steps)};
-  if (std::ranges::count(requested_, place) > 0) return;
+  const auto is_close = [&](const std::pair<Val, Expr>& other) {
+    const auto distance = (other.second - place.second).as_constant();
+    return other.first == place.first && distance && std::abs(*distance) < target_.lanes();
+  };
+  if (std::ranges::any_of(requested_, is_close)) return;
   requested_.push_back(place);
   b.append({.code = Opcode::prefetch, .operands = {place.first}, .indices = {place.second}}, {});
 }
@@ -464,25 +469,26 @@ void KernelWriter::prefetch_runs(const Nest& nest, int position, const Expr& ste
     enter(*stage, at_);
     for (const Access& access : stage->pattern.reads()) {
       if (access.in_body && access.unproven.empty() && !access.is_gather() &&
-          !schedule_.producer_of(access.tensor()) &&
+          !schedule_.producer_of(access.tensor()) && is_streamed(access.tensor(), stage->op()) &&
           stage->pattern.stride(access, stage->loops[stage->lane]) == Expr(1))
         prefetch(access, position, steps);
     }
   }
 }
 
-// Asks for what the earlier nests, or a transposed copy, will read at this point of the next tile.
+// Asks for what the earlier nests, or a transposed copy, will read at this point of a later tile.
 void KernelWriter::prefetch_next_tile() {
   const int row = schedule_.shared_count() - 1;
+  const Expr steps = tile_[row] * nest_->tiles_prefetched;
   for (const Nest* nest = schedule_.nests.data(); nest != nest_; ++nest)
-    prefetch_runs(*nest, row, tile_[row]);
+    prefetch_runs(*nest, row, steps);
   for (const Stage& stage : schedule_.stages) {
     for (const Access& access : stage.pattern.reads()) {
       if (!transposed_.contains(&access) || stage.lane != nest_->lane) continue;
       std::vector<Expr> mirrored(at_.begin(), at_.begin() + row + 1);  // the tile is square
       std::swap(mirrored[stage.lane], mirrored[schedule_.transposed_dimension]);
       enter(stage, mirrored);
-      prefetch(access, row, tile_[row]);
+      prefetch(access, row, steps);
     }
   }
 }

@@ -9,8 +9,9 @@
 #include "ir/combiner.h"
 #include "ir/print.h"
 #include "passes/cost.h"
+#include "passes/lane_body.h"
+#include "passes/prefetching.h"
 #include "passes/register_block.h"
-#include "passes/unrolling.h"
 
 namespace kiln::passes {
 namespace {
@@ -30,12 +31,7 @@ constexpr std::int64_t kFewTasks = 16;
 constexpr std::int64_t kTransposeBytes = 128;
 constexpr std::int64_t kTransposeElements = 32;
 constexpr std::int64_t kReductionBlock = 4;
-constexpr std::int64_t kFewestInnerRows = 4;
-constexpr std::int64_t kNarrowStrip = 512;
-constexpr std::size_t kMostCuts = 4;
-constexpr int kLargestCutBody = 96;
 constexpr std::int64_t kShortLoop = 32;
-constexpr double kPrefetchPoints = 1 << 18;  // smaller tensors are likely to be in a cache already
 
 const Stage& heaviest(const std::vector<Stage>& stages) {
   return *std::ranges::max_element(stages, {}, [](const Stage& stage) {
@@ -287,73 +283,10 @@ void block_column_reductions(Schedule& schedule) {
     if (walks_rows) continue;
     nest.reduction_block = kReductionBlock;
     nest.copies.clear();
-    // The processor's own prefetching does not follow a narrow strip.
-    if (range(width).high <= kNarrowStrip && points(first.op()) >= kPrefetchPoints)
-      nest.steps_prefetched = 2 * kReductionBlock;
     for (const Stage* stage : nest.stages) {
       for (const Val total : stage->totals()) schedule.in_scratch.insert(total);
     }
   }
-}
-
-void choose_cuts(Schedule& schedule) {
-  for (Nest& nest : schedule.nests) {
-    if (nest.lane < 0 || nest.lane >= nest.parallel_count || nest.copies_of(nest.lane) > 1)
-      continue;
-    const Expr& extent = nest.stages[0]->extent(nest.lane);
-    if (!extent.as_constant() || range(extent).low < kShortLoop ||
-        (nest.lane < schedule.shared_count() && schedule.tile[nest.lane] != extent))
-      continue;
-    int work = 0;
-    for (const Stage* stage : nest.stages) {
-      nest.cuts.merge(stage->pattern.turning_points(stage->loops[nest.lane]));
-      work += cost(stage->op().body());
-    }
-    if (nest.cuts.size() > kMostCuts || work > kLargestCutBody) nest.cuts.clear();
-  }
-}
-
-void choose_inner_rows(Schedule& schedule) {
-  for (Nest& nest : schedule.nests) {
-    const int rows = nest.lane - 1;
-    if (rows < 0 || nest.lane >= schedule.shared_count() ||
-        range(schedule.tile[rows]).high < kFewestInnerRows || nest.reduction_block > 0)
-      continue;
-    for (const Stage* stage : nest.stages) {
-      for (const Access& access : stage->pattern.reads()) {
-        if (stage->pattern.repeats_gather(access, stage->loops[nest.lane], stage->loops[rows]))
-          nest.inner_rows = rows;
-      }
-    }
-  }
-}
-
-// While a later nest works on a row that is in the cache, memory would otherwise stand idle.
-void choose_prefetching(Schedule& schedule) {
-  const int shared = schedule.shared_count();
-  // The processor's own prefetching does not follow the short runs of a transposed tile.
-  if (!schedule.transposed_reads.empty()) {
-    schedule.nests.back().prefetches_next_tile = points(schedule.stages[0].op()) >= kPrefetchPoints;
-    return;
-  }
-  const Stage* first = nullptr;
-  Nest* busiest = nullptr;
-  int most = 0;
-  for (Nest& nest : schedule.nests) {
-    const Stage& stage = *nest.stages[0];
-    if (shared == 0 || nest.lane < shared - 1 || std::ssize(stage.loops) != shared + 1) continue;
-    if (!first) {
-      first = &stage;
-      continue;
-    }
-    int work = 0;
-    for (const Stage* member : nest.stages) work += cost(member->op().body());
-    if (stage.extent(shared) == first->extent(shared) && work > most) {
-      most = work;
-      busiest = &nest;
-    }
-  }
-  if (busiest && points(first->op()) >= kPrefetchPoints) busiest->prefetches_next_tile = true;
 }
 
 // Whether the later stages are elementwise work on the first one's result.

@@ -62,8 +62,10 @@ struct Nest {
   // it.
   int inner_rows = -1;
 
-  bool prefetches_next_tile = false;
-  std::int64_t steps_prefetched = 0;  // how far ahead it asks along its last loop, if at all
+  // How far ahead it prefetches, if at all: what earlier nests read, and its own reads, in steps of
+  // its last loop.
+  int tiles_prefetched = 0;
+  std::int64_t steps_prefetched = 0;
 
   std::string describe() const;  // such as "generic + reduce add"
 };

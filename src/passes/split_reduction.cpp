@@ -130,8 +130,7 @@ std::optional<Split> choose_split(const Op& op, const Prover& prover, const Opti
   // With lanes along a result axis, a task is a wide strip of results, not one.
   int lane = pattern.lane_loop(target.lanes());
   const auto leads_along = [&](const Access& read) {
-    return read.in_body && pattern.stride(read, lane) == Expr(1) &&
-           4 * estimate(read.tensor()->type.shape) >= points(op);
+    return read.in_body && pattern.stride(read, lane) == Expr(1) && is_streamed(read.tensor(), op);
   };
   // A GPU's threads go down the columns only if that is how the operands lie.
   if (target.chip && (lane < 0 || std::ranges::none_of(pattern.reads(), leads_along)))

@@ -141,7 +141,7 @@ TEST_CASE("fuse does not reorder a large op for the sake of a small table") {
   CHECK(groups("j") == 2);
 }
 
-TEST_CASE("tile prefetches where the processor would not") {
+TEST_CASE("tile prefetches from large tensors") {
   const auto prefetches = [](std::string_view result, std::string_view op) {
     const auto before = parse_one(fmt::format(
         "func @f(%x: f32[2048, 2048], %narrow: f32[65536, 128]) -> {} {{\n%y = {}\nreturn %y }}",
@@ -149,7 +149,8 @@ TEST_CASE("tile prefetches where the processor would not") {
     return count_ops(lowered(before, "tile"), Opcode::prefetch);
   };
   CHECK(prefetches("f32[2048, 2048]", "generic (i < 2048, j < 2048) { %x[j, i] }") == 1);
-  CHECK(prefetches("f32[2048, 2048]", "generic (i < 2048, j < 2048) { -%x[i, j] }") == 0);
+  CHECK(prefetches("f32[2048, 2048]", "generic (i < 2048, j < 2048) { -%x[i, j] }") == 1);
+  CHECK(prefetches("f32[8, 2048]", "generic (i < 8, j < 2048) { -%x[i, j] }") == 0);
   CHECK(prefetches("f32[128]", "reduce add (j < 128; i < 65536) from f32(0) { %narrow[i, j] }") ==
         1);
 }

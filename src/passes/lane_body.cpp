@@ -1,4 +1,4 @@
-#include "passes/unrolling.h"
+#include "passes/lane_body.h"
 
 #include <algorithm>
 
@@ -10,6 +10,10 @@ namespace {
 using namespace ir;
 
 constexpr int kMostUnrolledCost = 512;
+constexpr std::int64_t kShortestCutLoop = 32;
+constexpr std::size_t kMostCuts = 4;
+constexpr int kLargestCutBody = 96;
+constexpr std::int64_t kFewestInnerRows = 4;
 
 // Whether some access that is strided along the lanes is contiguous along the loop at `position`.
 bool runs_across_lanes(const Nest& nest, int position) {
@@ -38,7 +42,8 @@ std::vector<int> choose_unrolling(const Nest& nest, const Target& target) {
     const auto is_gathered = [&](const Access& access) {
       return access.is_gather() && !stage->pattern.stride(access, stage->loops[nest.lane]);
     };
-    if (stage->op().code == Opcode::scatter || std::ranges::any_of(stage->pattern.reads(), is_gathered))
+    if (stage->op().code == Opcode::scatter ||
+        std::ranges::any_of(stage->pattern.reads(), is_gathered))
       return copies;
     work += cost(stage->op().body()) + 1;
   }
@@ -61,6 +66,38 @@ std::vector<int> choose_unrolling(const Nest& nest, const Target& target) {
     }
   }
   return copies;
+}
+
+void choose_cuts(Schedule& schedule) {
+  for (Nest& nest : schedule.nests) {
+    if (nest.lane < 0 || nest.lane >= nest.parallel_count || nest.copies_of(nest.lane) > 1)
+      continue;
+    const Expr& extent = nest.stages[0]->extent(nest.lane);
+    if (!extent.as_constant() || range(extent).low < kShortestCutLoop ||
+        (nest.lane < schedule.shared_count() && schedule.tile[nest.lane] != extent))
+      continue;
+    int work = 0;
+    for (const Stage* stage : nest.stages) {
+      nest.cuts.merge(stage->pattern.turning_points(stage->loops[nest.lane]));
+      work += cost(stage->op().body());
+    }
+    if (nest.cuts.size() > kMostCuts || work > kLargestCutBody) nest.cuts.clear();
+  }
+}
+
+void choose_inner_rows(Schedule& schedule) {
+  for (Nest& nest : schedule.nests) {
+    const int rows = nest.lane - 1;
+    if (rows < 0 || nest.lane >= schedule.shared_count() ||
+        range(schedule.tile[rows]).high < kFewestInnerRows || nest.reduction_block > 0)
+      continue;
+    for (const Stage* stage : nest.stages) {
+      for (const Access& access : stage->pattern.reads()) {
+        if (stage->pattern.repeats_gather(access, stage->loops[nest.lane], stage->loops[rows]))
+          nest.inner_rows = rows;
+      }
+    }
+  }
 }
 
 }  // namespace kiln::passes
