@@ -24,6 +24,8 @@ constexpr double kTransposeCost = 5;
 constexpr double kStridedLaneCost = 1.5;
 constexpr double kGatherLaneCost = 4;
 
+constexpr int kLightBody = 12;
+
 constexpr double kFarStride = 256;
 constexpr std::int64_t kLongestPeriod = 4;
 
@@ -247,11 +249,24 @@ double AccessPattern::cost_per_point(int lane, int lanes) const {
   return (per_vector * std::ceil(extent / lanes) + overhead) / extent;
 }
 
+bool AccessPattern::gathers_along(int lane) const {
+  return std::ranges::any_of(
+      reads_, [&](const Access& access) { return access.is_gather() && !stride(access, lane); });
+}
+
+// Vectors that are all filled a lane at a time do not repay a little arithmetic.
+bool AccessPattern::is_all_lookups(int lane) const {
+  const auto is_whole = [&](const Access& access) { return stride(access, lane) == Expr(1); };
+  return gathers_along(lane) && nest_->code == Opcode::reduce &&
+         cost(nest_->body()) <= kLightBody &&
+         (std::ranges::none_of(reads_, is_whole) || range(extents_[lane]).high < kLongestRun);
+}
+
 int AccessPattern::lane_loop(int lanes) const {
   int best = -1;
   double best_cost = 2 * cost_per_point(-1, lanes);  // scalar loops pay for counting, too
   for (int loop = 0; loop < std::ssize(extents_); ++loop) {
-    if (!can_be_lanes(loop)) continue;
+    if (!can_be_lanes(loop) || is_all_lookups(loop)) continue;
     if (const double loop_cost = cost_per_point(loop, lanes); loop_cost <= best_cost) {
       best = loop;
       best_cost = loop_cost;

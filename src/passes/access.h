@@ -64,6 +64,8 @@ class AccessPattern {
   // tensor.
   std::set<std::int64_t> turning_points(int loop) const;
 
+  bool gathers_along(int lane) const;
+
   // Whether `access` is a gather whose lanes, along `lane`, are spread alike at each step of
   // `loop`.
   bool repeats_gather(const Access& access, int lane, int loop) const;
@@ -78,6 +80,7 @@ class AccessPattern {
   double cost_per_point(int lane, int lanes) const;
 
  private:
+  bool is_all_lookups(int lane) const;
   double access_cost(const Access& access, int lane, int lanes) const;
 
   const ir::Op* nest_;

@@ -34,16 +34,13 @@ std::vector<int> choose_unrolling(const Nest& nest, const Target& target) {
   const Stage& first = *nest.stages[0];
   const int count = static_cast<int>(first.loops.size());
   std::vector<int> copies(count, 1);
-  if (nest.lane < 0 || nest.lane >= nest.parallel_count) return copies;
+  if (nest.lane >= nest.parallel_count) return copies;
 
   int work = 0;
   for (const Stage* stage : nest.stages) {
     // Gathers wait for memory, and more of them overlap in a short loop.
-    const auto is_gathered = [&](const Access& access) {
-      return access.is_gather() && !stage->pattern.stride(access, stage->loops[nest.lane]);
-    };
     if (stage->op().code == Opcode::scatter ||
-        std::ranges::any_of(stage->pattern.reads(), is_gathered))
+        (nest.lane >= 0 && stage->pattern.gathers_along(stage->loops[nest.lane])))
       return copies;
     work += cost(stage->op().body()) + 1;
   }
@@ -52,6 +49,12 @@ std::vector<int> choose_unrolling(const Nest& nest, const Target& target) {
     work *= copies[position] = static_cast<int>(wanted);
     return true;
   };
+  if (nest.lane < 0) {
+    const std::int64_t steps =
+        count > nest.parallel_count ? first.extent(count - 1).as_constant().value_or(0) : 0;
+    if (steps > 1 && steps <= kLongestRun) take(count - 1, steps);
+    return copies;
+  }
   for (const Stage* stage : nest.stages) {
     if (copies[nest.lane] == 1) take(nest.lane, stage->pattern.period(stage->loops[nest.lane]));
   }

@@ -249,13 +249,13 @@ void choose_tile(Schedule& schedule) {
   // Per-row work between the passes over long rows has too few rows to fill a vector.
   for (Nest& nest : schedule.nests) {
     if (nest.lane >= 0 && nest.lane < shared && nest.lane != lane &&
-        range(schedule.tile[nest.lane]).low < 4)
+        range(schedule.tile[nest.lane]).low < 4) {
       nest.lane = -1;
+      nest.copies.clear();
+    }
     // Along a shared dimension, the copies must fit every tile.
-    for (int dimension = 0; dimension < std::ssize(nest.copies); ++dimension) {
-      if (nest.lane < 0 ||
-          (dimension < shared && mod(schedule.tile[dimension], nest.copies[dimension]) != 0))
-        nest.copies[dimension] = 1;
+    for (int dimension = 0; dimension < shared && !nest.copies.empty(); ++dimension) {
+      if (mod(schedule.tile[dimension], nest.copies[dimension]) != 0) nest.copies[dimension] = 1;
     }
   }
 }

@@ -110,6 +110,16 @@ TEST_CASE("a gather that is the same for every row is worked out once for a tile
   CHECK(!has_rows_inside("%ids[i, j]"));
 }
 
+TEST_CASE("a short sum of lookups is scalar, and written out") {
+  const auto after = checked("tile", R"(
+    func @f(%x: f32[6], %ids: i64[N, 5]) -> f32[N] {
+      %y = reduce add (i < N; j < 5) from f32(0) { %x[%ids[i, j]] }
+      return %y
+    })");
+  CHECK(count_ops(after, Opcode::lanes) == 0);
+  CHECK(count_ops(after, Opcode::load) == 10);
+}
+
 TEST_CASE("a loop is cut where a concatenation or a padding changes sides") {
   const std::string_view body =
       GENERATE("select(slt(j, 25), %a[i, j], -%b[i, j - 25])", "%a[i, j - 1] + %a[i, j - 40]");
