@@ -18,6 +18,7 @@ constexpr std::int64_t kNearStepBytes = 256;
 constexpr std::int64_t kShortestPlainRun = 4;
 constexpr std::int64_t kFewestTileRows = 48;  // with fewer, packing a panel again costs too much
 constexpr std::int64_t kFewestStripBytes = 32 << 10;
+constexpr std::int64_t kRowsWithoutEdge = 384;
 constexpr int kGroupBlocks = 8;  // their rows fill whole vectors
 constexpr std::int64_t kMostTileColumns = 512;
 constexpr std::int64_t kUsualTileColumns = 128;  // their panels set the length of a depth block
@@ -208,6 +209,11 @@ class Chooser {
     } else if (type_ == f32 && both(widens(Opcode::fcast, bf16)) && target_.has_dot_bf16) {
       blocking.multiply_add = Opcode::dot_bf16;
       blocking.steps_per_word = 2;
+      // Two neighbours in a row are a word already.
+      const Factor narrow =
+          describe_factor(contraction_.row_factor->def->operands[0], contraction_.row);
+      if (has_near_steps(narrow) && narrow.runs_along_depth && mod(blocking.depth, 2) == 0)
+        blocking.rows.is_packed = false;
     }
   }
 
@@ -251,6 +257,11 @@ class Chooser {
     const int edge = packs ? kShortBlockRows : 1;
     choose_rows(blocking, is_one_register ? 2 * kShortBlockRows : kBlockRows, {edge},
                 std::max(edge, 2));
+    // Among many rows, or beside the packing, a shorter last block saves too little for its code.
+    if (range(rows_).low >= kRowsWithoutEdge || (packs && !rows_.as_constant())) {
+      blocking.edge_block = {};
+      blocking.edge_rows = 0;
+    }
 
     const std::int64_t word = size_of(type_);
     std::int64_t words = target_.core_cache_bytes / 2 / kUsualTileColumns / word;

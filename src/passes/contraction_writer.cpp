@@ -98,16 +98,14 @@ void ContractionWriter::prefetch(const Factor& factor, const Expr& row, const Ex
   passes::prefetch(b, outer_.map(read->tensor()), rejoin(map(read->offset)));
 }
 
-// A word takes steps that lie far apart, so that packing reads each factor contiguously.
 Val ContractionWriter::word_at(const Factor& factor, const Expr& row, const Expr& column,
                                const Words& words, const Expr& index) {
-  if (blocking_.steps_per_word == 1)
-    return factor_at(factor, row, column, words.first_step + index * words.stride);
+  if (blocking_.steps_per_word == 1) return factor_at(factor, row, column, words.step(index));
   const int width = 32 / blocking_.steps_per_word;
   const Factor narrow{type_ == f32 ? factor.value->def->operands[0] : factor.value};
   Val word = b.integer(i32, 0);
   for (int part = 0; part < words.steps; ++part) {
-    Val bits = factor_at(narrow, row, column, words.first_step + words.count * part + index);
+    Val bits = factor_at(narrow, row, column, words.step(index, part));
     if (type_ == f32) bits = b.convert(Opcode::zext, b.convert(Opcode::bitcast, bits, i16), i32);
     bits = b.scalar(Opcode::bit_and, {bits, b.integer(i32, (1 << width) - 1)});
     word = b.scalar(Opcode::bit_or,
@@ -125,7 +123,8 @@ Val ContractionWriter::row_word(const Expr& row, const Expr& index) {
     move_to(first_row_ + row, 0, index);
     return b.load(outer_.map(read.tensor()), rejoin(map(read.offset)));
   }
-  if (!blocking_.rows.is_packed) return factor_at(blocking_.rows, first_row_ + row, 0, index);
+  if (!blocking_.rows.is_packed)
+    return word_at(blocking_.rows, first_row_ + row, 0, words_[0], index);
   return b.load(packed_rows_, packed_row_offset(row, index));
 }
 
@@ -174,7 +173,7 @@ void ContractionWriter::pack_columns_along_columns(const Words& words) {
         // Each step reads a short run of another page, which the hardware does not foresee.
         for (int part = 0; part < words.steps; ++part) {
           prefetch(blocking_.columns, 0, panel * width + lane,
-                   words.count * part + index + kPrefetchSteps);
+                   words.step(index + kPrefetchSteps, part));
         }
       });
     };
@@ -688,8 +687,13 @@ void ContractionWriter::enter_depth_block(const Expr& block) {
   const int per_lane = blocking_.steps_per_lane;
   const Expr count = floordiv(whole, per_lane);
   words_.clear();
-  for (int part = 0; part < per_lane; ++part)
-    words_.push_back({count * part, count, part, per_word, per_lane});
+  // A word takes steps that lie far apart, so that packing reads each factor contiguously. Rows
+  // that are read in place need neighbours instead, whose loads LLVM merges.
+  const bool takes_neighbours = per_word > 1 && !blocking_.rows.is_packed;
+  for (int part = 0; part < per_lane; ++part) {
+    words_.push_back({count * part, count, part, per_word, takes_neighbours ? per_word : per_lane,
+                      takes_neighbours ? 1 : count});
+  }
   if (rest != 0) words_.push_back({whole, rest, whole * per_word, 1});
   word_count_ = whole + rest;
 }

@@ -31,8 +31,13 @@ class ContractionWriter : public KernelWriter {
     ir::Expr first;
     ir::Expr count;
     ir::Expr first_step;
-    int steps = 1;   // in each word, `count` apart
-    int stride = 1;  // from one word to the next
+    int steps = 1;     // in each word
+    int stride = 1;    // from one word to the next
+    ir::Expr spacing;  // from one step of a word to the next
+
+    ir::Expr step(const ir::Expr& index, int part = 0) const {
+      return first_step + index * stride + spacing * part;
+    }
   };
 
   void write_task() override;

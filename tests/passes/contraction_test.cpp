@@ -117,6 +117,22 @@ TEST_CASE("narrow factors use the target's dot product") {
   CHECK(count_ops(lowered(parse_one(kPlain), "tile", options), code) == 0);
 }
 
+TEST_CASE("pairs of bf16 along a row are read in place") {
+  const std::string text = R"(
+    func @f(%a: bf16[M, 38], %b: bf16[N, 38]) -> f32[M, N] {
+      %c = reduce add (m < M, n < N; k < 38) from f32(0) { fcast<f32>(%a[m, k]) * fcast<f32>(%b[n, k]) }
+      return %c
+    })";
+  passes::Options options = options_for(64);
+  options.target.has_dot_bf16 = true;
+  const std::vector<Sizes> cases = {{{"M", 23}, {"N", 37}}};
+  const ir::Function function = check_lowering(text, cases, options);
+  CHECK(count_ops(function, Opcode::dot_bf16) > 0);
+  for (const ir::Op* op : find_ops(function, Opcode::kernel).back()->body().ops)
+    CHECK((op->code != Opcode::alloc || op->result()->name != "rows"));
+  check_machine_code(text, cases);
+}
+
 TEST_CASE("each processor gets its own dot-product instruction") {
   const auto [name, text, instruction] =
       GENERATE(table<std::string, std::string, std::string>({{"x86-64", kBytes, "pmaddwd"},
