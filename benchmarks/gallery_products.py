@@ -30,6 +30,11 @@ def attention_backward(q: Tensor, k: Tensor, v: Tensor, grad: Tensor) -> Any:
     return ds @ k, ds.mT @ q, p.mT @ grad
 
 
+@program((8, 32, 28, 28), (8, 64, 28, 28), flops=2 * 8 * 28 * 28 * 64 * 32 * 9)
+def conv_filter_backward(x: Tensor, grad: Tensor) -> Any:
+    return F.conv2d(x.transpose(0, 1), grad.transpose(0, 1), padding=1).transpose(0, 1)
+
+
 # ---- Layers ----
 
 
@@ -57,7 +62,31 @@ def linear_f16(x: Tensor, w: Tensor, b: Tensor) -> Any:
     return F.linear(x, w, b)
 
 
+@program(
+    Input((200, 1024), np.int8, (-128, 128)), Input((1024, 1024), np.int8, (-128, 128)), (1024,)
+)
+def linear_i8(x: Tensor, w: Tensor, scales: Tensor) -> Any:
+    return torch._int_mm(x, w.T) * scales
+
+
+@program(
+    (2, 1024), (16, 1024, 1024), Input((2,), np.int64, (0, 16)), bytes_read=2 * 1024 * 1025 * 4
+)
+def chosen_experts(x: Tensor, w: Tensor, ids: Tensor) -> Any:
+    return torch.einsum("tk,tnk->tn", x, w[ids])
+
+
 # ---- Plain products ----
+
+
+@program((64, 48, 40), (48, 40, 56), (56, 72))
+def tensor_train(a: Tensor, b: Tensor, c: Tensor) -> Any:
+    return torch.einsum("aij,ijk,kb->ab", a, b, c)
+
+
+@program((300, 64), (64, 32, 64), (300, 64))
+def bilinear(x: Tensor, w: Tensor, y: Tensor) -> Any:
+    return (torch.einsum("bi,ioj->boj", x, w) * y[:, None]).sum(-1)
 
 
 @program((2048, 12, 12), (2048, 12, 12))
@@ -110,7 +139,42 @@ def conv_audio(x: Tensor, w: Tensor, b: Tensor) -> Any:
     return F.gelu(F.conv1d(x, w, b, padding=1))
 
 
+@program((4, 128, 28, 28), (128, 16, 3, 3))
+def conv_grouped(x: Tensor, w: Tensor) -> Any:
+    return F.conv2d(x, w, padding=1, groups=8)
+
+
+@program(Input((1, 32, 65, 97), dynamic=(2, 3)), (32, 32, 3, 3))
+def conv_dilated(x: Tensor, w: Tensor) -> Any:
+    return F.conv2d(x, w, padding=2, dilation=2)
+
+
+@program((2, 64, 32, 32), (64, 32, 4, 4))
+def conv_transposed(x: Tensor, w: Tensor) -> Any:
+    return F.conv_transpose2d(x, w, stride=2, padding=1)
+
+
+@program((1, 16, 16, 32, 32), (32, 16, 3, 3, 3))
+def conv_volume(x: Tensor, w: Tensor) -> Any:
+    return F.conv3d(x, w, padding=1)
+
+
+@program(Input((4, 64, 28, 28), bfloat16), Input((128, 64, 3, 3), bfloat16))
+def conv_bf16(x: Tensor, w: Tensor) -> Any:
+    return F.conv2d(x, w, padding=1)
+
+
+@program((4, 3, 224, 224), (192, 3, 16, 16))
+def conv_patches(x: Tensor, w: Tensor) -> Any:
+    return F.conv2d(x, w, stride=16).flatten(2).mT.contiguous()
+
+
 # ---- Attention ----
+
+
+@program(*[(64, 3, 49, 32)] * 3, (3, 49, 49), flops=4 * 192 * 49 * 49 * 32)
+def attention_small(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Any:
+    return F.scaled_dot_product_attention(q, k, v, bias)
 
 
 @program(*[(1, 8, 1024, 64)] * 3, flops=4 * 8 * 1024 * 128 * 64)
