@@ -59,17 +59,19 @@ class Generator {
     using Step = void (Generator::*)();
     constexpr std::pair<Step, int> kSteps[] = {
         // step, weight
-        {&Generator::add_generic, 10},  {&Generator::add_reduce, 7},
-        {&Generator::add_fold, 2},      {&Generator::add_softmax, 2},
-        {&Generator::add_assertion, 1}, {&Generator::add_contraction, 3},
-        {&Generator::add_attention, 2}, {&Generator::add_convolution, 2},
-        {&Generator::add_scan, 2},      {&Generator::add_scatter, 3},
+        {&Generator::add_generic, 10},      {&Generator::add_reduce, 7},
+        {&Generator::add_fold, 2},          {&Generator::add_softmax, 2},
+        {&Generator::add_assertion, 1},     {&Generator::add_contraction, 3},
+        {&Generator::add_attention, 2},     {&Generator::add_convolution, 2},
+        {&Generator::add_scan, 3},          {&Generator::add_scatter, 3},
+        {&Generator::add_concatenation, 3}, {&Generator::add_interleaving, 2},
     };
     std::vector<Step> steps;
     for (const auto& [step, weight] : kSteps) steps.insert(steps.end(), weight, step);
 
     most_points_ =
         random_.one_in(palette_.has_math ? 60 : 25) ? 70000 : random_.pick({100, 600, 3000});
+    is_static_ = random_.one_in(3);
     add_first_parameter();
     for (int count = random_.pick({1, 1, 2, 2, 3, 4, 6}); count > 0; --count)
       (this->*random_.pick(steps))();
@@ -104,7 +106,7 @@ class Generator {
   }
 
   Expr new_size(std::int64_t value) {
-    if (random_.one_in(2)) return value;
+    if (is_static_ || random_.one_in(2)) return value;
     const std::string name = "N" + std::to_string(sizes_.size());
     sizes_[name] = value;
     if (!random_.one_in(10)) return b.dimension(name);
@@ -117,7 +119,8 @@ class Generator {
     return b.parameter("x" + std::to_string(b.function().parameters.size()), type, shape);
   }
 
-  void add_first_parameter() {
+  // Sizes that are spread evenly over the axes.
+  Shape random_shape() {
     const int rank =
         random_.one_in(8) ? random_.below(kMaxRank + 1) : random_.pick({1, 2, 2, 2, 3});
     Shape shape;
@@ -128,6 +131,22 @@ class Generator {
       shape.push_back(repeats ? shape.back() : new_size(size_up_to(fair)));
     }
     random_.shuffle(shape);
+    return shape;
+  }
+
+  // Many short rows, such as pixels, or a few long ones. Their length is static.
+  Shape rows_shape() {
+    most_points_ = std::max<std::int64_t>(most_points_, 600);
+    const int length = random_.one_in(2) ? random_.between(2, 17)
+                                         : random_.pick({32, 48, 64, random_.between(32, 150)});
+    Shape shape = random_.one_in(3) ? Shape{new_size(random_.between(2, 4))} : Shape{};
+    shape.push_back(new_size(size_up_to(most_points_ / length / points(shape))));
+    shape.emplace_back(length);
+    return shape;
+  }
+
+  void add_first_parameter() {
+    const Shape shape = random_.one_in(2) ? rows_shape() : random_shape();
     tensors_.push_back(add_parameter(shape, random_.pick(palette_.types)));
   }
 
@@ -165,6 +184,10 @@ class Generator {
   }
 
   Val recent_tensor() { return random_.one_in(3) ? random_.pick(tensors_) : tensors_.back(); }
+
+  int random_axis(const Shape& shape) {
+    return random_.one_in(3) ? static_cast<int>(shape.size()) - 1 : random_.below(shape.size());
+  }
 
   // ---- Views. Each changes `axis`, or what is next to it. ----
 
@@ -212,7 +235,7 @@ class Generator {
   }
 
   void pad(Viewed& view, int axis) {
-    const int before = random_.below(4);
+    const int before = random_.below(random_.one_in(4) ? 40 : 4);
     const Expr size = view.shape[axis];
     const int mode = random_.below(4);
     view.through(with(view.shape, axis, size + before + random_.below(3)), [=](Subscripts& at) {
@@ -229,12 +252,33 @@ class Generator {
                  [=](Subscripts& at) { at[axis] = last - at[axis]; });
   }
 
+  // Turns each few elements round among themselves, as a rotary embedding swaps pairs.
+  void rotate(Viewed& view, int axis) {
+    const int period = random_.between(2, 4);
+    view.through(
+        with(view.shape, axis, floordiv(view.shape[axis], period) * period), [=](Subscripts& at) {
+          at[axis] = floordiv(at[axis], period) * period + mod(mod(at[axis], period) + 1, period);
+        });
+  }
+
+  // A gather of elements that lie close together, as in a resize. It may run off either end.
+  void resample(Viewed& view, int axis) {
+    const double scale = random_.pick({0.3, 0.5, 1.0, 1.5, 2.0, 2.1, -0.7, -1.0});
+    const Expr start = (scale < 0 ? view.shape[axis] : 0) + random_.pick({0, 0, -1, -3});
+    const Expr size = random_.one_in(2) ? view.shape[axis] : Expr(size_up_to(100));
+    view.through(with(view.shape, axis, size), [=, this](Subscripts& at) {
+      const Val position = b.convert(Opcode::sitofp, b.index(at[axis]), f32);
+      const Val scaled = b.scalar(Opcode::mul, {position, b.real(f32, scale)});
+      at[axis] = start + b.convert(Opcode::fptosi, scaled, i64);
+    });
+  }
+
   Viewed random_view() {
     using Change = void (Generator::*)(Viewed&, int);
     const std::vector<Change> kViews{
-        &Generator::transpose, &Generator::transpose, &Generator::broadcast,
-        &Generator::broadcast, &Generator::collapse,  &Generator::window,
-        &Generator::slice,     &Generator::pad,       &Generator::reverse};
+        &Generator::transpose, &Generator::transpose, &Generator::broadcast, &Generator::broadcast,
+        &Generator::collapse,  &Generator::window,    &Generator::slice,     &Generator::pad,
+        &Generator::reverse,   &Generator::rotate,    &Generator::resample};
     const Val tensor = recent_tensor();
     Viewed view{tensor, tensor->type.shape};
     for (int count = random_.pick({0, 0, 0, 1, 1, 1, 2, 3}); count > 0; --count) {
@@ -243,7 +287,7 @@ class Generator {
         broadcast(changed, 0);
       } else {
         const Change change = random_.pick(kViews);
-        (this->*change)(changed, random_.below(view.shape.size()));
+        (this->*change)(changed, random_axis(view.shape));
       }
       if (std::ssize(changed.shape) <= kMaxRank && points(changed.shape) <= 2 * most_points_)
         view = changed;
@@ -328,6 +372,54 @@ class Generator {
     const Viewed view = random_view();
     const DType type = type_after(view);
     keep({b.generic(view.shape, [&](Loops at) { return element({read(view, at)}, at, type); })});
+  }
+
+  // Joins the view and other tensors along `axis`, where they have these sizes. `locate` gives the
+  // subscript in a piece, and whether to take that piece rather than a later one.
+  void add_pieces(const Viewed& view, int axis, const Shape& sizes,
+                  const std::function<std::pair<Expr, Val>(int piece, Val index)>& locate) {
+    const DType type = type_after(view);
+    const Expr total = std::accumulate(sizes.begin(), sizes.end(), Expr(0));
+    keep({b.generic(with(view.shape, axis, total), [&](Loops at) {
+      Val value = nullptr;
+      for (int piece = static_cast<int>(sizes.size()) - 1; piece >= 0; --piece) {
+        const auto [subscript, is_chosen] = locate(piece, at[axis]);
+        const Subscripts place = with(as_exprs(at), axis, subscript);
+        const Val own = body_.mix(
+            {sizes[piece] == view.shape[axis] && (piece == 0 || random_.one_in(2))
+                 ? b.read(view.tensor, view.subscripts(place))
+                 : b.read(add_parameter(with(view.shape, axis, sizes[piece]), type), place)},
+            type);
+        value = value ? b.select(is_chosen, own, value) : own;
+      }
+      return value;
+    })});
+  }
+
+  void add_concatenation() {
+    const Viewed view = random_view();
+    if (view.shape.empty() || points(view.shape) > most_points_) return add_generic();
+    const int axis = random_axis(view.shape);
+    const std::int64_t room = most_points_ / points(without(view.shape, axis));
+    Shape sizes{view.shape[axis]};
+    for (int count = random_.pick({1, 1, 2, 4}); count > 0; --count)
+      sizes.push_back(new_size(size_up_to(std::clamp<std::int64_t>(room, 1, 40))));
+    add_pieces(view, axis, sizes, [&](int piece, Val index) {
+      const Expr start = std::accumulate(sizes.begin(), sizes.begin() + piece, Expr(0));
+      return std::pair(Expr(index) - start,
+                       b.scalar(Opcode::slt, {index, b.index(start + sizes[piece])}));
+    });
+  }
+
+  void add_interleaving() {
+    const Viewed view = random_view();
+    if (view.shape.empty() || points(view.shape) > most_points_) return add_generic();
+    const int axis = random_axis(view.shape);
+    const int count = random_.between(2, 5);
+    add_pieces(view, axis, Shape(count, view.shape[axis]), [&](int piece, Val index) {
+      return std::pair(floordiv(index, count),
+                       b.scalar(Opcode::eq, {b.index(mod(index, count)), b.integer(i64, piece)}));
+    });
   }
 
   // A reduce or fold without its regions. Its last extent may depend on its first loop.
@@ -637,6 +729,7 @@ class Generator {
   Builder b{"random"};
   RandomBody body_{b, random_, palette_};
   std::int64_t most_points_ = 0;
+  bool is_static_ = false;
   std::map<std::string, std::int64_t> sizes_;
   Vals tensors_;  // that later steps may read
 };

@@ -135,6 +135,10 @@ Val RandomBody::control_flow(Val value, const Vals& others) {
 
 Val RandomBody::apply_any_op(Val value, const Vals& others) {
   if (random_.one_in(30)) return control_flow(value, others);
+  if (random_.one_in(30)) {  // a four-bit field, whose arithmetic may become a table
+    const Val field = b.scalar(Opcode::bit_and, {convert(value, i32), b.integer(i32, 15)});
+    return apply_any_op(random_.one_in(2) ? convert(field, f32) : field, others);
+  }
   while (true) {
     using enum Opcode;
     const auto code = random_.one_in(4)

@@ -129,9 +129,9 @@ Arrays call(const CompiledFunction& function, const Arrays& arguments, Guarded::
 }
 
 Outcome run_compiled(const ir::Function& lowered, const cpu::Machine& machine,
-                     const Arrays& arguments) {
+                     const Arrays& arguments, int threads) {
   static Context alone(1);
-  static Context together(3);
+  Context together(threads);
   const CompiledFunction function = load(lowered, machine);
   const auto run = [&](Guarded::Flush flush, Context& context) {
     return outcome_of([&] { return call(function, arguments, flush, context); });
@@ -190,6 +190,7 @@ class Trial {
       : program_(program),
         setting_(setting),
         has_weights_(seed % 3 == 0),
+        threads_(Random(seed).pick({2, 3, 3, 7, 64})),
         arguments_(make_arguments(program, seed)) {}
 
   void run() {
@@ -234,7 +235,7 @@ class Trial {
     compare(first, stages_.size() - 1);
     if (first > 0) check_permitted(contract, stages_.size() - 1);
     if (!setting_.can_run || !setting_.gpu.empty()) return;
-    const Outcome compiled = run_compiled(lowered, setting_.machine, arguments_);
+    const Outcome compiled = run_compiled(lowered, setting_.machine, arguments_, threads_);
     if (const auto wrong = difference(interpreted(stages_.size() - 1), compiled))
       throw std::logic_error("in the machine code, " + *wrong);
   }
@@ -293,6 +294,7 @@ class Trial {
   const Case& program_;
   const Setting& setting_;
   bool has_weights_;
+  int threads_;
   Arrays arguments_;
   std::vector<Stage> stages_;
   std::map<std::size_t, Outcome> outcomes_;
