@@ -270,12 +270,14 @@ class Chooser {
       words = share(all, (all - words / 8 + words - 1) / words, target_.lanes()).constant_term();
     }
     // Whole runs along the last reduced loop pack quickest.
-    const auto run = stage_.pattern.extent(stage_.depth.back()).as_constant();
-    if (stage_.depth.size() > 1 && blocking.steps_per_word == 1 && run > 0 && run <= words) {
-      blocking.run = *run;
-      blocking.has_plain_windows = *run >= kShortestPlainRun && blocking.block.rows > 1 &&
+    const std::int64_t steps = stage_.pattern.extent(stage_.depth.back()).as_constant().value_or(0);
+    const std::int64_t run =
+        steps % blocking.steps_per_word == 0 ? steps / blocking.steps_per_word : 0;
+    if (stage_.depth.size() > 1 && run > 0 && run <= words) {
+      blocking.run = run;
+      blocking.has_plain_windows = run >= kShortestPlainRun && blocking.block.rows > 1 &&
                                    has_rising_subscripts(blocking.rows);
-      words = share(words, 1, *run).constant_term();
+      words = share(words, 1, run).constant_term();
     }
     blocking.depth_block = words * blocking.steps_per_word;
 

@@ -51,7 +51,7 @@ struct Blocking {
 
   ir::Expr depth;
   ir::Expr depth_block;
-  std::int64_t run = 0;  // if not 0, a block holds whole runs of so many steps along the last loop
+  std::int64_t run = 0;  // if not 0, a block holds whole runs of so many words along the last loop
   bool has_plain_windows = false;  // away from the padding, the rows need no packing
   ir::Shape tile;
   ir::Expr most_joined = 1;  // tiles that lie one below the other, and share their panels

@@ -8,6 +8,18 @@ namespace kiln::passes {
 
 using namespace ir;
 
+namespace {
+
+bool slides(const Expr& subscript, Val position, Val step) {
+  if (!subscript.uses(position) || !subscript.uses(step)) return false;
+  // A transposed convolution slides over an image that is spread out, as in (position + step) / 2.
+  return (subscript.stride(position) && subscript.stride(step)) ||
+         subscript.substitute(position, Expr(position) + 1) ==
+             subscript.substitute(step, Expr(step) + 1);
+}
+
+}  // namespace
+
 bool BodyPart::uses(Val loop) const {
   bool found = std::ranges::count(region.yields, loop) > 0;
   for (const Op* op : region.ops) for_each_use(*op, [&](Val used) { found |= used == loop; });
@@ -31,11 +43,10 @@ bool BodyPart::runs_along(Val loop) const {
 bool BodyPart::has_window(const Op& nest) const {
   const Op* read = largest_read();
   return read && std::ranges::any_of(read->indices, [&](const Expr& subscript) {
-           const auto moves = [&](Val loop) {
-             return subscript.uses(loop) && subscript.stride(loop).has_value();
-           };
-           return std::ranges::any_of(nest.parallel_loops(), moves) &&
-                  std::ranges::any_of(nest.reduced_loops(), moves);
+           return std::ranges::any_of(nest.parallel_loops(), [&](Val position) {
+             return std::ranges::any_of(
+                 nest.reduced_loops(), [&](Val step) { return slides(subscript, position, step); });
+           });
          });
 }
 

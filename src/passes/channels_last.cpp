@@ -62,13 +62,15 @@ class ChannelMover : public Rewriter {
     return found == moved_.end() ? -1 : found->second;
   }
 
-  // The loop of `nest` that `subscript` walks along, if it is the only one and has enough steps.
+  // The loop of `nest` that `subscript` walks along, if it has enough steps. Any other loop may
+  // only choose a group of channels.
   static int loop_along(const Op& nest, const Expr& subscript) {
-    const auto used = [&](Val loop) { return subscript.uses(loop); };
-    const auto loop = std::ranges::find_if(nest.loops, used);
-    const bool fits = std::ranges::count_if(nest.loops, used) == 1 &&
-                      subscript.stride(*loop) == Expr(1) &&
-                      estimate((*loop)->end) >= kFewestChannels;
+    const auto loop = std::ranges::find_if(
+        nest.loops, [&](Val index) { return subscript.stride(index) == Expr(1); });
+    if (loop == nest.loops.end() || estimate((*loop)->end) < kFewestChannels) return -1;
+    const bool fits = std::ranges::all_of(nest.loops, [&](Val other) {
+      return other == *loop || !subscript.uses(other) || subscript.stride(other) == (*loop)->end;
+    });
     return fits ? static_cast<int>(loop - nest.loops.begin()) : -1;
   }
 

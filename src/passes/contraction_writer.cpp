@@ -690,9 +690,10 @@ void ContractionWriter::enter_depth_block(const Expr& block) {
   // A word takes steps that lie far apart, so that packing reads each factor contiguously. Rows
   // that are read in place need neighbours instead, whose loads LLVM merges.
   const bool takes_neighbours = per_word > 1 && !blocking_.rows.is_packed;
+  const Expr spacing = takes_neighbours ? 1 : blocking_.run > 0 ? blocking_.run : count;
   for (int part = 0; part < per_lane; ++part) {
     words_.push_back({count * part, count, part, per_word, takes_neighbours ? per_word : per_lane,
-                      takes_neighbours ? 1 : count});
+                      spacing, blocking_.run});
   }
   if (rest != 0) words_.push_back({whole, rest, whole * per_word, 1});
   word_count_ = whole + rest;

@@ -35,8 +35,11 @@ class ContractionWriter : public KernelWriter {
     int stride = 1;    // from one word to the next
     ir::Expr spacing;  // from one step of a word to the next
 
+    std::int64_t run = 0;  // if not 0, so many words in turn take the steps of one run
+
     ir::Expr step(const ir::Expr& index, int part = 0) const {
-      return first_step + index * stride + spacing * part;
+      const ir::Expr skipped = run == 0 ? 0 : floordiv(index, run) * run * (steps - 1);
+      return first_step + index * stride + skipped + spacing * part;
     }
   };
 

@@ -108,6 +108,37 @@ TEST_CASE("results whose pixels lie side by side are stored as whole vectors") {
   }
 }
 
+TEST_CASE("grouped and transposed convolutions get their channels last too") {
+  const std::string image =
+      GENERATE(as<std::string>(), "%x[8*g + c, v + s - 1]",
+               "select(eq(index((v + s) % 2), 0), %x[c, (v + s) / 2], f32(0))");
+  const ir::Function function = lowered_and_checked(fmt::format(R"(
+    func @f(%x: f32[16, 11], %w: f32[2, 9, 8, 3]) -> f32[2, 9, 11] {{
+      %y = reduce add (g < 2, k < 9, v < 11; c < 8, s < 3) from f32(0) {{ {} * %w[g, k, c, s] }}
+      return %y
+    }})",
+                                                                image),
+                                                    {{}});
+  CHECK(ir::print(temporaries(function).at(0)->type) == "f32[11, 16]");
+}
+
+TEST_CASE("the words of a dot-product instruction stay within one pixel") {
+  const ir::Function before = parse_one(R"(
+    func @f(%x: i8[15, 64], %w: i8[3, 64, 9]) -> i32[15, 9] {
+      %y = reduce add (v < 15, k < 9; s < 3, c < 64) from i32(0) {
+        sext<i32>(%x[v + s - 1, c]) * sext<i32>(%w[s, c, k])
+      }
+      return %y
+    })");
+  passes::Options options = options_for();
+  options.target.has_dot_u8i8 = true;
+  const ir::Function after = lowered(before, "plan-memory", options);
+  CHECK(count_ops(after, Opcode::dot_u8i8) > 0);
+  CHECK(count_ops(after, Opcode::gather) == 0);
+  const auto arguments = random_arguments(before, {});
+  CHECK(interp::interpret(after, arguments) == interp::interpret(before, arguments));
+}
+
 TEST_CASE("a convolution's depth may take several blocks") {
   lowered_and_checked(R"(
     func @f(%x: f32[4, 200], %w: f32[5, 200, 9]) -> f32[2, 9] {
