@@ -28,6 +28,7 @@ import gallery
 import gallery_memory  # noqa: F401 (likewise)
 import gallery_mixed  # noqa: F401 (likewise)
 import gallery_products  # noqa: F401 (likewise)
+import gallery_types  # noqa: F401 (likewise)
 import products  # noqa: F401 (likewise)
 import report
 import sweep

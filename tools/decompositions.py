@@ -136,6 +136,8 @@ def decompositions(keep_attention: bool) -> dict[Any, Callable[..., Any]]:
     table[aten._to_copy.default] = functools.partial(convert, table[aten._to_copy.default])
     table[aten.index_put.default] = index_put
     table[aten.pow.Tensor_Scalar] = power
+    table[aten.__lshift__.Tensor] = torch.bitwise_left_shift
+    table[aten.__rshift__.Tensor] = torch.bitwise_right_shift
     table[aten.topk.default] = top_k
     table[aten.view.default] = view
     table[aten.isfinite.default] = lambda x: x * 0 == 0

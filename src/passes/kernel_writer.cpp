@@ -42,12 +42,12 @@ void KernelWriter::write_shares(const Shape& tile, const Shares& shares, const E
   streams_ = min(work.bytes - target_.streaming_bytes + 1,
                  work.bytes_written - target_.streaming_bytes / 4);
 
-  Shape counts;
+  counts_.clear();
   for (int d = 0; d < schedule_.shared_count(); ++d)
-    counts.push_back(max(ceildiv(schedule_.shape[d], tile[d]), 0));
+    counts_.push_back(max(ceildiv(schedule_.shape[d], tile[d]), 0));
   Op kernel{.code = Opcode::kernel,
             .indices = {work.instructions, work.bytes, work.flops},
-            .loops = {b.loop(0, product(counts) * shares.count * applies, "task")},
+            .loops = {b.loop(0, product(counts_) * shares.count * applies, "task")},
             .text = description};
   const bool joins = range(min(shares.count, shares.most_joined)).high > 1;
   const Vals offered = joins ? Vals{b.carried(Type::scalar(i64), "offered")} : Vals{};
@@ -56,7 +56,7 @@ void KernelWriter::write_shares(const Shape& tile, const Shares& shares, const E
     const Expr count = named(shares.count);
     share_ = named(mod(task_, count));
     joined_ = joins ? named(max(min(min(offered[0], count - share_), shares.most_joined), 1)) : 1;
-    locate_tile(named(floordiv(task_, count)), tile, counts);
+    locate_tile(named(floordiv(task_, count)), tile);
     for (std::size_t d = 0; d < shares.held.size(); ++d) tile_[d] = named(shares.held[d]);
     prepare_buffers(shares.held.empty() ? tile : shares.held);
     write_task();
@@ -78,16 +78,23 @@ Expr KernelWriter::named(const Expr& expr) {
   return Expr(b.index(floordiv(expr, divisor))) * divisor;
 }
 
-void KernelWriter::locate_tile(const Expr& index, const Shape& tile, const Shape& counts) {
+Shape KernelWriter::origin_of(const Expr& index) {
+  Shape origin = tile_;
   Expr rest = index;
-  tile_ = origin_ = size_ = tile;
   for (int d = schedule_.shared_count() - 1; d >= 0; --d) {
-    const Expr count = named(counts[d]);
-    const Expr position = count == 1 ? Expr(0) : d == 0 ? rest : named(mod(rest, count));
+    const Expr count = named(counts_[d]);
+    origin[d] = tile_[d] * (count == 1 ? Expr(0) : d == 0 ? rest : named(mod(rest, count)));
     if (d > 0) rest = named(floordiv(rest, count));
-    const bool is_whole = tile_[d].as_constant() && mod(schedule_.shape[d], tile_[d]) == 0;
-    tile_[d] = named(tile_[d]);
-    origin_[d] = position * tile_[d];
+  }
+  return origin;
+}
+
+void KernelWriter::locate_tile(const Expr& index, const Shape& tile) {
+  tile_ = size_ = tile;
+  for (Expr& side : tile_) side = named(side);
+  origin_ = origin_of(index);
+  for (int d = 0; d < schedule_.shared_count(); ++d) {
+    const bool is_whole = tile[d].as_constant() && mod(schedule_.shape[d], tile[d]) == 0;
     size_[d] = is_whole ? tile_[d] : named(min(tile_[d], schedule_.shape[d] - origin_[d]));
   }
 }
@@ -308,10 +315,7 @@ void KernelWriter::for_each_reduction(const std::function<void(const Op&)>& visi
 
 // Computes and stores the generics at the current point, and calls `reduction` for the others.
 void KernelWriter::run_bodies(const std::function<void(const Op&)>& reduction) {
-  requested_.clear();
-  if (nest_->tiles_prefetched > 0) prefetch_next_tile();
-  if (nest_->steps_prefetched > 0)
-    prefetch_runs(*nest_, static_cast<int>(at_.size()) - 1, nest_->steps_prefetched);
+  prefetch_ahead();
   for (const Stage* stage : nest_->stages) {
     enter(*stage, at_);
     const Op& op = stage->op();
@@ -448,11 +452,11 @@ Vals KernelWriter::rewrite(const Op& op) {
   return {b.load(outer_.map(tensor), rejoin(map(access.offset)), guard)};
 }
 
-// Asks for what `access` will read `steps` further along the stage's loop at `position`.
-void KernelWriter::prefetch(const Access& access, int position, const Expr& steps) {
-  const auto down = stage_->pattern.stride(access, stage_->loops[position]);
-  if (!down || *down == 0) return;
-  const std::pair place{outer_.map(access.tensor()), map(access.offset + *down * steps)};
+// Asks for what `access` reads at `position`, which may lie outside the tile.
+void KernelWriter::prefetch(const Stage& stage, const Access& access,
+                            const std::vector<Expr>& position) {
+  enter(stage, position);
+  const std::pair place{outer_.map(access.tensor()), map(access.offset)};
   const auto is_close = [&](const std::pair<Val, Expr>& other) {
     const auto distance = (other.second - place.second).as_constant();
     return other.first == place.first && distance && std::abs(*distance) < target_.lanes();
@@ -463,32 +467,42 @@ void KernelWriter::prefetch(const Access& access, int position, const Expr& step
 }
 
 // The same for all that the stages of `nest` read in runs along the lanes.
-void KernelWriter::prefetch_runs(const Nest& nest, int position, const Expr& steps) {
+void KernelWriter::prefetch_runs(const Nest& nest, const std::vector<Expr>& position) {
   for (const Stage* stage : nest.stages) {
     if (stage->loops.size() != at_.size() || stage->lane != nest_->lane) continue;
-    enter(*stage, at_);
     for (const Access& access : stage->pattern.reads()) {
       if (access.in_body && access.unproven.empty() && !access.is_gather() &&
           !schedule_.producer_of(access.tensor()) && is_streamed(access.tensor(), stage->op()) &&
           stage->pattern.stride(access, stage->loops[stage->lane]) == Expr(1))
-        prefetch(access, position, steps);
+        prefetch(*stage, access, position);
     }
   }
 }
 
-// Asks for what the earlier nests, or a transposed copy, will read at this point of a later tile.
-void KernelWriter::prefetch_next_tile() {
-  const int row = schedule_.shared_count() - 1;
-  const Expr steps = tile_[row] * nest_->tiles_prefetched;
+void KernelWriter::prefetch_ahead() {
+  requested_.clear();
+  if (nest_->steps_prefetched > 0) {
+    std::vector<Expr> ahead = at_;
+    ahead.back() = ahead.back() + nest_->steps_prefetched;
+    prefetch_runs(*nest_, ahead);
+  }
+  if (nest_->tiles_prefetched == 0) return;
+  const Shape later = origin_of(task_ + nest_->tiles_prefetched);
+  const auto in_later_tile = [&](std::vector<Expr> position) {
+    for (std::size_t d = 0; d < later.size(); ++d)
+      position[d] = position[d] + later[d] - origin_[d];
+    return position;
+  };
   for (const Nest* nest = schedule_.nests.data(); nest != nest_; ++nest)
-    prefetch_runs(*nest, row, steps);
+    prefetch_runs(*nest, in_later_tile(at_));
+  if (transposed_.empty()) return;
+  prefetch_runs(*nest_, in_later_tile(at_));
   for (const Stage& stage : schedule_.stages) {
     for (const Access& access : stage.pattern.reads()) {
       if (!transposed_.contains(&access) || stage.lane != nest_->lane) continue;
-      std::vector<Expr> mirrored(at_.begin(), at_.begin() + row + 1);  // the tile is square
+      std::vector<Expr> mirrored = at_;  // the tile is square
       std::swap(mirrored[stage.lane], mirrored[schedule_.transposed_dimension]);
-      enter(stage, mirrored);
-      prefetch(access, row, steps);
+      prefetch(stage, access, in_later_tile(mirrored));
     }
   }
 }

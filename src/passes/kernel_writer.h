@@ -72,7 +72,8 @@ class KernelWriter : public ir::Rewriter {
  private:
   using Totals = ir::Vals;  // the running results of the nest's reductions, one after another
 
-  void locate_tile(const ir::Expr& index, const ir::Shape& tile, const ir::Shape& counts);
+  ir::Shape origin_of(const ir::Expr& index);
+  void locate_tile(const ir::Expr& index, const ir::Shape& tile);
   ir::Shape tile_shape(const Stage& stage, ir::Val value, const ir::Shape& tile) const;
   void prepare_buffers(const ir::Shape& tile);
   void transpose_tile(const Stage& stage, const Access& access);
@@ -97,10 +98,11 @@ class KernelWriter : public ir::Rewriter {
   ir::Expr scratch_offset(const Stage& producer, ir::Val value,
                           const std::vector<ir::Expr>& subscripts);
   ir::Expr own_scratch_offset(ir::Val value);
-  void prefetch(const Access& access, int position, const ir::Expr& steps);
-  void prefetch_runs(const Nest& nest, int position, const ir::Expr& steps);
-  void prefetch_next_tile();
+  void prefetch(const Stage& stage, const Access& access, const std::vector<ir::Expr>& position);
+  void prefetch_runs(const Nest& nest, const std::vector<ir::Expr>& position);
+  void prefetch_ahead();
 
+  ir::Shape counts_;  // of the tiles along each shared dimension
   std::unordered_map<const ir::Op*, const Access*> accesses_;
   Buffers scratch_;
   std::map<std::tuple<int, ir::Expr, ir::Expr>, ir::Val> tile_copies_;

@@ -65,7 +65,9 @@ std::vector<int> choose_unrolling(const Nest& nest, const Target& target) {
       take(position, std::max<std::int64_t>(*extent, 1));
     } else if (position == count - 1 && position >= nest.parallel_count) {
       // Each lane walks along a row of its own, so square blocks are transposed in registers.
-      for (int side = target.lanes(); side >= 4 && !take(position, side);) side /= 2;
+      for (int side = target.lanes() / (size_of(first.op().results[0]->element()) > 4 ? 2 : 1);
+           side >= 4 && !take(position, side);)
+        side /= 2;
     }
   }
   return copies;

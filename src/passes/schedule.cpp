@@ -25,6 +25,7 @@ constexpr std::int64_t kManyRows = 512;   // of a contraction: they fill its tal
 constexpr double kFewestTurnedRows = 48;  // for an epilogue with its lanes along them
 constexpr std::int64_t kMostSwappedRows = 128;
 constexpr std::int64_t kStripAlignment = 64;
+constexpr std::int64_t kFewestRowsInLanes = 16;
 constexpr std::int64_t kStripPoints = 65536;  // of a strip of columns that is passed over again
 constexpr std::int64_t kFewTasks = 16;
 // Each side of a transposed tile is at least this long, and the tile fits the first-level cache.
@@ -183,12 +184,23 @@ bool choose_transposed_tile(Schedule& schedule, int lane) {
   return true;
 }
 
+// Whether the stage's lanes read different rows, along which its last loop runs.
+bool walks_rows(const Stage& stage) {
+  return std::ranges::any_of(stage.pattern.reads(), [&](const Access& access) {
+    return stage.pattern.stride(access, stage.loops.back()) == Expr(1) &&
+           stage.pattern.stride(access, stage.loops[stage.lane]) != Expr(0);
+  });
+}
+
 // The tile along a shared dimension that holds the lanes. Wide strips read memory in long runs.
 Expr strip_width(const Schedule& schedule, int lane, const Expr& own, bool revisits,
                  const Expr& budget) {
   if (own == 1) return ceildiv(budget, kStripAlignment) * kStripAlignment;
   // Short rows, one in each lane, lie together in memory anyway.
   if (range(own).high <= kShortLoop / 2) return ceildiv(budget, kStripAlignment) * kStripAlignment;
+  // Where each lane walks along a long row of its own, more of them make no longer runs.
+  const Stage& leader = heaviest(schedule.stages);
+  if (leader.op().code != Opcode::generic && walks_rows(leader)) return kFewestRowsInLanes;
   Expr others = 1;
   for (int dimension = 0; dimension < schedule.shared_count(); ++dimension) {
     if (dimension != lane) others = others * schedule.shape[dimension];
@@ -266,7 +278,6 @@ void block_column_reductions(Schedule& schedule) {
     if (nest.lane < 0 || nest.lane >= nest.parallel_count ||
         nest.parallel_count == std::ssize(first.loops))
       continue;
-    const int last = static_cast<int>(first.loops.size()) - 1;
     const Expr& width =
         nest.lane < schedule.shared_count() ? schedule.tile[nest.lane] : first.extent(nest.lane);
     if (range(width).high <= kShortLoop ||
@@ -274,13 +285,8 @@ void block_column_reductions(Schedule& schedule) {
       continue;
 
     // If each lane walks along its own row, it should go on to the end of it.
-    const bool walks_rows = std::ranges::any_of(nest.stages, [&](const Stage* stage) {
-      return std::ranges::any_of(stage->pattern.reads(), [&](const Access& access) {
-        return stage->pattern.stride(access, stage->loops[last]) == Expr(1) &&
-               stage->pattern.stride(access, stage->loops[nest.lane]) != Expr(0);
-      });
-    });
-    if (walks_rows) continue;
+    if (std::ranges::any_of(nest.stages, [](const Stage* stage) { return walks_rows(*stage); }))
+      continue;
     nest.reduction_block = kReductionBlock;
     nest.copies.clear();
     for (const Stage* stage : nest.stages) {

@@ -62,8 +62,8 @@ struct Nest {
   // it.
   int inner_rows = -1;
 
-  // How far ahead it prefetches, if at all: what earlier nests read, and its own reads, in steps of
-  // its last loop.
+  // How far ahead it prefetches, if at all: in tiles, for the earlier nests or a transposed tile,
+  // and in steps of its last loop.
   int tiles_prefetched = 0;
   std::int64_t steps_prefetched = 0;
 

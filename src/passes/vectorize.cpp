@@ -39,7 +39,7 @@ constexpr int kUnrolledCostPerRegister = 96;
 constexpr int kLongChainCost = 20;
 constexpr std::int64_t kLongLoop = 2048;
 constexpr int kUnrolledSteps = 2;
-constexpr int kShortLoopSteps = 4;
+constexpr int kShortLoopSteps = 8;
 constexpr int kShortLoopCost = 48;
 constexpr int kFewestUnrolledTotals = 5;
 
