@@ -364,8 +364,10 @@ class Chooser {
           range(rows_).high <= blocking.block.rows
               ? kMostTileColumns / 4
               : static_cast<std::int64_t>(target_.core_cache_bytes / 2.0 / column_bytes);
-      columns = part_size(columns_, parts_of(wanted_tasks(kTaskProductsStreamed)), kUnit,
-                          std::clamp<std::int64_t>(fitting, kUnit, kMostTileColumns), kUnit);
+      // Each task packs the rows again.
+      const std::int64_t fewest = blocking.rows.is_packed ? 4 * kUnit : kUnit;
+      columns = part_size(columns_, parts_of(wanted_tasks(kTaskProductsStreamed)), fewest,
+                          std::clamp(fitting, fewest, kMostTileColumns), kUnit);
     } else if (is_in_panels()) {
       choose_rows(blocking, kShortBlockRows, {1}, 1);
       blocking.depth_block = max(blocking.depth, 1);

@@ -1,8 +1,8 @@
 #include "passes/contraction_writer.h"
 
-#include "passes/body_part.h"
+#include <numeric>
+
 #include "passes/cost.h"
-#include "passes/register_block.h"
 
 namespace kiln::passes {
 
@@ -12,23 +12,12 @@ namespace {
 
 constexpr int kStepsForOneRow = 4;
 
-// How far ahead packing asks for the column factor.
-constexpr std::int64_t kPrefetchSteps = 8;
-constexpr std::int64_t kPrefetchColumns = 2;
-
 // An epilogue's stores drain while the next register block runs, unless they are many. It takes
 // at least this many columns at once, so that it writes whole cache lines.
 constexpr int kStripColumns = 64;
 
 constexpr double kShortSum = 128;
 constexpr int kLightEpilogue = 8;
-
-constexpr int kPrefetchingBlocks = 8;
-constexpr std::int64_t kStreamedAheadBytes = 2048;
-
-// x86 multiplies unsigned by signed bytes. Flipping the sign bits of the row factor adds 128 to
-// each byte, and 128 times the sum of each column is taken off again.
-constexpr std::int64_t kSignBits = 0x80808080;
 
 }  // namespace
 
@@ -65,6 +54,15 @@ void ContractionWriter::in_lanes(const Expr& count, const LoopBody& body) {
   });
 }
 
+// The length of one of the pieces of `size` that `total` is cut into. What divides both stays
+// visible.
+Expr ContractionWriter::piece_of(const Expr& total, const Expr& index, std::int64_t size) {
+  std::int64_t unit = std::gcd(size, total.constant_term());
+  for (const Term& term : total.terms()) unit = std::gcd(unit, term.coefficient);
+  if (unit == size) return size;
+  return named(min(size / unit, floordiv(total, unit) - index * (size / unit))) * unit;
+}
+
 // ---- Factors. Rows and columns count from the tile's start, and steps from the block's. ----
 
 void ContractionWriter::move_to(const Expr& row, const Expr& column, const Expr& step) {
@@ -88,14 +86,6 @@ Val ContractionWriter::factor_at(const Factor& factor, const Expr& row, const Ex
                                  const Expr& step) {
   move_to(row, column, step);
   return inline_region({.ops = product_.op().body().ops, .yields = {factor.value}})[0];
-}
-
-void ContractionWriter::prefetch(const Factor& factor, const Expr& row, const Expr& column,
-                                 const Expr& step) {
-  const Access* read = factor.largest_read;
-  if (!read || read->is_gather()) return;
-  move_to(row, column, step);
-  passes::prefetch(b, outer_.map(read->tensor()), rejoin(map(read->offset)));
 }
 
 Val ContractionWriter::word_at(const Factor& factor, const Expr& row, const Expr& column,
@@ -160,202 +150,7 @@ Expr ContractionWriter::totals_offset(const Expr& row, const Expr& column) const
          column;
 }
 
-// ---- Packing ----
-
-void ContractionWriter::pack_columns_along_columns(const Words& words) {
-  const int width = blocking_.panel;
-  const Expr whole = named(floordiv(size_[column_], width));
-  repeat(b, words.count, [&](const Expr& index) {
-    const auto pack = [&](const Expr& panel, const Expr& count) {
-      in_lanes(count, [&](const Expr& lane) {
-        b.store(packed_columns_, word_at(blocking_.columns, 0, panel * width + lane, words, index),
-                panel_offset(panel, words.first + index) + lane);
-        // Each step reads a short run of another page, which the hardware does not foresee.
-        for (int part = 0; part < words.steps; ++part) {
-          prefetch(blocking_.columns, 0, panel * width + lane,
-                   words.step(index + kPrefetchSteps, part));
-        }
-      });
-    };
-    repeat(b, whole, [&](const Expr& panel) { pack(panel, width); });
-    const Expr rest = mod(size_[column_], width);
-    if_positive(b, rest, [&] {
-      // Stale bits could be subnormal numbers, which are slow.
-      in_lanes(width, [&](const Expr& lane) {
-        b.store(packed_columns_, b.constant({type_, 0}),
-                panel_offset(whole, words.first + index) + lane);
-      });
-      pack(whole, rest);
-    });
-  });
-}
-
-// A vector's worth of columns at a time, so that the transposition writes whole lines.
-void ContractionWriter::pack_columns_along_depth() {
-  const int lanes = target_.lanes();
-  const int width = blocking_.panel;
-  const Expr columns = size_[column_];
-  const auto turn = [&](const Expr& part, Val from, const Expr& offset, const Expr& stride) {
-    transpose(b, packed_columns_,
-              panel_offset(floordiv(part, width / lanes), 0) + mod(part, width / lanes) * lanes,
-              width, from, offset, stride, word_count_, lanes);
-  };
-  const Factor& factor = blocking_.columns;
-  const auto stride_along = [&](int loop) {
-    return product_.pattern.stride(*factor.largest_read, loop);
-  };
-  const bool is_direct = factor.is_plain && product_.depth.size() == 1 &&
-                         mod(columns, lanes) == 0 && stride_along(product_.depth[0]) == Expr(1) &&
-                         stride_along(product_.loops[column_]);
-  const int unit = padded_columns();
-  repeat(b, ceildiv(columns, unit) * (unit / lanes), [&](const Expr& part) {
-    if (is_direct) {
-      move_to(0, named(min(part * lanes, columns - lanes)), 0);
-      return turn(part, outer_.map(factor.largest_read->tensor()), map(factor.largest_read->offset),
-                  map(*stride_along(product_.loops[column_])));
-    }
-    const Expr stride = word_capacity_ + kRowPadding;
-    repeat(b, lanes, [&](const Expr& own) {
-      const Expr wanted = part * lanes + own;
-      const Expr column = mod(columns, unit) == 0 ? wanted : named(min(wanted, columns - 1));
-      for (const Words& words : words_) {
-        in_lanes(words.count, [&](const Expr& index) {
-          b.store(staged_columns_, word_at(factor, 0, column, words, index),
-                  own * stride + words.first + index);
-          prefetch(factor, 0, column + kPrefetchColumns, index * words.steps);
-        });
-      }
-    });
-    turn(part, staged_columns_, 0, stride);
-  });
-}
-
-void ContractionWriter::pack_columns() {
-  if (blocking_.columns.runs_along_depth) {
-    pack_columns_along_depth();
-  } else {
-    for (const Words& words : words_) pack_columns_along_columns(words);
-  }
-  if (!corrections_) return;
-  repeat(b, ceildiv(size_[column_], blocking_.panel), [&](const Expr& panel) {
-    in_lanes(blocking_.panel, [&](const Expr& lane) {
-      const Vals sum = b.for_loop(
-          0, word_count_, 1, {b.integer(i32, 0)}, [&](Val index, std::span<const Val> total) {
-            return Vals{multiply_add(b, blocking_.multiply_add, total[0], b.integer(i32, kSignBits),
-                                     b.load(packed_columns_, panel_offset(panel, index) + lane))};
-          });
-      b.store(corrections_, sum[0], panel * blocking_.panel + lane);
-    });
-  });
-}
-
-void ContractionWriter::pack_rows() {
-  for (const Words& words : words_) {
-    const Expr run = blocking_.run > 0 ? Expr(blocking_.run) : words.count;
-    repeat(b, row_count_, [&](const Expr& row) {
-      repeat(b, blocking_.run > 0 ? floordiv(words.count, run) : 1, [&](const Expr& number) {
-        in_lanes(run, [&](const Expr& own) {
-          const Expr index = number * run + own;
-          b.store(packed_rows_, word_at(blocking_.rows, first_row_ + row, 0, words, index),
-                  packed_row_offset(row, words.first + index));
-        });
-      });
-    });
-  }
-}
-
-// For rows that lie side by side.
-void ContractionWriter::pack_group() {
-  for (const Words& words : words_) {
-    repeat(b, words.count, [&](const Expr& index) {
-      in_lanes(group_count_, [&](const Expr& row) {
-        b.store(packed_rows_, word_at(blocking_.rows, group_row_ + row, 0, words, index),
-                packed_row_offset(row, words.first + index));
-      });
-    });
-  }
-}
-
 // ---- Register blocks ----
-
-// Weights come from memory far more slowly than one block of rows takes them. So while many rows
-// pass over a panel, the first blocks each ask for a share of the panel that will take this one's
-// place. Few rows only look a little way ahead.
-ContractionWriter::Prefetcher ContractionWriter::panel_prefetcher(const Expr& panel, int rows) {
-  if (!blocking_.reads_panels) return nullptr;
-  const Access& read = *blocking_.columns.largest_read;
-  const auto offset = [&](const Expr& column, const Expr& step) {
-    move_to(0, column, step);
-    return rejoin(map(read.offset));
-  };
-  const auto ask = [this, buffer = outer_.map(read.tensor())](const Expr& element) {
-    passes::prefetch(b, buffer, element);
-  };
-  const Expr column = panel * blocking_.panel;
-  if (rows <= kShortBlockRows && !blocking_.columns.is_packed) {
-    const int size = size_of(read.tensor()->element());
-    return [=, this](const Expr& step, int steps) {
-      for (int bytes = 0; bytes < steps * blocking_.panel * size; bytes += kLineBytes)
-        ask(offset(column, step) + (kStreamedAheadBytes + bytes) / size);
-    };
-  }
-  const Expr is_last = named(min(max(depth_block_ + 2 - depth_blocks_, 0), 1));
-  const Expr deeper = offset(column, blocking_.depth_block);
-  const Expr beside = offset(column + tile_[column_], -depth_block_ * blocking_.depth_block);
-  const int pace = std::max(blocking_.panel * blocking_.steps_per_word / kPrefetchingBlocks, 1);
-  const Expr share = min(floordiv(first_row_, blocking_.block.rows), kPrefetchingBlocks - 1);
-  const Expr first = named(deeper + is_last * named(beside - deeper) + share * word_count_ * pace);
-  return [=](const Expr& step, int /*steps*/) { ask(first + step * pace); };
-}
-
-int ContractionWriter::chunk_words() const { return kLineBytes / size_of(type_); }
-
-// Asking for what is in the cache already would only take time.
-bool ContractionWriter::is_far(Val tensor) const {
-  return estimate(tensor->type.shape) * size_of(tensor->element()) >=
-         static_cast<double>(target_.core_cache_bytes);
-}
-
-// The rows that come next, while these pass over their first panel.
-void ContractionWriter::prefetch_rows(const Expr& chunk, const Expr& panel) {
-  const Factor& factor = blocking_.rows;
-  if (!factor.largest_read || !factor.runs_along_depth || product_.depth.size() > 1 ||
-      !is_far(factor.largest_read->tensor()))
-    return;
-  const Expr step = chunk * chunk_words() * blocking_.steps_per_word * named(1 - min(panel, 1));
-  for (int row = 0; row < blocking_.block.rows; ++row)
-    prefetch(factor, first_row_ + blocking_.block.rows + row, 0, step);
-}
-
-// After a short sum, the epilogue would wait longer for its memory than the register block ran.
-void ContractionWriter::prefetch_epilogue(const Expr& chunk, int rows, const Expr& column) {
-  if (depth_blocks_ != 1) return;
-  const auto chunks =
-      static_cast<int>(std::min<double>(estimate(ceildiv(word_count_, chunk_words())), rows));
-  const int share = (rows + chunks - 1) / chunks;
-  const auto ask = [&](const Stage& stage, const Access& access, Val buffer,
-                       const Expr& is_wanted) {
-    const auto loop = [&](int dimension) { return stage.op().loops[stage.loops[dimension]]; };
-    if (is_wanted == 0 || !is_far(buffer) || !access.offset.uses(loop(row_)) ||
-        access.is_gather() || stage.pattern.stride(access, stage.loops[column_]) != Expr(1))
-      return;
-    for (int own = 0; own < share; ++own) {
-      at_.assign(schedule_.shared_count(), 0);
-      at_[row_] = first_row_ + named(min(chunk * share + own, rows - 1));
-      enter(stage, at_);
-      const Expr row = named(map(access.offset) * is_wanted);
-      passes::prefetch(b, buffer, row + column);
-    }
-  };
-  for (const Stage& stage : schedule_.stages) {
-    if (const auto output = outputs_.find(stage.op().result()); output != outputs_.end())
-      ask(stage, stage.pattern.store(), output->second, named(min(max(1 - streams_, 0), 1)));
-    for (const Access& access : stage.pattern.reads()) {
-      if (!schedule_.producer_of(access.tensor()) && (&stage != &product_ || !access.in_body))
-        ask(stage, access, outer_.map(access.tensor()), 1);
-    }
-  }
-}
 
 void ContractionWriter::block_along_columns(const std::vector<Expr>& rows, const Expr& first_row,
                                             const Expr& panel, const Expr& width) {
@@ -396,18 +191,13 @@ void ContractionWriter::block_along_columns(const std::vector<Expr>& rows, const
     if (blocking_.panel > 0 && rows.size() > 1) {
       // What comes next is asked for a little at a time, between chunks of the sum.
       const std::int64_t words = reads_in_place_ ? blocking_.run : chunk_words();
-      const int pair = mod(word_count_, 2) == 0 ? 2 : 1;
       totals = b.for_loop(
           0, ceildiv(word_count_, words), 1, totals, [&](Val chunk, std::span<const Val> before) {
             totals.assign(before.begin(), before.end());
             prefetch_rows(chunk, panel);
             prefetch_epilogue(chunk, static_cast<int>(rows.size()), column);
-            const Expr first = Expr(chunk) * words;
-            accumulate(first, 0,
-                       reads_in_place_ || mod(word_count_, words) == 0
-                           ? Expr(words)
-                           : named(min(words / pair, floordiv(word_count_ - first, pair))) * pair,
-                       1);
+            accumulate(Expr(chunk) * words, 0,
+                       reads_in_place_ ? words : piece_of(word_count_, chunk, words), 1);
             return totals;
           });
     } else {
@@ -428,25 +218,6 @@ void ContractionWriter::block_along_columns(const std::vector<Expr>& rows, const
       write_point(schedule_.nests[0]);
     }
   });
-}
-
-// What else the column factor reads along the sum, such as the scales of groups of weights.
-void ContractionWriter::prefetch_scales(const Expr& column) {
-  const BodyPart factor(product_.op().body(), blocking_.columns.value);
-  for (const Access& read : product_.pattern.reads()) {
-    const Expr last = last_subscript(*read.read);
-    if (&read == blocking_.columns.largest_read || read.is_gather() || !is_far(read.tensor()) ||
-        std::ranges::count(factor.region.ops, read.read) == 0 || product_.depth.size() > 1 ||
-        !last.uses(product_.op().loops[product_.depth[0]]))
-      continue;
-    move_to(0, column, 0);
-    const Expr first = named(map(read.offset));
-    const int line = kLineBytes / size_of(read.tensor()->element());
-    const Expr length = min(read.tensor()->type.shape.back(), blocking_.depth_block);
-    repeat(b, ceildiv(length, line), [&](const Expr& index) {
-      passes::prefetch(b, outer_.map(read.tensor()), first + index * line);
-    });
-  }
 }
 
 void ContractionWriter::block_along_depth(const std::vector<Expr>& rows, const Expr& first_row,
@@ -517,12 +288,13 @@ void ContractionWriter::write_block(RegisterBlock block, const Expr& first_row) 
 
 Val ContractionWriter::element(const Stage& stage) {
   if (&stage != &product_) return KernelWriter::element(stage);
-  const Val total =
-      finishes_in_registers_ ? finished_total_
-      : turned_totals_
-          ? b.load(turned_totals_, at_[column_] * turned_totals_->type.shape[1] + at_[row_])
-          : b.load(totals_,
-                   totals_offset(row_ < 0 ? Expr(0) : at_[row_], first_column_ + at_[column_]));
+  const Expr row = row_ < 0 ? Expr(0) : at_[row_];
+  Val total = finished_total_;
+  if (turned_totals_) {
+    total = b.load(turned_totals_, at_[column_] * turned_totals_->type.shape[1] + row);
+  } else if (!finishes_in_registers_) {
+    total = b.load(totals_, totals_offset(row, first_column_ + at_[column_]));
+  }
   return start_ ? total : b.scalar(Opcode::add, {inline_region(stage.op().regions[0])[0], total});
 }
 
@@ -585,9 +357,7 @@ void ContractionWriter::write_rows() {
   const bool is_one_strip = blocking_.panel == 0 || range(columns).high <= strip;
   repeat(b, is_one_strip ? 1 : ceildiv(columns, strip), [&](const Expr& index) {
     first_column_ = index * strip;
-    column_count_ = is_one_strip               ? columns
-                    : mod(columns, strip) == 0 ? Expr(strip)
-                                               : named(min(strip, columns - first_column_));
+    column_count_ = is_one_strip ? columns : piece_of(columns, index, strip);
     multiply_strip(is_inner);
     if (!turned_totals_ && !finishes_in_registers_)
       if_positive(b, depth_block_ + 2 - depth_blocks_,
@@ -599,15 +369,12 @@ void ContractionWriter::write_group() {
   const int block_rows = blocking_.block.rows;
   first_row_ = group_row_;
   if (blocking_.rows.is_packed && !blocking_.rows.runs_along_depth) pack_group();
-  repeat(b, blocking_.group_blocks == 1 ? 1 : ceildiv(group_count_, block_rows),
-         [&](const Expr& index) {
-           first_row_ = group_row_ + index * block_rows;
-           row_count_ = blocking_.group_blocks == 1 ? group_count_
-                        : mod(group_count_, block_rows) == 0
-                            ? Expr(block_rows)
-                            : named(min(block_rows, group_count_ - index * block_rows));
-           write_rows();
-         });
+  const bool is_one_block = blocking_.group_blocks == 1;
+  repeat(b, is_one_block ? 1 : ceildiv(group_count_, block_rows), [&](const Expr& index) {
+    first_row_ = group_row_ + index * block_rows;
+    row_count_ = is_one_block ? group_count_ : piece_of(group_count_, index, block_rows);
+    write_rows();
+  });
   if (!turned_totals_) return;
   if_positive(b, depth_block_ + 2 - depth_blocks_, [&] {
     first_row_ = group_row_;
@@ -624,8 +391,8 @@ void ContractionWriter::write_group() {
   });
 }
 
-// That spares the totals a trip through scratch memory. Each row then has its own copy of the
-// epilogue, which must be light, and harmless to repeat on the last row.
+// The epilogue can take the totals from their registers. Each row then has its own copy of it, so
+// it must be light, and harmless to repeat on the last row.
 bool ContractionWriter::can_finish_in_registers() const {
   if (row_ < 0 || blocking_.panel == 0 || depth_blocks_ != 1 || schedule_.nests.size() != 1 ||
       schedule_.nests[0].lane != column_)
@@ -716,16 +483,12 @@ void ContractionWriter::write_task() {
   }
   const Expr rows = row_ < 0 ? Expr(1) : size_[row_];
   const int group_rows = blocking_.group_rows();
-  const int whole = mod(rows, blocking_.block.rows) == 0 ? blocking_.block.rows : 1;
   repeat(b, depth_blocks_, [&](const Expr& block) {
     enter_depth_block(block);
     if (blocking_.columns.is_packed) pack_columns();
     repeat(b, ceildiv(rows, group_rows), [&](const Expr& index) {
       group_row_ = index * group_rows;
-      group_count_ =
-          mod(rows, group_rows) == 0
-              ? Expr(group_rows)
-              : named(min(group_rows / whole, floordiv(rows - group_row_, whole))) * whole;
+      group_count_ = piece_of(rows, index, group_rows);
       write_group();
     });
   });

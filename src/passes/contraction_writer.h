@@ -8,6 +8,9 @@
 //         add a register block of products to the totals
 //         after the last block of the depth: run the epilogue on them
 //
+// Where rows lie side by side, in the row factor or in the results, a group of blocks is packed, or
+// given to the epilogue, at once.
+//
 // Packing computes the factor, so a cast, a transpose or a dequantization happens on the way. The
 // totals are scratch memory, padded to whole blocks, so a register block has no edge of its own.
 #pragma once
@@ -43,14 +46,17 @@ class ContractionWriter : public KernelWriter {
     }
   };
 
+  // x86 multiplies unsigned by signed bytes. Flipping the sign bits of the row factor adds 128 to
+  // each byte, and 128 times the sum of each column is taken off again.
+  static constexpr std::int64_t kSignBits = 0x80808080;
+
   void write_task() override;
   ir::Val element(const Stage& stage) override;
 
   void in_lanes(const ir::Expr& count, const LoopBody& body);
+  ir::Expr piece_of(const ir::Expr& total, const ir::Expr& index, std::int64_t size);
 
   void move_to(const ir::Expr& row, const ir::Expr& column, const ir::Expr& step);
-  void prefetch(const Factor& factor, const ir::Expr& row, const ir::Expr& column,
-                const ir::Expr& step);
   ir::Val factor_at(const Factor& factor, const ir::Expr& row, const ir::Expr& column,
                     const ir::Expr& step);
   ir::Val word_at(const Factor& factor, const ir::Expr& row, const ir::Expr& column,
@@ -62,14 +68,18 @@ class ContractionWriter : public KernelWriter {
   ir::Expr panel_offset(const ir::Expr& panel, const ir::Expr& index) const;
   ir::Expr totals_offset(const ir::Expr& row, const ir::Expr& column) const;
 
-  bool can_finish_in_registers() const;
-  void allocate();
-  void enter_depth_block(const ir::Expr& block);
+  // ---- contraction_packing.cpp ----
+
   void pack_columns();
   void pack_columns_along_depth();
   void pack_columns_along_columns(const Words& words);
   void pack_rows();
   void pack_group();
+
+  // ---- contraction_prefetch.cpp ----
+
+  void prefetch(const Factor& factor, const ir::Expr& row, const ir::Expr& column,
+                const ir::Expr& step);
   using Prefetcher = std::function<void(const ir::Expr& step, int steps)>;
   Prefetcher panel_prefetcher(const ir::Expr& panel, int rows);
   void prefetch_rows(const ir::Expr& chunk, const ir::Expr& panel);
@@ -77,6 +87,12 @@ class ContractionWriter : public KernelWriter {
   void prefetch_scales(const ir::Expr& column);
   int chunk_words() const;
   bool is_far(ir::Val tensor) const;
+
+  // ---- The task and its register blocks ----
+
+  bool can_finish_in_registers() const;
+  void allocate();
+  void enter_depth_block(const ir::Expr& block);
   ir::Expr has_inner_windows();
   void multiply_strip(const ir::Expr& is_inner);
   void run_epilogue(const ir::Expr& first_row, const ir::Expr& rows);
