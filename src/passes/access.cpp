@@ -172,6 +172,10 @@ bool AccessPattern::repeats_gather(const Access& access, int lane, int loop) con
   return is_gathered && !changes;
 }
 
+bool AccessPattern::can_interleave(const Access& access) const {
+  return access.in_body && (access.read ? access.tensor() : nest_->result())->element() != i1;
+}
+
 int AccessPattern::period(int loop) const {
   std::int64_t found = 1;
   if (loop >= nest_->rank || is_flattened(loop)) return 1;
@@ -222,7 +226,8 @@ double AccessPattern::access_cost(const Access& access, int lane, int lanes) con
   if (transposed_along(access, lane) >= 0) return kTransposeCost;
 
   for (int loop = 0; loop < std::ssize(extents_) && lane < nest_->rank; ++loop) {
-    if (!access.in_body || !access.unproven.empty() || stride(access, loop) != Expr(1)) continue;
+    if (!can_interleave(access) || !access.unproven.empty() || stride(access, loop) != Expr(1))
+      continue;
     const std::int64_t run = extents_[loop].as_constant().value_or(kMaxDimension);
     if (run > 1 && run <= kLongestRun) return shuffles_to_interleave(static_cast<int>(run));
     if (run > 1 && loop >= nest_->rank && !can_be_lanes(loop)) return kTransposeCost;

@@ -57,6 +57,9 @@ class AccessPattern {
   // A parallel loop along which `access` is contiguous although it is strided along `lane`, or -1.
   int transposed_along(const Access& access, int lane) const;
 
+  // Whether `access` can join its neighbours in whole vectors. Masks cannot: they do not shuffle.
+  bool can_interleave(const Access& access) const;
+
   // The small n for which the body uses `loop % n`, as one that interleaves n things does, or 1.
   int period(int loop) const;
 

@@ -20,7 +20,7 @@ bool runs_across_lanes(const Nest& nest, int position) {
   return std::ranges::any_of(nest.stages, [&](const Stage* stage) {
     const auto runs_across = [&](const Access& access) {
       const auto step = stage->pattern.stride(access, stage->loops[nest.lane]);
-      return access.in_body && step && *step != 0 && *step != 1 &&
+      return stage->pattern.can_interleave(access) && step && *step != 0 && *step != 1 &&
              stage->pattern.stride(access, stage->loops[position]) == Expr(1);
     };
     return runs_across(stage->pattern.store()) ||

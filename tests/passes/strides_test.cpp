@@ -70,6 +70,15 @@ TEST_CASE("a scan along rows transposes blocks of them in registers") {
   CHECK(count_slow_accesses(after) == 0);
 }
 
+TEST_CASE("a scan of masks is not written out, as they would still be loaded lane by lane") {
+  const auto after = checked("tile", R"(
+    func @f(%x: i1[70, 48]) -> i1[70, 48] {
+      %y = scan (i < 70; j < 48) carry (%seen = i1(false)) { xor(%seen, %x[i, j]) }
+      return %y
+    })");
+  CHECK(count_ops(after, Opcode::load) == 1);
+}
+
 TEST_CASE("the edge of a strided loop repeats iterations, unless it updates what it reads") {
   const auto after = [](std::string_view target) {
     return checked("vectorize", fmt::format(R"(
