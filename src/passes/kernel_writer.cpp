@@ -81,10 +81,15 @@ Expr KernelWriter::named(const Expr& expr) {
 Shape KernelWriter::origin_of(const Expr& index) {
   Shape origin = tile_;
   Expr rest = index;
-  for (int d = schedule_.shared_count() - 1; d >= 0; --d) {
+  std::vector<int> fastest_first(origin.size());
+  std::iota(fastest_first.rbegin(), fastest_first.rend(), 0);
+  if (std::erase(fastest_first, schedule_.fastest_dimension) > 0)
+    fastest_first.insert(fastest_first.begin(), schedule_.fastest_dimension);
+  for (const int d : fastest_first) {
     const Expr count = named(counts_[d]);
-    origin[d] = tile_[d] * (count == 1 ? Expr(0) : d == 0 ? rest : named(mod(rest, count)));
-    if (d > 0) rest = named(floordiv(rest, count));
+    const bool is_slowest = d == fastest_first.back();
+    origin[d] = tile_[d] * (count == 1 ? Expr(0) : is_slowest ? rest : named(mod(rest, count)));
+    if (!is_slowest) rest = named(floordiv(rest, count));
   }
   return origin;
 }
@@ -375,7 +380,7 @@ bool KernelWriter::is_updated_in_place(Val result) const {
 // streams only if it has no edge, whose stores are ordinary.
 Expr KernelWriter::streams(Val result) {
   constexpr std::int64_t kLongRunBytes = 2048;
-  if (nest_->lane < 0 || nest_->lane >= nest_->parallel_count) return 0;
+  if (nest_->lane < 0 || nest_->lane >= stage_->parallel_count()) return 0;
   // A line that is updated in place is in the cache already.
   if (is_updated_in_place(result)) return 0;
   const Expr run = nest_->lane < schedule_.shared_count()

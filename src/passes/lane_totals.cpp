@@ -15,6 +15,12 @@ bool LaneTotals::tracks_bits() const {
   return combiner_ == Opcode::maximum || combiner_ == Opcode::minimum;
 }
 
+// `maxnum` and `minnum` must test their total for NaN. The highest and the lowest element, from
+// infinities, need no test, and have crossed exactly if every element was NaN.
+bool LaneTotals::tracks_range() const {
+  return combiner_ == Opcode::maxnum || combiner_ == Opcode::minnum;
+}
+
 Val LaneTotals::extreme_from_bits(const Vals& state) {
   const Val signed_max = state[0];
   const Val signed_min = state[1];
@@ -46,6 +52,10 @@ Vals LaneTotals::start(int lanes, int register_lanes) {
     const Val bits = b.broadcast(b.constant({bits_type(type_), neutral.bits}), register_lanes);
     return {bits, bits, bits};
   }
+  if (tracks_range()) {
+    return {b.broadcast(b.constant(identity(Opcode::maximum, type_)), lanes),
+            b.broadcast(b.constant(identity(Opcode::minimum, type_)), lanes)};
+  }
   Vals state{b.broadcast(b.constant(neutral), lanes)};
   if (is_arg_combiner(combiner_)) state.push_back(b.broadcast(b.integer(position_type_, 0), lanes));
   return state;
@@ -55,6 +65,10 @@ Vals LaneTotals::merge(const Vals& x, const Vals& y) {
   if (tracks_bits()) {
     return {b.scalar(Opcode::smax, {x[0], y[0]}), b.scalar(Opcode::smin, {x[1], y[1]}),
             b.scalar(Opcode::umax, {x[2], y[2]})};
+  }
+  if (tracks_range()) {
+    return {b.select(b.scalar(Opcode::ogt, {y[0], x[0]}), y[0], x[0]),
+            b.select(b.scalar(Opcode::olt, {y[1], x[1]}), y[1], x[1])};
   }
   if (!is_arg_combiner(combiner_)) return {b.scalar(merging(combiner_), {x[0], y[0]})};
   const Val ties = b.scalar(is_float(type_) ? Opcode::oeq : Opcode::eq, {y[0], x[0]});
@@ -74,6 +88,8 @@ Vals LaneTotals::step(const Vals& state, Val element, const Expr& first, Val mas
       const Val part = slice(bits, lane, state[0]->type.lanes);
       next = merge(next, {part, part, part});
     }
+  } else if (tracks_range()) {
+    next = merge(state, {element, element});
   } else if (is_arg_combiner(combiner_)) {
     const Val base = b.convert(Opcode::itrunc, b.index(first), position_type_);
     next = combine(b, combiner_, state, element,
@@ -102,6 +118,11 @@ Vals LaneTotals::finish(const Vals& state, Val initial) {
   if (is_arg_combiner(combiner_)) {
     return combine(b, combiner_, Vals{initial, b.integer(i64, -1)}, state[0],
                    b.convert(Opcode::sext, state[1], i64));
+  }
+  if (tracks_range()) {
+    const Val extreme = state[combiner_ == Opcode::maxnum ? 0 : 1];
+    return {b.select(b.scalar(Opcode::olt, {state[0], state[1]}), initial,
+                     b.scalar(combiner_, {initial, extreme}))};
   }
   const Val total =
       tracks_bits() ? b.convert(Opcode::bitcast, extreme_from_bits(state), type_) : state[0];

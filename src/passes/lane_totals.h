@@ -25,6 +25,7 @@ class LaneTotals {
 
  private:
   bool tracks_bits() const;
+  bool tracks_range() const;
   ir::Vals merge(const ir::Vals& x, const ir::Vals& y);
   ir::Val slice(ir::Val vector, int first, int lanes);
   ir::Val extreme_from_bits(const ir::Vals& state);

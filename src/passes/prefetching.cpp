@@ -45,7 +45,7 @@ bool prefetch_in_later_pass(Schedule& schedule) {
 void choose_prefetching(Schedule& schedule) {
   // The processor's own prefetching follows neither a transposed tile nor a narrow strip.
   if (!schedule.transposed_reads.empty()) {
-    schedule.nests.back().tiles_prefetched = is_large(schedule.nests[0]) ? 1 : 0;
+    schedule.nests.back().tiles_prefetched = is_large(schedule.nests[0]) ? 2 : 0;
     return;
   }
   const bool has_rows_early = prefetch_in_later_pass(schedule);

@@ -31,6 +31,7 @@ constexpr std::int64_t kFewTasks = 16;
 // Each side of a transposed tile is at least this long, and the tile fits the first-level cache.
 constexpr std::int64_t kTransposeBytes = 128;
 constexpr std::int64_t kTransposeElements = 32;
+constexpr double kLongTransposedRow = 1024;
 constexpr std::int64_t kReductionBlock = 4;
 constexpr std::int64_t kShortLoop = 32;
 
@@ -179,6 +180,9 @@ bool choose_transposed_tile(Schedule& schedule, int lane) {
   }
   if (schedule.transposed_reads.empty()) return false;
   for (Nest& nest : schedule.nests) nest.copies.clear();
+  // Long runs matter more to reads than to writes, unless few tiles complete the results' rows.
+  if (estimate(schedule.shape[lane]) >= kLongTransposedRow)
+    schedule.fastest_dimension = schedule.transposed_dimension;
   schedule.tile[lane] = schedule.tile[schedule.transposed_dimension] =
       std::max(kTransposeBytes / widest, kTransposeElements);
   return true;

@@ -89,6 +89,8 @@ struct Schedule {
   int transposed_dimension = -1;
   std::vector<const Access*> transposed_reads;
 
+  int fastest_dimension = -1;  // from task to task, if not the last
+
   // The results and totals of which a worker keeps the current tile.
   std::unordered_set<ir::Val> in_scratch;
 

@@ -104,12 +104,14 @@ TEST_CASE("vectorize keeps NaN, the sign of zero and the first of equals in extr
   constexpr float kInfinity = std::numeric_limits<float>::infinity();
   constexpr int kLength = 83;
   const auto before = parse_one(R"(
-    func @f(%x: f32[M, N]) -> (f32[M], f32[M], f32[M], i64[M], f32[M]) {
+    func @f(%x: f32[M, N]) -> (f32[M], f32[M], f32[M], i64[M], f32[M], f32[M], f32[M]) {
       %a = reduce maximum (i < M; j < N) from f32(-inf) { %x[i, j] }
       %b = reduce minimum (i < M; j < N) from f32(inf) { %x[i, j] }
       %c, %at = reduce ogt (i < M; j < N) from f32(-inf) { %x[i, j] }
       %d = reduce add (i < M; j < N) from f32(-0.0) { %x[i, j] }
-      return %a, %b, %c, %at, %d
+      %e = reduce maxnum (i < M; j < N) from f32(nan) { %x[i, j] + 0 }
+      %f = reduce minnum (i < M; j < N) from f32(nan) { %x[i, j] + 0 }
+      return %a, %b, %c, %at, %d, %e, %f
     })");
   // Each row is one value, with another in the main loop or in the edge.
   const std::vector<float> values{0.0F, -0.0F, 1, -1, kInfinity, -kInfinity, kNan, -kNan};

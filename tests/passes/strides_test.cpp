@@ -160,6 +160,18 @@ TEST_CASE("fuse does not reorder a large op for the sake of a small table") {
   CHECK(groups("j") == 2);
 }
 
+TEST_CASE("a large result bypasses the caches, even from a loop that also reduces") {
+  const auto after = lowered(parse_one(R"(
+    func @f(%x: f32[4096, 4096]) -> (f32[4096, 4096], f32[4096]) {
+      %y = generic (i < 4096, j < 4096) { -%x[i, j] }
+      %sum = reduce add (i < 4096; j < 4096) from f32(0) { %y[i, j] }
+      return %y, %sum
+    })"),
+                             "tile");
+  REQUIRE(count_ops(after, Opcode::lanes) == 1);
+  CHECK(find_ops(after, Opcode::store).at(0)->indices[2].as_constant() > 0);
+}
+
 TEST_CASE("tile prefetches from large tensors") {
   const auto prefetches = [](std::string_view result, std::string_view op) {
     const auto before = parse_one(fmt::format(
