@@ -226,6 +226,15 @@ class ProductWriter : public ThreadWriter {
     for (std::size_t k = 0; k < own.size(); ++k) position[side.dimensions[k]] = own[k];
   }
 
+  // Steps past the end of the depth would add +0, which shows if the sum can start from -0.
+  bool could_lose_minus_zero() const {
+    const Val start = product_.stage.op().regions[0].yields[0];
+    const Scalar minus_zero = identity(Opcode::add, start->element());
+    const Expr part = (plan_.parts == 1 ? 1 : plan_.blocks_in_part) * plan_.first.steps;
+    return mod(job.sized(product(product_.depth)), part) != 0 && is_float(start->element()) &&
+           start->as_constant().value_or(minus_zero) == minus_zero;
+  }
+
   void start_filling(const Expr& number) {
     const Expr first_step = (part_ * plan_.blocks_in_part + number) * plan_.first.steps;
     const auto source = [&](const FactorSide& side, const Shape& extents, const Expr& first_line,
@@ -245,7 +254,9 @@ class ProductWriter : public ThreadWriter {
       return Source{&side.region, width, move_to};
     };
     const auto [first, second] = tiles_of(number);
-    filler_.start(first, source(product_.rows, rows_, first_row_, plan_.first_width));
+    Source rows = source(product_.rows, rows_, first_row_, plan_.first_width);
+    rows.pads_with_minus_zero = could_lose_minus_zero();
+    filler_.start(first, rows);
     filler_.start(second, source(product_.columns, columns_, first_column_, plan_.second_width));
   }
 

@@ -71,16 +71,20 @@ void TileFiller::start_run(const Tile& tile, const Source& source, const ThreadW
 
   const Expr offset = tile.offset(line, step);
   const Op* load = load_behind(run);
-  if (!load) {
-    for (Val& value : run) value = b.select(is_inside, value, b.constant({tile.type, 0}));
+  const bool copies = load && w_.job.chip().has_async_copy &&
+                      width * size_of(tile.type) == kAccessBytes &&
+                      std::min(alignment_of(offset), alignment_of(load->indices[0])) >= width;
+  const Val padding =
+      source.pads_with_minus_zero ? b.real(tile.type, -0.0) : b.constant({tile.type, 0});
+  if (!load || (source.pads_with_minus_zero && !copies)) {
+    for (Val& value : run) value = b.select(is_inside, value, padding);
     waiting.push_back({tile.buffer, offset, spot.is_inside, b.join(run)});
     return;
   }
   const Val from = load->operands[0];
   const Expr& from_offset = load->indices[0];
   const Val guard = load->operands.size() > 1 ? w_.both(load->operands[1], is_inside) : is_inside;
-  if (!w_.job.chip().has_async_copy || width * size_of(tile.type) != kAccessBytes ||
-      std::min(alignment_of(offset), alignment_of(from_offset)) < width) {
+  if (!copies) {
     waiting.push_back(
         {tile.buffer, offset, spot.is_inside, b.load(from, from_offset, guard, width)});
     return;
@@ -89,7 +93,12 @@ void TileFiller::start_run(const Tile& tile, const Source& source, const ThreadW
           .operands = {tile.buffer, from},
           .indices = {offset, from_offset, width}};
   if (guard != w_.always()) copy.operands.push_back(guard);
-  w_.when(spot.is_inside, [&] { b.append(copy, {}); });
+  w_.when(source.pads_with_minus_zero ? is_inside : spot.is_inside, [&] { b.append(copy, {}); });
+  // A copy can fill only with +0.
+  if (source.pads_with_minus_zero) {
+    const Val is_outside = b.scalar(Opcode::bit_xor, {spot.is_inside, is_inside});
+    waiting.push_back({tile.buffer, offset, is_outside, b.join(Vals(width, padding))});
+  }
 }
 
 void TileFiller::store(const std::vector<Waiting>& waiting) {

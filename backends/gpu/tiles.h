@@ -40,6 +40,8 @@ struct Source {
   using Enter = std::function<void()>;
   std::function<Enter(const ir::Expr& line, int line_width, const ir::Expr& step, int step_width)>
       move_to;
+
+  bool pads_with_minus_zero = false;
 };
 
 // Fills tiles while the threads multiply others. What lies outside a factor becomes zero.

@@ -57,6 +57,18 @@ TEST_CASE("plain 16-bit factors are copied asynchronously, and read without bank
   CHECK_THAT(llvm_of(text, "sm_80"), has("cp.async.cg") && has("ldmatrix") && has("mma.m16n8k16"));
 }
 
+TEST_CASE("a sum of negative zeros stays negative where the depth ends inside a block") {
+  const Simulated product(batched_product("f32", "m, k", "k, n"),
+                          GENERATE(from_range(kBothVendors)));
+  const std::int64_t depth = GENERATE(3, 4, 520);
+  const auto filled = [](const std::vector<std::int64_t>& shape, float value) {
+    std::size_t count = 1;
+    for (const std::int64_t size : shape) count *= size;
+    return make_array(f32, shape, std::vector(count, value));
+  };
+  product.run_on({filled({1, 20, depth}, 0), filled({1, depth, 16}, -1), filled({16}, -0.0F)});
+}
+
 TEST_CASE("f32 and strict products use no matrix instructions") {
   CHECK_THAT(llvm_of(batched_product("f32", "m, k", "k, n"), "sm_90"), !has("nvvm.mma"));
   const Simulated strict(batched_product("f16", "m, k", "k, n"), "sm_90", /*strict_fp=*/true);
