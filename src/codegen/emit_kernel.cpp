@@ -253,7 +253,27 @@ class KernelEmitter {
     }
   }
 
+  // A bf16 is the upper half of an f32, and AVX-512 collects those of two registers in one step.
+  std::optional<Parts> try_upper_halves(const Op& op) {
+    if (features_.instruction_bytes < 64 || op.code != Opcode::itrunc ||
+        op.result()->type.lanes % 32 != 0 || op.result()->element() != i16 ||
+        !op.operands[0]->is(Opcode::lshr))
+      return std::nullopt;
+    const ir::Vals& shift = op.operands[0]->def->operands;
+    if (!shift[1]->is(Opcode::broadcast) ||
+        shift[1]->def->operands[0]->as_constant() != ir::Scalar{i32, 16})
+      return std::nullopt;
+    Parts halves;
+    for (Value* pair : regroup(values_.at(shift[0]), 32)) {
+      halves.push_back(
+          b.CreateShuffleVector(b.CreateBitCast(pair, llvm_type(b.getContext(), i16, 64)),
+                                llvm::createStrideMask(1, 2, 32)));
+    }
+    return halves;
+  }
+
   Parts emit_elementwise(const Op& op) {
+    if (const auto halves = try_upper_halves(op)) return *halves;
     const Val result = op.result();
     // Narrowing several registers at once lets LLVM pack them.
     const bool packs = op.code == Opcode::itrunc && result->element() != i1;

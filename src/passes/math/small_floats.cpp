@@ -13,7 +13,7 @@ constexpr int kF32Bias = 127;
 constexpr int kF32QuietBit = 1 << 22;
 
 // How far back `has_short_nans` looks.
-constexpr int kNanSearchDepth = 4;
+constexpr std::size_t kMostNanSources = 64;
 
 int sign_bit(DType type) { return 1 << (ir::bit_width(type) - 1); }
 
@@ -84,28 +84,39 @@ bool low_half_is_zero(ir::Val bits) {
 
 // Whether the low 16 bits of the f32 `x` are zero whenever it is NaN. Arithmetic on a CPU gives
 // either the payload of an operand or an empty one.
-bool has_short_nans(ir::Val x, int depth = kNanSearchDepth) {
-  if (!x->def || depth == 0) return false;
-  const ir::Vals& operands = x->def->operands;
-  switch (x->def->code) {
-    case Opcode::constant: return low_half_is_zero(x) || !std::isnan(x->as_constant()->as_double());
-    case Opcode::sitofp:
-    case Opcode::uitofp: return true;
-    case Opcode::bitcast: return low_half_is_zero(operands[0]);
-    case Opcode::add:
-    case Opcode::sub:
-    case Opcode::mul:
-    case Opcode::div:
-    case Opcode::fma:
-    case Opcode::sqrt:
-    case Opcode::neg:
-    case Opcode::abs:
-    case Opcode::select:
-      return std::ranges::all_of(operands, [&](ir::Val operand) {
-        return operand->element() == i1 || has_short_nans(operand, depth - 1);
-      });
-    default: return false;
+bool has_short_nans(ir::Val x) {
+  ir::Vals sources{x};
+  for (std::size_t next = 0; next < sources.size(); ++next) {
+    const ir::Val value = sources[next];
+    if (!value->def || next == kMostNanSources) return false;
+    switch (value->def->code) {
+      case Opcode::constant:
+        if (std::isnan(value->as_constant()->as_double()) && !low_half_is_zero(value)) return false;
+        break;
+      case Opcode::bitcast:
+        if (!low_half_is_zero(value->def->operands[0])) return false;
+        break;
+      case Opcode::sitofp:
+      case Opcode::uitofp: break;
+      case Opcode::add:
+      case Opcode::sub:
+      case Opcode::mul:
+      case Opcode::div:
+      case Opcode::fma:
+      case Opcode::scale:
+      case Opcode::sqrt:
+      case Opcode::neg:
+      case Opcode::abs:
+      case Opcode::select:
+        for (const ir::Val operand : value->def->operands) {
+          if (operand->element() != i1 && std::ranges::count(sources, operand) == 0)
+            sources.push_back(operand);
+        }
+        break;
+      default: return false;
+    }
   }
+  return true;
 }
 
 SmallFloat round_to_bf16(Num x) {
