@@ -93,7 +93,9 @@ Val ContractionWriter::word_at(const Factor& factor, const Expr& row, const Expr
   if (blocking_.steps_per_word == 1) return factor_at(factor, row, column, words.step(index));
   const int width = 32 / blocking_.steps_per_word;
   const Factor narrow{type_ == f32 ? factor.value->def->operands[0] : factor.value};
-  Val word = b.integer(i32, 0);
+  // The empty half of a pair must give a product of -0, which changes no sum.
+  const bool has_minus_zero = type_ == f32 && words.steps == 1 && &factor == &blocking_.rows;
+  Val word = b.integer(i32, has_minus_zero ? INT32_MIN : 0);
   for (int part = 0; part < words.steps; ++part) {
     Val bits = factor_at(narrow, row, column, words.step(index, part));
     if (type_ == f32) bits = b.convert(Opcode::zext, b.convert(Opcode::bitcast, bits, i16), i32);

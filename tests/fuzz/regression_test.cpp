@@ -80,6 +80,14 @@ func @f(%x: i32[3, 17], %wide: i64[9], %few: i32[65]) -> (i8[3, 17], i32[9], i16
   %w = generic (i < 65) { itrunc<i16>(lshr(%few[i], 7)) }
   return %y, %z, %w
 })"},
+    {"a sum of negative zeros over an odd number of bf16", R"(
+// exact_sums 1
+func @f(%a: i8[20, 35], %b: i8[35, 20]) -> f32[20, 20] {
+  %y = reduce add (i < 20, j < 20; k < 35) from f32(-0) {
+    fcast<f32>(uitofp<bf16>(%a[i, k]) * bf16(0)) * fcast<f32>(-uitofp<bf16>(%b[k, j]))
+  }
+  return %y
+})"},
 };
 
 TEST_CASE("programs that once went wrong") {
