@@ -22,6 +22,7 @@
 #include "ir/fold.h"
 #include "ir/literal.h"
 #include "ir/rewriter.h"
+#include "ir/running_total.h"
 #include "runtime/access.h"
 #include "runtime/cpu_executor.h"
 
@@ -169,6 +170,13 @@ bool has_op(const ir::Function& function, bool (*is_wanted)(ir::Opcode)) {
   return found;
 }
 
+bool has_running_total(const ir::Function& function) {
+  return std::ranges::any_of(function.body.ops, [](const ir::Op* op) {
+    return op->code == ir::Opcode::scan && is_float(op->results[0]->element()) &&
+           ir::as_running_total(*op);
+  });
+}
+
 // Some of the passes that are not exact change bits only in certain programs.
 bool may_change_bits(const Stage& before, const Stage& after, const Case& program, bool strict_fp) {
   if (after.effect == driver::Effect::exact) return false;
@@ -180,7 +188,10 @@ bool may_change_bits(const Stage& before, const Stage& after, const Case& progra
   if (pass == "expand-math") return has_math;
   if (pass == "channels-last" || pass == "split-reduction") return rounds_sums;
   if (pass == "tile" || pass == "vectorize") return rounds_sums || has_attention;
-  if (pass == "distribute") return rounds_sums || has_attention || has_math;
+  if (pass == "distribute") {
+    return rounds_sums || has_attention || has_math ||
+           (!strict_fp && has_running_total(program.function));
+  }
   return ir::print(before.function) != ir::print(after.function);
 }
 
