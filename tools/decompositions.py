@@ -6,6 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 import torch
@@ -49,6 +50,38 @@ def group_norm(
     by_channel = (-1, *[1] * (x.dim() - 2))
     y = y if weight is None else y * weight.reshape(by_channel)
     return y if bias is None else y + bias.reshape(by_channel)
+
+
+def convolution(x: Tensor, weight: Tensor, bias: Any, *options: Any) -> Any:
+    """torch-mlir spreads out the image of a transposed one with zeros, which multiplies the work.
+
+    Here each position within a stride is a plain convolution, and their results interleave.
+    """
+    strides, padding, dilation, is_transposed, extra, groups = options
+    count, sides = x.dim() - 2, weight.shape[2:]
+    if (
+        not is_transposed
+        or groups != 1
+        or max(dilation) > 1
+        or max(strides) == 1
+        or not len(strides) == len(padding) == len(extra) == count
+        or not all(isinstance(size, int) for size in x.shape)
+        or any(side % stride for side, stride in zip(sides, strides, strict=True))
+        or any(more > less for more, less in zip(extra, padding, strict=True))
+    ):
+        return NotImplemented
+    taps = [side // stride for side, stride in zip(sides, strides, strict=True)]
+    tap_axes, phase_axes = range(2, 2 + 2 * count, 2), range(3, 3 + 2 * count, 2)
+    split = weight.reshape(*weight.shape[:2], *chain(*zip(taps, strides, strict=True)))
+    filters = split.flip(list(tap_axes)).permute(1, *phase_axes, 0, *tap_axes).flatten(0, count)
+    ones, border = [1] * count, [tap - 1 for tap in taps]
+    phases = aten.convolution(x, filters, None, ones, border, ones, False, [0] * count, 1)
+    order = chain(*((2 + count + axis, 2 + axis) for axis in range(count)))
+    y = phases.unflatten(1, (-1, *strides)).permute(0, 1, *order)
+    for axis, (less, more) in enumerate(zip(padding, extra, strict=True), 2):
+        y = y.flatten(axis, axis + 1)
+        y = y.narrow(axis, less, y.shape[axis] - 2 * less + more)
+    return (y if bias is None else y + bias.reshape(-1, *ones)).contiguous()
 
 
 def distances(x: Tensor, y: Tensor, p: float, _mode: Any) -> Tensor:
@@ -132,6 +165,7 @@ def decompositions(keep_attention: bool) -> dict[Any, Callable[..., Any]]:
     table[aten.var_mean.correction] = var_mean
     table[aten.var.correction] = var
     table[aten.group_norm.default] = group_norm
+    table[aten.convolution.default] = convolution
     table[aten._cdist_forward.default] = distances
     table[aten._to_copy.default] = functools.partial(convert, table[aten._to_copy.default])
     table[aten.index_put.default] = index_put

@@ -183,7 +183,8 @@ int AccessPattern::period(int loop) const {
     for (const Expr& index : op.indices) {
       for (const Term& term : index.terms()) {
         const Atom& atom = term.factors[0];
-        if (atom.kind != Atom::Kind::mod || atom.lhs() != nest_->loops[loop]) continue;
+        if (atom.kind != Atom::Kind::mod || !(atom.lhs() - nest_->loops[loop]).as_constant())
+          continue;
         const std::int64_t n = atom.rhs().as_constant().value_or(1);
         if (n > found && n <= kLongestPeriod && mod(extents_[loop], n) == 0) found = n;
       }

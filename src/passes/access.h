@@ -60,7 +60,8 @@ class AccessPattern {
   // Whether `access` can join its neighbours in whole vectors. Masks cannot: they do not shuffle.
   bool can_interleave(const Access& access) const;
 
-  // The small n for which the body uses `loop % n`, as one that interleaves n things does, or 1.
+  // The small n for which the body uses `(loop + c) % n`, as one that interleaves n things does,
+  // or 1.
   int period(int loop) const;
 
   // The values of `loop` at which a comparison with a constant changes, or a read leaves its

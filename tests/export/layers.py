@@ -121,6 +121,7 @@ CASES = {
     "conv 2d grouped": (nn.Sequential(nn.Conv2d(4, 4, 3, groups=4), nn.Conv2d(4, 8, 3, groups=4), nn.Conv2d(8, 6, 3, groups=2, padding="same", padding_mode="reflect")), IMAGE),
     "conv 3d": (nn.Conv3d(2, 3, 3, padding=1), VOLUME),
     "conv transposed 1d": (nn.ConvTranspose1d(4, 3, 4, stride=2, padding=1), LINE),
+    "conv transposed by phases": (nn.ConvTranspose2d(4, 3, (4, 3), stride=(2, 3), padding=(1, 2), output_padding=(1, 0)), IMAGE),
     "conv transposed 2d": (nn.ConvTranspose2d(4, 3, 3, stride=2, padding=1, output_padding=1), IMAGE),
     "max pool": (lambda x: [F.max_pool2d(x, 3, 2, 1), F.max_pool2d(x, 3, 2, ceil_mode=True), F.max_pool1d(x[:, 0], 2)], IMAGE),
     "max pool indices": (lambda x: F.max_pool2d(x, 2, return_indices=True), IMAGE),
