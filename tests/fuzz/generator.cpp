@@ -61,10 +61,10 @@ class Generator {
         // step, weight
         {&Generator::add_generic, 10},      {&Generator::add_reduce, 7},
         {&Generator::add_fold, 2},          {&Generator::add_softmax, 2},
-        {&Generator::add_assertion, 1},     {&Generator::add_contraction, 3},
-        {&Generator::add_attention, 2},     {&Generator::add_convolution, 2},
+        {&Generator::add_assertion, 1},     {&Generator::add_contraction, 5},
+        {&Generator::add_attention, 2},     {&Generator::add_convolution, 3},
         {&Generator::add_scan, 3},          {&Generator::add_scatter, 3},
-        {&Generator::add_concatenation, 3}, {&Generator::add_interleaving, 2},
+        {&Generator::add_concatenation, 4}, {&Generator::add_interleaving, 2},
     };
     std::vector<Step> steps;
     for (const auto& [step, weight] : kSteps) steps.insert(steps.end(), weight, step);
@@ -186,7 +186,7 @@ class Generator {
   Val recent_tensor() { return random_.one_in(3) ? random_.pick(tensors_) : tensors_.back(); }
 
   int random_axis(const Shape& shape) {
-    return random_.one_in(3) ? static_cast<int>(shape.size()) - 1 : random_.below(shape.size());
+    return random_.one_in(2) ? static_cast<int>(shape.size()) - 1 : random_.below(shape.size());
   }
 
   // ---- Views. Each changes `axis`, or what is next to it. ----
@@ -278,7 +278,7 @@ class Generator {
     const std::vector<Change> kViews{
         &Generator::transpose, &Generator::transpose, &Generator::broadcast, &Generator::broadcast,
         &Generator::collapse,  &Generator::window,    &Generator::slice,     &Generator::pad,
-        &Generator::reverse,   &Generator::rotate,    &Generator::resample};
+        &Generator::pad,       &Generator::reverse,   &Generator::rotate,    &Generator::resample};
     const Val tensor = recent_tensor();
     Viewed view{tensor, tensor->type.shape};
     for (int count = random_.pick({0, 0, 0, 1, 1, 1, 2, 3}); count > 0; --count) {
@@ -402,8 +402,10 @@ class Generator {
     const int axis = random_axis(view.shape);
     const std::int64_t room = most_points_ / points(without(view.shape, axis));
     Shape sizes{view.shape[axis]};
-    for (int count = random_.pick({1, 1, 2, 4}); count > 0; --count)
-      sizes.push_back(new_size(size_up_to(std::clamp<std::int64_t>(room, 1, 40))));
+    for (int count = random_.pick({1, 1, 2, 4}); count > 0; --count) {
+      const std::int64_t size = size_up_to(std::clamp<std::int64_t>(room, 1, 40));
+      sizes.push_back(sizes[0].as_constant() ? Expr(size) : new_size(size));
+    }
     add_pieces(view, axis, sizes, [&](int piece, Val index) {
       const Expr start = std::accumulate(sizes.begin(), sizes.begin() + piece, Expr(0));
       return std::pair(Expr(index) - start,
@@ -573,7 +575,7 @@ class Generator {
     const int place = random_.one_in(4) ? 0 : rank;
     keep(b.reduce(
         Opcode::add, with_new(view.shape, place, columns), depth,
-        [&](Loops at) { return body_.factor(element({}, at, type), type); },
+        [&](Loops at) { return body_.start_of_products(element({}, at, type), type); },
         [&](Loops at) {
           const Val left = b.read(view.tensor, view.subscripts(without(as_exprs(at), place)));
           const Val right = b.read(matrix, with_new({at.back()}, axis, at[place]));
@@ -606,7 +608,7 @@ class Generator {
     keep(b.reduce(
         Opcode::add, with(with(view.shape, channel, outputs), slides, length),
         {view.shape[channel], window},
-        [&](Loops at) { return body_.factor(element({}, at, type), type); },
+        [&](Loops at) { return body_.start_of_products(element({}, at, type), type); },
         [&](Loops at) {
           Subscripts place = with(as_exprs(at.first(rank)), channel, at[rank]);
           place[slides] = place[slides] * step + at.back() - padding;

@@ -19,7 +19,9 @@ constexpr int kTypes = static_cast<int>(f8E5M2FNUZ) + 1;
 }  // namespace
 
 Palette random_palette(Random& random) {
-  Palette palette{.has_math = random.one_in(5), .has_exact_sums = !random.one_in(4)};
+  Palette palette{.has_math = random.one_in(5),
+                  .has_exact_sums = !random.one_in(4),
+                  .has_zero_products = random.one_in(8)};
   for (int count = random.pick({1, 1, 2, 3}); count > 0; --count) {
     palette.types.push_back(random.one_in(2) ? random.pick({f32, f32, i32})
                                              : static_cast<DType>(random.below(kTypes)));
@@ -169,9 +171,19 @@ Val RandomBody::factor(Val value, DType type) {
   return b.convert(Opcode::sitofp, small_integer(value, 3), type);
 }
 
+Val RandomBody::start_of_products(Val value, DType type) {
+  return palette_.has_zero_products && is_float(type) ? b.real(type, -0.0) : factor(value, type);
+}
+
 Val RandomBody::product(Val x, Val y, DType narrow, DType type) {
+  x = factor(x, narrow);
+  y = factor(y, narrow);
+  if (palette_.has_zero_products && is_float(narrow)) {
+    x = b.scalar(Opcode::mul, {b.scalar(Opcode::abs, {x}), b.real(narrow, 0)});
+    y = b.scalar(Opcode::neg, {b.scalar(Opcode::abs, {y})});
+  }
   const auto widened = [&](Val value) {
-    return b.cast(factor(value, narrow), type, /*is_signed=*/!random_.one_in(5));
+    return b.cast(value, type, /*is_signed=*/!random_.one_in(5));
   };
   return b.scalar(Opcode::mul, {widened(x), widened(y)});
 }

@@ -10,8 +10,9 @@ namespace kiln::fuzz {
 // What the bodies of one program are made of.
 struct Palette {
   std::vector<DType> types;
-  bool has_math = false;       // functions that are only accurate to a few ULP
-  bool has_exact_sums = true;  // float sums and products come out the same in any order
+  bool has_math = false;           // functions that are only accurate to a few ULP
+  bool has_exact_sums = true;      // float sums and products come out the same in any order
+  bool has_zero_products = false;  // a contraction adds only -0, so that any padding would show
 };
 
 Palette random_palette(Random& random);
@@ -34,6 +35,9 @@ class RandomBody {
 
   // `value` as a factor of a contraction.
   ir::Val factor(ir::Val value, DType type);
+
+  // `value` as the initial value of a contraction.
+  ir::Val start_of_products(ir::Val value, DType type);
 
   // The product in `type` of two factors that are `narrow` first.
   ir::Val product(ir::Val x, ir::Val y, DType narrow, DType type);
