@@ -80,7 +80,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--peer", action="append", choices=PEERS, help="race only this; may repeat")
     parser.add_argument("--sweep", nargs="*", metavar="SHAPE", help=sweep.SYNTAX)
     parser.add_argument("--gallery", nargs="*", metavar="PROGRAM", help="race other programs")
-    parser.add_argument("--write", action="store_true", help="update docs/performance.md")
+    parser.add_argument("--write", action="store_true", help="update the figures in docs/")
     options = parser.parse_args()
     if options.avx2:
         options.target = f"cpu:{AVX2_CPU}"
@@ -289,7 +289,7 @@ def run_gallery(
     )
     print(f"\n{text}")
     if options.write:
-        report.write("gallery", text)
+        report.write("gallery", text, report.PAGE.with_name("gallery.md"))
 
 
 def restart_with_malloc_settings(build: Path, **settings: str) -> None:

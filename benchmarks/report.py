@@ -155,10 +155,10 @@ def render(rows: Sequence[Row], contenders: Sequence[str], alone: dict[str, Any]
     return "\n\n".join(filter(None, sections))
 
 
-def write(section: str, text: str) -> None:
+def write(section: str, text: str, page: Path = PAGE) -> None:
     begin, end = f"<!-- begin {section} -->", f"<!-- end {section} -->"
-    before, has_begin, rest = PAGE.read_text().partition(begin)
+    before, has_begin, rest = page.read_text().partition(begin)
     _, has_end, after = rest.partition(end)
     if not has_begin or not has_end:
-        sys.exit(f"race: {PAGE} lacks the marks {begin} and {end}")
-    PAGE.write_text(f"{before}{begin}\n{text}\n{end}{after}")
+        sys.exit(f"race: {page} lacks the marks {begin} and {end}")
+    page.write_text(f"{before}{begin}\n{text}\n{end}{after}")

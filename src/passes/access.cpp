@@ -24,7 +24,7 @@ constexpr double kTransposeCost = 5;
 constexpr double kStridedLaneCost = 1.5;
 constexpr double kGatherLaneCost = 4;
 
-constexpr int kLightBody = 12;
+constexpr int kLightLookupBody = 12;
 
 constexpr double kFarStride = 256;
 constexpr std::int64_t kLongestPeriod = 4;
@@ -230,7 +230,7 @@ double AccessPattern::access_cost(const Access& access, int lane, int lanes) con
     if (!can_interleave(access) || !access.unproven.empty() || stride(access, loop) != Expr(1))
       continue;
     const std::int64_t run = extents_[loop].as_constant().value_or(kMaxDimension);
-    if (run > 1 && run <= kLongestRun) return shuffles_to_interleave(static_cast<int>(run));
+    if (run > 1 && run <= kMostCopies) return shuffles_to_interleave(static_cast<int>(run));
     if (run > 1 && loop >= nest_->rank && !can_be_lanes(loop)) return kTransposeCost;
   }
   // Rows that lie far apart tend to share a cache set, and stores suffer most from that.
@@ -264,8 +264,8 @@ bool AccessPattern::gathers_along(int lane) const {
 bool AccessPattern::is_all_lookups(int lane) const {
   const auto is_whole = [&](const Access& access) { return stride(access, lane) == Expr(1); };
   return gathers_along(lane) && nest_->code == Opcode::reduce &&
-         cost(nest_->body()) <= kLightBody &&
-         (std::ranges::none_of(reads_, is_whole) || range(extents_[lane]).high < kLongestRun);
+         cost(nest_->body()) <= kLightLookupBody &&
+         (std::ranges::none_of(reads_, is_whole) || range(extents_[lane]).high < kMostCopies);
 }
 
 int AccessPattern::lane_loop(int lanes) const {

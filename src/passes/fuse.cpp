@@ -28,7 +28,7 @@ using namespace ir;
 
 constexpr double kEnoughTasks = 16;
 constexpr double kEnoughWorkgroups = 256;
-constexpr double kStripColumns = 64;
+constexpr double kColumnsOfAStrip = 64;
 constexpr double kSmallPoints = 8192;  // less than a launch on several threads costs
 constexpr double kTableRatio = 16;
 constexpr int kLargestGroup = 1024;  // ops; LLVM's time grows faster than a function's size
@@ -103,7 +103,7 @@ std::optional<double> strips_of(const Group& group, const Member& joining) {
   const Member& first = group.members[0];
   const int axis = first.axes[std::ranges::find_if(joining.axes, is_kept) - joining.axes.begin()];
   if (first.axes.size() < 2 || axis + 1 < std::ssize(first.op->loops)) return std::nullopt;
-  return std::ceil(estimate(first.op->loops[axis]->end) / kStripColumns);
+  return std::ceil(estimate(first.op->loops[axis]->end) / kColumnsOfAStrip);
 }
 
 // Whether the op would share one of its loops but not an outer one, and so leave its memory order.

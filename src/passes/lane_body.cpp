@@ -52,7 +52,7 @@ std::vector<int> choose_unrolling(const Nest& nest, const Target& target) {
   if (nest.lane < 0) {
     const std::int64_t steps =
         count > nest.parallel_count ? first.extent(count - 1).as_constant().value_or(0) : 0;
-    if (steps > 1 && steps <= kLongestRun) take(count - 1, steps);
+    if (steps > 1 && steps <= kMostCopies) take(count - 1, steps);
     return copies;
   }
   for (const Stage* stage : nest.stages) {
@@ -61,7 +61,7 @@ std::vector<int> choose_unrolling(const Nest& nest, const Target& target) {
   for (int position = count - 1; position >= 0; --position) {
     if (position == nest.lane || !runs_across_lanes(nest, position)) continue;
     const auto extent = first.extent(position).as_constant();
-    if (extent && *extent <= kLongestRun) {
+    if (extent && *extent <= kMostCopies) {
       take(position, std::max<std::int64_t>(*extent, 1));
     } else if (position == count - 1 && position >= nest.parallel_count) {
       // Each lane walks along a row of its own, so square blocks are transposed in registers.
