@@ -14,6 +14,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "gpu/multiplier.h"
 #include "gpu/writers.h"

@@ -62,6 +62,18 @@ Vals interleave(Builder& b, const Vals& parted) {
   return mixed;
 }
 
+// How the elements of a run lie in memory: whole vectors, or else a short piece for each lane.
+struct Pieces {
+  Pieces(int count, int lanes, const Expr& stride)
+      : are_whole(stride == count),
+        length(are_whole ? lanes : count),
+        spacing(are_whole ? lanes : stride) {}
+
+  bool are_whole;
+  int length;
+  Expr spacing;
+};
+
 Val concatenate(Builder& b, std::span<const Val> pieces) {
   if (pieces.size() == 1) return pieces[0];
   const Val front = concatenate(b, pieces.first(pieces.size() / 2));
@@ -137,7 +149,7 @@ void Interleaving::find_runs(const Region& region) {
 }
 
 void Interleaving::add_runs(const std::vector<const Op*>& accesses, const Expr& stride) {
-  std::set<std::int64_t> left;
+  std::set<std::int64_t> left;  // the constants of the offsets that are in no run yet
   for (const Op* op : accesses) left.insert(op->indices[0].constant_term());
   const std::int64_t step = stride.as_constant().value_or(0);
   while (!left.empty()) {
@@ -164,16 +176,14 @@ void Interleaving::add_runs(const std::vector<const Op*>& accesses, const Expr& 
 Val Interleaving::load(const Op& op, Val buffer, const Expr& first, const Expr& stride) {
   const auto [run, place] = places_.at(&op);
   if (&op == run->earliest) {
-    // Where the runs of the lanes have gaps between them, each is a piece of its own.
-    const bool is_dense = stride == run->count;
-    const int length = is_dense ? lanes_ : run->count;
-    Vals pieces;
-    for (int k = 0; k < run->count * lanes_ / length; ++k)
-      pieces.push_back(
-          b.load(buffer, first - place + (is_dense ? length : stride) * k, {}, length));
+    const Pieces pieces(run->count, lanes_, stride);
+    Vals loads;
+    for (int k = 0; k < run->count * lanes_ / pieces.length; ++k)
+      loads.push_back(b.load(buffer, first - place + pieces.spacing * k, {}, pieces.length));
+    const int per_vector = lanes_ / pieces.length;
     Vals mixed;
-    for (std::size_t k = 0; k < pieces.size(); k += lanes_ / length)
-      mixed.push_back(concatenate(b, std::span(pieces).subspan(k, lanes_ / length)));
+    for (std::size_t k = 0; k < loads.size(); k += per_vector)
+      mixed.push_back(concatenate(b, std::span(loads).subspan(k, per_vector)));
     run->vectors = deinterleave(b, mixed);
   }
   return run->vectors[place];
@@ -184,15 +194,14 @@ void Interleaving::store(const Op& op, Val buffer, Val value, const Expr& first,
   const auto [run, place] = places_.at(&op);
   run->vectors[place] = value;
   if (&op != run->latest) return;
-  const bool is_dense = stride == run->count;
-  const int length = is_dense ? lanes_ : run->count;
+  const Pieces pieces(run->count, lanes_, stride);
   Expr offset = first - place;
   for (const Val mixed : interleave(b, run->vectors)) {
-    for (int start = 0; start < lanes_; start += length) {
-      const Val piece =
-          pick_lanes(b, {mixed}, lane_numbers(length, [&](int lane) { return start + lane; }));
-      b.store(buffer, piece, offset, nullptr, 1, is_dense ? stream : 0);
-      offset = offset + (is_dense ? length : stride);
+    for (int start = 0; start < lanes_; start += pieces.length) {
+      const Val piece = pick_lanes(
+          b, {mixed}, lane_numbers(pieces.length, [&](int lane) { return start + lane; }));
+      b.store(buffer, piece, offset, nullptr, 1, pieces.are_whole ? stream : 0);
+      offset = offset + pieces.spacing;
     }
   }
 }

@@ -13,8 +13,7 @@ namespace kiln::passes {
 // Lane l is lane `picks[l]` of the sources, which have one length and are laid end to end.
 ir::Val pick_lanes(ir::Builder& b, const ir::Vals& sources, std::span<const int> picks);
 
-// The shuffles for each vector that it takes to part `count` interleaved sequences, or to join
-// them.
+// The shuffles that each vector takes when `count` interleaved sequences are parted, or joined.
 int shuffles_to_interleave(int count);
 
 class Interleaving {

@@ -213,8 +213,11 @@ void KernelWriter::for_each_lane(const std::function<void()>& body) {
       }
       return Vals{};
     };
-    end - begin == 1 && ends.size() > 1 ? point(0)
-                                        : b.lanes(floordiv(end - begin, period), {}, {}, point);
+    if (!nest_->cuts.empty() && end - begin == 1) {
+      point(0);
+    } else {
+      b.lanes(floordiv(end - begin, period), {}, {}, point);
+    }
     begin = end;
   }
 }

@@ -58,8 +58,7 @@ struct Nest {
   // Where the vectorized loop is cut, so that no piece of a concatenation or a padding needs masks.
   std::set<std::int64_t> cuts;
 
-  // A parallel loop that runs inside the vectorized one, so that a gather is worked out once for
-  // it.
+  // A parallel loop that runs inside the vectorized one, where its steps share a gather's offsets.
   int inner_rows = -1;
 
   // How far ahead it prefetches, if at all: in tiles, for the earlier nests or a transposed tile,
