@@ -265,7 +265,9 @@ TEST_CASE("bench copies the inputs once, and times calls on the GPU's memory") {
       %y = generic (n < 8) { %x[n] + %x[n] }
       return %y
     })");
-  runner::bench(runner::load_callee(saved, "twice.kmod", {.target = machine.vendor}),
+  const auto file = std::make_shared<const runtime::Buffer>(std::ssize(saved), "a module");
+  std::ranges::copy(saved, file->data());
+  runner::bench(runner::load_callee(file, "twice.kmod", {.target = machine.vendor}),
                 {.inputs = {"random"}});
   CHECK(machine.count("HtoD") == 1);
   CHECK(machine.count("DtoH") == 0);
