@@ -70,7 +70,7 @@ TEST_CASE("a function with too many ops is refused") {
 
 TEST_CASE("a kernel with too many ops is refused") {
   const std::string text =
-      with_body("%v0 = %x[i]\n" + steps(1000, "%v{0} = pow(%v{1}, %v0)\n") + "yield %v1000");
+      with_body("%v0 = %x[i]\n" + steps(1400, "%v{0} = pow(%v{1}, %v0)\n") + "yield %v1400");
   CHECK_THROWS_WITH(compile(Program::parse(text), {.target = "cpu"}), has("at most 200000"));
 }
 

@@ -59,6 +59,8 @@ const std::string kKernels = R"(func @"two words"(%x: f32[N]) -> f32[N] {
     %v = load<8> %x[8*t] if %inside
     %w = load<8> %x[N - 1] stride -1 if any(%inside)
     %g = gather %x[%lane] if %inside
+    %table = load<16> %x[0]
+    store %y[16*t] = lookup(%table, iota<i32, 16>())
     prefetch %x[8*t + 64]
     transpose (4, 2) %tile[0] stride 4 = %x[t] stride N
     store %y[8*t] stride 2 = %v * %w + %g stream N - 100 if %inside
