@@ -15,6 +15,8 @@ namespace {
 using namespace ir;
 
 constexpr std::int64_t kNearStepBytes = 256;
+constexpr std::int64_t kCollidingStepBytes = 512;  // its multiples use few sets of a cache
+constexpr std::int64_t kCachedFactorCaches = 4;    // so many cores' caches, or the last level
 constexpr std::int64_t kShortestPlainRun = 4;
 constexpr std::int64_t kFewestTileRows = 48;  // with fewer, packing a panel again costs too much
 constexpr std::int64_t kFewestStripBytes = 32 << 10;
@@ -91,7 +93,7 @@ class Chooser {
       common_.depth = common_.depth * max(stage_.pattern.extent(loop), 0);
     common_.rows = describe_factor(contraction_.row_factor, contraction_.row);
     common_.columns = describe_factor(contraction_.column_factor, contraction_.column);
-    common_.rows.is_packed = may_pack_ && !has_near_steps(common_.rows);
+    common_.rows.is_packed = may_pack_ && !is_quick_in_place(common_.rows);
     common_.turns_totals = contraction_.row >= 0 && schedule.nests[0].lane == contraction_.row;
     common_.reads_panels = is_in_panels();
     common_.multiply_add = stage_.op().combiners[0];
@@ -134,12 +136,18 @@ class Chooser {
             read, value->is(Opcode::read) && read->unproven.empty() && !read->is_gather()};
   }
 
-  // Whether a register block can read the factor where it lies, touching few pages.
-  bool has_near_steps(const Factor& factor) const {
+  // Whether a register block can read the factor where it lies: it touches few pages, or finds
+  // each of its lines in a cache.
+  bool is_quick_in_place(const Factor& factor) const {
     if (!factor.is_plain || stage_.depth.size() != 1) return false;
+    if (factor.runs_along_depth) return true;
     const auto stride = stage_.pattern.stride(*factor.largest_read, stage_.depth[0]);
-    return factor.runs_along_depth ||
-           (stride && range(*stride * size_of(type_)).high <= kNearStepBytes);
+    if (!stride) return false;
+    const Expr step = *stride * size_of(type_);
+    return range(step).high <= kNearStepBytes ||
+           (step.as_constant() > 0 && mod(step, kCollidingStepBytes) != 0 &&
+            range(step * common_.depth * batch_).high <=
+                kCachedFactorCaches * target_.core_cache_bytes);
   }
 
   // Whether the factor is a read whose first and last steps bound the subscripts of all the others.
@@ -212,7 +220,7 @@ class Chooser {
       // Two neighbours in a row are a word already.
       const Factor narrow =
           describe_factor(contraction_.row_factor->def->operands[0], contraction_.row);
-      if (has_near_steps(narrow) && narrow.runs_along_depth && mod(blocking.depth, 2) == 0)
+      if (is_quick_in_place(narrow) && narrow.runs_along_depth && mod(blocking.depth, 2) == 0)
         blocking.rows.is_packed = false;
     }
   }

@@ -45,6 +45,11 @@ std::vector<std::string> descriptions(const ir::Function& function) {
   return texts;
 }
 
+bool packs_rows(const ir::Function& function) {
+  return std::ranges::any_of(find_ops(function, Opcode::alloc),
+                             [](const ir::Op* op) { return op->result()->name == "rows"; });
+}
+
 // Returns the fully lowered function.
 ir::Function check_lowering(const std::string& text, const std::vector<Sizes>& cases,
                             const passes::Options& options = options_for()) {
@@ -128,9 +133,23 @@ TEST_CASE("pairs of bf16 along a row are read in place") {
   const std::vector<Sizes> cases = {{{"M", 23}, {"N", 37}}};
   const ir::Function function = check_lowering(text, cases, options);
   CHECK(count_ops(function, Opcode::dot_bf16) > 0);
-  for (const ir::Op* op : find_ops(function, Opcode::kernel).back()->body().ops)
-    CHECK((op->code != Opcode::alloc || op->result()->name != "rows"));
+  CHECK(!packs_rows(function));
   check_machine_code(text, cases);
+}
+
+TEST_CASE("a transposed row factor is packed only if the caches would not hold it") {
+  const auto packs = [](int m, int k) {
+    const std::string text = fmt::format(R"(
+      func @f(%a: f32[{1}, {0}], %b: f32[{1}, 4000]) -> f32[{0}, 4000] {{
+        %c = reduce add (m < {0}, n < 4000; k < {1}) from f32(0) {{ %a[k, m] * %b[k, n] }}
+        return %c
+      }})",
+                                         m, k);
+    return packs_rows(lowered(parse_one(text), "tile", options_for(64)));
+  };
+  CHECK(!packs(250, 100));
+  CHECK(packs(256, 100));
+  CHECK(packs(250, 100000));
 }
 
 TEST_CASE("each processor gets its own dot-product instruction") {
@@ -164,7 +183,8 @@ TEST_CASE("known sizes choose paths of their own, which are right at their edges
       GENERATE(table<int, int, int, std::string, std::string, std::string>({
           {20, 48, 21, "mk", "nk", "mn"},   // transposed straight into the panels
           {20, 48, 21, "mk", "kn", "mn"},   // short rows, which need no packing
-          {101, 70, 5, "km", "kn", "mn"},   // rows packed in groups, and a narrow last panel
+          {128, 70, 5, "km", "kn", "mn"},   // rows packed in groups, and a narrow last panel
+          {101, 70, 5, "km", "kn", "mn"},   // rows that lie side by side, read in place
           {101, 21, 5, "mk", "kn", "nm"},   // a transposed result
           {50, 9, 1200, "mk", "kn", "nm"},  // the same after several blocks of the depth
           {15, 61, 70, "mk", "nk", "mn"},   // the factors change roles
