@@ -147,6 +147,7 @@ IREE_PRODUCT_VARIANTS = {
 IREE_TYPES = {
     "bool": iree.HalElementType.BOOL_8,
     "uint8": iree.HalElementType.INT_8,
+    "int16": iree.HalElementType.INT_16,
     "int32": iree.HalElementType.INT_32,
     "float64": iree.HalElementType.FLOAT_64,
     "int8": iree.HalElementType.INT_8,
