@@ -165,6 +165,7 @@ bool is_own_loop_nest(const Nest& nest, int shared) {
 
 bool choose_transposed_tile(Schedule& schedule, int lane) {
   int widest = 1;
+  bool splits_lines = false;  // neighbouring tiles share cache lines of a source
   for (const Stage& stage : schedule.stages) {
     if (stage.lane != lane || std::ssize(stage.loops) != schedule.shared_count()) continue;
     for (const Access& access : stage.pattern.reads()) {
@@ -175,13 +176,16 @@ bool choose_transposed_tile(Schedule& schedule, int lane) {
       if (schedule.transposed_dimension < 0) schedule.transposed_dimension = dimension;
       if (schedule.transposed_dimension != dimension) continue;
       schedule.transposed_reads.push_back(&access);
-      widest = std::max(widest, size_of(access.tensor()->element()));
+      const int size = size_of(access.tensor()->element());
+      widest = std::max(widest, size);
+      const Expr row = stage.pattern.stride(access, stage.loops[lane]).value_or(0);
+      splits_lines |= row.as_constant().value_or(0) * size % kLineBytes != 0;
     }
   }
   if (schedule.transposed_reads.empty()) return false;
   for (Nest& nest : schedule.nests) nest.copies.clear();
   // Long runs matter more to reads than to writes, unless few tiles complete the results' rows.
-  if (estimate(schedule.shape[lane]) >= kLongTransposedRow)
+  if (splits_lines || estimate(schedule.shape[lane]) >= kLongTransposedRow)
     schedule.fastest_dimension = schedule.transposed_dimension;
   schedule.tile[lane] = schedule.tile[schedule.transposed_dimension] =
       std::max(kTransposeBytes / widest, kTransposeElements);

@@ -72,12 +72,15 @@ void write_vector_transpose(Builder& b, const Op& op, const Target& target) {
     });
   };
 
-  // An i1 is a bit in registers, where shuffling it gains nothing.
-  // Larger blocks move whole cache lines, but leave more to the edges.
+  // Larger blocks move whole cache lines, but may leave more to the edges. A side that varies is
+  // usually that of a whole tile, or of the last one.
   const auto suits_16 = [](const Expr& side) {
-    return mod(side, 16) == 0 || range(side).high >= 256;
+    const auto [shortest, longest] = range(side);
+    return mod(side, 16) == 0 || longest >= 256 ||
+           (shortest > 0 && shortest % 16 < 8 && longest % 16 == 0);
   };
   const int most = suits_16(rows) && suits_16(columns) ? 16 : 8;
+  // An i1 is a bit in registers, where shuffling it gains nothing.
   const int n =
       from->element() == i1 ? 1 : std::min(most, target.vector_bytes / size_of(from->element()));
   const Expr whole_rows = floordiv(rows, n) * n;

@@ -89,6 +89,19 @@ TEST_CASE("tile moves a transposed operand in blocks") {
   CHECK(count_ops(lowered(parse_one(kExamples[0].text()), "tile"), Opcode::transpose) == 0);
 }
 
+TEST_CASE("transposed tiles follow the source's rows if those are not whole cache lines") {
+  const auto [pixels, order] = GENERATE(std::pair(192, "task % 3"), std::pair(193, "task % 7"));
+  const std::string text = fmt::format(R"(
+    func @f(%x: f32[96, {0}]) -> f32[{0}, 96] {{
+      %y = generic (p < {0}, c < 96) {{ %x[c, p] }}
+      return %y
+    }})",
+                                       pixels);
+  CHECK_THAT(ir::print(checked("tile", text, {}, options_for(64))), has(order));
+  // Each of the four rounds of a 16 x 16 block shuffles every row.
+  CHECK(count_ops(checked("vectorize", text, {}, options_for(64)), Opcode::shuffle) == 4 * 16);
+}
+
 TEST_CASE("vectorize fills whole registers, and lanes past the edge change nothing") {
   const int bytes = GENERATE(16, 32, 64);
   for (const Example& example : kExamples) {
