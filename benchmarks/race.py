@@ -185,7 +185,9 @@ def race(name: str, workload: Workload, racers: Sequence[Contender], rounds: int
         for runner in contender.runners(name, workload):
             who = f"{contender.name} ({runner.variant})"
             if isinstance(runner, Refusal):
-                row.notes.append(f"{who} does not compile it: {runner.reason}")
+                reason = runner.reason.rstrip(".")
+                if not any(note.endswith(reason) for note in row.notes):
+                    row.notes.append(f"{who} does not compile it: {reason}")
                 continue
             wrong = count_wrong(runner, workload.results)
             if wrong and contender.name == report.KILN:
