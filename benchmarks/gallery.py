@@ -79,7 +79,9 @@ class Program:
 
     def workload(self, random: Generator, folder: Path) -> Workload:
         inputs = [given.draw(random) for given in self.inputs]
-        with FlopCounterMode(display=False) as counter:
+        # PyTorch's own kernels give the reference: without VNNI, oneDNN's integer products saturate.
+        plain = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
+        with plain, FlopCounterMode(display=False) as counter:
             eager = from_torch(self.function(*map(to_torch, inputs)))
         return Workload(
             inputs,
