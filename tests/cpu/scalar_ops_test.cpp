@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cfenv>
 #include <cmath>
 #include <limits>
 #include <map>
@@ -180,6 +181,25 @@ TEST_CASE("compiled scalar ops agree with their definitions on special values") 
   }
   for (const auto& [types, uses] : legal_uses(machine.target))
     check_uses("cpu:" + name, types, uses);
+}
+
+// Underflow is very slow on some processors, and the flag shows it on all of them.
+TEST_CASE("the exponential of a masked score is zero without an underflow") {
+  const Module module = compile(Program::parse(R"(
+    func @f(%x: f32[N]) -> f32[N] {
+      %y = generic (i < N) { exp(%x[i]) + exp2(%x[i]) + fcast<f32>(exp(fcast<f64>(%x[i]))) }
+      return %y
+    })"));
+  Context one_thread(1);
+  for (const float score : {-INFINITY, std::numeric_limits<float>::lowest(), -1e9F, -1e4F}) {
+    CAPTURE(score);
+    std::vector<float> x(100, score);
+    std::vector<float> y(100, 1);
+    std::feclearexcept(FE_UNDERFLOW);
+    module.function("f")({view(x, {100})}, {view(y, {100})}, one_thread);
+    CHECK(std::fetestexcept(FE_UNDERFLOW) == 0);
+    CHECK(y == std::vector<float>(100, 0));
+  }
 }
 
 }  // namespace

@@ -102,16 +102,18 @@ Num exponential(Base base, Num x) {
   const double octave = base == Base::e ? ln2 : 1;
   const int precision = format.mantissa_bits + 1;
   const double overflows = (format.bias + 1.25) * octave;
-  const Num bounded = at_least(x, -(format.bias + precision) * octave);
+  const double vanishes = -(format.bias + precision) * octave;
   if (x.target().has_scale) {
-    const Num finite = at_most(bounded, overflows);
+    // Intel's processors take a hundred cycles to underflow, so a masked score scales a zero.
+    const Num finite = at_most(x, overflows);
     const Num count = octaves(finite, 1 / octave).count;
-    return scale(within_octave(base, finite, count, 1), count);
+    return scale(select(x < vanishes, 0, within_octave(base, finite, count, 1)), count);
   }
 
   // The results span more exponents than one normal power of two can have. Raising the power by
   // `precision` reaches the subnormals and zero, which masks make common, at the cost of the
   // largest results, which are rare.
+  const Num bounded = at_least(x, vanishes);
   const Octaves n = octaves(bounded, 1 / octave, precision);
   const Num fraction = within_octave(base, bounded, n.count, two_to(-precision));
   return if_rare(x > (format.bias - precision) * octave, {fraction * n.power}, [&] {
