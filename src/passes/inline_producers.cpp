@@ -6,7 +6,8 @@
 //   %s = reduce add (j < N; i < M) from %zero { exp(%x[i, j]) }
 //
 // A producer stays if inlining would repeat much work: under a broadcast, or when it is expensive
-// and read several times. Its cost includes what was inlined into it, so diamonds cannot blow up.
+// and read several times. Its cost includes what was inlined into it, so diamonds cannot blow up,
+// and the links of a chain share one allowance for repeated work.
 // What `bind` can compute once is not inlined into what every call computes, unless it is a view.
 // Nor does a read of a tensor move past the scatter that overwrites it, which would cost a copy.
 #include <algorithm>
@@ -186,6 +187,10 @@ class Inliner : public Rewriter {
       options_.remark({*original->def, "is not inlined", reason});
       return false;
     };
+    for (const Val source : captures(*original->def)) {
+      if (inlined_.contains(source) && estimate(source->type.shape) >= points(producer))
+        repeated_[original] = std::max(repeated_[original], repeated_[source]);
+    }
     if (!has_short_indices(producer.body())) return decline("its subscripts are too long");
     if (body_cost <= kViewCost) return true;
     if (stored_.contains(original)) return false;
@@ -204,7 +209,8 @@ class Inliner : public Rewriter {
       return decline("a reader would compute each element many times");
     if (reads.behind_views > kManyReads)
       return decline("one of its readers needs it stored anyway");
-    return (reads.places - 1) * body_cost <= kRepeatedCost ||
+    repeated_[original] += (reads.places - 1) * body_cost;
+    return repeated_[original] <= kRepeatedCost ||
            decline("it is expensive, and read in several places");
   }
 
@@ -238,6 +244,7 @@ class Inliner : public Rewriter {
   std::unordered_set<Val> epilogues_;  // contractions, and what is better computed in their kernel
   std::unordered_map<Val, Reads> reads_;
   std::unordered_set<Val> inlined_;
+  std::unordered_map<Val, int> repeated_;  // the cost that inlining has added along its chain
 };
 
 }  // namespace

@@ -161,6 +161,22 @@ TEST_CASE("inline keeps an expensive producer under a broadcast, and says why") 
   CHECK_THAT(reasons, has("many times"));
 }
 
+TEST_CASE("inline counts what a whole chain repeats, and stores a link of it") {
+  const auto after = checked("inline", R"(
+    func @f(%x: f32[M, N]) -> f32[M, N] {
+      %a = generic (i < M, j < N) { exp(%x[i, j]) }
+      %s = reduce add (i < M; j < N) from f32(0) { %a[i, j] }
+      %b = generic (i < M, j < N) { %a[i, j] / %s[i] }
+      %t = reduce add (j < N; i < M) from f32(0) { %b[i, j] }
+      %c = generic (i < M, j < N) { %b[i, j] / %t[j] }
+      %u = reduce add (i < M; j < N) from f32(0) { %c[i, j] }
+      %y = generic (i < M, j < N) { %c[i, j] / %u[i] }
+      return %y
+    })");
+  CHECK(count_ops(after, Opcode::generic) == 2);
+  CHECK(count_ops(after, Opcode::exp) == 3);
+}
+
 TEST_CASE("inline stores a residual sum once, and what a product reads through a view") {
   const auto after = checked("inline", R"(
     func @f(%x: f32[M, 16], %w: f32[16, 16]) -> (f32[M, 16], f32[M, 16]) {
