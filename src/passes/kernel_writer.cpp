@@ -5,7 +5,6 @@
 
 #include "ir/places.h"
 #include "passes/combine.h"
-#include "passes/cost.h"
 
 namespace kiln::passes {
 
@@ -458,61 +457,6 @@ Vals KernelWriter::rewrite(const Op& op) {
     return {b.load(scratch_[tensor], scratch_offset(*producer, tensor, op.indices), guard)};
   }
   return {b.load(outer_.map(tensor), rejoin(map(access.offset)), guard)};
-}
-
-// Asks for what `access` reads at `position`, which may lie outside the tile.
-void KernelWriter::prefetch(const Stage& stage, const Access& access,
-                            const std::vector<Expr>& position) {
-  enter(stage, position);
-  const std::pair place{outer_.map(access.tensor()), map(access.offset)};
-  const auto is_close = [&](const std::pair<Val, Expr>& other) {
-    const auto distance = (other.second - place.second).as_constant();
-    return other.first == place.first && distance && std::abs(*distance) < target_.lanes();
-  };
-  if (std::ranges::any_of(requested_, is_close)) return;
-  requested_.push_back(place);
-  b.append({.code = Opcode::prefetch, .operands = {place.first}, .indices = {place.second}}, {});
-}
-
-// The same for all that the stages of `nest` read in runs along the lanes.
-void KernelWriter::prefetch_runs(const Nest& nest, const std::vector<Expr>& position) {
-  for (const Stage* stage : nest.stages) {
-    if (stage->loops.size() != at_.size() || stage->lane != nest_->lane) continue;
-    for (const Access& access : stage->pattern.reads()) {
-      if (access.in_body && access.unproven.empty() && !access.is_gather() &&
-          !schedule_.producer_of(access.tensor()) && is_streamed(access.tensor(), stage->op()) &&
-          stage->pattern.stride(access, stage->loops[stage->lane]) == Expr(1))
-        prefetch(*stage, access, position);
-    }
-  }
-}
-
-void KernelWriter::prefetch_ahead() {
-  requested_.clear();
-  if (nest_->steps_prefetched > 0) {
-    std::vector<Expr> ahead = at_;
-    ahead.back() = ahead.back() + nest_->steps_prefetched;
-    prefetch_runs(*nest_, ahead);
-  }
-  if (nest_->tiles_prefetched == 0) return;
-  const Shape later = origin_of(task_ + nest_->tiles_prefetched);
-  const auto in_later_tile = [&](std::vector<Expr> position) {
-    for (std::size_t d = 0; d < later.size(); ++d)
-      position[d] = position[d] + later[d] - origin_[d];
-    return position;
-  };
-  for (const Nest* nest = schedule_.nests.data(); nest != nest_; ++nest)
-    prefetch_runs(*nest, in_later_tile(at_));
-  if (transposed_.empty()) return;
-  prefetch_runs(*nest_, in_later_tile(at_));
-  for (const Stage& stage : schedule_.stages) {
-    for (const Access& access : stage.pattern.reads()) {
-      if (!transposed_.contains(&access) || stage.lane != nest_->lane) continue;
-      std::vector<Expr> mirrored = at_;  // the tile is square
-      std::swap(mirrored[stage.lane], mirrored[schedule_.transposed_dimension]);
-      prefetch(stage, access, in_later_tile(mirrored));
-    }
-  }
 }
 
 }  // namespace kiln::passes

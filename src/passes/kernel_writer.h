@@ -98,8 +98,14 @@ class KernelWriter : public ir::Rewriter {
   ir::Expr scratch_offset(const Stage& producer, ir::Val value,
                           const std::vector<ir::Expr>& subscripts);
   ir::Expr own_scratch_offset(ir::Val value);
+
+  // ---- kernel_prefetch.cpp ----
+
+  void request(ir::Val buffer, const ir::Expr& offset);
+  bool runs_along_lanes(const Stage& stage, const Access& access) const;
   void prefetch(const Stage& stage, const Access& access, const std::vector<ir::Expr>& position);
   void prefetch_runs(const Nest& nest, const std::vector<ir::Expr>& position);
+  void prefetch_results(const Nest& nest, const std::vector<ir::Expr>& position);
   void prefetch_ahead();
 
   ir::Shape counts_;  // of the tiles along each shared dimension

@@ -186,5 +186,29 @@ TEST_CASE("tile prefetches from large tensors") {
         1);
 }
 
+TEST_CASE("tile prefetches large results, unless they may stream") {
+  const auto prefetches_result = [](std::string_view rows, std::string_view body) {
+    const auto after = lowered(parse_one(fmt::format(R"(
+      func @f(%x: f32[{0}, 1024]) -> f32[{0}, 1024] {{
+        %sum = reduce add (i < {0}; j < 1024) from f32(0) {{ %x[i, j] }}
+        %y = generic (i < {0}, j < 1024) {{ {1} }}
+        return %y
+      }})",
+                                                     rows, body)),
+                               "tile");
+    return std::ranges::any_of(find_ops(after, Opcode::prefetch), [&](const ir::Op* op) {
+      return op->operands[0] == after.body.yields[0];
+    });
+  };
+  for (const char* body : {"-%x[i, j]", "%x[i, j] / %sum[i]"}) {
+    CAPTURE(body);
+    CHECK(prefetches_result("1024", body));
+    CHECK_FALSE(prefetches_result("8", body));
+    CHECK_FALSE(prefetches_result("8192", body));
+    CHECK_FALSE(prefetches_result("M", body));
+  }
+  CHECK(prefetches_result("1024", "%x[j, i]"));
+}
+
 }  // namespace
 }  // namespace kiln::test
