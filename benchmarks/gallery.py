@@ -79,7 +79,7 @@ class Program:
 
     def workload(self, random: Generator, folder: Path) -> Workload:
         inputs = [given.draw(random) for given in self.inputs]
-        # PyTorch's own kernels give the reference: without VNNI, oneDNN's integer products saturate.
+        # The reference avoids oneDNN, whose integer products saturate without VNNI.
         plain = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
         with plain, FlopCounterMode(display=False) as counter:
             eager = from_torch(self.function(*map(to_torch, inputs)))
