@@ -49,6 +49,11 @@ constexpr int kLightBody = 12;
 constexpr std::int64_t kFewRowsAlongDepth = 18;
 constexpr std::int64_t kFewRowsAlongColumns = 12;
 
+// Up to so many rows, a factor that fits a core's cache is quicker to read in place than to pack.
+// Wider vectors shorten the products, and so more rows are needed to repay the packing.
+constexpr std::int64_t kRowsInPlaceForEachLane = 4;
+constexpr std::int64_t kRowsInPlaceUnderMask = 24;
+
 // Streaming along the columns reads so many rows of the factor side by side, in runs this long.
 constexpr std::int64_t kStreamedSteps = 8;
 constexpr std::int64_t kShortestRun = 256;
@@ -187,6 +192,20 @@ class Chooser {
            std::all_of(stage_.depth.rbegin(), stage_.depth.rend(), continues);
   }
 
+  // Few rows do not repay packing a factor that the caches hold: the smaller it is, the more rows
+  // may read it where it lies.
+  bool is_read_too_seldom_to_pack() const {
+    const Factor& factor = common_.columns;
+    const auto bytes = (batch_ * common_.depth * columns_ * size_of(type_)).as_constant();
+    if (!factor.is_plain || !bytes || stage_.depth.size() != 1 ||
+        stage_.pattern.stride(*factor.largest_read, stage_.loops[contraction_.column]) != Expr(1))
+      return false;
+    const std::int64_t caches = ceildiv(*bytes, target_.core_cache_bytes).constant_term();
+    const std::int64_t rows = range(rows_).high;
+    return rows <= kRowsInPlaceForEachLane * target_.lanes() / std::max<std::int64_t>(caches, 1) &&
+           (rows <= kRowsInPlaceUnderMask || mod(columns_, target_.lanes()) == 0);
+  }
+
   bool shares_elements_in_pairs() const {
     const Access* read = common_.columns.largest_read;
     return read && mod(common_.depth, 2) == 0 &&
@@ -257,14 +276,14 @@ class Chooser {
 
   Blocking in_panels(bool packs) const {
     Blocking blocking = common_;
-    blocking.columns.is_packed = packs && !is_like_panels();
+    blocking.columns.is_packed = packs && !is_like_panels() && !is_read_too_seldom_to_pack();
     blocking.panel = panel_;
     if (packs) choose_dot_product(blocking);
-    const bool is_one_register = panel_ * size_of(type_) <= target_.vector_bytes;
+    const bool is_narrow =
+        panel_ * size_of(type_) <= target_.vector_bytes * target_.vector_registers / 16;
     // With nothing to pack, this also serves a single row.
     const int edge = packs ? kShortBlockRows : 1;
-    choose_rows(blocking, is_one_register ? 2 * kShortBlockRows : kBlockRows, {edge},
-                std::max(edge, 2));
+    choose_rows(blocking, is_narrow ? 2 * kShortBlockRows : kBlockRows, {edge}, std::max(edge, 2));
     // Among many rows, or beside the packing, a shorter last block saves too little for its code.
     if (range(rows_).low >= kRowsWithoutEdge || (packs && !rows_.as_constant())) {
       blocking.edge_block = {};
@@ -415,7 +434,7 @@ std::string Blocking::describe(const Schedule& schedule) const {
       has_lanes_along_depth ? fmt::format("streams {}x{} dot products", block.rows, block.columns)
       : panel == 0          ? fmt::format("streams {} rows", block.rows)
                             : fmt::format("{}x{} blocks of {} panels", block.rows, panel,
-                                          columns.is_packed ? "packed" : "ready");
+                                 columns.is_packed ? "packed" : "ready");
   return fmt::format("{}; {}{}; tile {}", schedule.describe_nests(), shape,
                      steps_per_word > 1 ? fmt::format(" by {}", name_of(multiply_add)) : "",
                      describe_sizes(tile));

@@ -17,6 +17,7 @@ constexpr int kStepsForOneRow = 4;
 constexpr int kStripColumns = 64;
 
 constexpr double kShortSum = 128;
+constexpr double kColumnsForEachStep = 3;
 constexpr int kLightEpilogue = 8;
 
 }  // namespace
@@ -402,10 +403,16 @@ bool ContractionWriter::can_finish_in_registers() const {
   int work = 0;
   for (const Stage& stage : schedule_.stages)
     work += cost(&stage == &product_ ? stage.op().regions[0] : stage.op().body());
-  // A last panel that is not whole then runs under a mask, which only a short sum can afford.
+  // A last panel that is not whole then runs in pieces, which only a short sum can afford. One that
+  // padding would make whole loses the most, and needs many columns beside it.
+  const Expr& columns = schedule_.shape[column_];
+  const bool is_nearly_whole =
+      range(mod(columns, blocking_.panel)).low > blocking_.panel - target_.lanes();
+  const double affordable =
+      is_nearly_whole ? std::min(kShortSum, estimate(columns) / kColumnsForEachStep) : kShortSum;
   const bool suits_edge =
       mod(size_[column_], blocking_.panel) == 0 ||
-      (padded_columns() < blocking_.panel && estimate(blocking_.depth) <= kShortSum);
+      (padded_columns() < blocking_.panel && estimate(blocking_.depth) <= affordable);
   return suits_edge && work <= kLightEpilogue &&
          std::ranges::none_of(
              outputs_, [&](const auto& output) { return is_updated_in_place(output.first); });

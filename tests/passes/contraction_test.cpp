@@ -50,6 +50,20 @@ bool packs_rows(const ir::Function& function) {
                              [](const ir::Op* op) { return op->result()->name == "rows"; });
 }
 
+// The description of the kernel for a product of known sizes, with 32 registers of 64 bytes.
+std::string describe_product(int m, int n, int k) {
+  const std::string text = fmt::format(R"(
+    func @f(%a: f32[{0}, {2}], %b: f32[{2}, {1}]) -> f32[{0}, {1}] {{
+      %c = reduce add (m < {0}, n < {1}; k < {2}) from f32(0) {{ %a[m, k] * %b[k, n] }}
+      return %c
+    }})",
+                                       m, n, k);
+  passes::Options options = options_for(64);
+  options.target.vector_registers = 32;
+  options.target.core_cache_bytes = 1 << 20;
+  return descriptions(lowered(parse_one(text), "tile", options))[0];
+}
+
 // Returns the fully lowered function.
 ir::Function check_lowering(const std::string& text, const std::vector<Sizes>& cases,
                             const passes::Options& options = options_for()) {
@@ -152,6 +166,21 @@ TEST_CASE("a transposed row factor is packed only if the caches would not hold i
   CHECK(packs(250, 100000));
 }
 
+TEST_CASE("a column factor is packed only for enough rows, and a large one for fewer") {
+  CHECK_THAT(describe_product(64, 512, 512), has("ready panels"));
+  CHECK_THAT(describe_product(65, 512, 512), has("packed panels"));
+  CHECK_THAT(describe_product(16, 1024, 1024), has("ready panels"));
+  CHECK_THAT(describe_product(17, 1024, 1024), has("packed panels"));
+  // The last panel is read under a mask.
+  CHECK_THAT(describe_product(24, 509, 512), has("ready panels"));
+  CHECK_THAT(describe_product(25, 509, 512), has("packed panels"));
+}
+
+TEST_CASE("a narrow panel leaves registers for more rows") {
+  CHECK_THAT(describe_product(48, 32, 512), has("8x32 blocks"));
+  CHECK_THAT(describe_product(48, 64, 512), has("6x64 blocks"));
+}
+
 TEST_CASE("each processor gets its own dot-product instruction") {
   const auto [name, text, instruction] =
       GENERATE(table<std::string, std::string, std::string>({{"x86-64", kBytes, "pmaddwd"},
@@ -181,15 +210,19 @@ TEST_CASE("compiled products are right across tiles, for each type and layout") 
 TEST_CASE("known sizes choose paths of their own, which are right at their edges") {
   const auto [m, n, k, a, b, c] =
       GENERATE(table<int, int, int, std::string, std::string, std::string>({
-          {20, 48, 21, "mk", "nk", "mn"},   // transposed straight into the panels
-          {20, 48, 21, "mk", "kn", "mn"},   // short rows, which need no packing
-          {128, 70, 5, "km", "kn", "mn"},   // rows packed in groups, and a narrow last panel
-          {101, 70, 5, "km", "kn", "mn"},   // rows that lie side by side, read in place
-          {101, 21, 5, "mk", "kn", "nm"},   // a transposed result
-          {50, 9, 1200, "mk", "kn", "nm"},  // the same after several blocks of the depth
-          {15, 61, 70, "mk", "nk", "mn"},   // the factors change roles
-          {7, 9, 1600, "mk", "nk", "mn"},   // dot products in blocks of the depth
-          {1, 65, 1030, "mk", "nk", "mn"},  // one column at a time
+          {20, 48, 21, "mk", "nk", "mn"},    // transposed straight into the panels
+          {20, 48, 21, "mk", "kn", "mn"},    // short rows, which need no packing
+          {13, 203, 9, "mk", "kn", "mn"},    // long rows read in place, the last under a mask
+          {17, 19, 2100, "mk", "kn", "mn"},  // the same in tall blocks, and blocks of the depth
+          {31, 61, 20, "mk", "kn", "mn"},    // a nearly whole panel, finished in registers
+          {31, 61, 21, "mk", "kn", "mn"},    // and through memory
+          {128, 70, 5, "km", "kn", "mn"},    // rows packed in groups, and a narrow last panel
+          {101, 70, 5, "km", "kn", "mn"},    // rows that lie side by side, read in place
+          {101, 21, 5, "mk", "kn", "nm"},    // a transposed result
+          {50, 9, 1200, "mk", "kn", "nm"},   // the same after several blocks of the depth
+          {15, 61, 70, "mk", "nk", "mn"},    // the factors change roles
+          {7, 9, 1600, "mk", "nk", "mn"},    // dot products in blocks of the depth
+          {1, 65, 1030, "mk", "nk", "mn"},   // one column at a time
       }));
   const auto type =
       [sizes = std::map<char, int>{{'m', m}, {'n', n}, {'k', k}}](const std::string& axes) {
