@@ -17,6 +17,7 @@ using namespace ir;
 constexpr std::int64_t kNearStepBytes = 256;
 constexpr std::int64_t kCollidingStepBytes = 512;  // its multiples use few sets of a cache
 constexpr std::int64_t kCachedFactorCaches = 4;    // so many cores' caches, or the last level
+constexpr std::int64_t kPageBytes = 4096;
 constexpr std::int64_t kShortestPlainRun = 4;
 constexpr std::int64_t kFewestTileRows = 48;  // with fewer, packing a panel again costs too much
 constexpr std::int64_t kFewestStripBytes = 32 << 10;
@@ -99,6 +100,7 @@ class Chooser {
     common_.rows = describe_factor(contraction_.row_factor, contraction_.row);
     common_.columns = describe_factor(contraction_.column_factor, contraction_.column);
     common_.rows.is_packed = may_pack_ && !is_quick_in_place(common_.rows);
+    common_.rows_share_a_set = has_rows_whole_pages_apart();
     common_.turns_totals = contraction_.row >= 0 && schedule.nests[0].lane == contraction_.row;
     common_.reads_panels = is_in_panels();
     common_.multiply_add = stage_.op().combiners[0];
@@ -153,6 +155,13 @@ class Chooser {
            (step.as_constant() > 0 && mod(step, kCollidingStepBytes) != 0 &&
             range(step * common_.depth * batch_).high <=
                 kCachedFactorCaches * target_.core_cache_bytes);
+  }
+
+  bool has_rows_whole_pages_apart() const {
+    const Access* read = common_.rows.largest_read;
+    if (!read || contraction_.row < 0) return false;
+    const auto stride = stage_.pattern.stride(*read, stage_.loops[contraction_.row]);
+    return stride && mod(*stride * size_of(read->tensor()->element()), kPageBytes) == 0;
   }
 
   // Whether the factor is a read whose first and last steps bound the subscripts of all the others.
@@ -279,11 +288,12 @@ class Chooser {
     blocking.columns.is_packed = packs && !is_like_panels() && !is_read_too_seldom_to_pack();
     blocking.panel = panel_;
     if (packs) choose_dot_product(blocking);
-    const bool is_narrow =
-        panel_ * size_of(type_) <= target_.vector_bytes * target_.vector_registers / 16;
+    // A panel of one register leaves room for more rows, unless they would evict each other.
+    const bool is_tall = panel_ * size_of(type_) <= target_.vector_bytes &&
+                         (!blocking.rows_share_a_set || blocking.rows.is_packed);
     // With nothing to pack, this also serves a single row.
     const int edge = packs ? kShortBlockRows : 1;
-    choose_rows(blocking, is_narrow ? 2 * kShortBlockRows : kBlockRows, {edge}, std::max(edge, 2));
+    choose_rows(blocking, is_tall ? 2 * kShortBlockRows : kBlockRows, {edge}, std::max(edge, 2));
     // Among many rows, or beside the packing, a shorter last block saves too little for its code.
     if (range(rows_).low >= kRowsWithoutEdge || (packs && !rows_.as_constant())) {
       blocking.edge_block = {};
@@ -434,7 +444,7 @@ std::string Blocking::describe(const Schedule& schedule) const {
       has_lanes_along_depth ? fmt::format("streams {}x{} dot products", block.rows, block.columns)
       : panel == 0          ? fmt::format("streams {} rows", block.rows)
                             : fmt::format("{}x{} blocks of {} panels", block.rows, panel,
-                                 columns.is_packed ? "packed" : "ready");
+                                          columns.is_packed ? "packed" : "ready");
   return fmt::format("{}; {}{}; tile {}", schedule.describe_nests(), shape,
                      steps_per_word > 1 ? fmt::format(" by {}", name_of(multiply_add)) : "",
                      describe_sizes(tile));

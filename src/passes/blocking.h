@@ -32,7 +32,8 @@ struct Blocking {
   bool has_lanes_along_depth = false;
   Factor rows;
   Factor columns;
-  bool reads_panels = false;  // the column factor's weights lie as data tiling left them
+  bool reads_panels = false;      // the column factor's weights lie as data tiling left them
+  bool rows_share_a_set = false;  // of the first-level cache, which may have only eight ways
 
   // Packs several steps of the depth into 32 bits, for a dot-product instruction.
   ir::Opcode multiply_add = ir::Opcode::fma;

@@ -66,7 +66,10 @@ void ContractionWriter::prefetch_rows(const Expr& chunk, const Expr& panel) {
   if (!factor.largest_read || !factor.runs_along_depth || product_.depth.size() > 1 ||
       !is_far(factor.largest_read->tensor()))
     return;
-  const Expr step = chunk * chunk_words() * blocking_.steps_per_word * named(1 - min(panel, 1));
+  // Going backwards keeps the new lines out of the set that is in use.
+  const Expr asked =
+      blocking_.rows_share_a_set ? ceildiv(word_count_, chunk_words()) - 1 - chunk : chunk;
+  const Expr step = asked * chunk_words() * blocking_.steps_per_word * named(1 - min(panel, 1));
   for (int row = 0; row < blocking_.block.rows; ++row)
     prefetch(factor, first_row_ + blocking_.block.rows + row, 0, step);
 }

@@ -50,8 +50,8 @@ bool packs_rows(const ir::Function& function) {
                              [](const ir::Op* op) { return op->result()->name == "rows"; });
 }
 
-// The description of the kernel for a product of known sizes, with 32 registers of 64 bytes.
-std::string describe_product(int m, int n, int k) {
+// A product of known sizes, for 32 registers of 64 bytes.
+ir::Function lowered_product(int m, int n, int k) {
   const std::string text = fmt::format(R"(
     func @f(%a: f32[{0}, {2}], %b: f32[{2}, {1}]) -> f32[{0}, {1}] {{
       %c = reduce add (m < {0}, n < {1}; k < {2}) from f32(0) {{ %a[m, k] * %b[k, n] }}
@@ -61,7 +61,11 @@ std::string describe_product(int m, int n, int k) {
   passes::Options options = options_for(64);
   options.target.vector_registers = 32;
   options.target.core_cache_bytes = 1 << 20;
-  return descriptions(lowered(parse_one(text), "tile", options))[0];
+  return lowered(parse_one(text), "tile", options);
+}
+
+std::string describe_product(int m, int n, int k) {
+  return descriptions(lowered_product(m, n, k))[0];
 }
 
 // Returns the fully lowered function.
@@ -176,9 +180,25 @@ TEST_CASE("a column factor is packed only for enough rows, and a large one for f
   CHECK_THAT(describe_product(25, 509, 512), has("packed panels"));
 }
 
-TEST_CASE("a narrow panel leaves registers for more rows") {
-  CHECK_THAT(describe_product(48, 32, 512), has("8x32 blocks"));
-  CHECK_THAT(describe_product(48, 64, 512), has("6x64 blocks"));
+TEST_CASE("a narrow panel takes more rows, unless they lie whole pages apart") {
+  CHECK_THAT(describe_product(48, 16, 1000), has("8x16 blocks"));
+  CHECK_THAT(describe_product(48, 16, 1024), has("6x16 blocks"));
+  CHECK_THAT(describe_product(48, 64, 1000), has("6x64 blocks"));
+}
+
+TEST_CASE("rows that lie whole pages apart are prefetched backwards") {
+  const auto step_between_prefetches = [](int k) {
+    const ir::Function function = lowered_product(600, 16, k);
+    for (const ir::Op* loop : find_ops(function, Opcode::for_loop)) {
+      for (const auto& op : loop->body().ops) {
+        if (op->code == Opcode::prefetch && op->operands[0]->name == "a")
+          return op->indices[0].stride(loop->loops[0]).value_or(0);
+      }
+    }
+    return ir::Expr(0);
+  };
+  CHECK(step_between_prefetches(1000) == 16);
+  CHECK(step_between_prefetches(1024) == -16);
 }
 
 TEST_CASE("each processor gets its own dot-product instruction") {
@@ -213,7 +233,7 @@ TEST_CASE("known sizes choose paths of their own, which are right at their edges
           {20, 48, 21, "mk", "nk", "mn"},    // transposed straight into the panels
           {20, 48, 21, "mk", "kn", "mn"},    // short rows, which need no packing
           {13, 203, 9, "mk", "kn", "mn"},    // long rows read in place, the last under a mask
-          {17, 19, 2100, "mk", "kn", "mn"},  // the same in tall blocks, and blocks of the depth
+          {17, 19, 2100, "mk", "kn", "mn"},  // the same in blocks of the depth
           {31, 61, 20, "mk", "kn", "mn"},    // a nearly whole panel, finished in registers
           {31, 61, 21, "mk", "kn", "mn"},    // and through memory
           {128, 70, 5, "km", "kn", "mn"},    // rows packed in groups, and a narrow last panel
