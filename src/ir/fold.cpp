@@ -1,6 +1,7 @@
 #include "ir/fold.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "ir/bounds.h"
@@ -12,6 +13,7 @@ namespace {
 
 // Lifting gives up beyond these, which keeps coefficients from overflowing.
 constexpr int kLiftDepth = 6;
+constexpr int kLiftFloatDepth = 10;
 constexpr int kLiftAtoms = 256;
 constexpr std::int64_t kLiftLimit = std::int64_t{1} << 40;
 
@@ -143,8 +145,78 @@ Val fold_with_constant(Builder& builder, Opcode code, Val a, Val b, Scalar known
   return absorbs ? b : nullptr;
 }
 
+// A float that equals `numerator / denominator` with no rounding. The denominator is a power of
+// two.
+struct Fraction {
+  Expr numerator;
+  std::int64_t denominator = 1;
+};
+
+// Resizing an image computes its subscripts in floats, which is exact if the scale is a power of
+// two.
+std::optional<Fraction> lift_float(Val value, int depth) {
+  constexpr std::int64_t kLargestNumerator = 1 << 24;  // f32 holds every integer up to here
+  constexpr std::int64_t kLargestDenominator = 1 << 10;
+  const Op* op = value->def;
+  if (!op || depth == 0 || (value->type != Type::scalar(f32) && value->type != Type::scalar(f64)))
+    return std::nullopt;
+  const auto if_exact = [&](const Expr& numerator, std::int64_t denominator) {
+    const Interval bounds = range(numerator);
+    return bounds.low >= -kLargestNumerator && bounds.high <= kLargestNumerator &&
+                   denominator <= kLargestDenominator
+               ? std::optional(Fraction{numerator, denominator})
+               : std::nullopt;
+  };
+  if (const auto constant = value->as_constant()) {
+    for (std::int64_t denominator = 1; denominator <= kLargestDenominator; denominator *= 2) {
+      const double scaled = constant->as_double() * static_cast<double>(denominator);
+      if (std::abs(scaled) <= kLargestNumerator && scaled == std::floor(scaled))
+        return Fraction{static_cast<std::int64_t>(scaled), denominator};
+    }
+    return std::nullopt;
+  }
+  using enum Opcode;
+  if (op->code == sitofp && op->operands[0]->element() == i64) {
+    const Expr whole = lift(op->operands[0]);
+    return may_wrap(whole) ? std::nullopt : if_exact(whole, 1);
+  }
+  if (!std::ranges::count(std::array{floor, add, sub, mul, minimum, maximum}, op->code))
+    return std::nullopt;
+  const auto a = lift_float(op->operands[0], depth - 1);
+  if (!a) return std::nullopt;
+  if (op->code == floor) return Fraction{floordiv(a->numerator, a->denominator)};
+  // Only a constant beside it keeps the expression short.
+  const auto b = lift_float(op->operands[1], 1);
+  if (!b || !b->numerator.as_constant()) return std::nullopt;
+  if (op->code == mul)
+    return if_exact(a->numerator * b->numerator, a->denominator * b->denominator);
+  const std::int64_t common = std::max(a->denominator, b->denominator);
+  const Expr x = a->numerator * (common / a->denominator);
+  const Expr y = b->numerator * (common / b->denominator);
+  return if_exact(op->code == add       ? x + y
+                  : op->code == sub     ? x - y
+                  : op->code == minimum ? min(x, y)
+                                        : max(x, y),
+                  common);
+}
+
+std::optional<Expr> lift_truncation(Val value) {
+  try {
+    // Truncation is the floor, except below zero.
+    const auto exact = lift_float(value, kLiftFloatDepth);
+    if (!exact || (exact->denominator > 1 && range(exact->numerator).low < 0)) return std::nullopt;
+    const Expr whole = floordiv(exact->numerator, exact->denominator);
+    return is_manageable(whole, kLiftAtoms, kMaxExprDepth) ? std::optional(whole) : std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;  // a coefficient overflows
+  }
+}
+
 Val fold_conversion(Builder& builder, Opcode code, Val operand, DType result) {
   if (operand->element() == result) return operand;
+  if (code == Opcode::fptosi && result == i64) {
+    if (const auto whole = lift_truncation(operand)) return builder.index(*whole);
+  }
   if (!operand->def || !is_scalar_op(operand->def->code)) return nullptr;
   const Opcode inner = operand->def->code;
   const Val source = operand->def->operands[0];

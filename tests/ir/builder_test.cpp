@@ -48,6 +48,29 @@ TEST_CASE("the builder applies only exact rewrites") {
   CHECK_THAT(print(function), has("{ " + after + " }"));
 }
 
+TEST_CASE("a position that floats compute without rounding becomes an index") {
+  const auto [position, is_exact] = GENERATE(table<std::string, bool>({
+      {"minimum(maximum(floor(sitofp<f32>(i) * 0.5), f32(0)), f32(30))", true},
+      {"(sitofp<f32>(i) + 0.5) / 4", true},
+      {"floor((sitofp<f64>(i) + 0.5) * 0.25 - 0.5)", true},
+      {"maximum(sitofp<f32>(i) * -1.5 + 40.25, f32(0))", true},
+      {"sitofp<f32>(i + 16777116)", true},
+      {"sitofp<f32>(i + 16777200)", false},        // rounded at once
+      {"sitofp<f32>(i + 9000000) * 1.5", false},   // rounded in the product
+      {"sitofp<f32>(i + 9000000) + 0.5", false},   // rounded in the sum
+      {"sitofp<f32>(i) * 0.33333334", false},      // not a short fraction
+      {"sitofp<f32>(i) * 0.5 - 7", false},         // truncated from below zero
+      {"sitofp<bf16>(i + 300)", false},            // too few digits
+      {"sitofp<f32>(index(i * N)) * 0.5", false},  // of unknown size
+  }));
+  const Function function =
+      rebuilt(fmt::format("func @f(%x: f32[N]) -> i64[100] {{ %y = generic (i < 100) {{ "
+                          "fptosi<i64>({}) }} return %y }}",
+                          position));
+  INFO(position);
+  CHECK(count_ops(function, Opcode::fptosi) == (is_exact ? 0 : 1));
+}
+
 TEST_CASE("the builder merges equal ops and drops dead ones, but no assertion") {
   const Function function = rebuilt(R"(
     func @f(%x: f32[N], %y: f32[N]) -> f32[N] {
