@@ -4,6 +4,8 @@
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/Module.h>
 
+#include <utility>
+
 #include "codegen/emit_scalar.h"
 
 namespace kiln::codegen {
@@ -174,6 +176,11 @@ Value* MemoryEmitter::load_each_lane(DType element, int lanes, LaneAddress addre
 
 Value* MemoryEmitter::load(DType element, int lanes, Value* first, Value* stride, Value* guard) {
   if (lanes > 1 && !is_one(stride)) {
+    // One choice serves all the lanes, if they share a guard and fit the block of zeros.
+    const auto* step = llvm::dyn_cast<llvm::ConstantInt>(stride);
+    if (guard && lanes_of(guard) == 1 && step &&
+        step->getValue().ule(kZeroBytes / lanes / size_of(element)))
+      first = or_zeros(std::exchange(guard, nullptr), first);
     return load_each_lane(
         element, lanes,
         [&](Value* lane) { return address(element, first, b.CreateMul(stride, lane)); }, guard);

@@ -48,6 +48,17 @@ bool has_short_indices(const Region& body) {
   return are_short;
 }
 
+// As the table of positions is with which frontends roll an axis. Inlined, it is part of a
+// subscript.
+bool is_index_arithmetic(const Op& generic) {
+  const Val element = generic.body().yields[0];
+  if (element->element() != i64) return false;
+  bool uses_data = false;
+  lift_arithmetic(element).for_each_value(
+      [&](Val value) { uses_data |= value->role != Role::loop && value->role != Role::dimension; });
+  return !uses_data;
+}
+
 bool sets_a_trip_count(const Op& generic, int axis) {
   const Dependence dependence(generic);
   bool found = false;
@@ -195,7 +206,7 @@ class Inliner : public Rewriter {
     if (body_cost <= kViewCost) return true;
     if (stored_.contains(original)) return false;
     if (std::ssize(producer.body().ops) > kLargestBody) return decline("its body is too long");
-    if (is_cheap_mask(original, producer)) return true;
+    if (is_cheap_mask(original, producer) || is_index_arithmetic(producer)) return true;
     if ((reads_[original].places > 1 && joins_a_contraction(producer)) ||
         (epilogues_.contains(original) && reads_[original].behind_slices > kManyReads))
       return decline("a contraction can store it in place of its own result");

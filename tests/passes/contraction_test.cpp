@@ -82,28 +82,6 @@ ir::Function check_lowering(const std::string& text, const std::vector<Sizes>& c
   return after;
 }
 
-void check_machine_code(const std::string& text, const std::vector<Sizes>& cases,
-                        const CompileOptions& options = {}) {
-  const ir::Function function = parse_one(text);
-  const CompiledFunction compiled = compile(Program::parse(text), options).function("f");
-  for (const Sizes& sizes : cases) {
-    INFO(fmt::format("{}\nsizes {}", text, sizes));
-    const auto arguments = random_arguments(function, sizes);
-    const auto expected = interp::interpret(function, arguments);
-    auto results = expected;
-    std::vector<ConstView> inputs;
-    std::vector<View> outputs;
-    for (const interp::Array& array : arguments)
-      inputs.emplace_back(array.data.data(), array.type, array.shape);
-    for (interp::Array& array : results) {
-      std::ranges::fill(array.data, std::byte{0x55});
-      outputs.emplace_back(array.data.data(), array.type, array.shape);
-    }
-    compiled(inputs, outputs);
-    REQUIRE(results == expected);
-  }
-}
-
 TEST_CASE("a product with a dynamic number of rows has one kernel for few and one for many") {
   const int vector_bytes = GENERATE(16, 32, 64);
   passes::Options options = options_for(vector_bytes);

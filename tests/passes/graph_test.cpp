@@ -146,6 +146,17 @@ TEST_CASE("inline computes cheap producers in their readers, and reads zero outs
   CHECK(count_ops(after, Opcode::generic) == 0);
 }
 
+TEST_CASE("inline makes a table of positions part of the subscript, however often it is read") {
+  const auto after = checked("inline", R"(
+    func @f(%x: f32[M, 3]) -> f32[M, 3] {
+      %next = generic (j < 3) { srem(j + 1, 3) }
+      %y = generic (i < M, j < 3) { %x[i, %next[j]] }
+      return %y
+    })");
+  CHECK(count_ops(after, Opcode::generic) == 1);
+  CHECK(count_ops(after, Opcode::read) == 1);
+}
+
 TEST_CASE("inline keeps an expensive producer under a broadcast, and says why") {
   passes::Options options = options_for();
   std::string reasons;

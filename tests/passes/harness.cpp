@@ -8,6 +8,7 @@
 
 #include "driver/pipeline.h"
 #include "ir/print.h"
+#include "kiln/kiln.h"
 
 namespace kiln::test {
 namespace {
@@ -66,6 +67,27 @@ ir::Function checked(std::string_view pass, std::string_view text, std::vector<S
     REQUIRE(interp::interpret(after, arguments) == interp::interpret(before, arguments));
   }
   return after;
+}
+
+void check_machine_code(const std::string& text, const std::vector<Sizes>& cases) {
+  const ir::Function function = parse_one(text);
+  const CompiledFunction compiled = compile(Program::parse(text)).function("f");
+  for (const Sizes& sizes : cases) {
+    INFO(fmt::format("{}\nsizes {}", text, sizes));
+    const auto arguments = random_arguments(function, sizes);
+    const auto expected = interp::interpret(function, arguments);
+    auto results = expected;
+    std::vector<ConstView> inputs;
+    std::vector<View> outputs;
+    for (const interp::Array& array : arguments)
+      inputs.emplace_back(array.data.data(), array.type, array.shape);
+    for (interp::Array& array : results) {
+      std::ranges::fill(array.data, std::byte{0x55});
+      outputs.emplace_back(array.data.data(), array.type, array.shape);
+    }
+    compiled(inputs, outputs);
+    REQUIRE(results == expected);
+  }
 }
 
 std::vector<const ir::Op*> find_ops(const ir::Function& function, ir::Opcode code) {

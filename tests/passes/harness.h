@@ -27,6 +27,9 @@ ir::Function lowered(const ir::Function& function, std::string_view last = "plan
 ir::Function checked(std::string_view pass, std::string_view text, std::vector<Sizes> cases = {},
                      const passes::Options& options = options_for());
 
+// The function `f`, compiled for the host, must give the same bits as the interpreter.
+void check_machine_code(const std::string& text, const std::vector<Sizes>& cases);
+
 // At any depth.
 std::vector<const ir::Op*> find_ops(const ir::Function& function, ir::Opcode code);
 

@@ -46,6 +46,19 @@ TEST_CASE("short rows are loaded and stored as whole vectors") {
     check_whole_vectors(fmt::format(fmt::runtime(program), width), bytes);
 }
 
+TEST_CASE("a column that the data picks reads zero in every lane if it is out of range") {
+  check_machine_code(fmt::format(R"(
+    func @f(%x: f32[N, {}], %ids: i64[8]) -> f32[8, N] {{
+      %y = generic (j < 8, i < N) {{
+        %id = and(%ids[j], i64(1)) * 100000 + 1
+        %x[i, %id]
+      }}
+      return %y
+    }})",
+                                 GENERATE(3, 8, 9, 16, 17, 200)),
+                     {{{"N", 5}}, {{"N", 67}}});
+}
+
 TEST_CASE("a loop that takes turns between sequences runs a whole turn in each lane") {
   const int period = GENERATE(2, 3, 4);
   check_whole_vectors(fmt::format(R"(
