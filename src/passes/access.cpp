@@ -233,8 +233,9 @@ double AccessPattern::access_cost(const Access& access, int lane, int lanes) con
     if (run > 1 && run <= kMostCopies) return shuffles_to_interleave(static_cast<int>(run));
     if (run > 1 && loop >= nest_->rank && !can_be_lanes(loop)) return kTransposeCost;
   }
-  // Rows that lie far apart tend to share a cache set, and stores suffer most from that.
-  const bool is_scattered = !access.read && estimate(*step) >= kFarStride;
+  // Rows that lie far apart tend to share a cache set, and stores suffer most from that. So does
+  // a read whose place is looked up, as no run of later reads is sure to use the rest of its lines.
+  const bool is_scattered = (!access.read || access.is_gather()) && estimate(*step) >= kFarStride;
   return (is_scattered ? kGatherLaneCost : kStridedLaneCost) * lanes;
 }
 

@@ -59,6 +59,19 @@ TEST_CASE("a column that the data picks reads zero in every lane if it is out of
                      {{{"N", 5}}, {{"N", 67}}});
 }
 
+TEST_CASE("lookups along a row keep their lanes there, and not across distant planes") {
+  const auto after = checked("vectorize", R"(
+    func @f(%x: f32[16, 300], %at: i64[320]) -> f32[16, 320] {
+      %y = generic (c < 16, i < 320) {
+        %j = %at[i]
+        %x[c, %j] + %x[c, %j + 1] + %x[c, %j + 20] + %x[c, %j + 21] + %x[c, %j + 40]
+      }
+      return %y
+    })");
+  for (const ir::Op* store : find_ops(after, Opcode::store)) CHECK(store->indices[1] == 1);
+  CHECK(count_ops(after, Opcode::gather) > 0);
+}
+
 TEST_CASE("a loop that takes turns between sequences runs a whole turn in each lane") {
   const int period = GENERATE(2, 3, 4);
   check_whole_vectors(fmt::format(R"(
