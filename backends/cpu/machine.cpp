@@ -67,6 +67,7 @@ Machine described(Machine machine) {
   target.vector_registers = wide ? 32 : 16;
   target.has_fma = cpu->checkFeatures("+fma");
   target.has_rounding = cpu->checkFeatures("+sse4.1");
+  target.converts_i64_lane_by_lane = !cpu->checkFeatures("+avx512dq");
   target.has_f16_conversion = cpu->checkFeatures("+f16c");
   target.has_scale = target.has_lookup = wide;
   target.has_dot_i16 = true;

@@ -28,6 +28,8 @@ struct Target {
   bool has_scale = false;
   bool has_bf16_rounding = false;  // fcast from f32 to bf16
 
+  bool converts_i64_lane_by_lane = false;  // to and from floats
+
   bool has_lookup = false;  // as one instruction for each table
 
   bool has_exp2 = false;  // on f32, within 2 ULP

@@ -24,6 +24,18 @@ TEST_CASE("rounding to a whole number") {
   }
 }
 
+TEST_CASE("an i64 converts through an i32 only where it fits one") {
+  const DType type = GENERATE(f32, f64);
+  const Machine machine{"AVX2", {.converts_i64_lane_by_lane = true}};
+  const Column floats = with_neighbours(reals(type, {0.5, -7.5, 0x1p31, -0x1p31, 0x1p40, -0x1p62}));
+  check_exact(conversion(Opcode::fptosi, i64), {floats}, machine);
+  Column integers = random_bits(i64, 50);
+  for (const std::int64_t edge : {0L, 1L << 24, 1L << 31, -(1L << 31), 1L << 32}) {
+    for (const int step : {-1, 0, 1}) integers.push_back(Scalar::integer(i64, edge + step));
+  }
+  check_exact(conversion(Opcode::sitofp, type), {integers}, machine);
+}
+
 TEST_CASE("rem is exact, however long the quotient") {
   const DType type = GENERATE(f32, f64);
   const Formula rem = operation(Opcode::rem);

@@ -108,6 +108,14 @@ TEST_CASE("the functions of inner loops stay short") {
   CHECK(length(conversion(Opcode::fcast, f8E4M3FNUZ), f32) <= 12);
 }
 
+TEST_CASE("a conversion that would go lane by lane is left to a rare path") {
+  const bool is_slow = GENERATE(false, true);
+  const Machine machine{"x86", {.converts_i64_lane_by_lane = is_slow}};
+  for (const auto& before : {elementwise(conversion(Opcode::fptosi, i64), {f32}),
+                             elementwise(conversion(Opcode::sitofp, f32), {i64})})
+    CHECK(count(expanded(before, machine), Opcode::if_else) == is_slow);
+}
+
 TEST_CASE("a chain of bf16 ops stays in 32-bit lanes, and never tests for NaN") {
   const Formula formula = [](ir::Builder& b, const ir::Vals& x) {
     return b.scalar(Opcode::add, {b.scalar(Opcode::mul, x), x[0]});

@@ -1,4 +1,8 @@
 // Operations that have one right answer, built from the instructions that every target has.
+#include <utility>
+
+#include "ir/bounds.h"
+#include "ir/fold.h"
 #include "passes/math/formulas.h"
 
 namespace kiln::passes::math {
@@ -106,6 +110,22 @@ Num round_to_odd(Num nearest, Num error) {
   const Num bits = nearest.bits();
   const Num went_up = has_sign_bit(nearest) ^ (error < 0);
   return select(error != 0, select(went_up, bits - 1, bits) | 1, bits).as(nearest.type());
+}
+
+// An i64 is usually a position or a count, and as an i32 it converts a whole vector at a time.
+Num convert(Opcode code, Num x, DType to) {
+  const auto direct = [&] { return Nums{x.convert(code, to)}; };
+  if (!x.target().converts_i64_lane_by_lane) return direct()[0];
+  if (code == Opcode::fptosi && to == i64) {
+    return if_rare(!(abs(x) < two_to(31)), {x.convert(code, i32).convert(Opcode::sext, i64)},
+                   direct)[0];
+  }
+  if (code != Opcode::sitofp || x.type() != i64) return direct()[0];
+  const Num narrow = x.convert(Opcode::itrunc, i32);
+  const ir::Interval bounds = ir::range(ir::lift_arithmetic(x.value()));
+  if (std::in_range<std::int32_t>(bounds.low) && std::in_range<std::int32_t>(bounds.high))
+    return narrow.convert(code, to);
+  return if_rare(narrow.convert(Opcode::sext, i64) != x, {narrow.convert(code, to)}, direct)[0];
 }
 
 Num roundeven(Num x) {

@@ -101,7 +101,7 @@ class Expander : public ir::Rewriter {
   Num unrounded(const ir::Op& op, DType type) {
     Nums operands;
     for (const ir::Val operand : op.operands) operands.push_back(widened(operand));
-    if (ir::scalar_op(op.code).is_conversion()) return operands[0].convert(op.code, type);
+    if (ir::scalar_op(op.code).is_conversion()) return convert(op.code, operands[0], type);
     if (op.code == Opcode::log && is_moderate(op.operands[0])) return log_of_moderate(operands[0]);
     return expand(op.code, std::move(operands));
   }

@@ -31,6 +31,9 @@ SmallFloat narrow_exactly(DType type, Num x);
 // later rounding to at least two bits fewer then gives what rounding the true value would.
 Num round_to_odd(Num nearest, Num error);
 
+// Any conversion that involves no small float.
+Num convert(Opcode code, Num x, DType to);
+
 Num roundeven(Num x);
 Num floor(Num x);
 Num ceil(Num x);
