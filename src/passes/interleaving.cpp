@@ -18,14 +18,33 @@ std::vector<int> lane_numbers(int lanes, const std::function<int(int lane)>& num
   return numbers;
 }
 
+// In lane l, vector k of the result is vector `k + direction * l` of these, counted around.
+Vals rotate_by_lane(Builder& b, Vals vectors, int direction) {
+  const int count = static_cast<int>(vectors.size());
+  const int lanes = vectors[0]->type.lanes;
+  for (int distance = 1; distance < std::min(count, lanes); distance *= 2) {
+    const std::vector<int> blend =
+        lane_numbers(lanes, [&](int l) { return (l % count & distance) != 0 ? lanes + l : l; });
+    const Vals before = vectors;
+    for (int k = 0; k < count; ++k)
+      vectors[k] = b.shuffle(before[k], before[(k + count + direction * distance) % count], blend);
+  }
+  return vectors;
+}
+
 // From vectors of consecutive elements to as many vectors, each with every n-th element.
 Vals deinterleave(Builder& b, const Vals& mixed) {
   const int count = static_cast<int>(mixed.size());
   const int lanes = mixed[0]->type.lanes;
   Vals parted(count);
   if (count % 2 != 0) {
-    for (int k = 0; k < count; ++k)
-      parted[k] = pick_lanes(b, mixed, lane_numbers(lanes, [&](int l) { return count * l + k; }));
+    // With an odd count, each lane holds one element of every sequence, so blends can sort them.
+    for (int k = 0; k < count; ++k) parted[k * lanes % count] = mixed[k];
+    parted = rotate_by_lane(b, parted, -1);
+    for (int k = 0; k < count; ++k) {
+      parted[k] = pick_lanes(b, {parted[k]},
+                             lane_numbers(lanes, [&](int l) { return (count * l + k) % lanes; }));
+    }
     return parted;
   }
   for (const int parity : {0, 1}) {
@@ -43,22 +62,26 @@ Vals deinterleave(Builder& b, const Vals& mixed) {
 Vals interleave(Builder& b, const Vals& parted) {
   const int count = static_cast<int>(parted.size());
   const int lanes = parted[0]->type.lanes;
-  const auto mix = [&](const Vals& sources, int vector) {
-    const int n = static_cast<int>(sources.size());
-    return pick_lanes(b, sources, lane_numbers(lanes, [&](int lane) {
-                        const int element = vector * lanes + lane;
-                        return element % n * lanes + element / n;
-                      }));
-  };
   Vals mixed;
   if (count % 2 != 0) {
-    for (int k = 0; k < count; ++k) mixed.push_back(mix(parted, k));
+    Vals sorted;
+    for (int k = 0; k < count; ++k) {
+      std::vector<int> picks(lanes);
+      for (int l = 0; l < lanes; ++l) picks[(count * l + k) % lanes] = l;
+      sorted.push_back(pick_lanes(b, {parted[k]}, picks));
+    }
+    sorted = rotate_by_lane(b, sorted, 1);
+    for (int k = 0; k < count; ++k) mixed.push_back(sorted[k * lanes % count]);
     return mixed;
   }
   Vals halves[2];
   for (int k = 0; k < count; ++k) halves[k % 2].push_back(parted[k]);
   for (Vals& half : halves) half = interleave(b, half);
-  for (int k = 0; k < count; ++k) mixed.push_back(mix({halves[0][k / 2], halves[1][k / 2]}, k % 2));
+  for (int k = 0; k < count; ++k) {
+    mixed.push_back(b.shuffle(halves[0][k / 2], halves[1][k / 2], lane_numbers(lanes, [&](int l) {
+                                return l % 2 * lanes + (k % 2 * lanes + l) / 2;
+                              })));
+  }
   return mixed;
 }
 
@@ -106,7 +129,8 @@ Val pick_lanes(Builder& b, const Vals& sources, std::span<const int> picks) {
 
 int shuffles_to_interleave(int count) {
   const int halvings = std::countr_zero(static_cast<unsigned>(count));
-  return halvings + (count >> halvings) - 1;
+  const int odd = count >> halvings;
+  return halvings + std::min<int>(odd - 1, std::bit_width(static_cast<unsigned>(odd)) + 1);
 }
 
 bool updates(const Op& loop, Val buffer) {
