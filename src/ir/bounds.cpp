@@ -22,21 +22,6 @@ std::int64_t saturating_mul(std::int64_t a, std::int64_t b) {
   return result;
 }
 
-Interval operator*(Interval a, Interval b) {
-  const auto [low, high] =
-      std::minmax({saturating_mul(a.low, b.low), saturating_mul(a.low, b.high),
-                   saturating_mul(a.high, b.low), saturating_mul(a.high, b.high)});
-  return {low, high};
-}
-
-Interval operator+(Interval a, Interval b) {
-  const auto add = [](std::int64_t x, std::int64_t y, std::int64_t unknown) {
-    std::int64_t sum = 0;
-    return is_infinite(x) || is_infinite(y) || __builtin_add_overflow(x, y, &sum) ? unknown : sum;
-  };
-  return {add(a.low, b.low, kNoLow), add(a.high, b.high, kNoHigh)};
-}
-
 // Follows the definitions of named indices and the bounds of loops, but only so far: a chain of
 // them is as long as the program, and may branch at every link.
 class RangeFinder {
@@ -227,6 +212,21 @@ class Proof {
 };
 
 }  // namespace
+
+Interval operator*(Interval a, Interval b) {
+  const auto [low, high] =
+      std::minmax({saturating_mul(a.low, b.low), saturating_mul(a.low, b.high),
+                   saturating_mul(a.high, b.low), saturating_mul(a.high, b.high)});
+  return {low, high};
+}
+
+Interval operator+(Interval a, Interval b) {
+  const auto add = [](std::int64_t x, std::int64_t y, std::int64_t unknown) {
+    std::int64_t sum = 0;
+    return is_infinite(x) || is_infinite(y) || __builtin_add_overflow(x, y, &sum) ? unknown : sum;
+  };
+  return {add(a.low, b.low, kNoLow), add(a.high, b.high, kNoHigh)};
+}
 
 Interval range(const Expr& expr) { return RangeFinder().range(expr); }
 

@@ -20,6 +20,9 @@ struct Interval {
   bool is_bounded() const { return low != Interval().low && high != Interval().high; }
 };
 
+Interval operator+(Interval a, Interval b);
+Interval operator*(Interval a, Interval b);
+
 Interval range(const Expr& expr);
 
 // Proves inequalities from the bounds of loops and, if given a function, from its requirements.

@@ -223,7 +223,8 @@ Val fold_conversion(Builder& builder, Opcode code, Val operand, DType result) {
   if (code == Opcode::bitcast && inner == Opcode::bitcast)
     return builder.convert(code, source, result);
   const bool was_widened = inner == Opcode::sext || inner == Opcode::zext;
-  if (code == Opcode::itrunc && was_widened && source->element() == result) return source;
+  if (code == Opcode::itrunc && was_widened)
+    return builder.cast(source, result, /*is_signed=*/inner == Opcode::sext);
   return nullptr;
 }
 

@@ -80,7 +80,6 @@ Vals LaneTotals::merge(const Vals& x, const Vals& y) {
 
 Vals LaneTotals::step(const Vals& state, Val element, const Expr& first, Val mask) {
   const int lanes = element->type.lanes;
-  if (element->element() != type_) element = b.convert(Opcode::itrunc, element, type_);
   Vals next = state;
   if (tracks_bits()) {
     const Val bits = b.convert(Opcode::bitcast, element, bits_type(type_));
@@ -126,7 +125,7 @@ Vals LaneTotals::finish(const Vals& state, Val initial) {
   }
   const Val total =
       tracks_bits() ? b.convert(Opcode::bitcast, extreme_from_bits(state), type_) : state[0];
-  return {b.scalar(merging(combiner_), {initial, b.cast(total, initial->element(), false)})};
+  return {b.scalar(merging(combiner_), {initial, total})};
 }
 
 }  // namespace kiln::passes

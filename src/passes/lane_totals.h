@@ -7,7 +7,6 @@ namespace kiln::passes {
 
 class LaneTotals {
  public:
-  // A count may be kept in a narrower `type` than its own. Positions are in `position_type`.
   LaneTotals(ir::Builder& builder, ir::Opcode combiner, DType type, DType position_type)
       : b(builder), combiner_(combiner), type_(type), position_type_(position_type) {}
 

@@ -147,13 +147,6 @@ class Vectorizer : public Rewriter {
     return found;
   }
 
-  // Whether total `k` of the loop counts the iterations at which a condition holds.
-  static bool counts(const Op& op, std::size_t k) {
-    const Val element = op.body().yields[k];
-    return op.combiners[k] == Opcode::add && element->element() == i64 &&
-           element->is(Opcode::zext) && element->def->operands[0]->element() == i1;
-  }
-
   // Under a mask, a strided or gathered access takes instructions for every lane.
   static Edge choose_edge(const Op& op, const Expr& length, int lanes, bool interleaves) {
     const Val index = op.loops[0];
@@ -187,9 +180,7 @@ class Vectorizer : public Rewriter {
     std::vector<LaneTotals> totals;
     std::vector<Vals> states;
     for (std::size_t k = 0; k < op.combiners.size(); ++k) {
-      const bool is_count = fits_32_bits && counts(op, k);
-      totals.emplace_back(b, op.combiners[k], is_count ? i32 : op.operands[k]->element(),
-                          fits_32_bits ? i32 : i64);
+      totals.emplace_back(b, op.combiners[k], op.operands[k]->element(), fits_32_bits ? i32 : i64);
       states.push_back(totals[k].start(wide, narrow));
     }
     const auto run = [&](const Expr& from, const Expr& to, int lanes, std::optional<Edge> ending) {

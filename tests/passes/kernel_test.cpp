@@ -141,20 +141,6 @@ TEST_CASE("vectorize keeps NaN, the sign of zero and the first of equals in extr
   CHECK(interp::interpret(after, arguments) == interp::interpret(before, arguments));
 }
 
-TEST_CASE("vectorize counts in 32 bits where the loop is short enough") {
-  const auto carried_type = [](std::string_view length) {
-    const auto after = checked("vectorize", fmt::format(R"(
-      func @f(%x: f32[{0}]) -> i64[] {{
-        %y = reduce add (; j < {0}) from i64(-5000000000) {{ zext<i64>(ogt(%x[j], 0)) }}
-        return %y
-      }})",
-                                                        length));
-    return find_ops(after, Opcode::for_loop).at(0)->result()->element();
-  };
-  CHECK(carried_type("83") == i32);
-  CHECK(carried_type("N") == i64);
-}
-
 TEST_CASE("vectorize leaves a value that no lane changes as a scalar") {
   const auto after = checked("vectorize", R"(
     func @f(%x: f32[N], %s: f32[]) -> f32[N] {
