@@ -28,6 +28,7 @@ constexpr int kLightLookupBody = 12;
 
 constexpr double kFarStride = 256;
 constexpr std::int64_t kLongestPeriod = 4;
+constexpr std::int64_t kShortRow = 64;
 
 }  // namespace
 
@@ -212,6 +213,12 @@ bool AccessPattern::can_be_lanes(int loop) const {
   return !diverges;
 }
 
+bool AccessPattern::sums_columns_first(int lane) const {
+  return lane >= nest_->rank && range(extents_[lane]).high <= kShortRow &&
+         std::ranges::none_of(nest_->reduced_loops(),
+                              [&](Val loop) { return extents_[lane].uses(loop); });
+}
+
 // For each vector, beyond what a contiguous access costs.
 double AccessPattern::access_cost(const Access& access, int lane, int lanes) const {
   const auto step = stride(access, lane);
@@ -226,12 +233,17 @@ double AccessPattern::access_cost(const Access& access, int lane, int lanes) con
   if (!step) return kGatherLaneCost * lanes;
   if (transposed_along(access, lane) >= 0) return kTransposeCost;
 
-  for (int loop = 0; loop < std::ssize(extents_) && lane < nest_->rank; ++loop) {
+  for (int loop = 0; loop < std::ssize(extents_); ++loop) {
     if (!can_interleave(access) || !access.unproven.empty() || stride(access, loop) != Expr(1))
       continue;
     const std::int64_t run = extents_[loop].as_constant().value_or(kMaxDimension);
-    if (run > 1 && run <= kMostCopies) return shuffles_to_interleave(static_cast<int>(run));
-    if (run > 1 && loop >= nest_->rank && !can_be_lanes(loop)) return kTransposeCost;
+    if (run > 1 && run <= kMostCopies) {
+      // Runs with gaps between them are loaded one by one.
+      const double pieces = range(*step).high > run ? lanes / static_cast<double>(run) : 0;
+      return shuffles_to_interleave(static_cast<int>(run)) + pieces;
+    }
+    if (run > 1 && lane < nest_->rank && loop >= nest_->rank && !can_be_lanes(loop))
+      return kTransposeCost;
   }
   // Rows that lie far apart tend to share a cache set, and stores suffer most from that. So does
   // a read whose place is looked up, as no run of later reads is sure to use the rest of its lines.
@@ -253,7 +265,8 @@ double AccessPattern::cost_per_point(int lane, int lanes) const {
   const double extent = estimate(extents_[lane]);
   const double overhead = kLoopCost + (std::fmod(extent, lanes) != 0 ? kEdgeCost : 0) +
                           (lane >= nest_->rank ? kHorizontalCost : 0);
-  return (per_vector * std::ceil(extent / lanes) + overhead) / extent;
+  const double rows = sums_columns_first(lane) ? reduced_points / extent : 1;
+  return (per_vector * std::ceil(extent / lanes) + overhead / rows) / extent;
 }
 
 bool AccessPattern::gathers_along(int lane) const {

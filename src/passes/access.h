@@ -77,6 +77,10 @@ class AccessPattern {
   bool sets_an_extent(int loop) const;
   bool can_be_lanes(int loop) const;
 
+  // Whether `lane` is a reduced loop so short that each lane should run the other reduced loops
+  // itself. The lanes are then joined once, and not after every row.
+  bool sums_columns_first(int lane) const;
+
   // The loop whose iterations are best made vector lanes, or -1 if scalar code is as good.
   int lane_loop(int lanes) const;
 

@@ -96,6 +96,18 @@ std::vector<int> matching_loops(const Member& member, const std::vector<Expr>& m
   return axes;
 }
 
+// Subscripts such as `2 * i + 1` become `i`. Siblings need not read the same elements, just the
+// same cache lines.
+std::vector<Expr> bare_loops(const std::vector<Expr>& subscripts) {
+  std::vector<Expr> loops;
+  for (const Expr& subscript : subscripts) {
+    const auto& terms = subscript.terms();
+    const bool is_stepped = terms.size() == 1 && terms[0].coefficient > 0;
+    loops.push_back(is_stepped ? floordiv(Expr(terms[0]), terms[0].coefficient) : subscript);
+  }
+  return loops;
+}
+
 // If the ops would share only the last axis of a tensor, its strips are all the tasks there are.
 std::optional<double> strips_of(const Group& group, const Member& joining) {
   const auto is_kept = [](int axis) { return axis >= 0; };
@@ -189,8 +201,8 @@ class Grouper {
            reader != readers.rend() && reader - readers.rbegin() < kSiblingsTried; ++reader) {
         if (producers.contains(reader->group)) continue;
         const Member& sibling = groups_[reader->group].members[reader->member];
-        const Member joining{&op,
-                             matching_loops(sibling, reader->read->indices, op, read->indices)};
+        const Member joining{&op, matching_loops(sibling, bare_loops(reader->read->indices), op,
+                                                 bare_loops(read->indices))};
         if (try_join(reader->group, joining, producers)) return reader->group;
       }
     }

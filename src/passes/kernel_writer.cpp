@@ -234,8 +234,7 @@ void KernelWriter::write_nest(const Nest& nest) {
   }
   loops(parallel, {}, [&](const Totals&) {
     if (nest.lane >= nest.parallel_count) {
-      finish(loops(reduced, start(),
-                   [&](const Totals& totals) { return reduce_across_lanes(totals); }));
+      reduce_across_lanes(in_lanes, reduced);
     } else if (nest.reduction_block > 0) {
       reduce_in_blocks(reduced);
     } else {
@@ -262,21 +261,53 @@ void KernelWriter::write_point(const Nest& nest) {
   nest_ = nullptr;
 }
 
-Vals KernelWriter::reduce_across_lanes(const Totals& totals) {
-  std::vector<Opcode> combiners;
-  Vals initial;
-  std::size_t next = 0;
-  for_each_reduction([&](const Op& op) {
-    combiners.push_back(op.combiners[0]);
-    initial.push_back(totals[next]);
-    next += op.results.size();
+// The parallel loops at `copied` are written out in the lanes, with totals for each of their
+// points.
+void KernelWriter::reduce_across_lanes(std::span<const int> copied, std::span<const int> reduced) {
+  const bool has_short_rows = std::ranges::all_of(nest_->stages, [&](const Stage* stage) {
+    return stage->is_elementwise() || stage->pattern.sums_columns_first(stage->loops[nest_->lane]);
   });
-  return b.lanes(extent(nest_->lane), combiners, initial, [&](Val index) {
-    at_[nest_->lane] = index;
-    Vals elements;
-    run_bodies([&](const Op& op) { elements.push_back(inline_region(op.body())[0]); });
-    return elements;
-  });
+  std::vector<int> inner;
+  std::vector<int> outer;
+  for (const int p : reduced)
+    (has_short_rows || nest_->copies_of(p) > 1 ? inner : outer).push_back(p);
+
+  const auto of_each_copy = [&](const std::function<Vals()>& values) {
+    return loops(copied, {}, [&](Vals all) {
+      std::ranges::copy(values(), std::back_inserter(all));
+      return all;
+    });
+  };
+  const auto elements = [&] {
+    Vals values;
+    if (inner.empty()) {
+      run_bodies([&](const Op& op) { values.push_back(inline_region(op.body())[0]); });
+      return values;
+    }
+    for_each_reduction([&](const Op& op) {
+      values.push_back(b.constant(identity(op.combiners[0], op.result()->element())));
+    });
+    return loops(inner, values, [&](const Totals& totals) { return step(totals); });
+  };
+  const auto run_lanes = [&](const Totals& totals) {
+    std::vector<Opcode> combiners;
+    std::size_t next = 0;
+    const Vals initial = of_each_copy([&] {
+      Vals values;
+      for_each_reduction([&](const Op& op) {
+        combiners.push_back(inner.empty() ? op.combiners[0] : merging(op.combiners[0]));
+        values.push_back(totals[next]);
+        next += op.results.size();
+      });
+      return values;
+    });
+    return b.lanes(extent(nest_->lane), combiners, initial, [&](Val index) {
+      at_[nest_->lane] = index;
+      return of_each_copy(elements);
+    });
+  };
+  const Totals all = loops(outer, of_each_copy([&] { return start(); }), run_lanes);
+  loops(copied, all, [&](const Totals& left) { return finish(left); });
 }
 
 void KernelWriter::reduce_in_blocks(std::span<const int> reduced) {
@@ -364,11 +395,12 @@ Vals KernelWriter::step(const Totals& totals) {
   return next;
 }
 
-void KernelWriter::finish(const Totals& totals, bool is_final, bool is_kept) {
+Vals KernelWriter::finish(const Totals& totals, bool is_final, bool is_kept) {
   std::size_t next = 0;
   for_each_reduction([&](const Op&) {
     for (const Val total : stage_->totals()) store_result(total, totals[next++], is_final, is_kept);
   });
+  return {totals.begin() + static_cast<std::ptrdiff_t>(next), totals.end()};
 }
 
 // ---- Memory ----

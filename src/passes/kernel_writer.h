@@ -82,14 +82,15 @@ class KernelWriter : public ir::Rewriter {
   Totals loops(std::span<const int> positions, const Totals& totals,
                const std::function<Totals(const Totals&)>& step);
   void for_each_lane(const std::function<void()>& body);
-  Totals reduce_across_lanes(const Totals& totals);
+  void reduce_across_lanes(std::span<const int> copied, std::span<const int> reduced);
   void reduce_in_blocks(std::span<const int> reduced);
 
   void for_each_reduction(const std::function<void(const ir::Op&)>& visit);
   void run_bodies(const std::function<void(const ir::Op&)>& reduction);
   Totals start();
   Totals step(const Totals& totals);
-  void finish(const Totals& totals, bool is_final = true, bool is_kept = true);
+  // Stores the totals of the current point, and returns any that follow them.
+  Totals finish(const Totals& totals, bool is_final = true, bool is_kept = true);
 
   ir::Expr streams(ir::Val result);
   void store_result(ir::Val result, ir::Val value, bool is_final = true, bool is_kept = true);

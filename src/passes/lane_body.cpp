@@ -15,13 +15,17 @@ constexpr std::size_t kMostCuts = 4;
 constexpr int kLargestCutBody = 96;
 constexpr std::int64_t kFewestInnerRows = 4;
 
-// Whether some access that is strided along the lanes is contiguous along the loop at `position`.
+// Whether some access that is strided along the lanes is contiguous along the loop at `position`,
+// or stays within a short record, such as a 3x3 matrix.
 bool runs_across_lanes(const Nest& nest, int position) {
   return std::ranges::any_of(nest.stages, [&](const Stage* stage) {
     const auto runs_across = [&](const Access& access) {
       const auto step = stage->pattern.stride(access, stage->loops[nest.lane]);
-      return stage->pattern.can_interleave(access) && step && *step != 0 && *step != 1 &&
-             stage->pattern.stride(access, stage->loops[position]) == Expr(1);
+      const auto across = stage->pattern.stride(access, stage->loops[position]);
+      if (!stage->pattern.can_interleave(access) || !step || !across || *step == 0 || *step == 1)
+        return false;
+      return *across == 1 || (across->as_constant() > 0 && range(*step).high <= kMostCopies &&
+                              range(*step - *across * stage->extent(position)).low >= 0);
     };
     return runs_across(stage->pattern.store()) ||
            std::ranges::any_of(stage->pattern.reads(), runs_across);
@@ -34,7 +38,6 @@ std::vector<int> choose_unrolling(const Nest& nest, const Target& target) {
   const Stage& first = *nest.stages[0];
   const int count = static_cast<int>(first.loops.size());
   std::vector<int> copies(count, 1);
-  if (nest.lane >= nest.parallel_count) return copies;
 
   int work = 0;
   for (const Stage* stage : nest.stages) {
@@ -60,10 +63,14 @@ std::vector<int> choose_unrolling(const Nest& nest, const Target& target) {
   }
   for (int position = count - 1; position >= 0; --position) {
     if (position == nest.lane || !runs_across_lanes(nest, position)) continue;
+    // The copies share one vectorized loop, and so its length.
+    if (nest.lane >= nest.parallel_count && first.pattern.sets_an_extent(first.loops[position]))
+      continue;
     const auto extent = first.extent(position).as_constant();
     if (extent && *extent <= kMostCopies) {
       take(position, std::max<std::int64_t>(*extent, 1));
-    } else if (position == count - 1 && position >= nest.parallel_count) {
+    } else if (position == count - 1 && position >= nest.parallel_count &&
+               nest.lane < nest.parallel_count) {
       // Each lane walks along a row of its own, so square blocks are transposed in registers.
       for (int side = target.lanes() / (size_of(first.op().results[0]->element()) > 4 ? 2 : 1);
            side >= 4 && !take(position, side);)

@@ -192,11 +192,13 @@ bool choose_transposed_tile(Schedule& schedule, int lane) {
   return true;
 }
 
-// Whether the stage's lanes read different rows, along which its last loop runs.
-bool walks_rows(const Stage& stage) {
+// Whether the stage's lanes read different rows, along which its last loop runs. The windows of a
+// filter are such rows, but they overlap.
+bool walks_rows(const Stage& stage, bool may_overlap = true) {
   return std::ranges::any_of(stage.pattern.reads(), [&](const Access& access) {
-    return stage.pattern.stride(access, stage.loops.back()) == Expr(1) &&
-           stage.pattern.stride(access, stage.loops[stage.lane]) != Expr(0);
+    const auto step = stage.pattern.stride(access, stage.loops[stage.lane]);
+    return stage.pattern.stride(access, stage.loops.back()) == Expr(1) && step != Expr(0) &&
+           (may_overlap || step != Expr(1));
   });
 }
 
@@ -208,7 +210,8 @@ Expr strip_width(const Schedule& schedule, int lane, const Expr& own, bool revis
   if (range(own).high <= kShortLoop / 2) return ceildiv(budget, kStripAlignment) * kStripAlignment;
   // Where each lane walks along a long row of its own, more of them make no longer runs.
   const Stage& leader = heaviest(schedule.stages);
-  if (leader.op().code != Opcode::generic && walks_rows(leader)) return kFewestRowsInLanes;
+  if (leader.op().code != Opcode::generic && walks_rows(leader, /*may_overlap=*/false))
+    return kFewestRowsInLanes;
   Expr others = 1;
   for (int dimension = 0; dimension < schedule.shared_count(); ++dimension) {
     if (dimension != lane) others = others * schedule.shape[dimension];

@@ -42,6 +42,12 @@ func @f(%x: f32[5, N], %k: i8[N], %h: f16[N]) -> (f32[5, 200], f32[5, N], i8[200
   %halves = generic (j < 200) { %h[fptosi<i64>(sitofp<f32>(j) * f32(0.415))] }
   return %wider, %mirror, %bytes, %halves
 })"},
+    {"a few columns of different lengths", R"(
+// exact_sums 1 N 27
+func @f(%x: i64[N, 11]) -> i64[10] {
+  %y = reduce add (i < 10; j < min(N, i - 1)) from i64(5) { %x[j, i + 1] }
+  return %y
+})"},
     {"short rows of several widths and types", R"(
 // exact_sums 1 N 83
 func @f(%x: f64[N, 3], %k: i8[10, N], %h: bf16[N, 40]) -> (f64[3, N], i8[N, 10], bf16[N, 40]) {

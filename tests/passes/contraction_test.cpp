@@ -330,8 +330,8 @@ TEST_CASE("a contraction is recognised however its loops are spelled") {
         }
         return %c })",
                // One row, and panels of a narrower type.
-               R"(func @f(%a: f32[1, 11], %b: bf16[5, 11, 16]) -> f32[1, 70] {
-        %c = reduce add (m < 1, n < 70; k < 11) from f32(3) {
+               R"(func @f(%a: f32[1, 19], %b: bf16[5, 19, 16]) -> f32[1, 70] {
+        %c = reduce add (m < 1, n < 70; k < 19) from f32(3) {
           %a[m, k] * fcast<f32>(%b[n / 16, k, n % 16])
         }
         return %c })",

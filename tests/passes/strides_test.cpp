@@ -31,7 +31,7 @@ void check_whole_vectors(const std::string& text, int bytes) {
 
 TEST_CASE("short rows are loaded and stored as whole vectors") {
   const int bytes = GENERATE(32, 64);
-  const int width = GENERATE(2, 3, 4, 6);
+  const int width = GENERATE(2, 3, 4, 5, 6);
   for (const std::string_view program : {
            R"(func @f(%x: f32[N, {0}]) -> f32[N, {0}] {{
                 %sum = reduce add (i < N; j < {0}) from f32(0) {{ %x[i, j] }}
@@ -44,6 +44,91 @@ TEST_CASE("short rows are loaded and stored as whole vectors") {
                 %y = generic (i < N, j < {0}) {{ %x[j, i] }}
                 return %y }})"})
     check_whole_vectors(fmt::format(fmt::runtime(program), width), bytes);
+}
+
+TEST_CASE("records of any length are parted and joined again") {
+  const std::string text = fmt::format(R"(
+    func @f(%x: i32[N, {0}], %planes: i32[{0}, N]) -> (i32[{0}, N], i32[N, {0}]) {{
+      %parted = generic (j < {0}, i < N) {{ %x[i, j] * 16 + itrunc<i32>(j) }}
+      %joined = generic (i < N, j < {0}) {{ %planes[j, i] * 16 + itrunc<i32>(j) }}
+      return %parted, %joined
+    }})",
+                                       GENERATE(5, 7, 9, 10, 11, 12, 13, 14, 15));
+  CAPTURE(text);
+  checked("vectorize", text, {{{"N", 67}}}, options_for(GENERATE(32, 64)));
+}
+
+TEST_CASE("an odd record takes fewer shuffles for each vector than it has elements") {
+  const auto after = checked("vectorize", R"(
+    func @f(%x: f32[64, 9]) -> f32[64] {
+      %y = reduce add (i < 64; j < 9) from f32(0) { %x[i, j] }
+      return %y
+    })",
+                             {}, options_for(64));
+  CHECK(count_slow_accesses(after) == 0);
+  CHECK(count_ops(after, Opcode::shuffle) == 9 * 5);
+}
+
+TEST_CASE("a batch of tiny matrices, or of short dot products, has one in each lane") {
+  check_whole_vectors(fmt::format(R"(
+    func @f(%a: f32[N, {0}, {0}], %b: f32[N, {0}, {0}]) -> f32[N, {0}, {0}] {{
+      %c = reduce add (n < N, i < {0}, j < {0}; k < {0}) from f32(0) {{ %a[n, i, k] * %b[n, k, j] }}
+      return %c
+    }})",
+                                  GENERATE(2, 3, 4)),
+                      64);
+  const auto after = checked("fuse", R"(
+    func @f(%x: f32[N, 9], %w: f32[9]) -> f32[N, 9] {
+      %dot = reduce add (i < N; j < 9) from f32(0) { %x[i, j] * %w[j] }
+      %y = generic (i < N, j < 9) { %x[i, j] - %dot[i] }
+      return %y
+    })");
+  CHECK(count_ops(after, Opcode::group) == 1);
+}
+
+TEST_CASE("a few long columns are reduced together, with the lanes down them") {
+  const std::string text = fmt::format(
+      "func @f(%x: f32[M, 96, 5]) -> {}\n return %y }}",
+      GENERATE(
+          "f32[M, 5] {\n %y = reduce add (i < M, j < 5; k < 96) from %x[i, 0, j] { %x[i, k, j] }",
+          "i64[M, 5] {\n %best, %y = reduce ogt (i < M, j < 5; k < 96) from f32(3) { %x[i, k, j] "
+          "}"));
+  CAPTURE(text);
+  const auto tiled = checked("tile", text, {{{"M", 3}}}, options_for(64));
+  CHECK(find_ops(tiled, Opcode::lanes).at(0)->combiners.size() == 5);
+  CHECK(count_slow_accesses(checked("vectorize", text, {{{"M", 3}}}, options_for(64))) == 0);
+}
+
+TEST_CASE("a block of short rows joins its lanes once") {
+  const std::string text = fmt::format(R"(
+    func @f(%x: f32[N, 4, 160]) -> f32[5] {{
+      %y = reduce {} (i < 5; n < N, r < 4, j < 32) from f32(2) {{ %x[n, r, 32 * i + j] }}
+      return %y
+    }})",
+                                       GENERATE("add", "maximum", "minnum"));
+  const auto after = checked("tile", text);
+  const ir::Op& lanes = *find_ops(after, Opcode::lanes).at(0);
+  CHECK(lanes.results.size() == 1);
+  CHECK(std::ranges::count(lanes.body().ops, Opcode::for_loop, &ir::Op::code) == 1);
+  checked("vectorize", text);
+}
+
+TEST_CASE("a filter along a signal fills several registers") {
+  CHECK(most_lanes(checked("vectorize", R"(
+    func @f(%x: f32[2100], %taps: f32[53]) -> f32[2048] {
+      %y = reduce add (i < 2048; k < 53) from f32(0) { %x[i + k] * %taps[k] }
+      return %y
+    })")) >= 32);
+}
+
+TEST_CASE("fuse joins siblings that take turns in one tensor") {
+  const auto after = checked("fuse", R"(
+    func @f(%x: f32[2 * N, 64], %rows: f32[N]) -> (f32[N, 32], f32[N, 32]) {
+      %even = generic (i < N, j < 32) { -%x[2 * i, 2 * j] }
+      %odd = generic (i < N, j < 32) { -%x[2 * i + 1, 2 * j + 1] }
+      return %even, %odd
+    })");
+  CHECK(count_ops(after, Opcode::group) == 1);
 }
 
 TEST_CASE("a column that the data picks reads zero in every lane if it is out of range") {
