@@ -29,6 +29,7 @@ import gallery_fusions  # noqa: F401 (likewise)
 import gallery_memory  # noqa: F401 (likewise)
 import gallery_mixed  # noqa: F401 (likewise)
 import gallery_products  # noqa: F401 (likewise)
+import gallery_steps  # noqa: F401 (likewise)
 import gallery_types  # noqa: F401 (likewise)
 import products  # noqa: F401 (likewise)
 import report
