@@ -14,6 +14,7 @@ from torch_mlir import fx, ir
 from torch_mlir.compiler_utils import TorchMlirCompilerError
 from torch_mlir.extras import fx_importer
 
+from byte_ops import widen_bytes
 from decompositions import aten, decompositions, respell
 
 
@@ -58,6 +59,7 @@ def lower(program: Any, keep_attention: bool) -> Any:
             and any(at is not None and at.meta["val"].dtype == torch.bool for at in node.args[1])
         ):
             raise ValueError(f"the size of '{node.name}' depends on the values of a tensor")
+    widen_bytes(program.graph)
     respell(program.graph)
     # torch-mlir looks only here for buffers, but those that are not saved are elsewhere.
     program.state_dict.update(program.constants)
