@@ -84,9 +84,30 @@ std::optional<bool> compare_indices(Opcode code, Val x, Val y) {
   return std::nullopt;
 }
 
+// Whether `condition` fails only where `element` is a read out of range, and so zero. Padding with
+// zeros thus becomes a plain read.
+bool only_checks_range(Builder& builder, Val condition, Val element) {
+  if (!element->is(Opcode::read)) return false;
+  Vals checks;
+  for (const Expr& size : element->def->operands[0]->type.shape)
+    checks.push_back(builder.in_range(element->def->indices[checks.size()], size));
+  Vals conditions{condition};
+  for (std::size_t k = 0; k < conditions.size() && k < 2 * checks.size(); ++k) {
+    if (conditions[k]->is(Opcode::bit_and))
+      std::ranges::copy(conditions[k]->def->operands, std::back_inserter(conditions));
+  }
+  return conditions.size() < 2 * checks.size() && std::ranges::all_of(
+                                                      conditions,
+                                                      [&](Val part) {
+                                                        return part->is(Opcode::bit_and) ||
+                                                               std::ranges::count(checks, part) > 0;
+                                                      });
+}
+
 Val fold_select(Builder& builder, Val condition, Val if_true, Val if_false) {
   if (const auto known = condition->as_constant()) return known->bits ? if_true : if_false;
   if (if_true == if_false) return if_true;
+  if (is_zero_bits(if_false) && only_checks_range(builder, condition, if_true)) return if_true;
   // Frontends write `size == 1 ? 0 : i` for an axis that may be broadcast. With i < size, it is i.
   if (condition->is(Opcode::eq) && is_zero_bits(if_true) && if_false->role == Role::loop &&
       if_false->begin == 0 && condition->def->operands[1]->as_constant() == Scalar{i64, 1} &&

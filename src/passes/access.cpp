@@ -174,7 +174,10 @@ bool AccessPattern::repeats_gather(const Access& access, int lane, int loop) con
 }
 
 bool AccessPattern::can_interleave(const Access& access) const {
-  return access.in_body && (access.read ? access.tensor() : nest_->result())->element() != i1;
+  // Beside a long reduction, what it starts from and stores is not worth the copies.
+  const bool is_frequent =
+      access.in_body || estimate(std::span(extents_).subspan(nest_->rank)) <= kMostCopies;
+  return is_frequent && (access.read ? access.tensor() : nest_->result())->element() != i1;
 }
 
 int AccessPattern::period(int loop) const {
@@ -254,6 +257,7 @@ double AccessPattern::access_cost(const Access& access, int lane, int lanes) con
 double AccessPattern::cost_per_point(int lane, int lanes) const {
   const double work = cost(nest_->body()) + 1;
   if (lane < 0) return work;
+  if (nest_->result()->element() == f64) lanes = std::max(lanes / 2, 1);
 
   const double reduced_points = estimate(std::span(extents_).subspan(nest_->rank));
   const auto extra_cost = [&](const Access& access) {
@@ -263,9 +267,15 @@ double AccessPattern::cost_per_point(int lane, int lanes) const {
   for (const Access& access : reads_) per_vector += extra_cost(access);
 
   const double extent = estimate(extents_[lane]);
-  const double overhead = kLoopCost + (std::fmod(extent, lanes) != 0 ? kEdgeCost : 0) +
-                          (lane >= nest_->rank ? kHorizontalCost : 0);
-  const double rows = sums_columns_first(lane) ? reduced_points / extent : 1;
+  // The mask of a single trip is a constant.
+  const bool has_edge = std::fmod(extent, lanes) != 0 && range(extents_[lane]).high > lanes;
+  const double overhead =
+      kLoopCost + (has_edge ? kEdgeCost : 0) + (lane >= nest_->rank ? kHorizontalCost : 0);
+  // The loops inside share that. A long sum in one vector would wait on itself instead.
+  const bool has_short_sum = lane < nest_->rank && reduced_points <= kMostCopies;
+  const double rows = has_short_sum              ? reduced_points
+                      : sums_columns_first(lane) ? reduced_points / extent
+                                                 : 1;
   return (per_vector * std::ceil(extent / lanes) + overhead / rows) / extent;
 }
 

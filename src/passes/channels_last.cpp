@@ -74,10 +74,25 @@ class ChannelMover : public Rewriter {
     return fits ? static_cast<int>(loop - nest.loops.begin()) : -1;
   }
 
+  // A pooling or a depthwise filter keeps the channels last if its image has them so.
+  Moves window_moves(const Op& op) {
+    if (op.code != Opcode::reduce) return {};
+    const BodyPart body(op.body(), op.body().yields[0]);
+    const Op* image = body.largest_read();
+    if (!image || image->indices.empty() || !body.has_window(op) ||
+        channel_axis(image->operands[0]) >= 0)
+      return {};
+    const auto channel = std::ranges::find(op.parallel_loops(), last_subscript(*image).as_value());
+    if (channel == op.parallel_loops().end() || estimate((*channel)->end) < kFewestChannels)
+      return {};
+    has_convolutions_ = true;
+    return {.result_loop = static_cast<int>(channel - op.parallel_loops().begin())};
+  }
+
   // For a contraction in which one factor slides over an image, or sums over a moved axis.
   Moves convolution_moves(const Op& op) {
     const std::optional<Contraction> contraction = as_contraction(op);
-    if (!contraction) return {};
+    if (!contraction) return window_moves(op);
     BodyPart image(op.body(), contraction->row_factor);
     BodyPart filter(op.body(), contraction->column_factor);
     for (int side = 0; side < 2; ++side, std::swap(image, filter)) {

@@ -4,6 +4,7 @@
 
 #include "ir/bounds.h"
 #include "ir/combiner.h"
+#include "passes/access.h"
 #include "passes/body_part.h"
 #include "passes/cost.h"
 #include "passes/dependence.h"
@@ -13,15 +14,10 @@ namespace {
 
 using namespace ir;
 
-// With fewer results than these, or a shorter sum, an ordinary reduction does as well, and fuses
-// with more. It takes rows of up to 16 elements as whole vectors, and so a batch of 4x4 matrices.
-struct Smallest {
-  double results;
-  double depth;
-};
-constexpr Smallest kSmallestMatrixProduct{16, 4};
-constexpr Smallest kSmallestVectorProduct{64, 17};
-constexpr double kFewProducts = 64;
+// With fewer results than these, or a shorter sum, an ordinary reduction does as well.
+constexpr double kFewestResults = 16;
+constexpr double kFewestVectorResults = 64;
+constexpr double kShortestDepth = 4;
 constexpr double kLargestWindow = 64;
 
 // A side this short cannot fill the columns of a register block.
@@ -65,11 +61,12 @@ std::optional<Contraction> as_contraction(const Op& op, std::span<const Expr> ex
   // Columns go along the lanes, so they should be contiguous in the result, unless they are few.
   const bool is_narrow = std::min(rows.size, columns.size) < kNarrow;
   if (is_narrow ? rows.size > columns.size : rows.last > columns.last) std::swap(rows, columns);
-  const Smallest& least = rows.last < 0 ? kSmallestVectorProduct : kSmallestMatrixProduct;
-  const double results = rows.size * columns.size;
   const double depth = estimate(extents.subspan(op.rank));
-  if (columns.last < 0 || results < least.results || depth < least.depth ||
-      results * depth <= kFewProducts)
+  if (columns.last < 0 || depth < kShortestDepth ||
+      rows.size * columns.size < (rows.last < 0 ? kFewestVectorResults : kFewestResults))
+    return std::nullopt;
+  // An ordinary reduction takes short rows as whole vectors, with no packing, and fuses with more.
+  if (depth <= kMostCopies && (rows.last < 0 || estimate(extents[last]) < kNarrow))
     return std::nullopt;
   // With no rows, an ordinary reduction is better for a depthwise filter, and where lanes should go
   // along the batch.

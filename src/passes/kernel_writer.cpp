@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "ir/places.h"
 #include "passes/combine.h"
@@ -225,22 +226,26 @@ void KernelWriter::write_nest(const Nest& nest) {
   nest_ = &nest;
   at_.assign(nest.stages[0]->loops.size(), 0);
   std::vector<int> parallel;
-  std::vector<int> in_lanes;
+  std::vector<int> rows;
+  std::vector<int> copied;
   std::vector<int> reduced;
   for (int p = 0; p < std::ssize(at_); ++p) {
     if (p == nest.lane) continue;
-    const bool is_inside = nest.copies_of(p) > 1 || p == nest.inner_rows;
-    (p >= nest.parallel_count ? reduced : is_inside ? in_lanes : parallel).push_back(p);
+    std::vector<int>& if_parallel = nest.copies_of(p) > 1  ? copied
+                                    : p == nest.inner_rows ? rows
+                                                           : parallel;
+    (p >= nest.parallel_count ? reduced : if_parallel).push_back(p);
   }
   loops(parallel, {}, [&](const Totals&) {
     if (nest.lane >= nest.parallel_count) {
-      reduce_across_lanes(in_lanes, reduced);
+      reduce_across_lanes(copied, reduced);
     } else if (nest.reduction_block > 0) {
       reduce_in_blocks(reduced);
     } else {
       for_each_lane([&] {
-        loops(in_lanes, {}, [&](const Totals&) {
-          finish(loops(reduced, start(), [&](const Totals& totals) { return step(totals); }));
+        loops(rows, {}, [&](const Totals&) {
+          finish_copies(copied,
+                        run_copies(copied, reduced, of_each_copy(copied, [&] { return start(); })));
           return Totals{};
         });
       });
@@ -261,8 +266,29 @@ void KernelWriter::write_point(const Nest& nest) {
   nest_ = nullptr;
 }
 
-// The parallel loops at `copied` are written out in the lanes, with totals for each of their
-// points.
+Vals KernelWriter::of_each_copy(std::span<const int> copied, const std::function<Vals()>& values) {
+  return loops(copied, {}, [&](Vals all) {
+    std::ranges::copy(values(), std::back_inserter(all));
+    return all;
+  });
+}
+
+Vals KernelWriter::run_copies(std::span<const int> copied, std::span<const int> reduced,
+                              const Totals& initial) {
+  return loops(reduced, initial, [&](const Totals& totals) {
+    auto next = totals.begin();
+    return of_each_copy(copied, [&] {
+      Totals stepped = step({next, totals.end()});
+      next += std::ssize(stepped);
+      return stepped;
+    });
+  });
+}
+
+void KernelWriter::finish_copies(std::span<const int> copied, const Totals& totals) {
+  loops(copied, totals, [&](const Totals& left) { return finish(left); });
+}
+
 void KernelWriter::reduce_across_lanes(std::span<const int> copied, std::span<const int> reduced) {
   const bool has_short_rows = std::ranges::all_of(nest_->stages, [&](const Stage* stage) {
     return stage->is_elementwise() || stage->pattern.sums_columns_first(stage->loops[nest_->lane]);
@@ -272,42 +298,36 @@ void KernelWriter::reduce_across_lanes(std::span<const int> copied, std::span<co
   for (const int p : reduced)
     (has_short_rows || nest_->copies_of(p) > 1 ? inner : outer).push_back(p);
 
-  const auto of_each_copy = [&](const std::function<Vals()>& values) {
-    return loops(copied, {}, [&](Vals all) {
-      std::ranges::copy(values(), std::back_inserter(all));
-      return all;
+  const auto of_each_reduction = [&](const std::function<Val(const Op&)>& value) {
+    return of_each_copy(copied, [&] {
+      Vals values;
+      for_each_reduction([&](const Op& op) { values.push_back(value(op)); });
+      return values;
     });
   };
-  const auto elements = [&] {
-    Vals values;
-    if (inner.empty()) {
+  const auto elements = [&](Val index) {
+    at_[nest_->lane] = index;
+    if (!inner.empty()) {
+      return run_copies(copied, inner, of_each_reduction([&](const Op& op) {
+                          return b.constant(identity(op.combiners[0], op.result()->element()));
+                        }));
+    }
+    return of_each_copy(copied, [&] {
+      Vals values;
       run_bodies([&](const Op& op) { values.push_back(inline_region(op.body())[0]); });
       return values;
-    }
-    for_each_reduction([&](const Op& op) {
-      values.push_back(b.constant(identity(op.combiners[0], op.result()->element())));
     });
-    return loops(inner, values, [&](const Totals& totals) { return step(totals); });
   };
   const auto run_lanes = [&](const Totals& totals) {
     std::vector<Opcode> combiners;
-    std::size_t next = 0;
-    const Vals initial = of_each_copy([&] {
-      Vals values;
-      for_each_reduction([&](const Op& op) {
-        combiners.push_back(inner.empty() ? op.combiners[0] : merging(op.combiners[0]));
-        values.push_back(totals[next]);
-        next += op.results.size();
-      });
-      return values;
+    auto next = totals.begin();
+    const Vals initial = of_each_reduction([&](const Op& op) {
+      combiners.push_back(inner.empty() ? op.combiners[0] : merging(op.combiners[0]));
+      return *std::exchange(next, next + std::ssize(op.results));
     });
-    return b.lanes(extent(nest_->lane), combiners, initial, [&](Val index) {
-      at_[nest_->lane] = index;
-      return of_each_copy(elements);
-    });
+    return b.lanes(extent(nest_->lane), combiners, initial, elements);
   };
-  const Totals all = loops(outer, of_each_copy([&] { return start(); }), run_lanes);
-  loops(copied, all, [&](const Totals& left) { return finish(left); });
+  finish_copies(copied, loops(outer, of_each_copy(copied, [&] { return start(); }), run_lanes));
 }
 
 void KernelWriter::reduce_in_blocks(std::span<const int> reduced) {

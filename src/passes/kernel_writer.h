@@ -82,6 +82,14 @@ class KernelWriter : public ir::Rewriter {
   Totals loops(std::span<const int> positions, const Totals& totals,
                const std::function<Totals(const Totals&)>& step);
   void for_each_lane(const std::function<void()>& body);
+
+  // The parallel loops at `copied` are written out inside all others. Each of their points has its
+  // own totals, and those of all lie one after another.
+  ir::Vals of_each_copy(std::span<const int> copied, const std::function<ir::Vals()>& values);
+  Totals run_copies(std::span<const int> copied, std::span<const int> reduced,
+                    const Totals& initial);
+  void finish_copies(std::span<const int> copied, const Totals& totals);
+
   void reduce_across_lanes(std::span<const int> copied, std::span<const int> reduced);
   void reduce_in_blocks(std::span<const int> reduced);
 

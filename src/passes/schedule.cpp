@@ -212,6 +212,12 @@ Expr strip_width(const Schedule& schedule, int lane, const Expr& own, bool revis
   const Stage& leader = heaviest(schedule.stages);
   if (leader.op().code != Opcode::generic && walks_rows(leader, /*may_overlap=*/false))
     return kFewestRowsInLanes;
+  // Nor do they where each has a record of its own.
+  const auto is_record = [&](const Access& access) {
+    const auto step = leader.pattern.stride(access, leader.loops[lane]);
+    return step && range(*step).high <= 2 * kShortLoop && *step != 1;
+  };
+  if (std::ranges::all_of(leader.pattern.reads(), is_record)) return kStripAlignment;
   Expr others = 1;
   for (int dimension = 0; dimension < schedule.shared_count(); ++dimension) {
     if (dimension != lane) others = others * schedule.shape[dimension];
@@ -246,7 +252,8 @@ void choose_tile(Schedule& schedule) {
     }
     // Another nest may have its lanes across the leader's, as after a transposition.
     for (const Nest& nest : schedule.nests) {
-      if (lane >= 0 && nest.lane >= 0 && nest.lane < shared && nest.lane != lane &&
+      const bool matters = lane >= 0 || points(nest.stages[0]->op()) >= points(leader.op());
+      if (matters && nest.lane >= 0 && nest.lane < shared && nest.lane != lane &&
           schedule.tile[nest.lane] == 1)
         take(nest.lane, kShortLoop);
     }

@@ -4,8 +4,7 @@
 //   %b = reduce maximum (p < M; q < N) from %low { %x[p, q] }      // uses of %b become uses of %a
 //
 // It also replaces the index of a loop of extent 1 by 0, and known elements of constants by their
-// values. Padding with zeros becomes a plain read, and so a view. Scalar folding and dead code are
-// the builder's work.
+// values. Scalar folding and dead code are the builder's work.
 #include <cstring>
 #include <map>
 #include <string_view>
@@ -49,7 +48,6 @@ class Simplifier : public Rewriter {
       const auto element = known_element(op.operands[0], map(op.indices));
       return element ? Vals{b.constant(*element)} : copy(op);
     }
-    if (op.code == Opcode::select && pads_with_zero(map(op.operands))) return {map(op.operands[1])};
     if (!is_loop_nest(op) && op.code != Opcode::dense) return copy(op);
 
     const Op* first = op.code == Opcode::dense ? first_constant(op)
@@ -65,27 +63,6 @@ class Simplifier : public Rewriter {
     }
     copy_regions(op, nest);
     return b.append_nest(std::move(nest));
-  }
-
-  // Whether a choice gives zero only where its read does so anyway.
-  bool pads_with_zero(const Vals& operands) {
-    const Val element = operands[1];
-    if (!element->is(Opcode::read) || operands[2]->as_constant() != Scalar{element->element(), 0})
-      return false;
-    Vals checks;
-    for (const Expr& size : element->def->operands[0]->type.shape)
-      checks.push_back(b.in_range(element->def->indices[checks.size()], size));
-    Vals conditions{operands[0]};
-    for (std::size_t k = 0; k < conditions.size() && k < 2 * checks.size(); ++k) {
-      if (conditions[k]->is(Opcode::bit_and))
-        std::ranges::copy(conditions[k]->def->operands, std::back_inserter(conditions));
-    }
-    return conditions.size() < 2 * checks.size() &&
-           std::ranges::all_of(
-               conditions,
-               [&](Val part) {
-                 return part->is(Opcode::bit_and) || std::ranges::count(checks, part) > 0;
-               });
   }
 
   Key key_of(const Op& op) {

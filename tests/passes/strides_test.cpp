@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "harness.h"
+#include "ir/print.h"
 
 namespace kiln::test {
 namespace {
@@ -84,6 +85,43 @@ TEST_CASE("a batch of tiny matrices, or of short dot products, has one in each l
       return %y
     })");
   CHECK(count_ops(after, Opcode::group) == 1);
+}
+
+TEST_CASE("the channels of a pixel share the loop over a window's rows") {
+  const std::string text = R"(
+    func @f(%x: i8[4, 256, 3]) -> i32[64, 3] {
+      %y = reduce add (j < 64, c < 3; r < 4, s < 4) from i32(0) { zext<i32>(%x[r, 4 * j + s, c]) }
+      return %y
+    })";
+  const auto tiled = checked("tile", text, {}, options_for(64));
+  CHECK(find_ops(tiled, Opcode::for_loop).back()->results.size() == 3);
+  CHECK(count_slow_accesses(checked("vectorize", text, {}, options_for(64))) == 0);
+}
+
+TEST_CASE("products with a small matrix fuse with each other, and fill their vectors") {
+  const std::string text = R"(
+    func @f(%x: f32[96, 6, 6], %m: f32[6, 6]) -> f32[96, 6, 6] {
+      %p = reduce add (n < 96, i < 6, j < 6; k < 6) from f32(0) { %m[i, k] * %x[n, k, j] }
+      %y = reduce add (n < 96, i < 6, j < 6; k < 6) from f32(0) { %p[n, i, k] * %m[j, k] }
+      return %y
+    })";
+  CHECK(count_ops(checked("fuse", text), Opcode::group) == 1);
+  CHECK(count_slow_accesses(checked("vectorize", text, {}, options_for(64))) == 0);
+}
+
+TEST_CASE("a depthwise filter over a padded, transposed signal keeps its channels last") {
+  const std::string text = R"(
+    func @f(%x: f32[40, 32], %taps: f32[4, 32]) -> f32[40, 32] {
+      %turned = generic (c < 32, t < 40) { %x[t, c] }
+      %padded = generic (c < 32, t < 43) { %turned[c, t - 3] }
+      %sum = reduce add (c < 32, t < 40; k < 4) from f32(0) { %padded[c, t + k] * %taps[k, c] }
+      %y = generic (t < 40, c < 32) { -%sum[c, t] }
+      return %y
+    })";
+  const ir::Function inlined = checked("inline", text);
+  CHECK(count_ops(inlined, Opcode::select) == 0);
+  const auto after = checked("channels-last", ir::print(inlined));
+  CHECK(find_ops(after, Opcode::reduce).at(0)->result()->type.shape == ir::Shape{40, 32});
 }
 
 TEST_CASE("a few long columns are reduced together, with the lanes down them") {
