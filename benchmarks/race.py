@@ -25,6 +25,7 @@ import attention  # noqa: F401 (registers its workloads)
 import chart
 import contenders
 import gallery
+import gallery_batches  # noqa: F401 (likewise)
 import gallery_fusions  # noqa: F401 (likewise)
 import gallery_memory  # noqa: F401 (likewise)
 import gallery_mixed  # noqa: F401 (likewise)
