@@ -1,5 +1,5 @@
-"""Keeps bytes from torch-mlir's arithmetic. Its sums and products read an unsigned byte as signed,
-and it crashes on several operators that take a byte and a number."""
+"""Keeps bytes from torch-mlir's arithmetic. It sums and compares an unsigned byte as if it were
+signed, and crashes on several operators that take a byte and a number."""
 
 from __future__ import annotations
 
@@ -12,10 +12,14 @@ from torch.fx.node import map_aggregate, map_arg
 aten = torch.ops.aten
 CONVERT = torch.ops.prims.convert_element_type.default
 
-# From bytes to bytes, these give the same bits whether those are signed or not.
+# torch-mlir gets these right from bytes to bytes, and wider ones would be slower.
+BITWISE = {
+    *(aten.bitwise_and, aten.bitwise_or, aten.bitwise_xor, aten.bitwise_not, aten.__and__),
+    *(aten.bitwise_left_shift, aten.bitwise_right_shift, aten.__lshift__, aten.__rshift__),
+}
+# These too, unless an operand is a number.
 SIGNLESS = {
-    *(aten.add, aten.sub, aten.mul, aten.bitwise_left_shift),
-    *(aten.bitwise_and, aten.bitwise_or, aten.bitwise_xor, aten.bitwise_not),
+    *(aten.add, aten.sub, aten.mul, aten.constant_pad_nd, aten.roll),
     *(aten.cat, aten.clone, aten.embedding, aten.flip, aten.gather, aten.index, aten.index_select),
 }
 
@@ -38,7 +42,7 @@ def is_unsafe(node: Any) -> bool:
         return False
     if not isinstance(node.meta.get("val"), (torch.Tensor, tuple, list)):
         return False  # such as a size, or an assertion about the type
-    if not any(map(is_byte, given)):
+    if not any(map(is_byte, given)) or (op.overloadpacket in BITWISE and is_byte(node.meta["val"])):
         return False
     is_pointwise = torch.Tag.pointwise in op.tags or op.overloadpacket == aten.floor_divide
     if is_pointwise and any(isinstance(each, (int, float)) for each in node.args):

@@ -102,7 +102,7 @@ CASES = {
     "positive math": (lambda x: each("log log2 log10 log1p sqrt rsqrt asin acos atanh logit")(x.sigmoid()), ROWS),
     "binary": (each("maximum minimum atan2 fmod remainder floor_divide logaddexp eq lt logical_and logical_xor"), ROWS, ROWS),
     "integers": (lambda i: [i // 2, -i % 4, i & 3, i << 2, i << i, 99 * i >> i, i**2, i.float() / 2, i.to(torch.int8), i.clamp(1, 3), F.one_hot(i, 6)], LABELS),
-    "bytes": (lambda x: [y.float() for y in (x.sum(1), x.sum(1, dtype=torch.float32), x[:, :2].prod(1), x.cumsum(1), x.amax(1), *x.min(1), x**2, x // 3, x >> 2, x + x, x > 200, x.clamp(10, 200), x.to(torch.int8) * 3, x.to(torch.int8) == 200)], BYTES),
+    "bytes": (lambda x: [y.float() for y in (x.sum(1), x.sum(1, dtype=torch.float32), x[:, :2].prod(1), x.cumsum(1), x.amax(1), *x.min(1), x**2, x // 3, x >> 2, x + x, x > 200, x == 200, x & 200, x.roll(1, 1), x.clamp(10, 200), x.to(torch.int8) * 3, x.to(torch.int8) == 200)], BYTES),
     "select": (lambda x, y: [torch.where(x > 0, x, y), x.masked_fill(y < 0, -1), x.clamp(-1, 1), torch.lerp(x, y, 0.3), x.abs() ** y], ROWS, ROWS),
     "half": (lambda x: [(x.half() * 2).float(), (x.sigmoid() * 255).to(torch.uint8).float(), x.bfloat16().relu().float(), x.double().exp()], ROWS),
     "softmax": (lambda x: [x.softmax(-1), x.softmax(1), x.log_softmax(-1), x.logsumexp(1)], WORDS),
