@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <ranges>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "ir/limits.h"
 #include "ir/rewriter.h"
@@ -43,19 +44,50 @@ Vals digits_of(Expr subscript, const Expr& size, const Op& reader) {
 class Unflattener : public Rewriter {
  public:
   Unflattener(Builder& builder, const Function& function) : Rewriter(builder) {
+    do {
+      plan(function);
+    } while (pin_loops(function));
+  }
+
+ private:
+  static void for_each_read(const Op& op, const std::function<void(const Op&)>& visit) {
+    for (const Region& region : op.regions) {
+      walk(region, [&](const Op& inner) {
+        if (inner.code == Opcode::read) visit(inner);
+      });
+    }
+  }
+
+  void plan(const Function& function) {
+    wanted_.clear();
+    parts_.clear();
     std::ranges::for_each(function.body.yields, [&](Val result) { keep_whole(result); });
     for (const Op* op : std::views::reverse(function.body.ops)) {
       std::ranges::for_each(op->operands, [&](Val operand) { keep_whole(operand); });
       choose_parts(*op);
-      for (const Region& region : op->regions) {
-        walk(region, [&](const Op& inner) {
-          if (inner.code == Opcode::read) note_read(inner, *op);
-        });
-      }
+      for_each_read(*op, [&](const Op& read) { note_read(read, *op); });
     }
   }
 
- private:
+  // A loop along an axis that stays whole must do so too, or its op would leave that kernel.
+  // Returns whether the plan splits any such loop.
+  bool pin_loops(const Function& function) {
+    const std::size_t before = pinned_.size();
+    for (const Op* op : function.body.ops) {
+      if (!is_split(op) || has_register_blocks(*op)) continue;
+      for_each_read(*op, [&](const Op& read) {
+        const Op* producer = read.operands[0]->def;
+        if (!producer || !is_loop_nest(*producer)) return;
+        for (std::size_t axis = 0; axis < read.indices.size(); ++axis) {
+          const Val loop = read.indices[axis].as_value();
+          const bool follows = is_split(producer) && parts_.contains(producer->loops[axis]);
+          if (!follows && parts_.erase(loop) > 0) pinned_.insert(loop);
+        }
+      });
+    }
+    return pinned_.size() > before;
+  }
+
   void keep_whole(Val tensor) { wanted_[tensor->def].assign(tensor->type.rank(), {}); }
 
   void note_read(const Op& read, const Op& reader) {
@@ -82,7 +114,9 @@ class Unflattener : public Rewriter {
     auto rank = static_cast<std::size_t>(op.rank);
     for (int axis = 0; axis < op.rank; ++axis) {
       const Shape& parts = wanted_[&op][axis];
-      if (axis == column || parts.size() < 2 || rank + parts.size() > kMaxRank) continue;
+      if (axis == column || pinned_.contains(op.loops[axis]) || parts.size() < 2 ||
+          rank + parts.size() > kMaxRank)
+        continue;
       parts_[op.loops[axis]] = parts;
       rank += parts.size() - 1;
     }
@@ -133,6 +167,7 @@ class Unflattener : public Rewriter {
   std::unordered_map<const Op*, std::vector<Shape>> wanted_;
   std::unordered_map<Val, Shape> parts_;  // by the loop that is split
   std::unordered_map<Val, Vals> new_loops_;
+  std::unordered_set<Val> pinned_;
   const Op* reader_ = nullptr;
 };
 

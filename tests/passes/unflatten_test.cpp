@@ -48,6 +48,19 @@ TEST_CASE("unflatten splits an axis only if every read divides it alike") {
   CHECK(rank_after("%p[6 * b + t, n]", "%p") == 2);
 }
 
+TEST_CASE("unflatten does not part an epilogue from a product that stays whole") {
+  const auto after = checked("unflatten", R"(
+    func @f(%x: f32[24, 8], %w: f32[32, 8]) -> f32[24, 2, 16] {
+      %p = reduce add (r < 24, n < 32; k < 8) from f32(0) { %x[r, k] * %w[n, k] }
+      %biased = generic (r < 24, n < 32) { %p[r, n] + %w[n, 0] }
+      %twice = generic (r < 24, n < 32) { %biased[r, n] * 2 }
+      %y = generic (r < 24, h < 2, d < 16) { -%twice[r, 16 * h + d] }
+      return %y
+    })");
+  CHECK(find_ops(after, Opcode::generic).at(0)->rank == 2);
+  CHECK(find_ops(after, Opcode::generic).at(1)->rank == 2);
+}
+
 TEST_CASE("unflatten keeps the columns of a product whole") {
   CHECK(rank_of_product(checked("unflatten", R"(
     func @f(%x: f32[24, 8], %w: f32[32, 8]) -> f32[24, 2, 16] {
