@@ -50,6 +50,16 @@ bool BodyPart::has_window(const Op& nest) const {
          });
 }
 
+std::vector<const Op*> reads_of(const Op& op) {
+  std::vector<const Op*> reads;
+  for (const Region& region : op.regions) {
+    walk(region, [&](const Op& inner) {
+      if (inner.code == Opcode::read) reads.push_back(&inner);
+    });
+  }
+  return reads;
+}
+
 Expr last_subscript(const Op& read) {
   const auto last = std::find_if(read.indices.rbegin(), read.indices.rend(),
                                  [](const Expr& subscript) { return subscript != 0; });

@@ -27,4 +27,7 @@ struct BodyPart {
 // The last subscript of `read` that is not 0.
 ir::Expr last_subscript(const ir::Op& read);
 
+// In all the regions of `op`, at any depth.
+std::vector<const ir::Op*> reads_of(const ir::Op& op);
+
 }  // namespace kiln::passes

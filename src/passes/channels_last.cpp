@@ -79,9 +79,7 @@ class ChannelMover : public Rewriter {
     if (op.code != Opcode::reduce) return {};
     const BodyPart body(op.body(), op.body().yields[0]);
     const Op* image = body.largest_read();
-    if (!image || image->indices.empty() || !body.has_window(op) ||
-        channel_axis(image->operands[0]) >= 0)
-      return {};
+    if (!body.has_window(op) || channel_axis(image->operands[0]) >= 0) return {};
     const auto channel = std::ranges::find(op.parallel_loops(), last_subscript(*image).as_value());
     if (channel == op.parallel_loops().end() || estimate((*channel)->end) < kFewestChannels)
       return {};

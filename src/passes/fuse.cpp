@@ -16,6 +16,7 @@
 
 #include "ir/places.h"
 #include "ir/rewriter.h"
+#include "passes/body_part.h"
 #include "passes/contraction.h"
 #include "passes/cost.h"
 #include "passes/passes.h"
@@ -50,16 +51,6 @@ struct Group {
   bool joins_parts = false;  // of a split reduction
   bool has_contraction = false;
 };
-
-std::vector<const Op*> reads_of(const Op& op) {
-  std::vector<const Op*> reads;
-  for (const Region& region : op.regions) {
-    walk(region, [&](const Op& inner) {
-      if (inner.code == Opcode::read) reads.push_back(&inner);
-    });
-  }
-  return reads;
-}
 
 Member alone(const Op& op) {
   Member member{&op, {}};

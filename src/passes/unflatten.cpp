@@ -16,6 +16,7 @@
 
 #include "ir/limits.h"
 #include "ir/rewriter.h"
+#include "passes/body_part.h"
 #include "passes/contraction.h"
 #include "passes/passes.h"
 
@@ -50,14 +51,6 @@ class Unflattener : public Rewriter {
   }
 
  private:
-  static void for_each_read(const Op& op, const std::function<void(const Op&)>& visit) {
-    for (const Region& region : op.regions) {
-      walk(region, [&](const Op& inner) {
-        if (inner.code == Opcode::read) visit(inner);
-      });
-    }
-  }
-
   void plan(const Function& function) {
     wanted_.clear();
     parts_.clear();
@@ -65,7 +58,7 @@ class Unflattener : public Rewriter {
     for (const Op* op : std::views::reverse(function.body.ops)) {
       std::ranges::for_each(op->operands, [&](Val operand) { keep_whole(operand); });
       choose_parts(*op);
-      for_each_read(*op, [&](const Op& read) { note_read(read, *op); });
+      for (const Op* read : reads_of(*op)) note_read(*read, *op);
     }
   }
 
@@ -75,15 +68,15 @@ class Unflattener : public Rewriter {
     const std::size_t before = pinned_.size();
     for (const Op* op : function.body.ops) {
       if (!is_split(op) || has_register_blocks(*op)) continue;
-      for_each_read(*op, [&](const Op& read) {
-        const Op* producer = read.operands[0]->def;
-        if (!producer || !is_loop_nest(*producer)) return;
-        for (std::size_t axis = 0; axis < read.indices.size(); ++axis) {
-          const Val loop = read.indices[axis].as_value();
+      for (const Op* read : reads_of(*op)) {
+        const Op* producer = read->operands[0]->def;
+        if (!producer || !is_loop_nest(*producer)) continue;
+        for (std::size_t axis = 0; axis < read->indices.size(); ++axis) {
+          const Val loop = read->indices[axis].as_value();
           const bool follows = is_split(producer) && parts_.contains(producer->loops[axis]);
           if (!follows && parts_.erase(loop) > 0) pinned_.insert(loop);
         }
-      });
+      }
     }
     return pinned_.size() > before;
   }
@@ -92,12 +85,13 @@ class Unflattener : public Rewriter {
 
   void note_read(const Op& read, const Op& reader) {
     const Val tensor = read.operands[0];
+    if (!tensor->def) return;
+    if (!has_rectangular_loops(reader)) return keep_whole(tensor);
     std::vector<Shape> parts(read.indices.size());
-    for (std::size_t axis = 0; axis < parts.size() && has_rectangular_loops(reader); ++axis) {
+    for (std::size_t axis = 0; axis < parts.size(); ++axis) {
       for (const Val digit : digits_of(read.indices[axis], tensor->type.shape[axis], reader))
         std::ranges::copy(parts_of(digit), std::back_inserter(parts[axis]));
     }
-    if (!tensor->def) return;
     std::vector<Shape>& agreed = wanted_.try_emplace(tensor->def, parts).first->second;
     for (std::size_t axis = 0; axis < parts.size(); ++axis) {
       if (agreed[axis] != parts[axis]) agreed[axis].clear();
