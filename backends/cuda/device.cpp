@@ -64,14 +64,24 @@ class CudaDriver final : public Driver, public cuda::Calls {
 
 class CudaDevice final : public VendorDevice {
  public:
+  // Nothing after the base's constructor may throw, since that lists the device.
   CudaDevice(const CudaDriver& driver, int device)
-      : VendorDevice(driver, driver.attribute(cuda::kSharedMemoryOptIn, device)), cuda_(driver) {
-    cuda_(cuda_.retain_context, &context_, device);
-  }
+      : CudaDevice(driver, device, retain(driver, device)) {}
 
   std::int64_t max_workgroups(int /*threads*/) const override { return 0x7fff'ffff; }
 
  private:
+  CudaDevice(const CudaDriver& driver, int device, void* context)
+      : VendorDevice(driver, {"cuda", device}, driver.attribute(cuda::kSharedMemoryOptIn, device)),
+        cuda_(driver),
+        context_(context) {}
+
+  static void* retain(const CudaDriver& driver, int device) {
+    void* context = nullptr;
+    driver(driver.retain_context, &context, device);
+    return context;
+  }
+
   int enter() override {
     cuda_(cuda_.push_context, context_);
     return 0;
@@ -102,7 +112,7 @@ class CudaDevice final : public VendorDevice {
   }
 
   const CudaDriver& cuda_;
-  void* context_ = nullptr;
+  void* context_;
 };
 
 std::vector<DeviceInfo> list_cuda_devices() {

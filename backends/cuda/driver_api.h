@@ -27,6 +27,10 @@ inline constexpr runtime::DriverCalls kCommonCalls = {
     .record_event = {"cuEventRecord"},
     .elapsed_milliseconds = {"cuEventElapsedTime"},
     .destroy_event = {"cuEventDestroy_v2"},
+    .create_stream = {"cuStreamCreate"},
+    .follow_event = {"cuStreamWaitEvent"},
+    .capture_status = {"cuStreamIsCapturing"},
+    .exchange_capture_mode = {"cuThreadExchangeStreamCaptureMode"},
 };
 
 struct Calls {

@@ -13,7 +13,8 @@ namespace {
 class HipDriver final : public Driver, public hip::Calls {
  public:
   HipDriver()
-      : Driver("AMD's HIP runtime", {"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"},
+      : Driver("AMD's HIP runtime",
+               {"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so"},
                hip::kCommonCalls),
         layout_(find(hip::kPropertiesSince6.function) ? hip::kPropertiesSince6
                                                       : hip::kPropertiesBefore6),
@@ -59,7 +60,9 @@ class HipDriver final : public Driver, public hip::Calls {
 class HipDevice final : public VendorDevice {
  public:
   HipDevice(const HipDriver& driver, int index)
-      : VendorDevice(driver, driver.shared_bytes(index)), hip_(driver), index_(index) {}
+      : VendorDevice(driver, {"hip", index}, driver.shared_bytes(index)),
+        hip_(driver),
+        index_(index) {}
 
   // A grid has fewer than 2^32 threads.
   std::int64_t max_workgroups(int threads) const override { return 0x7fff'ffff / threads; }

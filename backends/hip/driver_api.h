@@ -26,6 +26,10 @@ inline constexpr runtime::DriverCalls kCommonCalls = {
     .record_event = {"hipEventRecord"},
     .elapsed_milliseconds = {"hipEventElapsedTime"},
     .destroy_event = {"hipEventDestroy"},
+    .create_stream = {"hipStreamCreateWithFlags"},
+    .follow_event = {"hipStreamWaitEvent"},
+    .capture_status = {"hipStreamIsCapturing"},
+    .exchange_capture_mode = {"hipThreadExchangeStreamCaptureMode"},
 };
 
 struct Calls {

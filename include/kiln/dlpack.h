@@ -56,9 +56,9 @@ inline View from_dlpack(const DLTensor& tensor) {
     case kDLCPU:
     case kDLCUDAHost:
     case kDLROCMHost: return view;
-    case kDLCUDA:
-    case kDLCUDAManaged:
-    case kDLROCM: return view.on_device();
+    case kDLCUDA: return view.on_device({"cuda", tensor.device.device_id});
+    case kDLCUDAManaged: return view.on_device({"cuda"});  // every GPU can reach it
+    case kDLROCM: return view.on_device({"hip", tensor.device.device_id});
     default:
       throw Error(Error::Kind::argument, "kiln cannot reach the memory of DLPack's device type " +
                                              std::to_string(tensor.device.device_type));

@@ -120,10 +120,17 @@ class Context {
   // Waits for the calls that are queued, and throws the first of their assertions that failed.
   void synchronize();
 
+  // Gives back the temporary memory, except what a captured graph uses. It also frees whatever GPU
+  // memory kiln has finished with, for which it waits for that GPU.
+  void release_memory();
+
  private:
   friend struct runtime::Access;
   std::unique_ptr<runtime::ContextState> state_;
 };
+
+// The same, for the context that this thread's calls use when they are given none.
+void release_memory();
 
 // The views of one call: a braced list, or a vector, array or span of them.
 template <class T>

@@ -87,6 +87,7 @@ kiln_status kiln_context_create_on_pool(int threads, kiln_parallel_for parallel_
 kiln_status kiln_context_use_workspace(kiln_context* context, void* memory, size_t bytes);
 kiln_status kiln_context_use_stream(kiln_context* context, void* stream);
 kiln_status kiln_context_synchronize(kiln_context* context);
+kiln_status kiln_context_release_memory(kiln_context* context);
 void kiln_context_free(kiln_context* context);
 
 // ---- Modules, which any number of threads may share ----

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <ranges>
+#include <string_view>
 #include <type_traits>
 
 #include "kiln/dtype.h"
@@ -58,7 +59,17 @@ class Extents {
   int rank_ = 0;
 };
 
+// A GPU, as far as it is known.
+struct DeviceId {
+  std::string_view vendor;  // "cuda", "hip" or "sim"; empty for any
+  int index = -1;           // its vendor's number for it; negative for any
+};
+
 namespace detail {
+
+// A view has room for a vendor's number, but not for its name.
+inline constexpr std::array<std::string_view, 4> kVendorNames = {"", "cuda", "hip", "sim"};
+std::uint8_t vendor_number(std::string_view name);  // throws if there is no such vendor
 
 Extents dense_strides(const Extents& shape);
 bool is_dense(const Extents& shape, const Extents& strides);  // throws if their ranks differ
@@ -79,6 +90,8 @@ class BasicView {
       : data_(other.data_),
         type_(other.type_),
         is_on_device_(other.is_on_device_),
+        vendor_(other.vendor_),
+        device_index_(other.device_index_),
         shape_(other.shape_),
         strides_(other.strides_) {}
 
@@ -104,7 +117,16 @@ class BasicView {
     return moved;
   }
 
+  // The same, and any other GPU refuses it.
+  [[nodiscard]] BasicView on_device(const DeviceId& device) const {
+    BasicView moved = on_device();
+    moved.vendor_ = detail::vendor_number(device.vendor);
+    moved.device_index_ = device.index;
+    return moved;
+  }
+
   bool is_on_device() const { return is_on_device_; }
+  DeviceId device() const { return {detail::kVendorNames[vendor_], device_index_}; }
 
  private:
   template <class Other>
@@ -113,6 +135,8 @@ class BasicView {
   Void* data_;
   DType type_;
   bool is_on_device_ = false;
+  std::uint8_t vendor_ = 0;
+  int device_index_ = -1;
   Extents shape_;
   Extents strides_;  // none if it is dense
 };

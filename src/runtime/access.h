@@ -41,6 +41,8 @@ struct Access {
   }
 };
 
+ContextState& state_of(Context& context);  // throws if it has been moved from
+
 // The routines of `plan` follow the functions in `entries`. `variants` are what `save` writes.
 Module make_module(std::vector<Entry> entries, BindPlan plan = {}, std::string target = {},
                    std::shared_ptr<const std::vector<Variant>> variants = nullptr);

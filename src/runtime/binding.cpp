@@ -93,11 +93,11 @@ void run_steps(const Binder& binder, std::vector<Tensor>& tensors, Context& cont
   }
 }
 
-Tensor copy_of(const ConstView& original, Device* device, bool to_host = false) {
+Tensor copy_of(const ConstView& original, Device* device, Stream stream, bool to_host = false) {
   std::vector<Tensor> copy;
   const View view = add_tensor(copy, original.type(), original.shape(), to_host ? nullptr : device);
   if (device) {
-    device->copy_now(view, original);
+    device->copy_now(view, original, stream);
   } else {
     copy_elements(original, static_cast<std::byte*>(view.data()));
   }
@@ -137,7 +137,7 @@ Signature remaining_signature(const Plan& plan, std::span<const ConstView> bound
 
 // Copies each weight that the function reads as it is, unless an earlier function has.
 Binding bind_function(const Plan& plan, const BindPlan::Use& use, std::vector<Tensor>& tensors,
-                      Device* device) {
+                      Device* device, Stream stream) {
   Binding binding;
   for (const BindPlan::Input& input : use.inputs) {
     Tensor& tensor = tensors[input.tensor];
@@ -146,8 +146,8 @@ Binding bind_function(const Plan& plan, const BindPlan::Use& use, std::vector<Te
       continue;
     }
     const bool needs_host = device && is_read_for_sizes(plan, binding.inputs.size());
-    if (!tensor.memory) tensor = copy_of(tensor.view, device);
-    const Tensor kept = needs_host ? copy_of(tensor.view, device, true) : tensor;
+    if (!tensor.memory) tensor = copy_of(tensor.view, device, stream);
+    const Tensor kept = needs_host ? copy_of(tensor.view, device, stream, true) : tensor;
     binding.inputs.push_back(kept.view);
     binding.memory.push_back(kept.memory);
   }
@@ -163,13 +163,22 @@ Module bind_module(const Module& unbound, const std::vector<Weight>& weights, Co
   if (!device && std::ranges::any_of(tensors, &ConstView::is_on_device, &Tensor::view))
     refuse(plan, "a weight is in a GPU's memory, but the module runs on the host");
   for (const BindPlan::Use& use : plan.uses) check_weights(use, tensors);
+  // The host may still be writing the weights there.
+  const Stream stream = state_of(context).stream.value_or(nullptr);
+  if (device) {
+    for (const Weight& weight : weights) {
+      if (!device->can_reach(weight.view))
+        device->refuse(weight.view, fmt::format("bind: weight '{}'", weight.name));
+    }
+    device->require_running(stream, "bind");
+  }
   run_steps(*module.binder, tensors, context, device);
 
   for (std::size_t position = 0; position < plan.uses.size(); ++position) {
     FunctionState function = Access::state(module.functions[position]);
     if (!function.binding) continue;
     function.binding = std::make_shared<const Binding>(
-        bind_function(function.entry->plan, plan.uses[position], tensors, device));
+        bind_function(function.entry->plan, plan.uses[position], tensors, device, stream));
     module.functions[position] = Access::make(std::move(function));
     module.variants.reset();
   }

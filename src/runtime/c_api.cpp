@@ -159,6 +159,11 @@ kiln_status kiln_context_synchronize(kiln_context* context) {
   return api::guarded([&] { api::required(context, "context")->context.synchronize(); });
 }
 
+kiln_status kiln_context_release_memory(kiln_context* context) {
+  return api::guarded(
+      [&] { context ? context->context.release_memory() : kiln::release_memory(); });
+}
+
 void kiln_context_free(kiln_context* context) { delete context; }
 
 kiln_status kiln_module_load(const char* file, kiln_module** module) {

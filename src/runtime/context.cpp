@@ -1,17 +1,15 @@
 // The threads and the memory that calls keep between them.
 #include <fmt/core.h>
 
-#include "runtime/executor.h"
+#include "runtime/access.h"
+#include "runtime/vendor_device.h"
 
 namespace kiln {
-namespace {
 
-runtime::ContextState& state_of(const std::unique_ptr<runtime::ContextState>& state) {
-  if (!state) throw Error(Error::Kind::argument, "the context has been moved from");
-  return *state;
+runtime::ContextState& runtime::state_of(Context& context) {
+  if (ContextState* const state = Access::state(context)) return *state;
+  throw Error(Error::Kind::argument, "the context has been moved from");
 }
-
-}  // namespace
 
 Context::Context() : state_(std::make_unique<runtime::ContextState>()) {
   state_->pool = &runtime::ThreadPool::shared();
@@ -36,17 +34,28 @@ Context::~Context() = default;
 int Context::threads() const { return state_ ? state_->pool->threads() : 0; }
 
 void Context::use_workspace(std::span<std::byte> memory) {
-  state_of(state_).given_workspace = memory.data() ? memory : std::span<std::byte>();
+  runtime::state_of(*this).given_workspace = memory.data() ? memory : std::span<std::byte>();
   if (!memory.data()) return;
   state_->workspace = {};
   state_->scratch = {};
 }
 
-void Context::use_stream(void* stream) { state_of(state_).stream = stream; }
+void Context::use_stream(void* stream) { runtime::state_of(*this).stream = stream; }
 
 void Context::synchronize() {
-  if (!state_of(state_).stream) return;
-  for (runtime::DeviceQueue& queue : state_->queues) queue.finish(*state_->stream, true);
+  if (!runtime::state_of(*this).stream) return;
+  for (runtime::DeviceQueue& queue : state_->queues) queue.finish(*state_->stream);
+}
+
+void Context::release_memory() {
+  runtime::ContextState& state = runtime::state_of(*this);
+  if (state.in_use.exchange(true, std::memory_order_acquire))
+    throw Error(Error::Kind::argument, "release_memory: the context is in use by a call");
+  state.workspace = {};
+  state.scratch = {};
+  for (runtime::DeviceQueue& queue : state.queues) queue.release_buffers();
+  state.in_use.store(false, std::memory_order_release);
+  runtime::VendorDevice::free_all_released();
 }
 
 }  // namespace kiln

@@ -18,6 +18,11 @@ const Vendor& find_vendor(std::string_view name) {
   throw Error(Error::Kind::resource, fmt::format("this kiln has no back end for '{}'", name));
 }
 
+std::string name_device(const DeviceId& device) {
+  if (device.index < 0) return fmt::format("a {} device", device.vendor);
+  return fmt::format("{}{}device {}", device.vendor, device.vendor.empty() ? "" : " ", device.index);
+}
+
 std::shared_ptr<const Buffer> allocate_tensor(const Module& module, DType type,
                                               const Extents& shape) {
   const std::string purpose = fmt::format("a tensor ({})", describe(type, shape));
@@ -42,14 +47,35 @@ void check_copy(const ConstView& tensor, const ConstView& other) {
 
 }  // namespace
 
-void Device::copy_now(const View& to, const ConstView& from) {
+void Device::require_running(Stream stream, std::string_view what) {
+  if (!is_capturing(stream)) return;
+  throw Error(Error::Kind::argument,
+              fmt::format("{} has to wait for its stream, which is capturing a graph", what));
+}
+
+bool Device::can_reach(const ConstView& view) const {
+  const DeviceId own = id();
+  const DeviceId other = view.device();
+  return (other.vendor.empty() || other.vendor == own.vendor) &&
+         (other.index < 0 || other.index == own.index);
+}
+
+void Device::refuse(const ConstView& view, std::string_view what) const {
+  throw Error(Error::Kind::argument, fmt::format("{} is on {}, but the module is on {}", what,
+                                                 name_device(view.device()), name_device(id())));
+}
+
+void Device::copy_now(const View& to, const ConstView& from, Stream stream) {
   const std::int64_t bytes = to.shape().count() * size_of(to.type());
   if (bytes == 0) return;
+  if (!can_reach(from)) refuse(from, "the source of a copy");
+  if (!can_reach(to)) refuse(to, "the destination of a copy");
+  require_running(stream, "a copy");
   copy(!to.is_on_device()    ? Direction::to_host
        : from.is_on_device() ? Direction::within_device
                              : Direction::to_device,
-       to.data(), from.data(), bytes, nullptr);
-  wait(nullptr);
+       to.data(), from.data(), bytes, stream);
+  wait(stream);
 }
 
 std::string current_target(std::string_view vendor) { return find_vendor(vendor).current().target; }
@@ -97,7 +123,7 @@ std::vector<DeviceInfo> devices() {
 
 DeviceTensor::DeviceTensor(const Module& module, DType type, const Extents& shape)
     : memory_(runtime::allocate_tensor(module, type, shape)),
-      view_(View(memory_->data(), type, shape).on_device()) {}
+      view_(View(memory_->data(), type, shape).on_device(runtime::device_of(module)->id())) {}
 
 DeviceTensor::DeviceTensor(const Module& module, const ConstView& contents)
     : DeviceTensor(module, contents.type(), contents.shape()) {
@@ -106,12 +132,12 @@ DeviceTensor::DeviceTensor(const Module& module, const ConstView& contents)
 
 void DeviceTensor::copy_from(const ConstView& source) const {
   runtime::check_copy(view_, source);
-  if (memory_->size() > 0) memory_->device()->copy_now(view_, source);
+  if (memory_->size() > 0) memory_->device()->copy_now(view_, source, nullptr);
 }
 
 void DeviceTensor::copy_to(const View& destination) const {
   runtime::check_copy(view_, destination);
-  if (memory_->size() > 0) memory_->device()->copy_now(destination, view_);
+  if (memory_->size() > 0) memory_->device()->copy_now(destination, view_, nullptr);
 }
 
 }  // namespace kiln

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -13,6 +14,7 @@
 namespace kiln::runtime {
 
 using Stream = void*;
+using Event = std::shared_ptr<void>;
 
 // Any thread may use a device, and it is never destroyed. A failure is a resource error.
 class Device {
@@ -32,8 +34,10 @@ class Device {
   // If so, each temporary gets an allocation of its exact size, which shows an overrun.
   virtual bool checks_accesses() const { return false; }
   virtual std::int64_t max_workgroups(int threads) const = 0;
+  virtual DeviceId id() const { return {"sim"}; }
 
-  // `release` and `unload` first wait for all queued work. The next `wait` reports their failures.
+  // Queued work may still use what `release` and `unload` are given, so it may be freed later. The
+  // next `wait` reports their failures. `load` keeps what it needs of the image.
   virtual std::byte* allocate(std::int64_t bytes, std::string_view purpose) = 0;
   virtual void release(std::byte* data) noexcept = 0;
   virtual void* load(std::span<const std::byte> image) = 0;
@@ -46,8 +50,26 @@ class Device {
   virtual void launch(const Grid& grid, Stream stream, Profile::Kernel* measured) = 0;
   virtual void wait(Stream stream) = 0;
 
+  // A device that does its work at once has no use for the next four.
+
+  // Whether work on `stream` goes into a graph, and does not run.
+  virtual bool is_capturing(Stream /*stream*/) { return false; }
+  // A stream that waits for none of the host's, and that no graph captures.
+  virtual Stream own_stream() { return nullptr; }
+  // Moves `event`, which may start empty, to the end of what `stream` has queued.
+  virtual void record(Event& /*event*/, Stream /*stream*/) {}
+  // Makes later work on `stream` wait for it.
+  virtual void follow(const Event& /*event*/, Stream /*stream*/) {}
+
+  // Throws if `stream` is capturing, before `what` can spoil the graph by waiting.
+  void require_running(Stream stream, std::string_view what);
+
+  // False if the view is known to be on another GPU, which `refuse` throws an error about.
+  bool can_reach(const ConstView& view) const;
+  [[noreturn]] void refuse(const ConstView& view, std::string_view what) const;
+
   // Between two views of one size, either of which may be on the host. It waits.
-  void copy_now(const View& to, const ConstView& from);
+  void copy_now(const View& to, const ConstView& from, Stream stream);
 };
 
 // One vendor's driver. Each function throws a resource error if that or a card is missing.

@@ -2,17 +2,42 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 namespace kiln::runtime {
 
-void DeviceQueue::start_call() {
+void DeviceQueue::start_call(Stream stream) {
   taken_ = 0;
-  if (device_->checks_accesses()) buffers_.clear();
+  if (device_->checks_accesses()) temporaries_.clear();
+  is_capturing_ = device_->is_capturing(stream);
+  may_replay_ |= is_capturing_;
+  if (!is_capturing_) follow_earlier_calls(stream);  // a graph cannot wait for work outside it
+}
+
+void DeviceQueue::follow_earlier_calls(Stream stream) {
+  if (unfinished_on_ && *unfinished_on_ != stream) device_->follow(end_, stream);
 }
 
 std::byte* DeviceQueue::take_buffer(std::int64_t bytes, std::string_view purpose) {
-  if (taken_ == buffers_.size()) buffers_.emplace_back();
-  return buffers_[taken_++].reserve(bytes, purpose, device_);
+  if (taken_ == temporaries_.size()) temporaries_.emplace_back();
+  Temporary& temporary = temporaries_[taken_++];
+  // Releasing may wait for the GPU, which a capture does not allow.
+  if (bytes > temporary.buffer.size() && (temporary.is_captured || is_capturing_))
+    outgrown_.push_back(std::exchange(temporary, {}).buffer);
+  temporary.is_captured |= is_capturing_;
+  return temporary.buffer.reserve(bytes, purpose, device_);
+}
+
+void DeviceQueue::end_call(Stream stream) {
+  if (is_capturing_) return;
+  device_->record(end_, stream);
+  unfinished_on_ = stream;
+}
+
+void DeviceQueue::release_buffers() {
+  for (Temporary& temporary : temporaries_) {
+    if (!temporary.is_captured) temporary = {};
+  }
 }
 
 void DeviceQueue::clear_failure(Stream stream) {
@@ -21,11 +46,11 @@ void DeviceQueue::clear_failure(Stream stream) {
   device_->wait(stream);
 }
 
-std::byte* DeviceQueue::watch(const Assertions& assertions, Stream stream) {
+std::byte* DeviceQueue::watch(const Assertions& assertions) {
   if (failure_.size() == 0) {
     failure_ = Buffer(sizeof(std::int64_t), "the state of assertions", device_);
     try {
-      clear_failure(stream);
+      clear_failure(device_->own_stream());  // a graph would clear it at each replay
     } catch (const Error&) {
       failure_ = {};
       throw;
@@ -35,9 +60,12 @@ std::byte* DeviceQueue::watch(const Assertions& assertions, Stream stream) {
   return failure_.data();
 }
 
-void DeviceQueue::finish(Stream stream, bool may_replay) {
+void DeviceQueue::finish(Stream stream) {
   const Assertion* failed = nullptr;
+  device_->require_running(stream, "synchronize");
+  follow_earlier_calls(stream);
   device_->wait(stream);
+  unfinished_on_.reset();
   if (watched_.empty()) return;
   device_->copy(Device::Direction::to_host, static_cast<void*>(&failed), failure_.data(),
                 sizeof(std::int64_t), stream);
@@ -49,7 +77,7 @@ void DeviceQueue::finish(Stream stream, bool may_replay) {
     }
   }
   if (failed) clear_failure(stream);
-  if (!may_replay) watched_.clear();
+  if (!may_replay_) watched_.clear();
   if (found) throw Error(Error::Kind::assertion, found->message, found->location);
 }
 

@@ -20,15 +20,6 @@ const Signature::Parameter& tensor_at(const Plan& plan, std::size_t position) {
                                        : plan.signature.outputs[position - plan.inputs.size()];
 }
 
-std::string label(const Plan& plan, std::size_t position) {
-  if (position >= plan.inputs.size())
-    return fmt::format("output {}", position - plan.inputs.size());
-  const std::string& name = plan.signature.inputs[position].name;
-  if (position < plan.weights) return fmt::format("weight '{}'", name);
-  return name.empty() ? fmt::format("input {}", position - plan.weights)
-                      : fmt::format("input '{}'", name);
-}
-
 template <class... Values>
 [[noreturn, gnu::cold, gnu::noinline]] void refuse(const Plan& plan,
                                                    fmt::format_string<Values...> message,
@@ -52,7 +43,7 @@ std::string origin(const Plan& plan, Register size) {
     const std::vector<Argument::Axis>& axes = plan.inputs[input].axes;
     for (std::size_t axis = 0; axis < axes.size(); ++axis) {
       if (axes[axis].sets_size && axes[axis].size == size)
-        return fmt::format(" (set by axis {} of {})", axis, label(plan, input));
+        return fmt::format(" (set by axis {} of {})", axis, name_argument(plan, input));
     }
   }
   return {};
@@ -78,14 +69,23 @@ std::int64_t element(const ConstView& input, std::int64_t offset) {
 
 }  // namespace
 
+std::string name_argument(const Plan& plan, std::size_t position) {
+  if (position >= plan.inputs.size())
+    return fmt::format("output {}", position - plan.inputs.size());
+  const std::string& name = plan.signature.inputs[position].name;
+  if (position < plan.weights) return fmt::format("weight '{}'", name);
+  return name.empty() ? fmt::format("input {}", position - plan.weights)
+                      : fmt::format("input '{}'", name);
+}
+
 // Returns how many elements the view reaches over, or a negative number if that overflows.
 std::int64_t Frame::set_strides(const Plan& plan, std::size_t position, const ConstView& view) {
   const Extents& shape = view.shape();
   const Extents strides = view.strides();
   if (!tensor_at(plan, position).is_strided) {
     const bool is_input = position >= plan.weights && position < plan.inputs.size();
-    refuse(plan, "{} has strides ({}), but must be dense and row-major{}", label(plan, position),
-           fmt::join(strides.begin(), strides.end(), ", "),
+    refuse(plan, "{} has strides ({}), but must be dense and row-major{}",
+           name_argument(plan, position), fmt::join(strides.begin(), strides.end(), ", "),
            is_input ? "; copy it, or declare it strided when you compile" : "");
   }
   if (shape.count() <= 0) return shape.count();
@@ -95,11 +95,11 @@ std::int64_t Frame::set_strides(const Plan& plan, std::size_t position, const Co
     const std::optional<Register> stride = argument_at(plan, position).axes[axis].stride;
     if (!stride && strides[axis] != 1) {
       refuse(plan, "axis {} of {} has stride {}, but was declared to have stride 1", axis,
-             label(plan, position), strides[axis]);
+             name_argument(plan, position), strides[axis]);
     }
     if (strides[axis] < 0 || strides[axis] > kMaxDimension) {
       refuse(plan, "axis {} of {} has stride {}, but a stride must be from 0 to {}", axis,
-             label(plan, position), strides[axis], kMaxDimension);
+             name_argument(plan, position), strides[axis], kMaxDimension);
     }
     if (stride) registers_[*stride] = strides[axis];
     reach = evaluate(Instruction::Code::add, reach,
@@ -114,17 +114,17 @@ void Frame::place(const Plan& plan, const ConstView& view) {
   const Signature::Parameter& tensor = tensor_at(plan, position);
   const Extents& shape = view.shape();
   if (view.type() != tensor.type) {
-    refuse(plan, "{} has type {}, but must have type {}", label(plan, position),
+    refuse(plan, "{} has type {}, but must have type {}", name_argument(plan, position),
            name_of(view.type()), name_of(tensor.type));
   }
   if (shape.rank() != std::ssize(tensor.shape)) {
-    refuse(plan, "{} is {}, of rank {}, but must be {}, of rank {}", label(plan, position),
+    refuse(plan, "{} is {}, of rank {}, but must be {}, of rank {}", name_argument(plan, position),
            describe(view.type(), shape), shape.rank(), describe(tensor), tensor.shape.size());
   }
   for (int axis = 0; axis < shape.rank(); ++axis) {
     if (shape[axis] < 0 || shape[axis] > kMaxDimension) {
       refuse(plan, "axis {} of {} has size {}, but a size must be from 0 to {}", axis,
-             label(plan, position), shape[axis], kMaxDimension);
+             name_argument(plan, position), shape[axis], kMaxDimension);
     }
   }
 
@@ -138,13 +138,14 @@ void Frame::place(const Plan& plan, const ConstView& view) {
       __builtin_mul_overflow(reach, width, &bytes) || bytes < 0 ||
       __builtin_add_overflow(address, bytes, &end)) {
     refuse(plan, "{} is {}, which is too large: its size in bytes overflows 64 bits",
-           label(plan, position), describe(view.type(), shape));
+           name_argument(plan, position), describe(view.type(), shape));
   }
   if (!argument_at(plan, position).is_read) bytes = 0;
-  if (bytes > 0 && address == 0) refuse(plan, "{} is a null pointer", label(plan, position));
+  if (bytes > 0 && address == 0)
+    refuse(plan, "{} is a null pointer", name_argument(plan, position));
   if (bytes > 0 && (address & (width - 1)) != 0) {
     refuse(plan, "{} is at address {:#x}, but {} must be aligned to {} bytes",
-           label(plan, position), address, name_of(tensor.type), width);
+           name_argument(plan, position), address, name_of(tensor.type), width);
   }
   set_address(argument_at(plan, position).address, view.data());
   placed_.push_back(bytes > 0 ? Bytes{address, end} : Bytes{0, 0});
@@ -162,7 +163,7 @@ void Frame::check_sizes(const Plan& plan, std::size_t position, const Extents& s
     } else if (!wanted.size) {
       value = fmt::format(" = {}{}", registers_[size], origin(plan, size));
     }
-    refuse(plan, "axis {} of {} has size {}, but must be {}{}", axis, label(plan, position),
+    refuse(plan, "axis {} of {} has size {}, but must be {}{}", axis, name_argument(plan, position),
            shape[axis], wanted.text, value);
   }
 }
@@ -202,7 +203,8 @@ void Frame::bind_inputs(const Plan& plan, std::span<const ConstView> inputs) {
   }
   for (const auto& [code, result, lhs, rhs] : plan.instructions) {
     if (code == Instruction::Code::element && inputs[lhs].is_on_device())
-      refuse(plan, "{} decides a size, so it must be in the host's memory", label(plan, lhs));
+      refuse(plan, "{} decides a size, so it must be in the host's memory",
+             name_argument(plan, lhs));
     registers_[result] = code == Instruction::Code::element
                              ? element(inputs[lhs], registers_[rhs])
                              : evaluate(code, registers_[lhs], registers_[rhs]);
@@ -246,12 +248,12 @@ void Frame::bind_outputs(const Plan& plan, std::span<const View> outputs) {
     const std::optional<std::size_t>& alias = tensor_at(plan, position).alias;
     if (alias && own.begin != placed_[*alias].begin) {
       refuse(plan, "{} is updated in place, so it must be the same memory as {}",
-             label(plan, position), label(plan, *alias));
+             name_argument(plan, position), name_argument(plan, *alias));
     }
     for (std::size_t other = 0; other < position; ++other) {
       if (other != alias && own.begin < placed_[other].end && placed_[other].begin < own.end) {
-        refuse(plan, "{} overlaps {}, but an output needs memory of its own", label(plan, position),
-               label(plan, other));
+        refuse(plan, "{} overlaps {}, but an output needs memory of its own",
+               name_argument(plan, position), name_argument(plan, other));
       }
     }
   }
@@ -262,7 +264,8 @@ void Frame::check_workspace(const Plan& plan, std::span<const std::byte> workspa
   const auto begin = reinterpret_cast<std::uintptr_t>(workspace.data());
   for (std::size_t position = 0; position < placed_.size(); ++position) {
     if (begin < placed_[position].end && placed_[position].begin < begin + workspace.size())
-      refuse(plan, "the workspace overlaps {}, but needs memory of its own", label(plan, position));
+      refuse(plan, "the workspace overlaps {}, but needs memory of its own",
+             name_argument(plan, position));
   }
 }
 

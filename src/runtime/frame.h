@@ -4,12 +4,16 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "kiln/view.h"
 #include "runtime/plan.h"
 
 namespace kiln::runtime {
+
+// Such as "input 'x'" or "output 0". The position counts the inputs and then the outputs.
+std::string name_argument(const Plan& plan, std::size_t position);
 
 // Reused from call to call, so that binding allocates nothing.
 class Frame {

@@ -90,6 +90,10 @@ void call(const FunctionState& function, std::span<const ConstView> inputs,
 
 }  // namespace runtime
 
+void release_memory() {
+  runtime::with_thread_context([](Context& context) { context.release_memory(); });
+}
+
 CompiledFunction::CompiledFunction(runtime::FunctionState state)
     : state_(std::make_shared<const runtime::FunctionState>(std::move(state))) {}
 

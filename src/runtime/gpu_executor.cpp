@@ -16,8 +16,7 @@ using Direction = Device::Direction;
 
 // What the functions of a module share.
 struct DeviceCode {
-  DeviceCode(Device& device, const Code& code)
-      : device(device), bytes(code.image), image(device.load(*bytes)) {}
+  DeviceCode(Device& device, const Code& code) : device(device), image(device.load(*code.image)) {}
   DeviceCode(const DeviceCode&) = delete;
   DeviceCode& operator=(const DeviceCode&) = delete;
   ~DeviceCode() { device.unload(image); }
@@ -27,13 +26,12 @@ struct DeviceCode {
     if (is_new) {
       entry->second = Buffer(data.size(), "a constant", &device);
       device.copy_now(View(entry->second.data(), i8, {data.size()}).on_device(),
-                      ConstView(data.data(), i8, {data.size()}));
+                      ConstView(data.data(), i8, {data.size()}), device.own_stream());
     }
     return entry->second.data();
   }
 
   Device& device;
-  std::shared_ptr<const std::vector<std::byte>> bytes;  // a driver may go on reading them
   void* image;
   std::map<const void*, Buffer> constants;
 };
@@ -86,34 +84,51 @@ class GpuExecutor final : public Executor {
   void run(const Call& call) const override {
     DeviceQueue& queue = queue_of(call.context, device_);
     const Stream stream = call.context.stream.value_or(nullptr);
-    bool waits = !call.context.stream;
-    queue.start_call();
+    const bool waits = check_arguments(call) || !call.context.stream;
+    if (waits || call.profile)
+      device_.require_running(stream, "a call with host memory or a profile");
+    queue.start_call(stream);
     place_temporaries(call, queue);
     try {
-      stage_arguments(call, queue, stream, waits);
+      stage_arguments(call, queue, stream);
       take_steps(call, queue, stream);
       for (std::size_t output = 0; output < call.outputs.size(); ++output) {
         const View& view = call.outputs[output];
         const std::int64_t bytes = call.context.frame.bytes_of(call.inputs.size() + output);
         if (bytes == 0 || !needs_staging(view)) continue;
-        waits |= !view.is_on_device();
         device_.copy(view.is_on_device() ? Direction::within_device : Direction::to_host,
                      view.data(), call.context.frame.address(call.plan.outputs[output].address),
                      bytes, stream);
       }
     } catch (const Error&) {
-      if (waits) abandon(queue, call.context);
+      abandon(queue, stream, waits);
       throw;
     }
-    if (waits) queue.finish(stream, call.context.stream.has_value());
+    waits ? queue.finish(stream) : queue.end_call(stream);
   }
 
  private:
   // Copies may still be using the caller's memory. The error to report is the earlier one.
-  static void abandon(DeviceQueue& queue, const ContextState& context) try {
-    queue.finish(context.stream.value_or(nullptr), context.stream.has_value());
+  static void abandon(DeviceQueue& queue, Stream stream, bool waits) try {
+    waits ? queue.finish(stream) : queue.end_call(stream);
   } catch (const Error&) {
     return;
+  }
+
+  // Refuses the memory of another GPU. Returns whether the call copies any of the host's.
+  bool check_arguments(const Call& call) const {
+    const std::size_t inputs = call.inputs.size();
+    bool copies = false;
+    for (std::size_t position = 0; position < inputs + call.outputs.size(); ++position) {
+      const ConstView view =
+          position < inputs ? call.inputs[position] : ConstView(call.outputs[position - inputs]);
+      if (call.context.frame.bytes_of(position) == 0) continue;
+      if (!device_.can_reach(view))
+        device_.refuse(view, call.plan.name + ": " + name_argument(call.plan, position));
+      copies |= !view.is_on_device() &&
+                (position >= inputs || is_used_[call.plan.inputs[position].address]);
+    }
+    return copies;
   }
 
   void place_temporaries(const Call& call, DeviceQueue& queue) const {
@@ -133,7 +148,7 @@ class GpuExecutor final : public Executor {
     }
   }
 
-  void stage_arguments(const Call& call, DeviceQueue& queue, Stream stream, bool& waits) const {
+  void stage_arguments(const Call& call, DeviceQueue& queue, Stream stream) const {
     const Plan& plan = call.plan;
     Frame& frame = call.context.frame;
     for (std::size_t input = 0; input < call.inputs.size(); ++input) {
@@ -143,7 +158,6 @@ class GpuExecutor final : public Executor {
       if (bytes == 0 || !is_used_[address] || !needs_staging(view)) continue;
       std::byte* const staged = queue.take_buffer(bytes, "an input");
       frame.set_address(address, staged);
-      waits |= !view.is_on_device();
       device_.copy(view.is_on_device() ? Direction::within_device : Direction::to_device, staged,
                    view.data(), bytes, stream);
     }
@@ -164,10 +178,9 @@ class GpuExecutor final : public Executor {
         queue_launch(*launch, call, stream);
         continue;
       }
-      const std::int64_t arguments[] = {
-          call.context.frame[std::get<Assertion>(step).address],
-          reinterpret_cast<std::intptr_t>(queue.watch(assertions_, stream)),
-          reinterpret_cast<std::intptr_t>(assertion++)};
+      const std::int64_t arguments[] = {call.context.frame[std::get<Assertion>(step).address],
+                                        reinterpret_cast<std::intptr_t>(queue.watch(assertions_)),
+                                        reinterpret_cast<std::intptr_t>(assertion++)};
       device_.launch({note_failure_, arguments}, stream, nullptr);
     }
   }

@@ -1,11 +1,14 @@
 // What the CUDA and HIP devices share: the calls that differ only in name.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <exception>
 #include <initializer_list>
+#include <map>
 #include <mutex>
 #include <string>
+#include <vector>
 
 #include "runtime/device.h"
 
@@ -39,22 +42,34 @@ struct DriverCalls {
   DriverCall<void*, Stream> record_event;
   DriverCall<float*, void*, void*> elapsed_milliseconds;
   DriverCall<void*> destroy_event;
+  DriverCall<Stream*, unsigned> create_stream;
+  DriverCall<Stream, void*, unsigned> follow_event;
+  DriverCall<Stream, int*> capture_status;
+  DriverCall<int*> exchange_capture_mode;
 
   template <class Visit>
   void for_each(const Visit& visit) {
     visit(init, count_devices, device_name, device_memory, synchronize_device, allocate, release,
           copy_to_device, copy_to_host, copy_within, unload, find_kernel, launch,
-          synchronize_stream, create_event, record_event, elapsed_milliseconds, destroy_event);
+          synchronize_stream, create_event, record_event, elapsed_milliseconds, destroy_event,
+          create_stream, follow_event, capture_status, exchange_capture_mode);
   }
 };
 
 // A vendor's library, opened with `dlopen` and never closed.
 class Driver {
  public:
+  // Statuses, and then flags, which both vendors number alike.
+  static constexpr int kOutOfMemory = 2;
   static constexpr int kNoDevice = 100;
   static constexpr int kInvalidDevice = 101;  // what HIP 5 says instead
+  static constexpr int kNonBlockingStream = 1;
+  static constexpr int kEventWithoutTiming = 2;
+  static constexpr int kNotCapturing = 0;
+  static constexpr int kRelaxedCaptureMode = 2;
 
-  // Opens the first of `files` that is there. `title` names it in errors.
+  // Opens the one of `files` that the process has loaded, or else the first that is there. `title`
+  // names it in errors.
   Driver(const char* title, std::initializer_list<const char*> files, DriverCalls calls);
   virtual ~Driver() = default;
 
@@ -84,7 +99,7 @@ class Driver {
   virtual const char* explain(int status) const = 0;  // may be null
 
   const char* title_;
-  void* library_ = nullptr;
+  void* library_;
 };
 
 class VendorDevice : public Device {
@@ -98,10 +113,17 @@ class VendorDevice : public Device {
             Stream stream) override;
   void launch(const Grid& grid, Stream stream, Profile::Kernel* measured) override;
   void wait(Stream stream) override;
+  bool is_capturing(Stream stream) override;
+  Stream own_stream() override;
+  void record(Event& event, Stream stream) override;
+  void follow(const Event& event, Stream stream) override;
+  DeviceId id() const override { return id_; }
+
+  // Frees what has been released on every GPU, after waiting for those that have any.
+  static void free_all_released() noexcept;
 
  protected:
-  VendorDevice(const Driver& driver, int shared_bytes)
-      : driver_(driver), shared_bytes_(shared_bytes) {}
+  VendorDevice(const Driver& driver, DeviceId id, int shared_bytes);
 
   int shared_bytes() const { return shared_bytes_; }
 
@@ -116,6 +138,14 @@ class VendorDevice : public Device {
  private:
   class Scope;
 
+  // An allocation or an image.
+  struct Held {
+    const DriverCall<void*>* free;
+    std::int64_t bytes;
+    std::vector<std::byte> image;  // a driver may go on reading it
+  };
+  using Holdings = std::map<void*, Held>;
+
   // Make this the calling thread's GPU, and put back the one that `enter` returned.
   virtual int enter() = 0;
   virtual void leave(int previous) noexcept = 0;
@@ -123,12 +153,21 @@ class VendorDevice : public Device {
   virtual void* load_image(std::span<const std::byte> image) = 0;
   virtual void prepare_kernel(void* /*kernel*/) {}
 
-  void discard(const DriverCall<void*>& call, void* handle) noexcept;
+  Event make_event(unsigned flags);
+  void retire(void* handle) noexcept;
+  void free_released() noexcept;
   void report_later() noexcept;  // the exception that is being handled
 
   const Driver& driver_;
+  DeviceId id_;
   int shared_bytes_;
-  std::mutex mutex_;
+  VendorDevice* opened_before_;
+
+  std::mutex mutex_;  // guards the rest
+  Stream own_stream_ = nullptr;
+  Holdings in_use_;
+  Holdings released_;
+  std::atomic<std::int64_t> released_bytes_ = 0;
   std::exception_ptr unreported_;
 };
 

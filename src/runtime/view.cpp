@@ -19,6 +19,13 @@ void detail::range_too_short(std::size_t bytes, DType type, const Extents& shape
                           runtime::describe(type, shape), shape.count(), bytes / size_of(type)));
 }
 
+std::uint8_t detail::vendor_number(std::string_view name) {
+  const auto found = std::ranges::find(kVendorNames, name);
+  if (found != kVendorNames.end()) return found - kVendorNames.begin();
+  throw Error(Error::Kind::argument,
+              fmt::format("a GPU's vendor is cuda, hip or sim, not '{}'", name));
+}
+
 Extents detail::dense_strides(const Extents& shape) {
   std::array<std::int64_t, Extents::kMaxRank> strides{};
   std::uint64_t stride = 1;  // may wrap, for a shape that no call takes

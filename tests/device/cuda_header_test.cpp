@@ -27,6 +27,10 @@ TEST_CASE("kiln declares the Driver API as cuda.h does") {
   CHECK(test::is_declared_alike(kCommonCalls.elapsed_milliseconds,
                                 static_cast<decltype(&cuEventElapsedTime)>(nullptr)));
   KILN_CHECK_CALL(kCommonCalls.destroy_event, cuEventDestroy);
+  KILN_CHECK_CALL(kCommonCalls.create_stream, cuStreamCreate);
+  KILN_CHECK_CALL(kCommonCalls.follow_event, cuStreamWaitEvent);
+  KILN_CHECK_CALL(kCommonCalls.capture_status, cuStreamIsCapturing);
+  KILN_CHECK_CALL(kCommonCalls.exchange_capture_mode, cuThreadExchangeStreamCaptureMode);
 
   const Calls own;
   KILN_CHECK_CALL(own.error_string, cuGetErrorString);
@@ -48,6 +52,11 @@ TEST_CASE("kiln declares the Driver API as cuda.h does") {
   CHECK(kErrorLog == CU_JIT_ERROR_LOG_BUFFER);
   CHECK(kErrorLogBytes == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES);
   CHECK(runtime::Driver::kNoDevice == CUDA_ERROR_NO_DEVICE);
+  CHECK(runtime::Driver::kOutOfMemory == CUDA_ERROR_OUT_OF_MEMORY);
+  CHECK(runtime::Driver::kNonBlockingStream == CU_STREAM_NON_BLOCKING);
+  CHECK(runtime::Driver::kEventWithoutTiming == CU_EVENT_DISABLE_TIMING);
+  CHECK(runtime::Driver::kNotCapturing == CU_STREAM_CAPTURE_STATUS_NONE);
+  CHECK(runtime::Driver::kRelaxedCaptureMode == CU_STREAM_CAPTURE_MODE_RELAXED);
 }
 
 }  // namespace

@@ -27,6 +27,10 @@ TEST_CASE("kiln declares the HIP runtime as its header does") {
   KILN_CHECK_CALL(kCommonCalls.record_event, hipEventRecord);
   KILN_CHECK_CALL(kCommonCalls.elapsed_milliseconds, hipEventElapsedTime);
   KILN_CHECK_CALL(kCommonCalls.destroy_event, hipEventDestroy);
+  KILN_CHECK_CALL(kCommonCalls.create_stream, hipStreamCreateWithFlags);
+  KILN_CHECK_CALL(kCommonCalls.follow_event, hipStreamWaitEvent);
+  KILN_CHECK_CALL(kCommonCalls.capture_status, hipStreamIsCapturing);
+  KILN_CHECK_CALL(kCommonCalls.exchange_capture_mode, hipThreadExchangeStreamCaptureMode);
 
   const Calls own;
   KILN_CHECK_CALL(own.get_device, hipGetDevice);
@@ -42,6 +46,11 @@ TEST_CASE("kiln declares the HIP runtime as its header does") {
   CHECK(kSharedMemoryPerBlock == hipDeviceAttributeMaxSharedMemoryPerBlock);
   CHECK(runtime::Driver::kNoDevice == hipErrorNoDevice);
   CHECK(runtime::Driver::kInvalidDevice == hipErrorInvalidDevice);
+  CHECK(runtime::Driver::kOutOfMemory == hipErrorOutOfMemory);
+  CHECK(runtime::Driver::kNonBlockingStream == hipStreamNonBlocking);
+  CHECK(runtime::Driver::kEventWithoutTiming == hipEventDisableTiming);
+  CHECK(runtime::Driver::kNotCapturing == hipStreamCaptureStatusNone);
+  CHECK(runtime::Driver::kRelaxedCaptureMode == hipStreamCaptureModeRelaxed);
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 // The CUDA and HIP runtimes, as they ship, on real images and doubles of the vendors' libraries.
+#include <dlfcn.h>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -51,10 +52,15 @@ class FakeMachine {
     gpu.current.clear();
     gpu.calls.clear();
     gpu.failing_call = -1;
+    gpu.capacity = -1;
   }
   FakeMachine(const FakeMachine&) = delete;
   FakeMachine& operator=(const FakeMachine&) = delete;
-  ~FakeMachine() { CHECK(gpu.live_objects() == objects_before_); }
+  ~FakeMachine() {
+    release_memory();
+    CHECK(gpu.live_objects() == objects_before_);
+    CHECK(gpu.capture_mode == 0);
+  }
 
   // The doubles cannot run an image, so they are told the LLVM module that it came from.
   std::vector<std::byte> save(const char* text, CompileOptions options = {}) {
@@ -237,15 +243,133 @@ TEST_CASE("a module stays on the GPU that was current when it was loaded") {
   CHECK(machine.gpu.current == std::vector{0});
 }
 
-TEST_CASE("a module and its tensors may be destroyed while their work is queued") {
+TEST_CASE("a module and its tensors may be destroyed while their work is queued, with no wait") {
   FakeMachine machine;
   std::optional<Resident> resident(machine.load(kWeigh));
   resident->call();
+  const DeviceTensor y = resident->y;
   void* const stream = &resident->context;
+  machine.gpu.calls.clear();
   resident.reset();
-  CHECK(machine.gpu.queued(stream) == 0);
-  Context context;
-  CHECK(weigh_on_host(machine.load(kWeigh), context) == kY);
+  CHECK(machine.count("Synchronize") + machine.count("Free") + machine.count("Unload") == 0);
+  CHECK(machine.gpu.queued(stream) > 0);
+  release_memory();
+  CHECK(machine.count("Synchronize") == 1);
+  CHECK(contents(y) == kY);
+}
+
+TEST_CASE("memory that was given up is freed once there is much of it, or the GPU is full") {
+  FakeMachine machine;
+  const Module module = machine.load(kWeigh);
+  for (int round = 0; round < 600; ++round) static_cast<void>(DeviceTensor(module, i8, {1}));
+  CHECK(machine.count("Free") == 512);
+  CHECK(machine.count("CtxSynchronize") + machine.count("DeviceSynchronize") == 2);
+
+  machine.gpu.capacity = 15'000;
+  for (int round = 0; round < 3; ++round) CHECK_NOTHROW(DeviceTensor(module, i8, {10'000}));
+  CHECK_THROWS_WITH(DeviceTensor(module, i8, {20'000}), has("needs 20000 bytes"));
+}
+
+TEST_CASE("a context's first call can be captured, beside loading and freeing") {
+  FakeMachine machine;
+  const Module module = machine.load(kWeigh);
+  Resident resident(module);
+  std::optional<Resident> other(module);
+  other->call();
+  machine.gpu.begin_capture(&resident.context);
+  CHECK_NOTHROW(resident.call());
+  CHECK_NOTHROW(machine.load(kWeigh));
+  CHECK_NOTHROW(other->context.synchronize());
+  other.reset();
+  const FakeGpu::Work graph = machine.gpu.end_capture();
+
+  // The second replay must not clear the failure of the first.
+  resident.ok.copy_from(view(&kNo, {}));
+  machine.gpu.replay(graph, &resident.context);
+  machine.gpu.synchronize(&resident.context);
+  resident.ok.copy_from(view(&kYes, {}));
+  machine.gpu.replay(graph, &resident.context);
+  CHECK_THROWS_WITH(resident.context.synchronize(), has("not ok"));
+  CHECK(contents(resident.y) == kY);
+}
+
+TEST_CASE("what has to wait is refused during a capture, and leaves the graph whole") {
+  FakeMachine machine;
+  const Module module = machine.load(kWeigh);
+  Resident resident(module);
+  machine.gpu.begin_capture(&resident.context);
+  resident.call();
+  const std::size_t captured = machine.gpu.queued(&resident.context);
+  Profile profile;
+  const auto refusal = has("which is capturing a graph");
+  CHECK_THROWS_WITH(weigh_on_host(module, resident.context), refusal);
+  CHECK_THROWS_WITH(resident.weigh({resident.x.view(), resident.ok.view()}, {resident.y.view()},
+                                   resident.context, profile),
+                    refusal);
+  CHECK_THROWS_WITH(resident.context.synchronize(), refusal);
+  CHECK_THROWS_WITH(module.bind({}, resident.context), refusal);
+  CHECK(machine.gpu.end_capture().size() == captured);
+}
+
+TEST_CASE("a graph keeps its workspace when the context outgrows it or gives memory back") {
+  FakeMachine machine;
+  const Module module = machine.load(kWeigh);
+  Resident resident(module);
+  machine.gpu.begin_capture(&resident.context);
+  resident.call();
+  const FakeGpu::Work graph = machine.gpu.end_capture();
+  if (GENERATE(false, true)) {
+    const DeviceTensor x(module, view(Integers(400), {100, kColumns}));
+    resident.weigh({x.view(), resident.ok.view()}, {resident.y.view()}, resident.context);
+  }
+  resident.context.release_memory();
+  machine.gpu.replay(graph, &resident.context);
+  resident.context.synchronize();
+  CHECK(contents(resident.y) == kY);
+}
+
+TEST_CASE("a context's calls keep their order when its stream changes") {
+  FakeMachine machine;
+  Resident resident(machine.load(kWeigh));
+  resident.call();
+  resident.context.use_stream(&machine);
+  if (GENERATE(false, true)) resident.call();
+  resident.context.synchronize();
+  CHECK(machine.gpu.queued(&resident.context) == 0);
+  CHECK(contents(resident.y) == kY);
+}
+
+TEST_CASE("memory on another GPU is refused") {
+  FakeMachine machine;
+  const Module module = machine.load(kWeigh);
+  Resident here(module);
+  machine.gpu.current = {1};
+  const Resident there(machine.load(kWeigh));
+  const auto call = [&](const ConstView& x, const View& y) {
+    Context context;
+    here.weigh({x, here.ok.view()}, {y}, context);
+  };
+  const std::string where =
+      fmt::format(" is on {0} device 1, but the module is on {0} device 0", machine.vendor);
+  CHECK_THROWS_WITH(call(there.x.view(), here.y.view()), has("weigh: input 'x'" + where));
+  CHECK_THROWS_WITH(call(here.x.view(), there.y.view()), has("weigh: output 0" + where));
+  CHECK_THROWS_WITH(here.x.copy_from(there.x.view()), has(where));
+  CHECK_THROWS_WITH(here.x.copy_to(there.x.view()), has(where));
+  const std::string rival = machine.vendor == "cuda" ? "hip" : "cuda";
+  CHECK_THROWS_WITH(call(here.x.view().on_device({rival, 0}), here.y.view()),
+                    has("is on " + rival + " device 0"));
+  CHECK_THROWS_WITH(here.x.view().on_device({"vulkan"}), has("not 'vulkan'"));
+  call(here.x.view().on_device({machine.vendor}), here.y.view());
+  CHECK(contents(here.y) == kY);
+}
+
+TEST_CASE("the HIP runtime that the host has loaded is the only one") {
+  FakeMachine machine;
+  CHECK(devices().size() == 4);
+  CHECK(dlopen("libamdhip64.so.7", RTLD_NOW | RTLD_NOLOAD) == nullptr);
+  void* const other = dlopen("libamdhip64.so.7", RTLD_NOW);
+  REQUIRE(other != nullptr);
+  dlclose(other);
 }
 
 TEST_CASE("events time each kernel") {
@@ -299,6 +423,24 @@ TEST_CASE("bound weights are copied to the GPU once") {
   CHECK(contents(y) == Integers{16 * 16, 18 * 18, 30 * 30});
 }
 
+TEST_CASE("bind reads weights after the work that the context's stream has queued") {
+  FakeMachine machine;
+  const Module module = machine.load(R"(
+    func @shift(%x: i32[N], %w: i32[N]) -> i32[N] {
+      %y = generic (n < N) { %x[n] + %w[n] }
+      return %y
+    })",
+                                     {.weights = {"w"}});
+  Resident producer(machine.load(kWeigh));
+  producer.call();
+  const Module bound = module.bind({{"w", producer.y.view()}}, producer.context);
+  Integers y(kColumns);
+  bound.function("shift")({view(Integers(kColumns), {kColumns})}, {view(y, {kColumns})});
+  CHECK(y == kY);
+  CHECK_THROWS_WITH(module.bind({{"w", producer.y.view().on_device({machine.vendor, 1})}}),
+                    has("bind: weight 'w' is on"));
+}
+
 TEST_CASE("the driver's log comes with an image that it refuses") {
   FakeMachine machine;
   const std::vector<std::byte> saved = machine.save(kWeigh);
@@ -322,8 +464,12 @@ TEST_CASE("the failure of any one call to the driver is reported") {
                              context, profile);
     CHECK(y == kY);
   };
+  const auto work_and_free = [&] {
+    work();
+    release_memory();
+  };
   machine.gpu.calls.clear();
-  work();
+  work_and_free();
   const std::vector<std::string> calls = machine.gpu.calls;
   for (std::size_t failing = 0; failing < calls.size(); ++failing) {
     CAPTURE(failing, calls[failing]);
@@ -331,7 +477,7 @@ TEST_CASE("the failure of any one call to the driver is reported") {
     machine.gpu.calls.clear();
     machine.gpu.failing_call = failing;
     std::string reports;
-    for (const auto& step : {std::function<void()>(work), {[&] { contents(probe); }}}) {
+    for (const auto& step : {std::function<void()>(work_and_free), {[&] { contents(probe); }}}) {
       try {
         step();
       } catch (const Error& error) {
@@ -341,9 +487,12 @@ TEST_CASE("the failure of any one call to the driver is reported") {
     }
     CHECK_THAT(reports, has(calls[failing] + " failed with error 999: injected"));
     // Only what the failed call was to free may be left.
+    machine.gpu.failing_call = -1;
+    release_memory();
     CHECK(machine.gpu.live_objects() <= objects + 1);
     machine.excuse_leaks(machine.gpu.live_objects() - objects);
     machine.gpu.current.clear();
+    machine.gpu.capture_mode = 0;
   }
 }
 

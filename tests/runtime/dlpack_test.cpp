@@ -35,8 +35,15 @@ TEST_CASE("a DLPack tensor keeps its offset, strides and device") {
   tensor.strides = nullptr;
   CHECK(from_dlpack(tensor).is_dense());
   CHECK(!from_dlpack(tensor).is_on_device());
-  tensor.device.device_type = kDLCUDA;
+  tensor.device = {kDLCUDA, 3};
   CHECK(from_dlpack(tensor).is_on_device());
+  CHECK(from_dlpack(tensor).device().vendor == "cuda");
+  CHECK(ConstView(from_dlpack(tensor)).device().index == 3);
+  tensor.device = {kDLROCM, 1};
+  CHECK(from_dlpack(tensor).device().vendor == "hip");
+  CHECK(from_dlpack(tensor).device().index == 1);
+  tensor.device = {kDLCUDAManaged, 0};
+  CHECK(from_dlpack(tensor).device().index < 0);
 
   tensor.device.device_type = kDLVulkan;
   CHECK_THROWS_WITH(from_dlpack(tensor), has("device type 7"));

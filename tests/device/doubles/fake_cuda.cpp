@@ -1,5 +1,6 @@
 // A double of libcuda. The numbers are cuda.h's, written out again so as not to lean on kiln's.
 #include <cstdio>
+#include <utility>
 
 #include "device/doubles/fake_gpu.h"
 
@@ -81,6 +82,14 @@ KILN_FAKE_IN_CONTEXT(cuLaunchKernel,
                      return gpu.launch(kernel, groups, threads, shared, stream, arguments,
                                        gpu.current.back());)
 KILN_FAKE_IN_CONTEXT(cuStreamSynchronize, (void* stream), return gpu.synchronize(stream);)
+KILN_FAKE_IN_CONTEXT(cuStreamCreate, (void** stream, unsigned flags),
+                     return gpu.create_stream(stream, flags);)
+KILN_FAKE_IN_CONTEXT(cuStreamWaitEvent, (void* stream, void* event, unsigned),
+                     return gpu.follow_event(stream, event);)
+KILN_FAKE_IN_CONTEXT(cuStreamIsCapturing, (void* stream, int* status),
+                     return gpu.capture_status(stream, status);)
+KILN_FAKE(cuThreadExchangeStreamCaptureMode, (int* mode),
+          std::swap(*mode, gpu.capture_mode); return 0;)
 KILN_FAKE_IN_CONTEXT(cuEventCreate, (void** event, unsigned),
                      return gpu.create_event(event, gpu.current.back());)
 KILN_FAKE_IN_CONTEXT(cuEventRecord, (void* event, void* stream),

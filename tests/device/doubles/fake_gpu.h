@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,11 +20,13 @@ class FakeGpu {
   using Work = std::vector<std::function<void()>>;
 
   static constexpr int kInvalidValue = 1;
+  static constexpr int kOutOfMemory = 2;
   static constexpr int kNoDevice = 100;
   static constexpr int kWrongDevice = 201;
   static constexpr int kBadImage = 218;
   static constexpr int kIllegalAddress = 700;
   static constexpr int kNotWhileCapturing = 900;
+  static constexpr int kOutsideCapture = 905;
   static constexpr int kInjected = 999;
   static constexpr int kSharedBytes = 227 << 10;
 
@@ -40,13 +43,17 @@ class FakeGpu {
   std::string amd_chip = "gfx942:sramecc+:xnack-";
   std::vector<int> current;  // the thread's devices, as a stack
 
+  int capture_mode = 0;       // the thread's
+  std::size_t capacity = -1;  // in bytes
+
   std::vector<std::string> calls;
   std::size_t failing_call = -1;  // its position in `calls`
 
   std::size_t live_objects() const { return owners_.size(); }
   std::size_t queued(void* stream) { return streams_[stream].size(); }
 
-  // Between these two, work on `stream` is recorded, and a call that would block fails.
+  // Between these two, work on `stream` is recorded. A call that a capture in the global mode
+  // forbids fails, and then `end_capture` throws.
   void begin_capture(void* stream);
   Work end_capture();
   void replay(const Work& graph, void* stream);
@@ -68,6 +75,9 @@ class FakeGpu {
              void* stream, void** arguments, int device);
   int synchronize(void* stream);
   int synchronize_all();
+  int create_stream(void** stream, unsigned flags);
+  int capture_status(void* stream, int* status);
+  int follow_event(void* stream, void* event);
   int create_event(void** event, int device);
   int record_event(void* event, void* stream);
   int destroy_event(void* event);
@@ -79,12 +89,23 @@ class FakeGpu {
     int shared_bytes = 48 << 10;
   };
 
+  struct Event {
+    float time = -1;
+    void* stream = nullptr;  // of the latest record
+    std::shared_ptr<bool> is_reached;
+  };
+
   int queue(void* stream, std::function<void()> work);
+  void run_next(void* stream);
+  int spoil_capture(int status = kNotWhileCapturing);
+  bool is_unsafe_forbidden() const { return capture_ && capture_mode != 2; }
 
   std::map<const void*, int> owners_;  // the device of each allocation, module and event
   std::map<void*, Kernel> kernels_;
   std::map<void*, Work> streams_;
+  std::map<void*, std::size_t> sizes_;
   Work* capture_ = nullptr;
+  bool is_spoiled_ = false;
   float clock_ = 0;  // a launch takes a millisecond
 };
 

@@ -2,6 +2,7 @@
 // kiln's.
 #include <cstdio>
 #include <cstring>
+#include <utility>
 
 #include "device/doubles/fake_gpu.h"
 
@@ -52,6 +53,14 @@ KILN_FAKE(hipModuleLaunchKernel,
            unsigned shared, void* stream, void** arguments, void**),
           return gpu.launch(kernel, groups, threads, shared, stream, arguments, selected(gpu));)
 KILN_FAKE(hipStreamSynchronize, (void* stream), return gpu.synchronize(stream);)
+KILN_FAKE(hipStreamCreateWithFlags, (void** stream, unsigned flags),
+          return gpu.create_stream(stream, flags);)
+KILN_FAKE(hipStreamWaitEvent, (void* stream, void* event, unsigned),
+          return gpu.follow_event(stream, event);)
+KILN_FAKE(hipStreamIsCapturing, (void* stream, int* status),
+          return gpu.capture_status(stream, status);)
+KILN_FAKE(hipThreadExchangeStreamCaptureMode, (int* mode),
+          std::swap(*mode, gpu.capture_mode); return 0;)
 KILN_FAKE(hipEventCreateWithFlags, (void** event, unsigned),
           return gpu.create_event(event, selected(gpu));)
 KILN_FAKE(hipEventRecord, (void* event, void* stream), return gpu.record_event(event, stream);)
