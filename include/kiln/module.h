@@ -53,7 +53,7 @@ class OwnedTensor {
   const Extents& shape() const { return shape_; }
   std::byte* data() const { return data_.get(); }
   std::int64_t bytes() const { return shape_.count() * size_of(type_); }
-  View view() const { return {data(), type_, shape_}; }
+  View view() const { return {data(), type_, shape_, shape_.count()}; }
 
  private:
   friend struct runtime::Access;

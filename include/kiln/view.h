@@ -73,6 +73,7 @@ std::uint8_t vendor_number(std::string_view name);  // throws if there is no suc
 
 Extents dense_strides(const Extents& shape);
 bool is_dense(const Extents& shape, const Extents& strides);  // throws if their ranks differ
+void check_reach(const Extents& shape, const Extents& strides, std::int64_t capacity);
 
 }  // namespace detail
 
@@ -81,8 +82,9 @@ bool is_dense(const Extents& shape, const Extents& strides);  // throws if their
 template <class Void>
 class BasicView {
  public:
-  BasicView(Void* data, DType type, const Extents& shape)
-      : data_(data), type_(type), shape_(shape) {}
+  // `capacity` is how many elements the memory holds, or negative if that is not known.
+  BasicView(Void* data, DType type, const Extents& shape, std::int64_t capacity = -1)
+      : data_(data), type_(type), capacity_(capacity), shape_(shape) {}
 
   template <class Other>
     requires std::convertible_to<Other*, Void*>
@@ -92,6 +94,7 @@ class BasicView {
         is_on_device_(other.is_on_device_),
         vendor_(other.vendor_),
         device_index_(other.device_index_),
+        capacity_(other.capacity_),
         shape_(other.shape_),
         strides_(other.strides_) {}
 
@@ -101,9 +104,11 @@ class BasicView {
 
   // The same view, but with a step along each axis moving so many elements. Unless those are the
   // strides of a dense tensor, it can only be an input that `CompileOptions::strided` names.
+  // Throws if they lead out of the range or the tensor that the view was made from.
   [[nodiscard]] BasicView with_strides(const Extents& strides) const {
     BasicView strided = *this;
     strided.strides_ = detail::is_dense(shape_, strides) ? Extents() : strides;
+    if (capacity_ >= 0) detail::check_reach(shape_, strides, capacity_);
     return strided;
   }
 
@@ -137,6 +142,7 @@ class BasicView {
   bool is_on_device_ = false;
   std::uint8_t vendor_ = 0;
   int device_index_ = -1;
+  std::int64_t capacity_;
   Extents shape_;
   Extents strides_;  // none if it is dense
 };
@@ -179,9 +185,10 @@ auto view(Pointer&& data, DType type, const Extents& shape) {
 template <detail::Contiguous Range>
 auto view(Range&& range, DType type, const Extents& shape) {
   const std::size_t bytes = std::ranges::size(range) * sizeof(std::ranges::range_value_t<Range>);
-  if (shape.count() > static_cast<std::int64_t>(bytes / size_of(type)))
-    detail::range_too_short(bytes, type, shape);
-  return kiln::view(std::ranges::data(range), type, shape);
+  const auto capacity = static_cast<std::int64_t>(bytes / size_of(type));
+  if (shape.count() > capacity) detail::range_too_short(bytes, type, shape);
+  const auto data = std::ranges::data(range);
+  return decltype(kiln::view(data, type, shape))(data, type, shape, capacity);
 }
 
 // The same for `bool`, integers of either sign, `float` and `double`, whose type is deduced.

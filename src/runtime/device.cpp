@@ -20,7 +20,8 @@ const Vendor& find_vendor(std::string_view name) {
 
 std::string name_device(const DeviceId& device) {
   if (device.index < 0) return fmt::format("a {} device", device.vendor);
-  return fmt::format("{}{}device {}", device.vendor, device.vendor.empty() ? "" : " ", device.index);
+  return fmt::format("{}{}device {}", device.vendor, device.vendor.empty() ? "" : " ",
+                     device.index);
 }
 
 std::shared_ptr<const Buffer> allocate_tensor(const Module& module, DType type,
@@ -123,7 +124,8 @@ std::vector<DeviceInfo> devices() {
 
 DeviceTensor::DeviceTensor(const Module& module, DType type, const Extents& shape)
     : memory_(runtime::allocate_tensor(module, type, shape)),
-      view_(View(memory_->data(), type, shape).on_device(runtime::device_of(module)->id())) {}
+      view_(View(memory_->data(), type, shape, shape.count())
+                .on_device(runtime::device_of(module)->id())) {}
 
 DeviceTensor::DeviceTensor(const Module& module, const ConstView& contents)
     : DeviceTensor(module, contents.type(), contents.shape()) {

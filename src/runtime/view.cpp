@@ -1,6 +1,7 @@
 #include "runtime/view.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
@@ -46,6 +47,22 @@ bool detail::is_dense(const Extents& shape, const Extents& strides) {
     if (shape[axis] > 1 && strides[axis] != dense[axis]) return shape.count() == 0;
   }
   return true;
+}
+
+void detail::check_reach(const Extents& shape, const Extents& strides, std::int64_t capacity) {
+  if (shape.count() <= 0) return;
+  std::int64_t left = capacity - 1;  // elements after the farthest one so far
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (shape[axis] == 1) continue;
+    if (strides[axis] < 0 || strides[axis] > left / (shape[axis] - 1)) {
+      throw Error(Error::Kind::argument,
+                  fmt::format("a view of shape ({}) with strides ({}) reaches outside the {} "
+                              "elements of its memory",
+                              fmt::join(shape.begin(), shape.end(), ", "),
+                              fmt::join(strides.begin(), strides.end(), ", "), capacity));
+    }
+    left -= strides[axis] * (shape[axis] - 1);
+  }
 }
 
 std::int64_t runtime::tensor_bytes(DType type, const Extents& shape, const std::string& what) {

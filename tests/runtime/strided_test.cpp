@@ -98,6 +98,23 @@ TEST_CASE("a stride may reach past 32 bits") {
   CHECK(sums.back() == 19);
 }
 
+TEST_CASE("strides cannot lead out of the range or the tensor that a view was made from") {
+  std::vector<float> memory(11);
+  const View six = view(std::span(memory).first(6), {2, 3});
+  CHECK_THROWS_WITH(six.with_strides({8, 1}),
+                    "a view of shape (2, 3) with strides (8, 1) reaches outside the 6 elements of "
+                    "its memory");
+  CHECK_THROWS_WITH(ConstView(six).on_device().with_strides({4, 1}), has("outside the 6"));
+  CHECK_THROWS_WITH(six.with_strides({3, -1}), has("outside the 6"));
+  CHECK_THROWS_WITH(six.with_strides({INT64_MAX, INT64_MAX}), has("outside the 6"));
+  CHECK_THROWS_WITH(OwnedTensor(f32, {2, 3}).view().with_strides({4, 1}), has("outside the 6"));
+  CHECK_THROWS_WITH(view(memory, f64, {2, 2}).with_strides({4, 1}), has("outside the 5"));
+  CHECK_THROWS_WITH(view(memory, {2, 3}).with_strides({9, 1}), has("outside the 11"));
+  CHECK(view(memory, {2, 3}).with_strides({8, 1}).strides() == Extents{8, 1});
+  CHECK(view(memory, {1, 3}).with_strides({1000, 5}).strides() == Extents{1000, 5});
+  CHECK(view(memory, {0, 3}).with_strides({1000, 1000}).is_dense());
+}
+
 TEST_CASE("strides that were not declared are an error") {
   const std::string target = GENERATE("cpu", "interp");
   const auto twice = [&](const std::vector<StridedInput>& strided) {
@@ -115,7 +132,7 @@ TEST_CASE("strides that were not declared are an error") {
   CHECK_THROWS_WITH(dense({x.with_strides({1, 2})}),
                     has("input 'x' has strides (1, 2), but must be dense") && has("declare it"));
   CHECK_THROWS_WITH(rows({x.with_strides({1, 2})}), has("axis 1 of input 'x' has stride 2"));
-  CHECK_THROWS_WITH(rows({x.with_strides({-3, 1})}), has("has stride -3"));
+  CHECK_THROWS_WITH(rows({view(&memory[3], {2, 3}).with_strides({-3, 1})}), has("has stride -3"));
   CHECK_THROWS_WITH(rows({view(memory.data(), {1 << 20, 3}).with_strides({1L << 48, 1})}),
                     has("overflows"));
   const View first = view(&memory[50], {2, 3});
