@@ -33,13 +33,16 @@ class FunctionParser : ExpressionParser {
     parameters();
     const Types promised = result_types();
     in.expect("{");
+    const Token* lost_update = nullptr;
     while (!in.at("return")) {
       if (in.accept("size")) {
         element_symbol();
       } else if (in.at("require")) {
         requirement();
-      } else if (!statement()) {
-        in.fail_expected("an operation or 'return'");
+      } else {
+        const Token& start = in.peek();
+        if (!statement()) in.fail_expected("an operation or 'return'");
+        if (start.text == "scatter") lost_update = &start;
       }
     }
     const Token& end = in.next();
@@ -48,6 +51,8 @@ class FunctionParser : ExpressionParser {
     function_.arena = arena;
     verify(function_, level_of(function_));
     check_results(end, promised);
+    if (lost_update)
+      in.fail(*lost_update, "a scatter leaves its operand as it is: name its result, and use that");
     return std::move(function_);
   }
 
@@ -150,14 +155,40 @@ class FunctionParser : ExpressionParser {
     in.expect("{");
     add_region(op, std::move(args), [&] {
       Vals yields;
-      while (const std::optional<Vals> unnamed = statement()) {
+      std::optional<std::size_t> before_last;  // the names, before the last statement
+      while (true) {
+        const std::size_t names = mark();
+        const std::optional<Vals> unnamed = statement();
+        if (!unnamed) break;
+        before_last = names;
         if (in.at("}")) yields = *unnamed;
       }
-      if (!find(in.peek())) in.accept("yield");
+      const bool says_yield = !find(in.peek()) && in.accept("yield");
+      if (before_last && !says_yield && !in.at("}")) refuse_continuation(*before_last);
       in.list_until("}",
                     [&] { yields.push_back(op.code == Opcode::group ? named_value() : scalar()); });
       return yields;
     });
+  }
+
+  // A yield without its keyword may have been meant as the rest of the statement before it, unless
+  // it uses a name which that statement defines.
+  void refuse_continuation(std::size_t names) const {
+    const Token& first = in.peek();
+    if (first.starts_line && first.text != "-") return;
+    for (std::size_t i = 0; in.peek(i).kind != Kind::end && in.peek(i).text != "}"; ++i) {
+      const Token& token = in.peek(i);
+      if (is_defined_since(names, token)) return;
+      const bool is_open =
+          token.kind == Kind::punctuation && token.text != ")" && token.text != "]";
+      if (in.peek(i + 1).starts_line && !is_open) break;
+    }
+    if (!first.starts_line)
+      in.fail_expected(
+          "the end of this statement's line, an operator that continues it, or 'yield'");
+    in.fail(first,
+            "a line that starts with '-' is ambiguous: to subtract, move the '-' to the end of the "
+            "line before; to yield a negation, write 'yield -'");
   }
 
   // Whether `%a, %b =` comes next.

@@ -79,6 +79,10 @@ void ExpressionParser::release(std::size_t mark) {
   for (; visible_.size() > mark; visible_.pop_back()) names_.erase(visible_.back());
 }
 
+bool ExpressionParser::is_defined_since(std::size_t mark, const Token& name) const {
+  return std::ranges::count(std::span(visible_).subspan(mark), name.text) > 0;
+}
+
 Vals ExpressionParser::append(const Token& where, Op op, const std::vector<Type>& types) {
   check_room_for_op(*arena, in.location(where));
   Op& added = arena->ops.emplace_back(std::move(op));

@@ -29,6 +29,7 @@ class ExpressionParser {
   // Names defined after a mark are forgotten when it is released.
   std::size_t mark() const { return visible_.size(); }
   void release(std::size_t mark);
+  bool is_defined_since(std::size_t mark, const Token& name) const;
 
   // Adds `op` to the innermost open region.
   Vals append(const Token& where, Op op, const std::vector<Type>& types);

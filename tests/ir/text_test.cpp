@@ -206,10 +206,21 @@ TEST_CASE("an error in a body gives its place and its cause") {
       {"%x[i] # 2", "3:7: unexpected character '#'"},
       {"%x[i] \xE2\x88\x92 2", "3:7: unexpected byte 0xe2"},
       {"\"open", "3:1: this string does not end"},
+      {"%a = %x[i] * 2\n  - %x[i]", "4:3: a line that starts with '-' is ambiguous"},
+      {"%a = %x[i]\n%b = %a * 2\n- %a\n%b", "5:1: a line that starts with '-' is ambiguous"},
+      {"%a = lanes (j < N) add from f32(0) { %x[j] }\n-%x[i]", "4:1: a line that starts with '-'"},
+      {"%a = lanes (j < N) add from f32(0) { %x[j] } - %x[i]", "3:46: expected the end of this"},
+      {"%a = %x[i] * 2 (%x[i] + 1)", "3:16: expected the end of this statement's line"},
       {"", "2:22: this body yields nothing"},
       {"%k[i]", "5:1: result 0 is i32[N], but the signature says f32[N]"},
   }));
   CHECK_THROWS_WITH(parse_one(with_body(body)), has(message));
+}
+
+TEST_CASE("a negation is yielded where it cannot be a subtraction") {
+  for (const char* body : {"-%x[i]", "%a = %x[i]\nyield -%x[i]", "%a = %x[i]\nyield\n-%x[i]",
+                           "%a = %x[i]\n-%a", "%a = %x[i]\n-%x[i] *\n%a", "%a = %x[i] yield -%a"})
+    CHECK(count_ops(parse_one(with_body(body)), Opcode::neg) == 1);
 }
 
 TEST_CASE("an error outside a body gives its cause") {
@@ -219,6 +230,8 @@ TEST_CASE("an error outside a body gives its cause") {
       {"func @f(%x: f32[2]) { return %x }", "returns 1 results, but the signature has 0"},
       {"func @f(%n: i64) -> f32[%n] { return }", "name it first with 'size K = %n[0]'"},
       {"func @f() { %y = generic (i) { i } return }", "expected a loop such as i < N"},
+      {"func @f(%x: i8[2]) -> i8[2] { scatter %x () at [0] { i8(1) } return %x }",
+       "1:31: a scatter leaves its operand as it is"},
       {"func @f() { return } func @f() { return }", "1:22: @f is already defined"},
       {R"(func @f(%c: i1) { assert %c "\q" return })", "the escapes in a string"},
   }));
