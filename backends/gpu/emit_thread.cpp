@@ -150,7 +150,7 @@ class ThreadEmitter {
     const auto number = [&](std::int64_t value) {
       return llvm::ConstantInt::get(type, value, /*IsSigned=*/true, /*ImplicitTrunc=*/true);
     };
-    Value* sum = nullptr;
+    Values parts;
     for (const ir::Term& term : expr.terms()) {
       Value* part = nullptr;
       for (const ir::Atom& factor : term.factors) {
@@ -158,11 +158,10 @@ class ThreadEmitter {
         part = part ? b.CreateMul(part, own) : own;
       }
       if (term.coefficient != 1) part = b.CreateMul(part, number(term.coefficient));
-      sum = sum ? b.CreateAdd(sum, part) : part;
+      parts.push_back(part);
     }
-    if (!sum) return b.CreateSExt(number(expr.constant_term()), wanted);
-    if (expr.constant_term() != 0) sum = b.CreateAdd(sum, number(expr.constant_term()));
-    return b.CreateSExt(sum, wanted);
+    if (parts.empty() || expr.constant_term() != 0) parts.push_back(number(expr.constant_term()));
+    return b.CreateSExt(codegen::emit_sum(b, parts), wanted);
   }
 
   // ---- Control flow ----

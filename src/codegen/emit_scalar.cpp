@@ -5,6 +5,7 @@
 #include <llvm/IR/Intrinsics.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "ir/bounds.h"
 
@@ -287,16 +288,25 @@ Value* emit_index(Builder& b, const ir::Expr& expr,
   }
   std::ranges::sort(terms);
 
-  Value* sum = nullptr;
+  std::vector<Value*> parts;
   for (const auto& entry : terms) {
     const ir::Term& term = *entry.second;
     Value* part = term.coefficient == 1 ? nullptr : b.getInt64(term.coefficient);
     for (const ir::Atom& atom : term.factors)
       part = part ? b.CreateMul(emit_atom(atom), part) : emit_atom(atom);
-    sum = sum ? b.CreateAdd(sum, part) : part;
+    parts.push_back(part);
   }
-  Value* constant = b.getInt64(expr.constant_term());
-  return !sum ? constant : expr.constant_term() == 0 ? sum : b.CreateAdd(sum, constant);
+  if (parts.empty() || expr.constant_term() != 0) parts.push_back(b.getInt64(expr.constant_term()));
+  return emit_sum(b, parts);
+}
+
+Value* emit_sum(llvm::IRBuilder<>& b, llvm::ArrayRef<Value*> parts) {
+  constexpr std::size_t kLongestChain = 16;
+  const std::size_t first =
+      parts.size() > kLongestChain ? std::bit_floor(parts.size() - 1) : parts.size() - 1;
+  if (first == 0) return parts[0];
+  Value* front = emit_sum(b, parts.take_front(first));
+  return b.CreateAdd(front, emit_sum(b, parts.drop_front(first)));
 }
 
 }  // namespace kiln::codegen

@@ -28,4 +28,7 @@ llvm::Value* emit_index(llvm::IRBuilder<>& b, const ir::Expr& expr,
 llvm::Value* emit_table_read(llvm::IRBuilder<>& b, llvm::Value* table, llvm::Value* keys,
                              const Features& features);
 
+// Of at least one integer. A long sum is a tree: LLVM's time grows quadratically along a chain.
+llvm::Value* emit_sum(llvm::IRBuilder<>& b, llvm::ArrayRef<llvm::Value*> parts);
+
 }  // namespace kiln::codegen

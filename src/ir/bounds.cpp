@@ -28,10 +28,29 @@ class RangeFinder {
  public:
   Interval range(const Expr& expr) {
     Interval sum{expr.constant_term(), expr.constant_term()};
-    for (const Term& term : expr.terms()) {
-      Interval part{term.coefficient, term.coefficient};
-      for (const Atom& atom : term.factors) part = part * range_of(atom);
-      sum = sum + part;
+    for (const Term& term : expr.terms()) sum = sum + range_of(term.coefficient, term.factors);
+    return sum;
+  }
+
+  // Without building `a - b`, as a proof may try every requirement of a long program.
+  Interval difference(const Expr& a, const Expr& b) {
+    Interval sum;
+    const auto subtract = [](std::int64_t x, std::int64_t y, std::int64_t& result) {
+      return !__builtin_sub_overflow(x, y, &result);
+    };
+    if (!subtract(a.constant_term(), b.constant_term(), sum.low)) return {};
+    sum.high = sum.low;
+    auto x = a.terms().begin();
+    auto y = b.terms().begin();
+    while (x != a.terms().end() || y != b.terms().end()) {
+      const auto order = x == a.terms().end()   ? std::strong_ordering::greater
+                         : y == b.terms().end() ? std::strong_ordering::less
+                                                : x->factors <=> y->factors;
+      const std::vector<Atom>& factors = order < 0 ? x->factors : y->factors;
+      std::int64_t scale = 0;
+      if (!subtract(order > 0 ? 0 : x++->coefficient, order < 0 ? 0 : y++->coefficient, scale))
+        return {};
+      if (scale != 0) sum = sum + range_of(scale, factors);
     }
     return sum;
   }
@@ -56,6 +75,12 @@ class RangeFinder {
   }
 
  private:
+  Interval range_of(std::int64_t coefficient, const std::vector<Atom>& factors) {
+    Interval product{coefficient, coefficient};
+    for (const Atom& atom : factors) product = product * range_of(atom);
+    return product;
+  }
+
   Interval range_of(const Value& value) {
     if (value.role == Role::dimension) return {0, kMaxDimension};
     if (value.is(Opcode::index)) return follow(value.def->indices[0]);
@@ -105,9 +130,8 @@ class Proof {
     if (bounds.high < 0) return false;
     const Atom* atom = pick_atom(expr);
     const bool loop_free = !atom || newest_value(*atom) < 0;
-    if (loop_free && std::ranges::any_of(facts_, [&](const Expr& fact) {
-          return range(expr - given_loops_run(fact)).low >= 0;
-        })) {
+    if (loop_free &&
+        std::ranges::any_of(facts_, [&](const Expr& fact) { return follows(expr, fact); })) {
       return true;
     }
     return atom && eliminate(expr, *atom);
@@ -134,7 +158,7 @@ class Proof {
   }
 
   // A requirement that binds only if a loop runs has the factor `min(extent, 1)`.
-  Expr given_loops_run(const Expr& fact) const {
+  bool follows(const Expr& expr, const Expr& fact) const {
     const auto is_one = [&](const Atom& atom) {
       return atom.kind == Atom::Kind::min && atom.lhs() == 1 &&
              std::ranges::count(extents_, atom.rhs()) > 0;
@@ -142,13 +166,13 @@ class Proof {
     if (std::ranges::none_of(fact.terms(), [&](const Term& term) {
           return std::ranges::any_of(term.factors, is_one);
         }))
-      return fact;
+      return RangeFinder().difference(expr, fact).low >= 0;
     Expr sum = fact.constant_term();
     for (Term term : fact.terms()) {
       std::erase_if(term.factors, is_one);
       sum = sum + (term.factors.empty() ? Expr(term.coefficient) : Expr(term));
     }
-    return sum;
+    return range(expr - sum).low >= 0;
   }
 
   bool is_positive(const Expr& expr) {
@@ -179,14 +203,16 @@ class Proof {
   }
 
   bool eliminate(const Expr& expr, const Atom& atom) {
-    Expr scale;
-    Expr rest = expr.constant_term();
+    std::vector<Expr> with_atom;
+    std::vector<Expr> others{expr.constant_term()};
     for (Term term : expr.terms()) {
       const auto count = std::erase(term.factors, atom);
       if (count > 1) return false;
-      Expr& part = count == 1 ? scale : rest;
-      part = part + (term.factors.empty() ? Expr(term.coefficient) : Expr(term));
+      (count == 1 ? with_atom : others)
+          .push_back(term.factors.empty() ? Expr(term.coefficient) : Expr(std::move(term)));
     }
+    const Expr scale = sum_of(std::move(with_atom));
+    const Expr rest = sum_of(std::move(others));
     const bool rising = range(scale).high > 0 && holds(scale);
     if (!rising && !holds(-scale)) return false;
     const auto holds_at = [&](const Expr& bound) { return holds(scale * bound + rest); };

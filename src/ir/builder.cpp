@@ -377,7 +377,8 @@ void Builder::open_region(const Op& op, Vals args) {
     for (const Val value : *defined)
       depths_[value->id - first_id_] = static_cast<int>(scopes_.size());
   }
-  scopes_.push_back({.owner = op.code, .region = {.args = std::move(args)}});
+  scopes_.push_back(
+      {.owner = op.code, .region = {.args = std::move(args)}, .ops_before = arena_->ops.size()});
 }
 
 void Builder::close_region(Op& op, Vals yields) {
@@ -444,6 +445,11 @@ Vals Builder::append(Op op, const std::vector<Type>& types) {
   if (const Op* equal = numbered ? find_equal(op, types[0], hash) : nullptr) return equal->results;
 
   check_room_for_op(*arena_, location);
+  // Refused as it grows, as the rest of it could take minutes to build.
+  if (scopes_.size() > 1 && scopes_[1].owner == Opcode::kernel &&
+      arena_->ops.size() - scopes_[1].ops_before >= kMaxKernelOps) {
+    fail(fmt::format("this body is too large: its kernel may have at most {} ops", kMaxKernelOps));
+  }
   const int depth = placement(op);
   Op& added = arena_->ops.emplace_back(std::move(op));
   if (added.location.line == 0) added.location = location;

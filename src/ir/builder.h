@@ -143,6 +143,7 @@ class Builder {
     Region region;
     std::multimap<std::size_t, const Op*> numbered;  // pure ops, by hash
     std::vector<Val> frozen;
+    std::size_t ops_before = 0;  // in the arena, when it was opened
   };
 
   Value* new_value(Role role, Type type, std::string name);

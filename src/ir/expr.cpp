@@ -54,13 +54,15 @@ Expr make_term(std::vector<Atom> factors, std::int64_t coefficient) {
 }
 
 Expr map_atoms(const Expr& expr, const std::function<Expr(const Atom&)>& replacement) {
-  Expr sum = expr.constant_term();
+  std::vector<Expr> parts;
+  parts.reserve(expr.terms().size() + 1);
+  parts.emplace_back(expr.constant_term());
   for (const Term& term : expr.terms()) {
-    Expr part = term.coefficient;
-    for (const Atom& atom : term.factors) part = part * replacement(atom);
-    sum = sum + part;
+    Expr& part = parts.emplace_back(term.coefficient);
+    for (const Atom& atom : term.factors)
+      part = part == 1 ? replacement(atom) : part * replacement(atom);
   }
-  return sum;
+  return sum_of(std::move(parts));
 }
 
 // `==` compares values by number, and a value of another function may have the same one.
@@ -87,25 +89,25 @@ Division divide_terms(const Expr& a, const Expr& b) {
   const Term divisor = is_constant ? Term{{}, b.constant_term()} : b.terms()[0];
   if (divisor.coefficient <= 0) return {0, a};
 
-  Division result{0, a.constant_term()};
+  std::vector<Expr> quotient;
+  std::vector<Expr> rest{a.constant_term()};
   if (is_constant) {
-    result = {fold(Atom::Kind::floordiv, a.constant_term(), divisor.coefficient),
-              fold(Atom::Kind::mod, a.constant_term(), divisor.coefficient)};
+    quotient = {fold(Atom::Kind::floordiv, a.constant_term(), divisor.coefficient)};
+    rest = {fold(Atom::Kind::mod, a.constant_term(), divisor.coefficient)};
   }
   for (const Term& term : a.terms()) {
     if (term.coefficient % divisor.coefficient != 0 ||
         !std::includes(term.factors.begin(), term.factors.end(), divisor.factors.begin(),
                        divisor.factors.end())) {
-      result.rest = result.rest + Expr(term);
+      rest.emplace_back(term);
       continue;
     }
     std::vector<Atom> left;
     std::set_difference(term.factors.begin(), term.factors.end(), divisor.factors.begin(),
                         divisor.factors.end(), std::back_inserter(left));
-    result.quotient =
-        result.quotient + make_term(std::move(left), term.coefficient / divisor.coefficient);
+    quotient.push_back(make_term(std::move(left), term.coefficient / divisor.coefficient));
   }
-  return result;
+  return {sum_of(std::move(quotient)), sum_of(std::move(rest))};
 }
 
 // Finds a common factor of `b` and most of `a`, such that what is left of `a` is less than it.
@@ -155,9 +157,9 @@ Expr::Expr(Val value) : Expr(Atom{Atom::Kind::value, value, nullptr}) {}
 
 Expr::Expr(Atom atom) : terms_{Term{{std::move(atom)}, 1}} {}
 
-void Expr::normalize() {
-  std::sort(terms_.begin(), terms_.end());
+void Expr::merge_equal_terms() {
   std::vector<Term> merged;
+  merged.reserve(terms_.size());
   for (Term& term : terms_) {
     if (!merged.empty() && merged.back().factors == term.factors) {
       merged.back().coefficient = checked_add(merged.back().coefficient, term.coefficient);
@@ -170,12 +172,26 @@ void Expr::normalize() {
 }
 
 Expr operator+(const Expr& a, const Expr& b) {
-  Expr sum = a;
-  sum.constant_ = checked_add(a.constant_, b.constant_);
-  if (b.terms_.empty()) return sum;
-  sum.terms_.insert(sum.terms_.end(), b.terms_.begin(), b.terms_.end());
+  Expr sum = checked_add(a.constant_, b.constant_);
+  if (a.terms_.size() + b.terms_.size() > kMaxTerms) too_large();
+  sum.terms_.reserve(a.terms_.size() + b.terms_.size());
+  std::merge(a.terms_.begin(), a.terms_.end(), b.terms_.begin(), b.terms_.end(),
+             std::back_inserter(sum.terms_));
+  if (!a.terms_.empty() && !b.terms_.empty()) sum.merge_equal_terms();
+  return sum;
+}
+
+Expr sum_of(std::vector<Expr> parts) {
+  Expr sum;
+  for (Expr& part : parts) {
+    sum.constant_ = checked_add(sum.constant_, part.constant_);
+    std::ranges::move(part.terms_, std::back_inserter(sum.terms_));
+  }
+  if (sum.terms_.size() < 2) return sum;
+  if (!std::is_sorted(sum.terms_.begin(), sum.terms_.end()))
+    std::sort(sum.terms_.begin(), sum.terms_.end());
+  sum.merge_equal_terms();
   if (sum.terms_.size() > kMaxTerms) too_large();
-  if (!a.terms_.empty()) sum.normalize();
   return sum;
 }
 
@@ -200,7 +216,9 @@ Expr operator*(const Expr& a, const Expr& b) {
       result.terms_.push_back(std::move(term));
     }
   }
-  if (!a.terms_.empty() && !b.terms_.empty()) result.normalize();
+  if (a.terms_.empty() || b.terms_.empty()) return result;
+  std::sort(result.terms_.begin(), result.terms_.end());
+  result.merge_equal_terms();
   return result;
 }
 

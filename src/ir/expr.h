@@ -72,9 +72,10 @@ class Expr {
   std::strong_ordering operator<=>(const Expr& other) const = default;
   friend Expr operator+(const Expr& a, const Expr& b);
   friend Expr operator*(const Expr& a, const Expr& b);
+  friend Expr sum_of(std::vector<Expr> parts);
 
  private:
-  void normalize();
+  void merge_equal_terms();  // which lie side by side
 
   std::vector<Term> terms_;  // sorted by their factors, with no zero coefficient
   std::int64_t constant_ = 0;
@@ -99,6 +100,9 @@ Expr apply(Atom::Kind kind, const Expr& a, const Expr& b);
 
 // Whether `expr` is within these limits. A frontend refuses one that is not.
 bool is_manageable(const Expr& expr, int most_atoms = kMaxExprAtoms, int deepest = kMaxExprDepth);
+
+// Adding the parts one by one would copy the growing sum each time.
+Expr sum_of(std::vector<Expr> parts);
 
 Expr product(std::span<const Expr> factors);
 

@@ -7,6 +7,7 @@
 #include <functional>
 
 #include "driver/pipeline.h"
+#include "frontend/mlir/import.h"
 #include "frontend/mlir/limits.h"
 #include "ir/builder.h"
 #include "ir/parse.h"
@@ -72,6 +73,9 @@ TEST_CASE("a kernel with too many ops is refused") {
   const std::string text =
       with_body("%v0 = %x[i]\n" + steps(1400, "%v{0} = pow(%v{1}, %v0)\n") + "yield %v1400");
   CHECK_THROWS_WITH(compile(Program::parse(text), {.target = "cpu"}), has("at most 200000"));
+  // By the pass that crosses the limit, and not after all the others.
+  CHECK_THROWS_WITH(driver::run_passes(driver::pipeline(), ir::parse(text, "long.kiln")[0], {}),
+                    has("at most 200000"));
 }
 
 TEST_CASE("a temporary that cannot fit in memory is an error") {
@@ -136,6 +140,23 @@ TEST_CASE("the passes' work grows linearly with the length of a body") {
   };
   CAPTURE(step);
   CHECK(values_made(body(4000)) < 5 * values_made(body(1000)));
+}
+
+TEST_CASE("the subscripts of a concatenation grow about linearly with its parts") {
+  const auto terms = [](int parts) {
+    const std::string text = fmt::format(
+        "!t = tensor<?xf32>\nfunc.func @f(%a: !t{}) -> !t {{\n"
+        "%r = tensor.concat dim(0) %a{} : (!t{}) -> !t\nreturn %r : !t\n}}",
+        steps(parts - 1, ", %a{0}: !t"), steps(parts - 1, ", %a{0}"), steps(parts - 1, ", !t"));
+    std::size_t count = 0;
+    const ir::Function lowered =
+        driver::run_passes(driver::pipeline(), mlir::import(text, "long.mlir")[0], {});
+    ir::walk(lowered.body, [&](const ir::Op& op) {
+      for (const ir::Expr& index : op.indices) count += index.terms().size();
+    });
+    return count;
+  };
+  CHECK(terms(160) < 7 * terms(40));
 }
 
 TEST_CASE("a kernel that is too long to optimize still runs") {

@@ -192,5 +192,25 @@ TEST_CASE("a long chain of arithmetic gives a size") {
             .shape == Sizes{5003});
 }
 
+TEST_CASE("a concatenation of many parts keeps their order") {
+  const int parts = GENERATE(16, 17, 273);
+  std::string parameters = "%a: !t";
+  std::string operands = "%a";
+  std::string types = "!t";
+  Arrays arguments{integers({0}, {})};
+  Sizes all;
+  for (int part = 1; part < parts; ++part) {
+    parameters += fmt::format(", %a{}: !t", part);
+    operands += fmt::format(", %a{}", part);
+    types += ", !t";
+    Sizes own;
+    for (int k = 0; k < (part + 1) % 3; ++k) own.push_back(all.emplace_back(10 * part + k));
+    arguments.push_back(integers({std::ssize(own)}, own));
+  }
+  const std::string op = fmt::format("%r = tensor.concat dim(0) {} : ({}) -> !t", operands, types);
+  CHECK(run("!t = tensor<?xi32>\n" + function(parameters, "!t", op), arguments)[0] ==
+        integers({std::ssize(all)}, all));
+}
+
 }  // namespace
 }  // namespace kiln::test

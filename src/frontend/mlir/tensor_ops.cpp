@@ -444,19 +444,51 @@ Vals pad(Importer& importer, const Operation& op) {
   });
 }
 
-Vals concat(Importer& importer, const Operation& op) {
+Expr total_length(std::span<const Val> parts, int axis) {
+  std::vector<Expr> lengths;
+  for (const Val part : parts) lengths.push_back(part->type.shape[axis]);
+  return sum_of(std::move(lengths));
+}
+
+// An element tests every part, and a part's start is a sum over all before it. So many parts are
+// joined a few at a time, which keeps both from growing with their number.
+Val join(Importer& importer, std::span<const Val> all, int axis, const Shape& shape) {
+  constexpr std::size_t kMostParts = 16;
   Builder& b = importer.b;
+  std::size_t each = 1;
+  while (each * kMostParts < all.size()) each *= kMostParts;
+  Vals parts;
+  for (std::size_t first = 0; first < all.size(); first += each) {
+    const std::span<const Val> run = all.subspan(first, std::min(each, all.size() - first));
+    Shape own = shape;
+    own[axis] = total_length(run, axis);
+    parts.push_back(run.size() == 1 ? run[0] : join(importer, run, axis, own));
+  }
+  return importer.view(shape, [&](Point point) {
+    Val element = nullptr;
+    Expr start;
+    std::vector<Expr> at(point.begin(), point.end());
+    for (const Val part : parts) {
+      at[axis] = point[axis] - start;
+      const Val own = b.read(part, at);
+      const Val reached = b.scalar(Opcode::sge, {b.index(point[axis]), b.index(start)});
+      element = element ? b.select(reached, own, element) : own;
+      start = start + part->type.shape[axis];
+    }
+    return element;
+  });
+}
+
+Vals concat(Importer& importer, const Operation& op) {
   Shape shape = importer.tensor(op, 0)->type.shape;
   const std::int64_t joined = op.attribute("dim").value().integer();
   if (joined < 0 || joined >= std::ssize(shape))
     op.fail(fmt::format("joins axis {} of {}", joined, op.operand(0).type.text()));
-  Shape starts = {0};
+  Vals parts{importer.tensor(op, 0)};
   for (std::size_t i = 1; i < op.operands.size(); ++i) {
-    const Shape& own = importer.tensor(op, i)->type.shape;
+    const Shape& own = parts.emplace_back(importer.tensor(op, i))->type.shape;
     if (own.size() != shape.size())
       op.fail(fmt::format("mixes {} and {}", op.operand(0).type.text(), op.operand(i).type.text()));
-    starts.push_back(shape[joined]);
-    shape[joined] = shape[joined] + own[joined];
     for (int axis = 0; axis < std::ssize(shape); ++axis) {
       if (axis == joined) continue;
       importer.require_equal(shape[axis], own[axis], [&] {
@@ -465,17 +497,8 @@ Vals concat(Importer& importer, const Operation& op) {
       });
     }
   }
-  return {importer.view(importer.result_shape(op, shape), [&](Point point) {
-    Val element = nullptr;
-    std::vector<Expr> at(point.begin(), point.end());
-    for (std::size_t i = 0; i < starts.size(); ++i) {
-      at[joined] = point[joined] - starts[i];
-      const Val own = b.read(importer.tensor(op, i), at);
-      const Val reached = b.scalar(Opcode::sge, {b.index(point[joined]), b.index(starts[i])});
-      element = element ? b.select(reached, own, element) : own;
-    }
-    return element;
-  })};
+  shape[joined] = total_length(parts, joined);
+  return {join(importer, parts, joined, importer.result_shape(op, shape))};
 }
 
 constexpr OpInfo kTensorOps[] = {
