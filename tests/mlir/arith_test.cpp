@@ -99,6 +99,19 @@ TEST_CASE("truncf follows its rounding mode") {
         floats({8}, want, f16));
 }
 
+TEST_CASE("a rounding mode counts in every form of an op") {
+  const Array one = floats({1}, {1});
+  const Array tiny = floats({1}, {1e-30});
+  const Array next = floats({1}, {1 + std::ldexp(1, -23)});
+  for (const char* op :
+       {"%r = arith.addf %a, %b upward fastmath<fast> : !in",
+        "%r = \"arith.addf\"(%a, %b) <{roundingmode = 2 : i32}> : (!in, !in) -> !in",
+        "%r = linalg.map { arith.addf {roundingmode = #arith.rounding_mode<upward>} } "
+        "ins(%a, %b : !in, !in) outs(%a : !in)"})
+    CHECK(apply(op, one, tiny, f32) == next);
+  CHECK(apply("%r = arith.addf %a, %b to_nearest_even : !in", one, tiny, f32) == one);
+}
+
 TEST_CASE("math ops that kiln spells with others") {
   const Array x = integers({3}, {-5, 5, INT32_MIN});
   CHECK(apply("%r = math.absi %a : !in", x, x, i32) == integers({3}, {5, 5, INT32_MIN}));

@@ -54,6 +54,16 @@ TEST_CASE("attention's mask removes keys, and an empty row gives zero") {
   CHECK(attend(op, kTwoValues, integers({1, 1, 2}, {0, 0}, i1)) == 0);
 }
 
+TEST_CASE("causal attention removes later keys, beside any mask") {
+  const std::string plain = " ins(%q, %k, %v : !t, !t, !t) outs(%o : !t)";
+  CHECK(attend("tm_tensor.attention {is_causal = true}" + plain) == 10);
+  CHECK(attend("tm_tensor.attention {is_causal}" + plain) == 10);
+  CHECK(is_near(attend("tm_tensor.attention <is_causal = false>" + plain), 17.5));
+  CHECK(attend("tm_tensor.attention {is_causal = true} ins(%q, %k, %v, %m : !t, !t, !t, !m) "
+               "outs(%o : !t)",
+               kTwoValues, integers({1, 1, 2}, {1, 1}, i1)) == 10);
+}
+
 TEST_CASE("attention's region changes the scaled score") {
   CHECK(is_near(attend(with_maps("b, k, n", "%y = arith.negf %x : f32")), 12.5));
   CHECK(is_near(attend(with_maps("b, k, n", R"(
@@ -74,9 +84,6 @@ TEST_CASE("a faulty attention is refused") {
     %c = arith.cmpf ogt, %x, %y : f32
     cf.assert %c, "positive")")),
                     has("has an assertion in its region"));
-  CHECK_THROWS_WITH(
-      attend("tm_tensor.attention {is_causal = true} ins(%q, %k, %v : !t, !t, !t) outs(%o : !t)"),
-      has("marked causal but has no mask"));
 }
 
 }  // namespace

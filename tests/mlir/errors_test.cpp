@@ -22,6 +22,18 @@ TEST_CASE("an error names its cause and its line") {
       {"%r = arith.addi %x, %x : f32", "takes integers, but got f32"},
       {"%r = arith.addf %x : f32", "needs 2 operands, but has 1"},
       {"%r = arith.extf %d : f64 to f32", "needs a wider type than f64"},
+      {"%r = math.sqrt %x upward : f32", "'math.sqrt' has the attribute 'roundingmode', which"},
+      {"%r = arith.remf %x, %x {roundingmode = 1 : i32} : f32", "the attribute 'roundingmode'"},
+      {"%r = arith.addf %x, %x upward downward : f32", "the attribute 'roundingmode'"},
+      {"%r = arith.addf %x, %x {roundingmode} : f32", "'roundingmode' needs a value"},
+      {"%r = \"arith.negf\"(%x) <{saturate}> : (f32) -> f32", "the attribute 'saturate'"},
+      {"%c = linalg.copy order = [0] ins(%t : tensor<4xf32>) outs(%t : tensor<4xf32>) "
+       "%r = arith.negf %x : f32",
+       "the attribute 'order'"},
+      {"%p = arith.mulf %d, %d upward : f64  %r = arith.negf %x : f32", "round upward in f64"},
+      {"%p = arith.truncf %x upward : f32 to f8E4M3FN  %r = arith.negf %x : f32", "no infinity"},
+      {"%r = tensor.empty() : tensor<4xf32, #sparse_tensor.encoding<{explicitVal = 1.0}>>",
+       "does not support the type"},
       {"%r, %s = arith.negf %x : f32", "has 1 results, but 2 are named"},
       {"%c = arith.cmpf big, %x, %x : f32  %r = arith.negf %x : f32", "expected one of false, oeq"},
       {"%r = arith.constant 1 : i4", "does not support the type i4"},
@@ -47,6 +59,8 @@ TEST_CASE("errors in a file's structure") {
                     has(":2:20: expected a name that starts with '%', but the text ends"));
   CHECK_THROWS_WITH(import_one(repeated(function("%r: f32", "f32", ""), 2)),
                     has("'@f' is defined twice"));
+  CHECK_THROWS_WITH(import_one("module attributes {dlti.dl_spec = #dlti.dl_spec<index = 32>} {}"),
+                    has("'index' has 32 bits"));
   CHECK_THROWS_WITH(import_one("hal.executable @e {}"), has("'hal.executable'"));
 }
 

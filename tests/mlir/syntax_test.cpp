@@ -37,6 +37,7 @@ TEST_CASE("tensor constants") {
   CHECK(constant("dense<\"0x010001\">", "tensor<3xi1>") == integers({3}, {1, 0, 1}, i1));
   CHECK(constant("sparse<[[0, 1], [1, 0]], [5, 6]>", "tensor<2x2xi32>") ==
         integers({2, 2}, {0, 5, 6, 0}));
+  CHECK(constant("sparse<[[1], [1]], [5, 6]>", "tensor<2xi32>") == integers({2}, {0, 5}));
   const std::string blob =
       R"({-# dialect_resources: { builtin: { w.0: "0x0200000003000400" } } #-})";
   CHECK(constant("dense_resource<w.0>", "tensor<2xi16>", blob) == integers({2}, {3, 4}, i16));
@@ -92,6 +93,18 @@ TEST_CASE("the generic form") {
       }) : () -> ()
     }) : () -> ())";
   CHECK(run(text, {integers({4}, {9, 2, 3, 9}), index(2)})[0] == integers({2}, {0, 1}, i1));
+}
+
+TEST_CASE("in the generic form, a named op means what its region does") {
+  const std::string text = function("%x: tensor<1xi8>, %y: tensor<i32>", "tensor<i32>", R"(
+    %r = "linalg.dot"(%x, %x, %y) <{operandSegmentSizes = array<i32: 2, 1>}> ({
+    ^bb0(%a: i8, %b: i8, %c: i32):
+      %0 = "arith.extui"(%a) : (i8) -> i32
+      %1 = "arith.extsi"(%b) : (i8) -> i32
+      %2 = "arith.muli"(%0, %1) <{overflowFlags = #arith.overflow<none>}> : (i32, i32) -> i32
+      "linalg.yield"(%2) : (i32) -> ()
+    }) : (tensor<1xi8>, tensor<1xi8>, tensor<i32>) -> tensor<i32>)");
+  CHECK(run(text, {integers({1}, {-1}, i8), integers({}, {0})})[0] == integers({}, {-255}));
 }
 
 TEST_CASE("calls are inlined, in bodies too") {

@@ -118,6 +118,8 @@ TEST_CASE("pad, concat, insert, splat and generate") {
     } : !v)",
                   {1, 1}, 3) == integers({3}, {70, 80, 0}));
   CHECK(on_matrix("index", "%r = tensor.dim %x, %n : !m", {2, 5}, 1) == index(5));
+  CHECK_THROWS_WITH(on_matrix("index", "%r = tensor.dim %x, %n : !m", {2, 5}, 2),
+                    has("an axis that 'x' does not have"));
 }
 
 // Each op is computed twice: by a kernel, and as a size before any kernel runs.

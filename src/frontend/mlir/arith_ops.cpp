@@ -7,6 +7,7 @@
 #include "frontend/mlir/importer.h"
 #include "frontend/mlir/literal.h"
 #include "frontend/mlir/ops.h"
+#include "frontend/mlir/rounding.h"
 #include "ir/bounds.h"
 
 namespace kiln::mlir {
@@ -34,6 +35,11 @@ template <Domain kDomain>
 Vals direct(Importer& importer, const Operation& op) {
   const Opcode code = op.info->code;
   return {importer.b.scalar(code, alike(importer, op, ir::scalar_op(code).arity, kDomain))};
+}
+
+Vals rounded(Importer& importer, const Operation& op) {
+  const int arity = ir::scalar_op(op.info->code).arity;
+  return {rounded_arithmetic(importer.b, op, alike(importer, op, arity, Domain::floats))};
 }
 
 // For an op whose operands differ in type.
@@ -117,39 +123,9 @@ Vals cast_index(Importer& importer, const Operation& op) {
   return {importer.b.convert(to == i64 ? op.info->code : Opcode::itrunc, x, to)};
 }
 
-// Rounds to nearest even, and then steps to a neighbour if the mode asks for that.
-Vals truncate_float(Importer& importer, const Operation& op) {
-  const Val nearest = convert(importer, op)[0];
-  const Attribute* attribute = op.find_attribute("roundingmode");
-  const std::string_view mode = kRoundingModes[attribute ? attribute->choice(kRoundingModes) : 0];
-  if (mode == "to_nearest_even") return {nearest};
-  const DType type = nearest->element();
-  if (size_of(type) == 1 && type != f8E5M2)
-    op.fail(fmt::format("cannot round {} to {}, which has no infinity", mode, name_of(type)));
-
-  Builder& b = importer.b;
-  const Val x = importer.scalar(op, 0);
-  const DType bits = ir::bits_type(type);
-  const auto neighbour = [&](int step) {  // a positive step leads away from zero
-    const Val sum =
-        b.scalar(Opcode::add, {b.convert(Opcode::bitcast, nearest, bits), b.integer(bits, step)});
-    return b.convert(Opcode::bitcast, sum, type);
-  };
-  const auto size = [&](Val value) {
-    return b.scalar(Opcode::abs, {b.convert(Opcode::fcast, value, x->element())});
-  };
-  const Val short_by = b.scalar(Opcode::sub, {size(x), size(nearest)});
-  if (mode == "to_nearest_away") {
-    const Val tie =
-        b.scalar(Opcode::oeq, {short_by, b.scalar(Opcode::sub, {size(neighbour(1)), size(x)})});
-    return {b.select(tie, neighbour(1), nearest)};
-  }
-  const Val zero = b.real(x->element(), 0);
-  const Val inward = b.select(b.scalar(Opcode::olt, {short_by, zero}), neighbour(-1), nearest);
-  if (mode == "toward_zero") return {inward};
-  const Val outward = b.select(b.scalar(Opcode::ogt, {short_by, zero}), neighbour(1), nearest);
-  return {
-      b.select(b.scalar(mode == "upward" ? Opcode::ogt : Opcode::olt, {x, zero}), outward, inward)};
+Vals convert_float(Importer& importer, const Operation& op) {
+  convert(importer, op);  // checks the types
+  return {rounded_conversion(importer.b, op, importer.scalar(op, 0))};
 }
 
 // ---- Ops that take several of kiln's ----
@@ -279,10 +255,10 @@ constexpr OpInfo kArithOps[] = {
     {"arith.select", "% , % , % : *select", kEach, mixed, Opcode::select},
     {"arith.cmpi", kCompare, kEach, compare_integers, {}, "predicate"},
     {"arith.cmpf", kCompare, kEach, compare_floats},
-    on_floats("arith.addf", Opcode::add),
-    on_floats("arith.subf", Opcode::sub),
-    on_floats("arith.mulf", Opcode::mul),
-    on_floats("arith.divf", Opcode::div),
+    {"arith.addf", kAlike, kEach, rounded, Opcode::add},
+    {"arith.subf", kAlike, kEach, rounded, Opcode::sub},
+    {"arith.mulf", kAlike, kEach, rounded, Opcode::mul},
+    {"arith.divf", kAlike, kEach, rounded, Opcode::div},
     on_floats("arith.remf", Opcode::rem),
     on_floats("arith.negf", Opcode::neg),
     on_floats("arith.maximumf", Opcode::maximum),
@@ -315,7 +291,7 @@ constexpr OpInfo kArithOps[] = {
     {"arith.extf", kCast, kEach, convert, Opcode::fcast, "wider"},
     {"arith.extsi", kCast, kEach, convert, Opcode::sext, "wider"},
     {"arith.extui", kCast, kEach, convert, Opcode::zext, "wider"},
-    {"arith.truncf", kCast, kEach, truncate_float, Opcode::fcast, "narrower"},
+    {"arith.truncf", kCast, kEach, convert_float, Opcode::fcast, "narrower"},
     {"arith.trunci", kCast, kEach, convert, Opcode::itrunc, "narrower"},
     {"arith.sitofp", kCast, kEach, convert, Opcode::sitofp},
     {"arith.uitofp", kCast, kEach, convert, Opcode::uitofp},
@@ -345,7 +321,7 @@ constexpr OpInfo kArithOps[] = {
     on_floats("math.exp2", Opcode::exp2),
     on_floats("math.expm1", Opcode::expm1),
     on_floats("math.floor", Opcode::floor),
-    on_floats("math.fma", Opcode::fma),
+    {"math.fma", kAlike, kEach, rounded, Opcode::fma},
     on_floats("math.log", Opcode::log),
     on_floats("math.log10", Opcode::log10),
     on_floats("math.log1p", Opcode::log1p),

@@ -20,9 +20,6 @@ class AttentionImport {
     has_scale_ = op.operands.size() > 4 && !op.operand(3).type.is_tensor;
     has_mask_ = op.operands.size() > (has_scale_ ? 5 : 4);
     op.expect_operands(4 + has_scale_ + has_mask_);
-    const Attribute* causal = op.find_attribute("is_causal");
-    if (causal && !has_mask_ && causal->keyword() != "false")
-      op.fail("is marked causal but has no mask, which kiln does not support");
     for (std::size_t i = 0; i < op.operands.size(); ++i) {
       const Variable& operand = op.operand(i);
       if (has_mask_ && i == mask_operand()) continue;
@@ -44,8 +41,8 @@ class AttentionImport {
       for (std::size_t axis = 0; axis < shape.size(); ++axis)
         point_[*AffineMap::as_input(maps_.back().results[axis])] = loops[axis];
       move_along(keys_, loops.back());
-      return ir::Vals{masked(changed(b.scalar(ir::Opcode::mul, {dot_product(), scale()}))),
-                      widened(element(2))};
+      const ir::Val score = changed(b.scalar(ir::Opcode::mul, {dot_product(), scale()}));
+      return ir::Vals{causal(masked(score)), widened(element(2))};
     });
     return importer_.view(shape, [&](Point at) {
       return b.convert(ir::Opcode::fcast, b.read(wide, {at.begin(), at.end()}),
@@ -71,7 +68,7 @@ class AttentionImport {
     };
     const Attribute* transposed = op_.find_attribute("transpose_v");
     std::vector maps{map(0, 1), map(2, 1),
-                     transposed && transposed->keyword() == "true" ? map(3, 2) : map(2, 3)};
+                     transposed && transposed->flag() ? map(3, 2) : map(2, 3)};
     if (has_mask_) {
       std::vector<ir::Expr>& subscripts = maps.emplace_back(map(0, 2)).results;
       const std::vector<std::int64_t>& shape = op_.operand(mask_operand()).type.shape;
@@ -95,7 +92,10 @@ class AttentionImport {
         op_.fail("must subscript its output by different loops");
     }
     for (int loop = 0; loop < std::ssize(extents_); ++loop) {
-      if (has(maps_.size() - 1, loop)) continue;
+      if (has(maps_.size() - 1, loop)) {
+        if (has(0, loop) && !has(1, loop)) queries_.push_back(loop);
+        continue;
+      }
       const bool is_key = has(2, loop) || (has_mask_ && has(mask_operand(), loop));
       if (!has(1, loop) || has(0, loop) == is_key)
         op_.fail(fmt::format("has loop {} along neither the depth, the keys nor the output", loop));
@@ -169,6 +169,17 @@ class AttentionImport {
     return b.select(keeps, score, b.real(wide_, -INFINITY));
   }
 
+  // As in PyTorch, the first query goes with the first key.
+  ir::Val causal(ir::Val score) {
+    const Attribute* is_causal = op_.find_attribute("is_causal");
+    if (!is_causal || !is_causal->flag()) return score;
+    if (queries_.size() != 1 || keys_.size() != 1)
+      op_.fail("is causal, so it needs one loop along the queries and one along the keys");
+    const ir::Val keeps =
+        b.scalar(ir::Opcode::sle, {b.index(point_[keys_[0]]), b.index(point_[queries_[0]])});
+    return b.select(keeps, score, b.real(wide_, -INFINITY));
+  }
+
   Importer& importer_;
   ir::Builder& b;
   const Operation& op_;
@@ -178,6 +189,7 @@ class AttentionImport {
   std::vector<AffineMap> maps_;
   ir::Shape extents_;
   Loops depth_;
+  Loops queries_;
   Loops keys_;
   std::vector<ir::Expr> point_;
 };

@@ -8,13 +8,15 @@
 namespace kiln::mlir {
 
 Scanner Attribute::value() const {
+  if (!has_value) start.fail(fmt::format("the attribute '{}' needs a value", name));
   if (!start.at('#')) return start;
   Scanner in = start;
   const std::string_view alias = in.name('#');
   const auto& aliases = in.source().aliases;
   if (const auto found = aliases.find(alias); found != aliases.end())
     return {in.source(), found->second};
-  if (!in.at('<')) start.fail(fmt::format("'#{}' is not defined", alias));
+  if (!in.at('<') && alias.find('.') == alias.npos)
+    start.fail(fmt::format("'#{}' is not defined", alias));
   return start;
 }
 
@@ -26,6 +28,11 @@ std::vector<Attribute> Attribute::elements() const {
     in.skip_attribute();
   });
   return elements;
+}
+
+bool Attribute::flag() const {
+  static constexpr std::string_view kTruths[] = {"false", "true", "unit"};
+  return !has_value || choice(kTruths) != 0;
 }
 
 std::vector<std::int64_t> Attribute::integers() const {

@@ -1,5 +1,5 @@
 // An attribute is a place in the text. It is read only when an op asks for it, in the form that the
-// op expects, so one that kiln does not know costs nothing and cannot fail.
+// op expects, so one that kiln does not know costs nothing.
 #pragma once
 
 #include <cstdint>
@@ -18,11 +18,17 @@ inline constexpr std::int64_t kDynamic = std::numeric_limits<std::int64_t>::min(
 struct Attribute {
   std::string_view name;
   Scanner start;
+  bool is_discardable = false;  // it stands in a dictionary, where tools leave notes of their own
+  bool has_value = true;
+  mutable bool was_asked_for = false;
 
   // A scanner at the value, which may lie behind an alias.
   Scanner value() const;
 
   std::vector<Attribute> elements() const;
+
+  // `true` or `false`. The name alone is true.
+  bool flag() const;
 
   // `[1, %x]` or `array<i64: 1, 2>`.
   std::vector<std::int64_t> integers() const;

@@ -152,9 +152,11 @@ void assume_one(Importer& importer, const Operation& op, std::size_t operand, As
 Vals assume(Importer& importer, const Operation& op) {
   std::vector<Attribute> assumptions;
   for (const Attribute& attribute : op.attributes) {
-    if (attribute.name == "assumption") assumptions.push_back(attribute);
-    if (attribute.name == "assumptions") assumptions = attribute.elements();
+    if (attribute.name != "assumption") continue;
+    attribute.was_asked_for = true;
+    assumptions.push_back(attribute);
   }
+  if (const Attribute* list = op.find_attribute("assumptions")) assumptions = list->elements();
   op.expect_operands(assumptions.size());
   Vals results;
   for (std::size_t i = 0; i < assumptions.size(); ++i) {

@@ -45,7 +45,7 @@ Vals running_scan(Importer& importer, const Operation& op) {
     op.fail(fmt::format("cannot scan axis {} of {} into {} and {}", axis, op.operand(0).type.text(),
                         op.operand(1).type.text(), op.operand(2).type.text()));
   }
-  const bool is_inclusive = op.attribute("inclusive").keyword() == "true";
+  const bool is_inclusive = op.attribute("inclusive").flag();
   Shape rows = input->type.shape;
   rows.erase(rows.begin() + axis);
   require_leading_axes(importer, op, 1, input->type.shape);

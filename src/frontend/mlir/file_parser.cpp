@@ -1,5 +1,8 @@
 // Modules, function signatures, aliases and resources.
 #include <fmt/core.h>
+#include <llvm/ADT/SmallVector.h>
+#include <llvm/ADT/StringRef.h>
+#include <llvm/Support/Regex.h>
 
 #include "frontend/mlir/limits.h"
 #include "frontend/mlir/parser.h"
@@ -95,7 +98,7 @@ class FileParser : Parser {
   void module_body(bool is_generic, int depth) {
     if (is_generic) in.expect("(");
     if (in.at('@')) in.name('@');
-    if (in.take("attributes")) skip_dictionary();
+    if (in.take("attributes")) module_attributes();
     in.expect("{");
     if (in.at('^')) {
       in.name('^');
@@ -103,7 +106,27 @@ class FileParser : Parser {
     }
     const int module = ++modules_;
     while (!in.take("}")) member(module, depth);
-    if (is_generic) in.expect(")");
+    if (!is_generic) return;
+    in.expect(")");
+    module_attributes();
+  }
+
+  // A data layout can make `index` narrower, which changes where it wraps.
+  void module_attributes() {
+    std::vector<Attribute> attributes;
+    dictionary(attributes);
+    for (const Attribute& attribute : attributes) {
+      if (attribute.name != "dlti.dl_spec") continue;
+      Scanner end = attribute.value();
+      end.skip_attribute();
+      llvm::SmallVector<llvm::StringRef> found;
+      if (llvm::Regex("[<, ]index *[,=] *([0-9]+)")
+              .match(end.text_since(attribute.value()), &found) &&
+          found[1] != "64") {
+        attribute.start.fail(
+            fmt::format("'index' has {} bits in this layout, but 64 in kiln", found[1].str()));
+      }
+    }
   }
 
   // `@name = value : type` or `@name(value : type) : type`, with any of these parts left out.

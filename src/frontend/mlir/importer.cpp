@@ -168,6 +168,7 @@ void Importer::run_op(const Operation& op) {
     if (error.location().line != 0) throw;
     throw Error(error.kind(), error.what(), op.location.source());
   }
+  op.expect_attributes_read();
   if (results.size() != op.results.size())
     op.fail(
         fmt::format("gives {} results, but is written with {}", results.size(), op.results.size()));

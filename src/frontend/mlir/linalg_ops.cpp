@@ -150,6 +150,11 @@ Vals named(Importer& importer, const Operation& op, std::size_t inputs, const Ma
     op.fail(fmt::format("needs {} inputs and one output, but has {} and {}", inputs,
                         count_inputs(op), op.results.size()));
   }
+  // In the generic form the op has its payload as a region, casts and all, and that is what counts.
+  if (!op.regions.empty()) {
+    op.find_attribute("cast");
+    return with_region(importer, op, maps);
+  }
   return build_structured(importer, op, maps, [&](const Vals& elements) {
     const Val result = payload(elements);
     if (result->element() != elements.back()->element())

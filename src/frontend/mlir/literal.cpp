@@ -136,7 +136,7 @@ Bytes read_sparse(Scanner& in, const Type& type) {
     start.fail(fmt::format("this sparse constant does not fit {}", type.text()));
   }
   Bytes bytes(count_of(type.shape) * width);
-  for (std::int64_t i = 0; i < count; ++i) {
+  for (std::int64_t i = count - 1; i >= 0; --i) {  // the first of equal positions counts
     std::int64_t offset = 0;
     for (int axis = 0; axis < type.rank(); ++axis) {
       std::int64_t subscript = 0;

@@ -6,6 +6,7 @@
 #include "frontend/mlir/limits.h"
 #include "frontend/mlir/ops.h"
 #include "frontend/mlir/parser.h"
+#include "frontend/mlir/rounding.h"
 
 namespace kiln::mlir {
 namespace {

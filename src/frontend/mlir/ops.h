@@ -58,8 +58,4 @@ std::span<const OpInfo> tensor_ops();
 
 const OpInfo* find_op(std::string_view name);
 
-// The values of `arith.truncf`'s rounding mode, in MLIR's order.
-inline constexpr std::string_view kRoundingModes[] = {"to_nearest_even", "downward", "upward",
-                                                      "toward_zero", "to_nearest_away"};
-
 }  // namespace kiln::mlir

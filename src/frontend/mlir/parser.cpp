@@ -51,11 +51,21 @@ bool Parser::tensor_type(Type& type) {
     in.advance(1);
   }
   if (!scalar_type(type) || type.is_tensor || !type.unsupported.empty()) return false;
-  if (in.take(",")) in.skip_attribute();  // an encoding does not change the values
+  if (in.take(",") && !encoding()) return false;
   in.expect(">");
   type.is_tensor = true;
   type.shape = std::move(shape);
   return true;
+}
+
+// False if it says what the elements are, as a sparse one can, and not just how they are stored.
+bool Parser::encoding() {
+  const Scanner start = Attribute{"encoding", in}.value();
+  in.skip_attribute();
+  Scanner end = start;
+  end.skip_attribute();
+  const llvm::StringRef text = end.text_since(start);
+  return !text.contains("explicitVal") && !text.contains("implicitVal");
 }
 
 std::vector<Type> Parser::types() {
@@ -96,22 +106,23 @@ std::vector<Parser::Argument> Parser::arguments() {
   return result;
 }
 
-void Parser::named_attribute(std::vector<Attribute>& attributes) {
+void Parser::named_attribute(std::vector<Attribute>& attributes, bool is_discardable) {
   const std::string_view name = in.word_or_string();
-  if (!in.take("=")) return;
-  attributes.push_back({name, in});
-  in.skip_attribute();
+  const bool has_value = in.take("=");
+  attributes.push_back({name, in, is_discardable, has_value});
+  if (has_value) in.skip_attribute();
 }
 
-void Parser::dictionary(std::vector<Attribute>& attributes) {
+void Parser::dictionary(std::vector<Attribute>& attributes, bool is_discardable) {
   if (!in.at('{') || in.rest().starts_with("{-#")) return;
-  in.list("{", "}", [&] { named_attribute(attributes); });
+  in.list("{", "}", [&] { named_attribute(attributes, is_discardable); });
 }
 
 // A custom form may leave out the braces.
 void Parser::properties(std::vector<Attribute>& attributes) {
   if (!in.at('<')) return;
-  in.list("<", ">", [&] { in.at('{') ? dictionary(attributes) : named_attribute(attributes); });
+  in.list("<", ">",
+          [&] { in.at('{') ? dictionary(attributes, false) : named_attribute(attributes, false); });
 }
 
 void Parser::skip_dictionary() {

@@ -31,8 +31,7 @@ class Parser {
   std::vector<Argument> arguments();
 
   // These read nothing if there is none.
-  void named_attribute(std::vector<Attribute>& attributes);
-  void dictionary(std::vector<Attribute>& attributes);
+  void dictionary(std::vector<Attribute>& attributes, bool is_discardable = true);
   void properties(std::vector<Attribute>& attributes);
   void skip_dictionary();
   void skip_location();
@@ -41,6 +40,8 @@ class Parser {
   std::unordered_map<std::string_view, Type> type_aliases;
 
  private:
+  void named_attribute(std::vector<Attribute>& attributes, bool is_discardable);
+  bool encoding();
   bool scalar_type(Type& type);
   bool tensor_type(Type& type);
 };

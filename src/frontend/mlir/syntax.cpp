@@ -52,7 +52,37 @@ const Block& Operation::region(std::size_t position) const {
 
 const Attribute* Operation::find_attribute(std::string_view name) const {
   const auto found = std::ranges::find(attributes, name, &Attribute::name);
-  return found == attributes.end() ? nullptr : &*found;
+  if (found == attributes.end()) return nullptr;
+  found->was_asked_for = true;
+  return &*found;
+}
+
+void Operation::expect_attributes_read() const {
+  // Permissions that kiln does not use, promises that it does not rely on, and bookkeeping.
+  static constexpr std::string_view kHarmless[] = {"arg_attrs",
+                                                   "attrs",
+                                                   "decomposition_config",
+                                                   "doc",
+                                                   "exact",
+                                                   "fastmath",
+                                                   "isExact",
+                                                   "is_immutable",
+                                                   "library_call",
+                                                   "no_inline",
+                                                   "nofold",
+                                                   "nonNeg",
+                                                   "operandSegmentSizes",
+                                                   "operand_segment_sizes",
+                                                   "overflowFlags",
+                                                   "res_attrs",
+                                                   "tied_operands",
+                                                   "unique_indices"};
+  for (const Attribute& attribute : attributes) {
+    const bool is_note = attribute.is_discardable && attribute.name != "roundingmode";
+    if (attribute.was_asked_for || is_note || std::ranges::count(kHarmless, attribute.name) > 0)
+      continue;
+    fail(fmt::format("has the attribute '{}', which kiln does not support here", attribute.name));
+  }
 }
 
 const Attribute& Operation::attribute(std::string_view name) const {

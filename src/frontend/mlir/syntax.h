@@ -63,6 +63,9 @@ struct Operation {
   const Attribute* find_attribute(std::string_view name) const;
   void expect_operands(std::size_t count) const;
 
+  // Throws if an attribute that may change the result has not been asked for.
+  void expect_attributes_read() const;
+
   // The message follows the op's name.
   [[noreturn]] void fail(const std::string& message) const;
 };

@@ -77,6 +77,10 @@ Vals dim(Importer& importer, const Operation& op) {
                         op.operand(0).type.text()));
   }
   if (known) return {importer.b.index(shape[known->bits])};
+  importer.check(
+      [&] { return importer.b.in_range(importer.subscript(op, 1), rank); },
+      fmt::format("'tensor.dim' asks for an axis that '{}' does not have: its rank is {}",
+                  op.operand(0).name, rank));
   return {pick(importer.b, axis, rank, [&](int i) { return importer.b.index(shape[i]); })};
 }
 
