@@ -23,9 +23,11 @@ struct Config {
   double epsilon = 0;
   std::vector<float> frequencies;  // of the rotary embedding, for each pair in a head
   std::vector<std::int64_t> stop_tokens;
+  std::string embedding = "model.embed_tokens";  // the names of the first matrix and the last,
+  std::string head = "lm_head";                  // which are one if they are tied
 };
 
-// The tensors are mapped, not read.
+// The tensors are mapped, not read, unless they are unaligned.
 class Checkpoint {
  public:
   explicit Checkpoint(const std::filesystem::path& folder);
@@ -36,10 +38,14 @@ class Checkpoint {
   Config config;
 
  private:
-  void map_file(const std::filesystem::path& file);
+  using Tensors = std::map<std::string, kiln::ConstView>;
+
+  void find_tensors(const std::filesystem::path& folder);
+  Tensors map_file(const std::filesystem::path& file);
 
   std::vector<std::shared_ptr<void>> mappings_;
-  std::map<std::string, kiln::ConstView> tensors_;
+  std::vector<std::vector<char>> copies_;
+  Tensors tensors_;
 };
 
 // The text of each token, from tokenizer.json. Empty if the folder has none.

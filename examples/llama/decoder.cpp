@@ -3,6 +3,7 @@
 #include "decoder.h"
 
 #include <algorithm>
+#include <cmath>
 #include <stdexcept>
 
 namespace llama {
@@ -112,8 +113,7 @@ kiln::Module bind_ends(const Checkpoint& checkpoint, const Settings& settings,
   const Index tokens = embed.dim("tokens");
   const Tensor ids = embed.input("ids", kiln::i64, {tokens});
   const Index past = embed.index_input("past");
-  embed.output(
-      cast(gather(embed.weight("model.embed_tokens", {c.vocabulary, c.width}), ids, 0), f32));
+  embed.output(cast(gather(embed.weight(c.embedding, {c.vocabulary, c.width}), ids, 0), f32));
   const std::int64_t half = c.depth / 2;
   const Tensor frequencies = kiln::constant({half}, std::as_bytes(std::span(c.frequencies)), f32);
   embed.output(kiln::generic(
@@ -125,8 +125,7 @@ kiln::Module bind_ends(const Checkpoint& checkpoint, const Settings& settings,
   Network predict("predict", checkpoint, settings);
   const Index rows = predict.dim("tokens", {.min = 1});
   const Tensor last = kiln::slice(predict.input("stream", f32, {rows, c.width}), 0, rows - 1, rows);
-  const char* head = checkpoint.has("lm_head.weight") ? "lm_head" : "model.embed_tokens";
-  predict.output(predict.project(predict.normalize(last, "model.norm"), head, c.vocabulary));
+  predict.output(predict.project(predict.normalize(last, "model.norm"), c.head, c.vocabulary));
 
   std::vector<std::string> names = predict.names;
   if (std::ranges::count(names, embed.names[0]) == 0) names.push_back(embed.names[0]);
@@ -186,6 +185,9 @@ std::span<const float> Decoder::feed(std::span<const std::int64_t> tokens) {
     if (tokens.empty())
       ends_.function("predict")({stream}, {kiln::view(logits_, {1, config_.vocabulary})}, context_);
   }
+  if (!std::ranges::all_of(logits_, [](float logit) { return std::isfinite(logit); }))
+    throw std::runtime_error(
+        "the logits are not finite: a weight is not, or a key or value is too large for f16");
   return logits_;
 }
 

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <fstream>
 #include <iostream>
+#include <stdexcept>
 #include <utility>
 
 #include "decoder.h"
@@ -50,7 +51,8 @@ void generate(Request request) {
     std::cout << (texts.empty() ? std::to_string(token) + ' ' : texts[token]) << std::flush;
     logits = decoder.feed({&token, 1});
   }
-  std::cout << '\n' << std::flush;
+  if (record.is_open()) record.close();  // its destructor would hide a failure
+  if (!(std::cout << '\n' << std::flush)) throw std::runtime_error("cannot write the text");
   std::cerr << "compiled and bound in " << start_up << " s\n"
             << "prompt: " << request.prompt.size() / prefill << " tokens/s\n"
             << "decoding: " << decoded / lap() << " tokens/s\n";
