@@ -62,6 +62,10 @@ TEST_CASE("extended arithmetic gives the bits that do not fit") {
         integers({4}, {0, std::int64_t{1} << 62, 0x12345678, -1}, i64));
   CHECK(apply("%sum, %r = arith.addui_extended %a, %b : !in, !out", a, b, i1) ==
         integers({4}, {1, 1, 0, 1}, i1));
+  CHECK(apply("%r, %borrow = arith.subui_extended %b, %a : !in, tensor<?xi1>", a, b, i64) ==
+        integers({4}, {0, 0, 0x100000000 - 0x123456789ABCDEF0, 8}, i64));
+  CHECK(apply("%difference, %r = arith.subui_extended %b, %a : !in, !out", a, b, i1) ==
+        integers({4}, {0, 0, 1, 1}, i1));
   const Array small = integers({2}, {-128, 100}, i8);
   const Array factor = integers({2}, {3, -100}, i8);
   CHECK(apply("%low, %r = arith.mulsi_extended %a, %b : !in", small, factor, i8) ==
@@ -82,6 +86,39 @@ TEST_CASE("floats are classified in their own type") {
   const Array no_infinity = floats({2}, {448, kNaN}, f8E4M3FN);
   CHECK(apply("%r = math.isfinite %a : !in", no_infinity, no_infinity, i1) ==
         integers({2}, {1, 0}, i1));
+}
+
+TEST_CASE("maximumnumf and minimumnumf ignore a NaN and order the zeros") {
+  const Array a = floats({6}, {kNaN, 1, kNaN, -0.0, 0, 2});
+  const Array b = floats({6}, {-1, kNaN, kNaN, 0, -0.0, 3});
+  CHECK(apply("%r = arith.maximumnumf %a, %b : !in", a, b, f32) ==
+        floats({6}, {-1, 1, kNaN, 0, 0, 3}));
+  CHECK(apply("%r = arith.minimumnumf %a, %b : !in", a, b, f32) ==
+        floats({6}, {-1, 1, kNaN, -0.0, -0.0, 2}));
+}
+
+TEST_CASE("flush_denormals keeps the sign, and all that is normal") {
+  const auto [type, exponent] = GENERATE(table<DType, int>(
+      {{f64, -1022}, {f32, -126}, {bf16, -126}, {f16, -14}, {f8E4M3FN, -6}, {f8E5M2FNUZ, -15}}));
+  const double least = std::ldexp(1, exponent);
+  const Array x = floats({5}, {least * 0.75, -least / 2, least, -least, kNaN}, type);
+  CHECK(apply("%r = arith.flush_denormals %a : !in", x, x, type) ==
+        floats({5}, {0, -0.0, least, -least, kNaN}, type));
+}
+
+TEST_CASE("convertf goes between floats of one width") {
+  const Array x = floats({2}, {257, 259}, f16);
+  const std::string op = "%r = arith.convertf %a : !in to !out";
+  CHECK(apply(op, x, x, bf16) == floats({2}, {256, 260}, bf16));
+  CHECK_THROWS_WITH(apply(op, x, x, f32), has("needs a type as wide as"));
+}
+
+TEST_CASE("linalg.elementwise has the functions of the math dialect") {
+  const std::string name = GENERATE("sin", "cos", "tan", "asin", "acos", "atan", "asinh", "acosh",
+                                    "atanh", "log2", "log10", "log1p");
+  const Array x = floats({2}, {0.5, 3});
+  CHECK(apply("%r = linalg.elementwise <" + name + "> ins(%a : !in) outs(%b : !in) -> !in", x, x,
+              f32) == apply("%r = math." + name + " %a : !in", x, x, f32));
 }
 
 TEST_CASE("truncf follows its rounding mode") {

@@ -182,6 +182,11 @@ TEST_CASE("named linalg ops") {
            affine_map<(i, j) -> (j, i)>, affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> (i, j)>]
            ins(%a, %a : !m, !m) outs(%b : !m) -> !m)",
        {1, 3, 3, 4}},
+      {{2, 2},
+       R"(elementwise <add> indexing_maps = [
+           affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> (j)>, affine_map<(i, j) -> (i, j)>]
+           {a.note} ins(%a, %v : !m, !v) outs(%b : !m) -> !m)",
+       {11, 22, 13, 24}},
       {{2, 2}, "matmul ins(%a, %b : !m, !m) outs(%a : !m) -> !m", {20, 24, 46, 54}},
       {{2, 2}, "matmul_transpose_a ins(%a, %b : !m, !m) outs(%a : !m) -> !m", {27, 32, 41, 48}},
       {{2}, "matvec ins(%a, %v : !m, !v) outs(%v : !v) -> !v", {60, 130}},

@@ -127,6 +127,8 @@ TEST_CASE("arithmetic follows its rounding mode") {
 TEST_CASE("conversions follow their rounding mode") {
   for (const auto& [from, to] : {std::pair{f64, f32}, {f64, f16}, {f32, bf16}, {bf16, f8E5M2}})
     check_modes("arith.truncf %a", from, to);
+  for (const auto& [from, to] : {std::pair{f16, bf16}, {bf16, f16}, {f8E4M3FN, f8E5M2}})
+    check_modes("arith.convertf %a", from, to);
 }
 
 }  // namespace

@@ -104,6 +104,25 @@ Vals classify(Importer& importer, const Operation& op) {
   return {b.scalar(Opcode::bit_and, {finite, b.scalar(Opcode::oge, {size, least})})};
 }
 
+Vals flush_denormals(Importer& importer, const Operation& op) {
+  Builder& b = importer.b;
+  const Val x = alike(importer, op, 1, Domain::floats)[0];
+  const DType type = x->element();
+  const Val is_tiny =
+      b.scalar(Opcode::olt, {b.scalar(Opcode::abs, {x}), b.real(type, least_normal(type))});
+  return {b.select(is_tiny, b.scalar(Opcode::copysign, {b.real(type, 0), x}), x)};
+}
+
+// The row's code orders the zeros but returns a NaN, so the other operand takes a NaN's place.
+Vals extreme_number(Importer& importer, const Operation& op) {
+  Builder& b = importer.b;
+  const Vals x = alike(importer, op, 2, Domain::floats);
+  const auto number = [&](int i) {
+    return b.select(b.scalar(Opcode::ord, {x[i], x[i]}), x[i], x[1 - i]);
+  };
+  return {b.scalar(op.info->code, {number(0), number(1)})};
+}
+
 // ---- Conversions ----
 
 Vals convert(Importer& importer, const Operation& op) {
@@ -112,6 +131,8 @@ Vals convert(Importer& importer, const Operation& op) {
   const Type& to = op.result_type();
   const int growth = ir::bit_width(to.element) - ir::bit_width(from.element);
   const std::string_view direction = op.info->detail;
+  if (direction == "same-width" && growth != 0)
+    op.fail(fmt::format("needs a type as wide as {}, but got {}", from.text(), to.text()));
   if ((direction == "wider" && growth <= 0) || (direction == "narrower" && growth >= 0))
     op.fail(fmt::format("needs a {} type than {}, but got {}", direction, from.text(), to.text()));
   return {importer.b.convert(op.info->code, importer.scalar(op, 0), to.element)};
@@ -157,10 +178,12 @@ Vals rounded_division(Importer& importer, const Operation& op) {
       b.scalar(up ? Opcode::add : Opcode::sub, {quotient, b.convert(Opcode::zext, moves, type)})};
 }
 
-Vals add_extended(Importer& importer, const Operation& op) {
+// A sum or a difference, and whether it wrapped.
+Vals with_carry(Importer& importer, const Operation& op) {
   const Vals operands = alike(importer, op, 2, Domain::integers);
-  const Val sum = importer.b.scalar(Opcode::add, operands);
-  return {sum, importer.b.scalar(Opcode::ult, {sum, operands[0]})};
+  const Val result = importer.b.scalar(op.info->code, operands);
+  const Opcode wrapped = op.info->code == Opcode::add ? Opcode::ult : Opcode::ugt;
+  return {result, importer.b.scalar(wrapped, {result, operands[0]})};
 }
 
 // The upper half of an unsigned product of 64-bit numbers, from products of their halves.
@@ -234,6 +257,7 @@ Vals affine(Importer& importer, const Operation& op) {
 
 constexpr std::string_view kAlike = "%... : $all =0";
 constexpr std::string_view kTwoResults = "%... : $all =0 =0";
+constexpr std::string_view kWithCarry = "% , % : $all =0 , $result";
 constexpr std::string_view kTest = "% : $0 =bool";
 constexpr std::string_view kCompare = "&predicate , % , % : $all =bool";
 constexpr std::string_view kCast = "% : $0 to $result";
@@ -265,6 +289,9 @@ constexpr OpInfo kArithOps[] = {
     on_floats("arith.minimumf", Opcode::minimum),
     on_floats("arith.maxnumf", Opcode::maxnum),
     on_floats("arith.minnumf", Opcode::minnum),
+    {"arith.maximumnumf", kAlike, kEach, extreme_number, Opcode::maximum},
+    {"arith.minimumnumf", kAlike, kEach, extreme_number, Opcode::minimum},
+    {"arith.flush_denormals", kAlike, kEach, flush_denormals},
     on_integers("arith.addi", Opcode::add),
     on_integers("arith.subi", Opcode::sub),
     on_integers("arith.muli", Opcode::mul),
@@ -285,13 +312,15 @@ constexpr OpInfo kArithOps[] = {
     {"arith.ceildivsi", kAlike, kEach, rounded_division, Opcode::sdiv, "up"},
     {"arith.ceildivui", kAlike, kEach, rounded_division, Opcode::udiv, "up"},
     {"arith.floordivsi", kAlike, kEach, rounded_division, Opcode::sdiv, "down"},
-    {"arith.addui_extended", "% , % : $all =0 , $result", kEach, add_extended},
+    {"arith.addui_extended", kWithCarry, kEach, with_carry, Opcode::add},
+    {"arith.subui_extended", kWithCarry, kEach, with_carry, Opcode::sub},
     {"arith.mulsi_extended", kTwoResults, kEach, multiply_extended, Opcode::sext},
     {"arith.mului_extended", kTwoResults, kEach, multiply_extended, Opcode::zext},
     {"arith.extf", kCast, kEach, convert, Opcode::fcast, "wider"},
     {"arith.extsi", kCast, kEach, convert, Opcode::sext, "wider"},
     {"arith.extui", kCast, kEach, convert, Opcode::zext, "wider"},
     {"arith.truncf", kCast, kEach, convert_float, Opcode::fcast, "narrower"},
+    {"arith.convertf", kCast, kEach, convert_float, Opcode::fcast, "same-width"},
     {"arith.trunci", kCast, kEach, convert, Opcode::itrunc, "narrower"},
     {"arith.sitofp", kCast, kEach, convert, Opcode::sitofp},
     {"arith.uitofp", kCast, kEach, convert, Opcode::uitofp},
