@@ -51,7 +51,7 @@ if(KILN_STATIC_LLVM)
   set(kiln_llvm_mode static)
 endif()
 kiln_ask_llvm(kiln_llvm_libraries --link-${kiln_llvm_mode} --libfiles --system-libs
-  all-targets lto option orcjit passes)
+  all-targets dtlto lto option orcjit passes)
 if(kiln_llvm_libraries MATCHES "^[^;]*\\.so$")
   # Debian's is a link into the system's directories, where the loader needs no help to find it.
   file(REAL_PATH ${kiln_llvm_libraries} kiln_llvm_libraries)
