@@ -63,5 +63,22 @@ TEST_CASE("arithmetic on dimensions is folded, so its assertions cost no kernel"
   CHECK(imported.body.yields[0]->def->body().yields[0]->as_constant() == ir::Scalar{i64, 4});
 }
 
+TEST_CASE("an indexing map that turns back is checked between its ends") {
+  const auto repeating = [](const std::string& size) {
+    return fmt::format("!x = tensor<{}xi32>\n!y = tensor<5xi32>\n", size) +
+           function("%x: !x, %y: !y", "!y", R"(
+      %r = linalg.generic {iterator_types = ["parallel"],
+          indexing_maps = [affine_map<(i) -> (i mod 4)>, affine_map<(i) -> (i)>]}
+          ins(%x : !x) outs(%y : !y) {
+      ^bb0(%e: i32, %old: i32):
+        linalg.yield %e : i32
+      } -> !y)");
+  };
+  const Array y = integers({5}, {0, 0, 0, 0, 0});
+  CHECK(run(repeating("?"), {integers({4}, {1, 2, 3, 4}), y})[0] == integers({5}, {1, 2, 3, 4, 1}));
+  CHECK_THROWS_WITH(run(repeating("?"), {integers({3}, {1, 2, 3}), y}), has("must stay inside"));
+  CHECK(count_ops(import_one(repeating("4")), ir::Opcode::assertion) == 0);
+}
+
 }  // namespace
 }  // namespace kiln::test

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "ir/bounds.h"
 
 namespace kiln::mlir {
@@ -17,6 +19,7 @@ struct Access {
   Expr subscript;
 
   std::string text() const { return fmt::format("axis {} of '{}'", axis, operand->name); }
+  std::string rule() const { return "the indexing map must stay inside " + text(); }
 };
 
 std::vector<Access> accesses_of(Importer& importer, const Operation& op,
@@ -64,8 +67,7 @@ ir::Shape find_extents(Importer& importer, const Operation& op, int loops,
   return extents;
 }
 
-// For a subscript such as `2 * i + k`. Its extremes lie at corners of the iteration space, unless
-// it takes a remainder; then only those corners are checked, and other reads outside give zero.
+// For a subscript such as `2 * i + k`, whose extremes lie at corners of the iteration space.
 void require_inside(ir::Builder& b, const Access& access, const ir::Shape& extents) {
   std::vector<Expr> lowest;
   std::vector<Expr> highest;
@@ -77,12 +79,31 @@ void require_inside(ir::Builder& b, const Access& access, const ir::Shape& exten
     highest.push_back(falls ? 0 : extents[loop] - 1);
     if (access.subscript.uses(AffineMap::input(loop))) runs = runs * min(extents[loop], 1);
   }
-  const std::string reason = fmt::format("the indexing map must stay inside {}", access.text());
+  const std::string reason = access.rule();
   const Expr first = AffineMap::apply(access.subscript, lowest);
   const Expr end = AffineMap::apply(access.subscript, highest) + 1;
   if (!ir::Prover().non_negative(first)) b.require(Relation::at_most, 0, first * runs, reason);
   if (!ir::Prover().non_negative(access.size - end))
     b.require(Relation::at_most, end * runs, access.size, reason);
+}
+
+bool never_falls(const Expr& subscript) {
+  return std::ranges::all_of(subscript.terms(), [](const ir::Term& term) {
+    return term.coefficient > 0 && std::ranges::all_of(term.factors, [](const ir::Atom& atom) {
+             return atom.value ||
+                    (atom.kind == ir::Atom::Kind::floordiv && never_falls(atom.lhs()));
+           });
+  });
+}
+
+// For one such as `i % 4`, whose extremes may lie anywhere.
+void check_inside(Importer& importer, const Access& access, const ir::Shape& extents) {
+  importer.generate(extents, 0, [&](Point point, const Vals&) {
+    const Expr at = AffineMap::apply(access.subscript, point);
+    if (!ir::Prover(importer.b.function()).within(at, access.size))
+      importer.check([&] { return importer.b.in_range(at, access.size); }, access.rule());
+    return Vals();
+  });
 }
 
 }  // namespace
@@ -106,6 +127,8 @@ ir::Shape loop_extents(Importer& importer, const Operation& op,
   ir::Shape extents = find_extents(importer, op, maps[0].inputs, accesses);
   for (const Access& access : accesses) {
     if (!AffineMap::as_input(access.subscript)) require_inside(importer.b, access, extents);
+    if (count_divisions(access.subscript) > 0 && !never_falls(access.subscript))
+      check_inside(importer, access, extents);
   }
   return extents;
 }
