@@ -40,12 +40,13 @@ std::string code_of(DType type) {
 bool holds(std::string_view code, DType type) {
   const std::string written = code_of(type);
   return code == written || (written[0] == 'i' && code == 'u' + written.substr(1)) ||
-         (written == "V1" && code == "f1");
+         (type == f8E5M2 && code == "f1");
 }
 
 // "float64" for "f8", since kiln's own "f8" and "i8" count bits where NumPy's count bytes.
 std::string numpy_name(const std::string& code) {
   if (code == "b1") return "bool";
+  if (code == "f1") return "float8_e5m2";  // the only type that ml_dtypes saves as this
   constexpr std::pair<char, std::string_view> kKinds[] = {
       {'f', "float"}, {'i', "int"}, {'u', "uint"}, {'c', "complex"}};
   for (const auto& [kind, name] : kKinds) {

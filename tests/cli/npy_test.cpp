@@ -87,6 +87,10 @@ TEST_CASE("another type is never cast") {
   CHECK_THAT(Identity("f32[N]").refusal(npy("<f8", "(0,)", "")),
              has("input 'x' must have type f32") && has("'in.npy' holds float64"));
   CHECK_THAT(Identity("bf16[N]").refusal(npy("<f2", "(0,)", "")), has("holds float16"));
+  for (const std::string type : {"f8E4M3FN", "f8E4M3FNUZ", "f8E5M2FNUZ"}) {
+    CHECK_THAT(Identity(type + "[N]").refusal(npy("<f1", "(0,)", "")),
+               has("input 'x' must have type " + type) && has("holds float8_e5m2"));
+  }
   CHECK_THAT(Identity("i1[N]").refusal(npy("|u1", "(0,)", "")), has("holds uint8"));
   CHECK_THAT(Identity("i64[N]").refusal(npy("|O", "(0,)", "")), has("holds 'O'"));
 }
