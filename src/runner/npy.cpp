@@ -8,11 +8,8 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cerrno>
 #include <charconv>
-#include <cstdio>
 #include <cstring>
-#include <memory>
 #include <optional>
 #include <system_error>
 #include <utility>
@@ -66,10 +63,7 @@ struct Header {
 
 class Reader {
  public:
-  explicit Reader(const std::filesystem::path& path)
-      : path_(path), file_(std::fopen(path.c_str(), "rb")) {
-    if (!file_) fail_to_read();
-  }
+  explicit Reader(const std::filesystem::path& path) : path_(path), file_(path) {}
 
   Header read_header() {
     std::array<char, 8> start{};
@@ -94,9 +88,7 @@ class Reader {
         runtime::evaluate(runtime::Instruction::Code::multiply, shape.count(), size_of(type));
     if (bytes < 0)
       fail(fmt::format("its header says {}, which is too large", runtime::describe(type, shape)));
-    std::error_code is_stream;
-    const auto file_bytes = static_cast<std::int64_t>(std::filesystem::file_size(path_, is_stream));
-    if (const std::int64_t left = file_bytes - std::ftell(file_.get()); !is_stream && left < bytes)
+    if (const std::int64_t left = file_.bytes_left().value_or(bytes); left < bytes)
       fail_truncated("the data", bytes, left);
     OwnedTensor array = runtime::Access::make_tensor(type, shape, purpose);
     read_all(array.data(), bytes, "the data");
@@ -171,9 +163,7 @@ class Reader {
   }
 
   std::size_t read_some(void* to, std::size_t bytes) {
-    const std::size_t count = std::fread(to, 1, bytes, file_.get());
-    if (std::ferror(file_.get())) fail_to_read();
-    return count;
+    return file_.read({static_cast<std::byte*>(to), bytes});
   }
 
   void read_all(void* to, std::int64_t bytes, std::string_view part) {
@@ -181,12 +171,8 @@ class Reader {
     if (count < bytes) fail_truncated(part, bytes, count);
   }
 
-  [[noreturn]] void fail(const std::string& cause, Error::Kind kind = Error::Kind::argument) const {
-    throw Error(kind, fmt::format("cannot read '{}': {}", path_.string(), cause));
-  }
-
-  [[noreturn]] void fail_to_read() const {
-    fail(std::generic_category().message(errno), Error::Kind::resource);
+  [[noreturn]] void fail(const std::string& cause) const {
+    throw Error(Error::Kind::argument, fmt::format("cannot read '{}': {}", path_.string(), cause));
   }
 
   [[noreturn]] void fail_truncated(std::string_view part, std::int64_t needed,
@@ -194,12 +180,8 @@ class Reader {
     fail(fmt::format("it is truncated: {} takes {} bytes, but {} are left", part, needed, found));
   }
 
-  struct Close {
-    void operator()(std::FILE* file) const { std::fclose(file); }
-  };
-
   std::filesystem::path path_;
-  std::unique_ptr<std::FILE, Close> file_;
+  runtime::InputFile file_;
   std::string_view rest_;  // of the header, while it is parsed
 };
 

@@ -34,13 +34,23 @@ std::optional<fs::path> replaceable_target(fs::path path) {
   return std::nullopt;
 }
 
+// Opening a named pipe waits for its other end, and so can be interrupted.
+int open_file(const fs::path& path, int flags) {
+  return static_cast<int>(TEMP_FAILURE_RETRY(open(path.c_str(), flags | O_CLOEXEC, 0666)));
+}
+
+[[noreturn]] void fail_to(std::string_view verb, const fs::path& path) {
+  const std::string cause = std::generic_category().message(errno);
+  throw Error(Error::Kind::resource, fmt::format("cannot {} '{}': {}", verb, path.string(), cause));
+}
+
 }  // namespace
 
 OutputFile::OutputFile(fs::path path) : path_(std::move(path)) {
   const std::optional<fs::path> target = replaceable_target(path_);
   if (!target) {
-    descriptor_ = open(path_.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
-    if (descriptor_ < 0) fail();
+    descriptor_ = open_file(path_, O_WRONLY | O_APPEND);
+    if (descriptor_ < 0) fail_to("write", path_);
     return;
   }
   std::error_code unresolved;
@@ -48,8 +58,8 @@ OutputFile::OutputFile(fs::path path) : path_(std::move(path)) {
   if (unresolved) target_ = *target;  // opening will say what is wrong
   for (int attempt = 0; descriptor_ < 0; ++attempt) {
     temporary_ = target_.parent_path() / fmt::format(".kiln-{}-{}.tmp", getpid(), attempt);
-    descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (descriptor_ < 0 && errno != EEXIST) fail();
+    descriptor_ = open_file(temporary_, O_WRONLY | O_CREAT | O_EXCL);
+    if (descriptor_ < 0 && errno != EEXIST) fail_to("write", path_);
   }
   struct stat replaced{};
   if (stat(target_.c_str(), &replaced) == 0) fchmod(descriptor_, replaced.st_mode & 0777);
@@ -63,47 +73,57 @@ OutputFile::~OutputFile() {
 void OutputFile::write(std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
     const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
-    if (written < 0 && errno != EINTR) fail();
+    if (written < 0 && errno != EINTR) fail_to("write", path_);
     if (written > 0) bytes = bytes.subspan(written);
   }
 }
 
 void OutputFile::close() {
-  if (descriptor_ >= 0 && ::close(std::exchange(descriptor_, -1)) != 0) fail();
+  if (descriptor_ >= 0 && ::close(std::exchange(descriptor_, -1)) != 0) fail_to("write", path_);
 }
 
 void OutputFile::commit() {
   close();
-  if (!temporary_.empty() && std::rename(temporary_.c_str(), target_.c_str()) != 0) fail();
+  if (!temporary_.empty() && std::rename(temporary_.c_str(), target_.c_str()) != 0)
+    fail_to("write", path_);
   temporary_.clear();
 }
 
-void OutputFile::fail() const {
-  const std::string cause = std::generic_category().message(errno);
-  throw Error(Error::Kind::resource, fmt::format("cannot write '{}': {}", path_.string(), cause));
+InputFile::InputFile(fs::path path)
+    : path_(std::move(path)), descriptor_(open_file(path_, O_RDONLY)) {
+  if (descriptor_ < 0) fail_to("read", path_);
+}
+
+InputFile::~InputFile() { close(descriptor_); }
+
+std::size_t InputFile::read(std::span<std::byte> bytes) {
+  std::size_t filled = 0;
+  while (filled < bytes.size()) {
+    const ssize_t count = ::read(descriptor_, &bytes[filled], bytes.size() - filled);
+    if (count == 0) break;
+    if (count < 0 && errno != EINTR) fail_to("read", path_);
+    if (count > 0) filled += count;
+  }
+  return filled;
+}
+
+std::optional<std::int64_t> InputFile::bytes_left() const {
+  struct stat status{};
+  if (fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
+  return status.st_size - lseek(descriptor_, 0, SEEK_CUR);
 }
 
 std::shared_ptr<const Buffer> read_file(const fs::path& path) {
-  const auto failure = [&] {
-    const std::string cause = std::generic_category().message(errno);
-    return Error(Error::Kind::resource, fmt::format("cannot read '{}': {}", path.string(), cause));
-  };
-  const auto close = [](std::FILE* file) { std::fclose(file); };
-  const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "rbe"));
-  struct stat status{};
-  if (!file || fstat(fileno(file.get()), &status) != 0) throw failure();
-
+  InputFile file(path);
   // A read that falls short finds the end, even of a pipe, which has no size.
   auto buffer = std::make_shared<Buffer>();
-  std::int64_t filled = 0;
-  for (std::int64_t room = status.st_size + 4096; filled == buffer->size(); room *= 2) {
+  std::size_t filled = 0;
+  for (auto room = file.bytes_left().value_or(0) + 4096; filled == buffer->size(); room *= 2) {
     Buffer larger(room, fmt::format("reading '{}'", path.string()));
     std::ranges::copy(buffer->bytes(), larger.data());
     *buffer = std::move(larger);
-    filled += static_cast<std::int64_t>(
-        std::fread(buffer->data() + filled, 1, room - filled, file.get()));
+    filled += file.read(buffer->bytes().subspan(filled));
   }
-  if (std::ferror(file.get())) throw failure();
   return Buffer::part_of(buffer, buffer->bytes().first(filled));
 }
 

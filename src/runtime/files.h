@@ -2,8 +2,10 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -31,12 +33,28 @@ class OutputFile {
   void commit();
 
  private:
-  [[noreturn]] void fail() const;
-
   std::filesystem::path path_;
   std::filesystem::path target_;
   std::filesystem::path temporary_;  // empty if there is none
   int descriptor_ = -1;
+};
+
+// A file or a pipe. A signal interrupts neither its opening nor its reading.
+class InputFile {
+ public:
+  explicit InputFile(std::filesystem::path path);
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
+  ~InputFile();
+
+  // Returns how many bytes it read, which are fewer than asked for only at the end.
+  std::size_t read(std::span<std::byte> bytes);
+
+  std::optional<std::int64_t> bytes_left() const;  // none if it is not a regular file
+
+ private:
+  std::filesystem::path path_;
+  int descriptor_;
 };
 
 // All of a file or a pipe.

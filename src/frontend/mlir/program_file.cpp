@@ -32,7 +32,8 @@ std::size_t end_of_string(std::string_view text) {
 class ProgramFile::Handle {
  public:
   explicit Handle(const std::filesystem::path& path)
-      : name_(path.string()), descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
+      : name_(path.string()),
+        descriptor_(TEMP_FAILURE_RETRY(open(path.c_str(), O_RDONLY | O_CLOEXEC))) {
     if (descriptor_ < 0) fail();
     fstat(descriptor_, &opened_);
   }
