@@ -41,8 +41,12 @@ bool check(const Request& request) {
   for (const runner::NamedSize& named : request.call.sizes) options.dims[named.name] = named.size;
   const CheckReport report = report_of(request, options);
   runner::print_to_stdout(report.text);
-  if (report.reproducer)
-    runner::print_to_stdout(write_reproducer(*report.reproducer, options, request.reproducer));
+  if (report.reproducer) {
+    std::vector<std::string> files = runner::input_files(request.call.inputs);
+    files.push_back(request.program);
+    runner::print_to_stdout(
+        write_reproducer(*report.reproducer, options, request.reproducer, files));
+  }
   return report.passed;
 }
 

@@ -127,7 +127,9 @@ int run_command_line(int argc, char** argv) {
 
   CLI::App& running = add_command(app, "run", "Call a function", request);
   add_call_options(running, request);
-  running.add_option("--output", request.call.outputs, "The next result; default: print them all")
+  running
+      .add_option("--output", request.call.outputs,
+                  "The next result, or - for stdout; default: print them all")
       ->type_name("FILE.npy")
       ->allow_extra_args(false);
 
@@ -177,6 +179,9 @@ int run_command_line(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kBadUsage;
   }
+  request.call.program = request.program;
+  if (compiling || rewriting || explaining)
+    runner::check_outputs({request.program}, {request.file});
   if (running) {
     run(request);
   } else if (compiling) {

@@ -2,32 +2,35 @@
 
 #include <fmt/core.h>
 
-#include <deque>
-
 #include "check/stages.h"
 #include "runner/npy.h"
+#include "runner/output.h"
 
 namespace kiln::cli {
 
 std::string write_reproducer(const Reproducer& reproducer, const CheckOptions& options,
-                             const std::filesystem::path& directory) {
+                             const std::filesystem::path& directory,
+                             const std::vector<std::string>& checked_files) {
   std::error_code error;
   std::filesystem::create_directories(directory, error);
   if (error) {
     throw Error(Error::Kind::resource, fmt::format("cannot make the directory '{}': {}",
                                                    directory.string(), error.message()));
   }
-  std::deque<runtime::OutputFile> files;
-  files.emplace_back(directory / "source.kiln").write(reproducer.source);
-  files.emplace_back(directory / "before.kiln").write(reproducer.before);
+  std::vector<std::string> paths = {directory / "source.kiln", directory / "before.kiln"};
   std::string inputs;
   for (std::size_t k = 0; k < reproducer.inputs.size(); ++k) {
     const std::string name = fmt::format("in{}.npy", k);
-    runner::write_npy(files.emplace_back(directory / name), reproducer.inputs[k]);
-    files.back().close();
+    paths.push_back(directory / name);
     inputs += " --input " + name;
   }
-  for (runtime::OutputFile& file : files) file.commit();
+  runner::check_outputs(checked_files, paths);
+  runner::Outputs files;
+  files.add(paths[0]).write(reproducer.source);
+  files.add(paths[1]).write(reproducer.before);
+  for (std::size_t k = 0; k < reproducer.inputs.size(); ++k)
+    runner::write_npy(files.add(paths[2 + k]), reproducer.inputs[k]);
+  files.commit();
 
   const std::string& stage = reproducer.stage;
   const std::string flags =

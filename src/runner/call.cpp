@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <deque>
 
 #include "runner/elements.h"
 #include "runner/npy.h"
@@ -62,20 +61,22 @@ std::vector<DeviceTensor> move_to_device(const Module& module, BoundCall& call) 
   return tensors;
 }
 
-// No file is replaced until all are written.
-void save(std::span<const OwnedTensor> arrays, std::span<const std::string> paths) {
-  std::deque<runtime::OutputFile> files;
-  for (const OwnedTensor& array : arrays) {
-    runtime::OutputFile& file = files.emplace_back(paths[files.size()]);
-    if (!file.target().empty() &&
-        std::ranges::count(files, file.target(), &runtime::OutputFile::target) > 1) {
-      throw Error(Error::Kind::argument,
-                  fmt::format("two outputs name the same file, '{}'", file.target().string()));
-    }
-    write_npy(file, array);
-    file.close();
+// Only a result that updates an input in place may replace the file that it came from.
+void check_results(const Callee& callee, const CallRequest& request) {
+  check_outputs({request.program}, request.outputs);
+  for (std::size_t output = 0; output < request.outputs.size(); ++output) {
+    std::vector<std::string> inputs = request.inputs;
+    const std::optional<std::size_t> alias = callee.declared.signature.outputs[output].alias;
+    if (alias && *alias < inputs.size())
+      inputs.erase(inputs.begin() + static_cast<std::ptrdiff_t>(*alias));
+    check_outputs(input_files(inputs), {request.outputs[output]});
   }
-  for (runtime::OutputFile& file : files) file.commit();
+}
+
+void save(std::span<const OwnedTensor> arrays, std::span<const std::string> paths) {
+  Outputs files;
+  for (std::size_t k = 0; k < arrays.size(); ++k) write_npy(files.add(paths[k]), arrays[k]);
+  files.commit();
 }
 
 }  // namespace
@@ -87,6 +88,7 @@ void run(const Callee& callee, const CallRequest& request) {
                 fmt::format("{}: needs {} --output, one for each result, but got {}",
                             callee.declared.name, results, request.outputs.size()));
   }
+  check_results(callee, request);
   Context context = context_of(request);
   const auto [function, arguments] = bind_call(callee, request, context);
   function(arguments.input_views, arguments.output_views, context);

@@ -24,6 +24,7 @@ struct CallRequest {
   std::vector<NamedSize> sizes;
   std::vector<std::string> outputs;
   bool json = false;
+  std::string program;  // the file that the function came from
 };
 
 void run(const Callee& callee, const CallRequest& request);

@@ -199,6 +199,11 @@ std::optional<NamedSize> parse_size(std::string_view text) {
   return named;
 }
 
+std::vector<std::string> input_files(std::vector<std::string> sources) {
+  std::erase(sources, kRandom);
+  return sources;
+}
+
 std::vector<OwnedTensor> make_inputs(const Plan& function, std::vector<std::string> sources,
                                      std::span<const NamedSize> sizes) {
   const std::vector<Signature::Parameter>& parameters = function.signature.inputs;

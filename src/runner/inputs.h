@@ -21,6 +21,9 @@ struct NamedSize {
 // "NAME=SIZE", with a size of 0 or more.
 std::optional<NamedSize> parse_size(std::string_view text);
 
+// The `sources` of `make_inputs` that are files.
+std::vector<std::string> input_files(std::vector<std::string> sources);
+
 // Each source is a .npy file or "random"; one "random" alone stands for every input. A random input
 // is the same on every run. Its sizes come from `sizes`, from the files, and from the equalities
 // that `function` requires.

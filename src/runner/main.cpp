@@ -27,7 +27,7 @@ Usage: kiln-run MODULE [OPTIONS]
   --threads N              Default: one for each usable CPU
   --input FILE.npy|random  The next input; 'random' alone stands for them all
   --dim NAME=SIZE          The size of a dimension of the random inputs
-  --output FILE.npy        The next result; default: print them all
+  --output FILE.npy        The next result, or - for stdout; default: print them all
   --bench                  Time the function and each of its kernels
   --json                   The same, and print one JSON object
   --devices                List the GPUs, and their targets
@@ -107,6 +107,7 @@ int run_command_line(int argc, char** argv) {
     return bad_usage(fmt::format("needs one MODULE, but got {}", files.size()));
   if (is_timed && !request.outputs.empty()) return bad_usage("a timed run takes no --output");
 
+  request.program = files[0];
   const Callee callee = load_callee(runtime::read_file(files[0]), files[0], choice);
   (is_timed ? bench : run)(callee, request);
   return 0;

@@ -89,6 +89,10 @@ runtime::Plan in_declared_order(std::size_t function, const Variant& variant) {
   for (const Signature::Parameter& input : bind_plan.uses[function].declared.inputs) {
     const std::size_t from =
         std::ranges::count(bind_plan.weights, input.name) > 0 ? weight++ : other++;
+    for (std::size_t output = 0; output < plan.outputs.size(); ++output) {
+      if (compiled.signature.outputs[output].alias == from)
+        plan.signature.outputs[output].alias = plan.inputs.size();
+    }
     plan.inputs.push_back(compiled.inputs.at(from));
     plan.signature.inputs.push_back(compiled.signature.inputs[from]);
   }

@@ -20,20 +20,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The regular file, perhaps not yet made, that `path` leads to. None if it leads to anything else,
-// or through /proc to a file that some process has open.
-std::optional<fs::path> replaceable_target(fs::path path) {
-  std::error_code ignored;
-  for (int links = 0; links < 40; ++links) {
-    const fs::file_status status = fs::symlink_status(path, ignored);
-    if (fs::is_regular_file(status) || !fs::exists(status)) return path;
-    if (!fs::is_symlink(status)) break;
-    if (fs::canonical(path.parent_path(), ignored).string().starts_with("/proc/")) break;
-    path = path.parent_path() / fs::read_symlink(path, ignored);
-  }
-  return std::nullopt;
-}
-
 // Opening a named pipe waits for its other end, and so can be interrupted.
 int open_file(const fs::path& path, int flags) {
   return static_cast<int>(TEMP_FAILURE_RETRY(open(path.c_str(), flags | O_CLOEXEC, 0666)));
@@ -46,16 +32,34 @@ int open_file(const fs::path& path, int flags) {
 
 }  // namespace
 
+std::optional<fs::path> replaced_file(fs::path path) {
+  std::error_code error;
+  for (int links = 0; links < 40; ++links) {
+    const fs::file_status status = fs::symlink_status(path, error);
+    if (fs::is_regular_file(status) || !fs::exists(status)) {
+      const fs::path resolved = fs::weakly_canonical(fs::path(".") / path, error);
+      return error ? path : resolved;  // opening will say what is wrong
+    }
+    if (!fs::is_symlink(status)) break;
+    if (fs::canonical(path.parent_path(), error).string().starts_with("/proc/")) break;
+    path = path.parent_path() / fs::read_symlink(path, error);
+  }
+  return std::nullopt;
+}
+
+OutputFile::OutputFile(int descriptor, std::string_view name)
+    : path_(name), descriptor_(fcntl(descriptor, F_DUPFD_CLOEXEC, 0)) {
+  if (descriptor_ < 0) fail_to("write", path_);
+}
+
 OutputFile::OutputFile(fs::path path) : path_(std::move(path)) {
-  const std::optional<fs::path> target = replaceable_target(path_);
+  const std::optional<fs::path> target = replaced_file(path_);
   if (!target) {
     descriptor_ = open_file(path_, O_WRONLY | O_APPEND);
     if (descriptor_ < 0) fail_to("write", path_);
     return;
   }
-  std::error_code unresolved;
-  target_ = fs::weakly_canonical(fs::path(".") / *target, unresolved);
-  if (unresolved) target_ = *target;  // opening will say what is wrong
+  target_ = *target;
   for (int attempt = 0; descriptor_ < 0; ++attempt) {
     temporary_ = target_.parent_path() / fmt::format(".kiln-{}-{}.tmp", getpid(), attempt);
     descriptor_ = open_file(temporary_, O_WRONLY | O_CREAT | O_EXCL);

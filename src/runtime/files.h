@@ -13,17 +13,19 @@
 
 namespace kiln::runtime {
 
+// The regular file, perhaps not yet made, that writing to `path` replaces, past any symbolic links.
+// None if it leads to anything else, or through /proc to a file that some process has open.
+std::optional<std::filesystem::path> replaced_file(std::filesystem::path path);
+
 // Writes to a temporary file beside `path`, which `commit` renames and the destructor otherwise
 // removes. What cannot be replaced, such as a pipe or /dev/stdout, is written directly.
 class OutputFile {
  public:
   explicit OutputFile(std::filesystem::path path);
+  OutputFile(int descriptor, std::string_view name);  // writes directly to one that is open
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
   ~OutputFile();
-
-  // The file that `commit` replaces, past any symbolic links. Empty if the writes are direct.
-  const std::filesystem::path& target() const { return target_; }
 
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }

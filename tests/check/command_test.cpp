@@ -42,7 +42,10 @@ TEST_CASE("the commands that come with a reproducer run") {
   std::fill_n(zeros.data(), zeros.bytes(), std::byte{0});
   const Reproducer reproducer{
       "tile", kCrossed, shell.output_of("kiln opt crossed.kiln --pass fuse"), {zeros}};
-  const std::string advice = cli::write_reproducer(reproducer, {}, shell.path() / "case");
+  const std::string advice = cli::write_reproducer(reproducer, {}, shell.path() / "case", {});
+  CHECK_THROWS_WITH(
+      cli::write_reproducer(reproducer, {}, shell.path() / "case", {shell.path() / "case/in0.npy"}),
+      has("would overwrite the input"));
   shell.write("replay.sh", advice.substr(advice.find('\n')));
   CHECK_THAT(shell.output_of("cd case && sh -e ../replay.sh"),
              has("(f32[2, 3])") && has("kernel ("));

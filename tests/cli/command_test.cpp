@@ -95,10 +95,68 @@ TEST_CASE_METHOD(Project, "outputs appear together or not at all") {
   CHECK(files() == before);
   CHECK(read("a.npy") == "old");
 
-  output_of("ln -s a.npy link.npy && " + kAddFiles + "--output link.npy --output y.npy");
+  output_of("ln -s a.npy link.npy && " + kAddFiles + "--output link.npy --output b.npy");
   CHECK(std::filesystem::is_symlink(path() / "link.npy"));
   CHECK(read("a.npy") == npy("<f4", "(2, 2)", bytes_of<float>({1.5, -8, 3.5, -6})));
   output_of(kAddFiles + "--output /dev/null --output /dev/null");
+}
+
+TEST_CASE_METHOD(Project, "no output overwrites an input, under any name") {
+  output_of("kiln compile add.kiln -o add.kmod");
+  const std::string run_saved = "kiln-run add.kmod --input x.npy --input y.npy ";
+  const std::pair<std::string, std::string> cases[] = {
+      {"kiln compile add.kiln -o ", "add.kiln"},
+      {"kiln compile add.kiln --emit asm -o ", "add.kiln"},
+      {"kiln opt add.kiln -o ", "add.kiln"},
+      {"kiln explain add.kiln -o ", "add.kiln"},
+      {kAddFiles + "--output a.npy --output ", "add.kiln"},
+      {kAddFiles + "--output a.npy --output ", "x.npy"},
+      {run_saved + "--output a.npy --output ", "add.kmod"},
+      {run_saved + "--output a.npy --output ", "y.npy"}};
+  for (const auto& [command, input] : cases) {
+    const std::string before = read(input);
+    output_of(fmt::format("ln -sf {0} soft && ln -f {0} hard", input));
+    for (const std::string& name : {input, "./" + input, std::string("soft"), std::string("hard"),
+                                    "- >>" + input, "/dev/stdout >>" + input}) {
+      CHECK_THAT(error_of(command + name), has("would overwrite the input '" + input + "'"));
+    }
+    CHECK(read(input) == before);
+  }
+  CHECK(!files().contains("a.npy"));
+}
+
+TEST_CASE_METHOD(Project, "two outputs cannot be one file, under any name") {
+  write("a.npy", "old");
+  output_of("ln a.npy hard.npy && ln -s new.npy soft.npy");
+  for (const char* outputs :
+       {"--output a.npy --output hard.npy", "--output new.npy --output soft.npy",
+        "--output - --output a.npy >>a.npy"})
+    CHECK_THAT(error_of(kAddFiles + outputs), has("two outputs name the same file"));
+  CHECK(read("a.npy") == "old");
+}
+
+TEST_CASE_METHOD(Project, "a result that updates an input in place may replace its file") {
+  write("bump.kiln", R"(
+    func @bump(%y: f32[N], %w: f32[M, N]) -> f32[N] alias %y {
+      %next = generic (n < N) { %y[n] + %w[0, n] }
+      return %next
+    })");
+  output_of("kiln compile bump.kiln --weight w -o bump.kmod");
+  for (const std::string program : {"bump.kiln", "bump.kmod"}) {
+    const std::string command = "kiln run " + program + " --input y.npy --input x.npy --output ";
+    output_of(command + "y.npy");
+    CHECK_THAT(error_of(command + "x.npy"), has("would overwrite"));
+  }
+  CHECK(read("y.npy") == npy("<f4", "(2,)", bytes_of<float>({2.5, -6})));
+}
+
+TEST_CASE_METHOD(Project, "an output named - goes to stdout") {
+  const std::string sum = npy("<f4", "(2, 2)", bytes_of<float>({1.5, -8, 3.5, -6}));
+  CHECK(output_of(kAddFiles + "--output - --output b.npy") == sum);
+  CHECK(output_of("kiln compile add.kiln -o add.kmod && "
+                  "kiln-run add.kmod --input x.npy --input y.npy --output - --output - | cat") ==
+        sum + read("y.npy"));
+  CHECK(!files().contains("-"));
 }
 
 TEST_CASE_METHOD(Project, "random inputs take their sizes from --dim, files and equalities") {
