@@ -6,6 +6,7 @@
 #include <array>
 #include <fstream>
 #include <limits>
+#include <span>
 #include <sstream>
 #include <string>
 #include <thread>
@@ -34,6 +35,33 @@ std::array<std::int64_t, 2> numbers_in(const fs::path& file) {
   std::ifstream(file) >> numbers[0] >> numbers[1];
   return numbers;
 }
+
+// The sum of the numbers that follow any of `keys`, in a file with a key and a number to a line.
+std::int64_t sum_in(const fs::path& file, std::span<const std::string_view> keys) {
+  std::int64_t sum = 0;
+  for (const std::string& line : lines_of(file)) {
+    std::string key;
+    std::int64_t number = 0;
+    std::istringstream(line) >> key >> number;
+    if (!key.empty() && std::ranges::count(keys, key) > 0) sum += number;
+  }
+  return sum;
+}
+
+// Usage includes the page cache, which fills any cgroup that reads files, and gives way on demand.
+struct MemoryFiles {
+  const char* limit;
+  const char* usage;
+  std::array<std::string_view, 3> reclaimable;
+};
+
+constexpr MemoryFiles kMemoryFiles[] = {
+    {"memory.max", "memory.current", {"active_file", "inactive_file", "slab_reclaimable"}},
+    {"memory.limit_in_bytes",
+     "memory.usage_in_bytes",
+     {"total_active_file", "total_inactive_file"}}};
+
+constexpr std::int64_t kNoLimit = std::int64_t{1} << 62;  // version 1 writes a huge number
 
 // The process's cgroup for `controller`. Version 2 has one for all, under the empty name.
 std::optional<fs::path> own_cgroup(const fs::path& root, const std::string& controller) {
@@ -94,8 +122,15 @@ CgroupLimits read_cgroup_limits(const fs::path& root) {
               numbers_in(directory / "cpu.cfs_period_us")[0]);
   }
   for (const fs::path& directory : cgroup_directories(root, "memory")) {
-    tighten(limits.memory_bytes, numbers_in(directory / "memory.max")[0]);
-    tighten(limits.memory_bytes, numbers_in(directory / "memory.limit_in_bytes")[0]);
+    for (const MemoryFiles& files : kMemoryFiles) {
+      const std::int64_t limit = numbers_in(directory / files.limit)[0];
+      if (limit <= 0 || limit >= kNoLimit) continue;
+      const std::int64_t used = numbers_in(directory / files.usage)[0] -
+                                sum_in(directory / "memory.stat", files.reclaimable);
+      tighten(limits.memory_bytes, limit);
+      limits.unused_bytes = std::min(limits.unused_bytes.value_or(limit),
+                                     limit - std::clamp<std::int64_t>(used, 0, limit));
+    }
   }
   return limits;
 }
@@ -106,19 +141,14 @@ int usable_cpus() {
 }
 
 std::int64_t available_memory(std::int64_t held, const fs::path& root) {
-  std::int64_t total = 0;
-  std::int64_t unused = 0;
-  for (const std::string& line : lines_of(root / "proc/meminfo")) {
-    std::string key;
-    std::int64_t kibibytes = 0;
-    std::istringstream(line) >> key >> kibibytes;
-    if (key == "MemTotal:" || key == "SwapTotal:") total += kibibytes * 1024;
-    if (key == "MemAvailable:" || key == "SwapFree:") unused += kibibytes * 1024;
-  }
-  std::optional<std::int64_t> limit = read_cgroup_limits(root).memory_bytes;
-  tighten(limit, total);
+  const auto meminfo = [&](std::string_view memory, std::string_view swap) {
+    return 1024 * sum_in(root / "proc/meminfo", std::array{memory, swap});
+  };
+  auto [cpus, limit, unused] = read_cgroup_limits(root);
+  tighten(limit, meminfo("MemTotal:", "SwapTotal:"));
+  tighten(unused, meminfo("MemAvailable:", "SwapFree:"));
   const std::int64_t left = limit.value_or(std::numeric_limits<std::int64_t>::max()) - held;
-  return std::max<std::int64_t>(0, unused > 0 ? std::min(left, unused) : left);
+  return std::max<std::int64_t>(0, std::min(left, unused.value_or(left)));
 }
 
 }  // namespace kiln::runtime

@@ -10,6 +10,7 @@ namespace kiln::runtime {
 struct CgroupLimits {
   std::optional<int> cpus;  // the quota, rounded up
   std::optional<std::int64_t> memory_bytes;
+  std::optional<std::int64_t> unused_bytes;  // of that memory, with what the kernel can reclaim
 };
 
 // The tightest limits on the process's cgroups, version 1 or 2, and on their ancestors. `/proc` and

@@ -1,5 +1,6 @@
 #include "runtime/host.h"
 
+#include <fmt/core.h>
 #include <sched.h>
 
 #include <thread>
@@ -70,6 +71,33 @@ TEST_CASE("available memory is the least that the machine and the cgroup leave")
   root.write("c/memory.max", "5000\n");
   CHECK(available_memory(1000, root.path()) == 4000);
   CHECK(available_memory(6000, root.path()) == 0);
+}
+
+TEST_CASE("what a cgroup uses is not available, unless the kernel can reclaim it") {
+  const TemporaryDirectory root;
+  root.write("proc/meminfo", "MemTotal:  1000 kB\nMemAvailable:  600 kB\n");
+  const bool is_v2 = GENERATE(false, true);
+  root.write("proc/self/cgroup", is_v2 ? "0::/job\n" : "3:memory:/job\n");
+  root.write("proc/self/mountinfo", is_v2 ? "30 22 0:26 / /c rw - cgroup2 cgroup2 rw\n"
+                                          : "30 22 0:26 / /c rw - cgroup cgroup rw,memory\n");
+  const auto set = [&](const std::string& group, int limit, int usage, int cache) {
+    root.write(group + (is_v2 ? "/memory.max" : "/memory.limit_in_bytes"), std::to_string(limit));
+    root.write(group + (is_v2 ? "/memory.current" : "/memory.usage_in_bytes"),
+               std::to_string(usage));
+    // `file` and `cache` also count shared memory, which cannot be dropped.
+    root.write(group + "/memory.stat",
+               fmt::format("file {0}\ncache {0}\n{1}active_file {2}\n{1}inactive_file {2}\n", usage,
+                           is_v2 ? "" : "total_", cache / 2));
+  };
+  set("c/job", 5000, 4500, 0);
+  CHECK(available_memory(0, root.path()) == 500);
+  set("c/job", 5000, 5000, 4000);
+  CHECK(available_memory(0, root.path()) == 4000);
+  CHECK(available_memory(3000, root.path()) == 2000);
+  set("c", 9000, 8900, 200);  // its siblings fill the parent
+  CHECK(available_memory(0, root.path()) == 300);
+  set("c", 9000, 9100, 0);
+  CHECK(available_memory(0, root.path()) == 0);
 }
 
 TEST_CASE("the affinity mask limits the usable CPUs") {
