@@ -15,6 +15,7 @@
 #include "runtime/memory.h"
 #include "runtime/plan.h"
 #include "runtime/thread_pool.h"
+#include "runtime/workspace.h"
 
 namespace kiln::runtime {
 
@@ -25,8 +26,8 @@ struct ContextState {
 
   std::vector<ConstView> inputs;  // the bound ones, then the caller's
   Frame frame;
-  Buffer workspace;
-  Buffer scratch;
+  Workspace workspace;
+  Workspace scratch;
   std::span<std::byte> given_workspace;  // takes the place of both, unless it is null
   std::vector<std::int64_t> kernel_arguments;
 

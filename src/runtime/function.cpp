@@ -63,6 +63,8 @@ void call(const FunctionState& function, std::span<const ConstView> inputs,
                 plan.name + ": the context is in use by another call; give each thread its own");
   }
   const auto release = [](ContextState* state) {
+    state->workspace.end_call();
+    state->scratch.end_call();
     state->in_use.store(false, std::memory_order_release);
   };
   const std::unique_ptr<ContextState, decltype(release)> state(context);

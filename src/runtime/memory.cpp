@@ -87,6 +87,13 @@ void Buffer::Release::operator()(std::byte* data) {
   mapping.reset();
 }
 
+void Buffer::drop_pages_after(std::int64_t bytes) const noexcept {
+  const auto start = reinterpret_cast<std::intptr_t>(data());
+  const std::int64_t first = whole_huge_pages(start + bytes);
+  const std::int64_t last = (start + size()) & -kHugePage;
+  if (first < last) madvise(reinterpret_cast<void*>(first), last - first, MADV_DONTNEED);
+}
+
 Buffer Slab::take(std::int64_t bytes, std::string_view purpose) {
   if (std::max(bytes, expected_bytes_) < kMappedFrom) return {bytes, purpose};
   require_memory(bytes, purpose);

@@ -36,6 +36,9 @@ class Buffer {
     return data();
   }
 
+  // Gives the system the host memory that lies beyond the first `bytes`, whose contents are lost.
+  void drop_pages_after(std::int64_t bytes) const noexcept;
+
  private:
   friend class Slab;
   struct Release {

@@ -2,7 +2,10 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <functional>
 #include <limits>
+#include <utility>
 
 namespace kiln::runtime {
 namespace {
@@ -10,6 +13,19 @@ namespace {
 constexpr std::int64_t kWorkspaceAlignment = 64;
 
 }  // namespace
+
+void Workspace::trim() noexcept {
+  touched_ = std::max(touched_, needed_);
+  recent_[calls_++ % recent_.size()] = std::exchange(needed_, 0);
+  if (touched_ <= kAlwaysKept) return;
+  std::array<std::int64_t, 2> largest{};
+  std::ranges::partial_sort_copy(recent_, largest, std::greater());
+  const std::int64_t kept = std::max(largest[1], kAlwaysKept);
+  // The margin spares a sequence that lengthens on every call.
+  if (touched_ - kept <= kept / 8) return;
+  buffer_.drop_pages_after(kept);
+  touched_ = kept;
+}
 
 std::int64_t estimate(std::int64_t value) {
   return value == kOverflow ? std::numeric_limits<std::int64_t>::max() : value;

@@ -1,7 +1,7 @@
 kiln_test(runtime
   SOURCES bind_test.cpp call_test.cpp constants_test.cpp dlpack_test.cpp embedding_test.cpp
-          executor_test.cpp host_test.cpp saved_test.cpp signals_test.cpp strided_test.cpp
-          thread_pool_test.cpp
+          executor_test.cpp host_test.cpp memory_test.cpp saved_test.cpp signals_test.cpp
+          strided_test.cpp thread_pool_test.cpp
   LIBRARIES kiln_driver kiln_runner kiln_test_support Threads::Threads)
 set(script ${PROJECT_SOURCE_DIR}/cmake/SourceDigest.cmake)
 target_compile_definitions(runtime_test PRIVATE
