@@ -10,15 +10,20 @@ else()
 endif()
 target_link_libraries(kiln_catch PUBLIC fmt::fmt)
 
-# kiln_test(NAME SOURCES ... LIBRARIES ...) makes the executable NAME_test, and runs it under CTest.
+# kiln_test(NAME SOURCES ... LIBRARIES ... [MAY_SKIP tag ...]) makes the executable NAME_test, and
+# runs it under CTest. The cases with each hidden tag are a test of their own, NAME.tag.
 function(kiln_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES;MAY_SKIP")
   add_executable(${name}_test ${arg_SOURCES})
   target_link_libraries(${name}_test PRIVATE kiln_catch ${arg_LIBRARIES})
   kiln_target_defaults(${name}_test)
   # Optimizing the assertion macros takes longer than running them.
   target_compile_options(${name}_test PRIVATE -O0)
   add_test(NAME ${name} COMMAND ${name}_test)
+  foreach(tag ${arg_MAY_SKIP})
+    add_test(NAME ${name}.${tag} COMMAND ${name}_test "[${tag}]")
+    set_tests_properties(${name}.${tag} PROPERTIES SKIP_RETURN_CODE 77)
+  endforeach()
 endfunction()
 
 foreach(area support ir interp mlir builder math passes cpu runtime sim gpu device check cli

@@ -52,12 +52,11 @@ TEST_CASE("code for another instruction set is never loaded") {
                     has("cannot run code for cpu:" + other) && has("instruction set"));
 }
 
-TEST_CASE("code that needs an extension which the host lacks is never loaded") {
+TEST_CASE("code that needs an extension which the host lacks is never loaded",
+          "[.missing-extension]") {
   const cpu::Machine host = cpu::find_machine({});
-  if (!host.triple.starts_with("x86") || host.target.vector_bytes == 64) {
-    WARN("skipped: this needs an x86-64 processor without AVX-512");
-    return;
-  }
+  if (!host.triple.starts_with("x86") || host.target.vector_bytes == 64)
+    skip("this needs an x86-64 processor without AVX-512");
   CHECK_THROWS_WITH(compile(doubling(), {.target = "cpu:x86-64-v4"}),
                     has("cannot run code for cpu:x86-64-v4: it lacks "));
 }

@@ -168,20 +168,23 @@ void check_uses(const std::string& target, const Types& types, const std::vector
   }
 }
 
-TEST_CASE("compiled scalar ops agree with their definitions on special values") {
-  const std::string name = GENERATE("x86-64", "x86-64-v3", "x86-64-v4", "neoverse-n1");
-  CAPTURE(name);
+// Compiled scalar ops must agree with their definitions on special values.
+void check_scalar_ops(const std::string& name) {
   const cpu::Machine machine = cpu::find_machine(name);
   try {
     cpu::load({}, machine);
   } catch (const Error& error) {
     REQUIRE(error.kind() == Error::Kind::resource);
-    WARN("skipped: " << error.what());
-    return;
+    skip(error.what());
   }
   for (const auto& [types, uses] : legal_uses(machine.target))
     check_uses("cpu:" + name, types, uses);
 }
+
+TEST_CASE("scalar ops on x86-64", "[.x86-64]") { check_scalar_ops("x86-64"); }
+TEST_CASE("scalar ops on x86-64-v3", "[.x86-64-v3]") { check_scalar_ops("x86-64-v3"); }
+TEST_CASE("scalar ops on x86-64-v4", "[.x86-64-v4]") { check_scalar_ops("x86-64-v4"); }
+TEST_CASE("scalar ops on neoverse-n1", "[.neoverse-n1]") { check_scalar_ops("neoverse-n1"); }
 
 // Underflow is very slow on some processors, and the flag shows it on all of them.
 TEST_CASE("the exponential of a masked score is zero without an underflow") {

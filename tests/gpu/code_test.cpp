@@ -24,9 +24,11 @@ std::string emitted(const Program& program, const std::string& target, driver::A
   return driver::emit(program, {.target = target}, artifact);
 }
 
-void check_with_ptxas([[maybe_unused]] const std::string& ptx,
-                      [[maybe_unused]] const std::string& chip) {
-#ifdef KILN_PTXAS
+void require_ptxas() {
+  if (!std::filesystem::exists(KILN_PTXAS)) skip("this needs ptxas");
+}
+
+void check_with_ptxas(const std::string& ptx, const std::string& chip) {
   const TemporaryDirectory folder;
   folder.write("code.ptx", ptx);
   const std::string command = fmt::format("cd '{}' && '{}' -v -arch={} code.ptx 2> log",
@@ -37,12 +39,9 @@ void check_with_ptxas([[maybe_unused]] const std::string& ptx,
   INFO(log);
   CHECK(status == 0);
   CHECK(count_of(log, " 0 bytes stack frame, 0 bytes spill stores") == count_of(ptx, ".entry"));
-#else
-  WARN("skipped: assembling this needs ptxas");
-#endif
 }
 
-void check_workload(const std::string& name, const std::string& chip) {
+void check_workload(const std::string& name, const std::string& chip, bool assembles) {
   CAPTURE(name, chip);
   const std::set<std::string> on_matrices = {"matmul_bf16", "attention_f16", "attention_causal",
                                              "attention_decode"};
@@ -58,7 +57,8 @@ void check_workload(const std::string& name, const std::string& chip) {
                          count("cp.async.cg") + count("global_load_dwordx4") +
                          count("global_load_b128");
   CHECK((wide_loads > 0 || narrow.contains(name) || chip == "gfx1100"));
-  if (is_nvidia) return check_with_ptxas(code, chip);
+  if (is_nvidia && assembles) check_with_ptxas(code, chip);
+  if (is_nvidia) return;
   const int kernels = count(".vgpr_spill_count:");
   CHECK(kernels > 0);
   for (const char* none :
@@ -66,18 +66,28 @@ void check_workload(const std::string& name, const std::string& chip) {
     CHECK(count(none) == kernels);
 }
 
-TEST_CASE("workloads of each kind compile with wide loads and no spills") {
-  for (const char* chip : {"sm_90", "gfx942"}) {
-    for (const char* name : {"rmsnorm_fp8", "transpose", "conv3x3", "attention_causal"})
-      check_workload(name, chip);
-  }
-  for (const char* chip : {"sm_80", "gfx90a", "gfx1100"}) check_workload("matmul_bf16", chip);
+void check_each_kind(const std::string& chip, const std::vector<std::string>& others,
+                     bool assembles) {
+  for (const char* name : {"rmsnorm_fp8", "transpose", "conv3x3", "attention_causal"})
+    check_workload(name, chip, assembles);
+  for (const std::string& other : others) check_workload("matmul_bf16", other, assembles);
 }
 
-TEST_CASE("so does every workload, for every chip", "[.every-chip]") {
+TEST_CASE("workloads of each kind compile with wide loads, and for AMD with no spills") {
+  check_each_kind("sm_90", {"sm_80"}, false);
+  check_each_kind("gfx942", {"gfx90a", "gfx1100"}, false);
+}
+
+TEST_CASE("ptxas assembles them with no spills", "[.ptxas]") {
+  require_ptxas();
+  check_each_kind("sm_90", {"sm_80"}, true);
+}
+
+TEST_CASE("all of that holds for every workload and every chip", "[.every-chip]") {
+  require_ptxas();
   for (const auto& file : std::filesystem::directory_iterator(KILN_WORKLOADS)) {
     for (const char* chip : {"sm_80", "sm_90", "gfx90a", "gfx942", "gfx1100"})
-      check_workload(file.path().stem(), chip);
+      check_workload(file.path().stem(), chip, true);
   }
 }
 

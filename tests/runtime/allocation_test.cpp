@@ -16,6 +16,11 @@ void* allocate(std::size_t bytes, std::size_t alignment) {
   return std::aligned_alloc(alignment, (bytes / alignment + 1) * alignment);
 }
 
+// The test framework has allocated by now, so this holds for all cases or for none.
+void require_counting() {
+  if (allocations == 0) kiln::test::skip("a sanitizer has its own operator new");
+}
+
 }  // namespace
 
 // Weak, because the thread sanitizer's runtime may define them too.
@@ -38,6 +43,7 @@ void* allocate(std::size_t bytes, std::size_t alignment) {
 }
 
 TEST_CASE("a warm call allocates nothing") {
+  require_counting();
   // Rows and then columns make two kernels, with a temporary between them.
   const kiln::Module module = kiln::compile(kiln::Program::parse(R"(
     func @weigh(%x: f32[M, N]) -> f32[N] {
@@ -62,13 +68,13 @@ TEST_CASE("a warm call allocates nothing") {
   for (const int rows : {1024, 0, 1, 37}) call(rows);
   const int last = allocations;
 
-  if (cold == 0) WARN("a sanitizer has its own operator new, so nothing was counted");
-  CHECK((cold == 0 || warm > cold));
+  CHECK(warm > cold);
   CHECK(last == warm);
   CHECK(y == std::vector<float>(columns, 37 * columns));
 }
 
 TEST_CASE("a warm call with bound weights allocates nothing") {
+  require_counting();
   const kiln::Module module = kiln::compile(kiln::Program::parse(R"(
     func @linear(%x: f32[M, K], %w: f32[N, K]) -> f32[M, N] {
       %y = reduce add (m < M, n < N; k < K) from f32(0) { %x[m, k] * %w[n, k] }
@@ -90,6 +96,7 @@ TEST_CASE("a warm call with bound weights allocates nothing") {
 }
 
 TEST_CASE("a warm call from C allocates nothing, on the host's threads and memory too") {
+  require_counting();
   kiln_module* module = nullptr;
   const kiln_function* weigh = nullptr;
   kiln_context* context = nullptr;

@@ -10,7 +10,7 @@
 namespace kiln::test {
 namespace {
 
-TEST_CASE("every type goes out through DLPack and comes back") {
+TEST_CASE("every type goes out through DLPack and comes back", "[.dlpack]") {
   for (int number = 0; number <= static_cast<int>(f8E5M2FNUZ); ++number) {
     const auto type = static_cast<DType>(number);
     CAPTURE(name_of(type));
@@ -24,7 +24,7 @@ TEST_CASE("every type goes out through DLPack and comes back") {
   }
 }
 
-TEST_CASE("a DLPack tensor keeps its offset, strides and device") {
+TEST_CASE("a DLPack tensor keeps its offset, strides and device", "[.dlpack]") {
   std::uint16_t data[8] = {};
   std::int64_t shape[] = {2, 3};
   std::int64_t strides[] = {1, 2};
@@ -58,6 +58,6 @@ TEST_CASE("a DLPack tensor keeps its offset, strides and device") {
 
 #else
 
-TEST_CASE("DLPack") { WARN("skipped: this needs DLPack's header"); }
+TEST_CASE("DLPack", "[.dlpack]") { kiln::test::skip("this needs DLPack's header"); }
 
 #endif

@@ -79,15 +79,12 @@ TEST_CASE("a strided input is read in place") {
   }
 }
 
-TEST_CASE("a stride may reach past 32 bits") {
+TEST_CASE("a stride may reach past 32 bits", "[.wide-stride]") {
   constexpr std::int64_t kStride = std::int64_t{1} << 29;
   constexpr std::size_t kBytes = 20 * kStride * sizeof(float);
   void* const memory = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE,
                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (memory == MAP_FAILED) {
-    WARN("skipped: this needs 40 GiB of address space");
-    return;
-  }
+  if (memory == MAP_FAILED) skip("this needs 40 GiB of address space");
   auto* const x = static_cast<float*>(memory);
   for (int n = 0; n < 20; ++n) x[n * kStride] = static_cast<float>(n);
   const Module module = compile(matrices(), {.entry = "sums", .strided = {{"x"}}});

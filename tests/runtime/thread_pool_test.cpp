@@ -94,14 +94,15 @@ TEST_CASE("callers may share a pool") {
   CHECK(failures == 0);
 }
 
-// The thread sanitizer does not let the child of a threaded process start threads.
 #if defined(__has_feature)
 #if __has_feature(thread_sanitizer)
 #define KILN_THREAD_SANITIZER
 #endif
 #endif
-#if !defined(KILN_THREAD_SANITIZER) && !defined(__SANITIZE_THREAD__)
-TEST_CASE("the child of a fork gets workers of its own, though the pool was busy") {
+TEST_CASE("the child of a fork gets workers of its own, though the pool was busy", "[.fork]") {
+#if defined(KILN_THREAD_SANITIZER) || defined(__SANITIZE_THREAD__)
+  kiln::test::skip("the thread sanitizer does not let the child of a fork start threads");
+#endif
   auto pool = std::make_unique<ThreadPool>(2);
   std::latch busy(2);
   std::latch forked(1);
@@ -128,4 +129,3 @@ TEST_CASE("the child of a fork gets workers of its own, though the pool was busy
   REQUIRE(waitpid(child, &status, 0) == child);
   CHECK(status == 0);
 }
-#endif

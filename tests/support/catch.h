@@ -7,6 +7,8 @@
 #include <catch2/catch_all.hpp>
 #endif
 
+#include <cstdio>
+#include <cstdlib>
 #include <string>
 
 namespace kiln::test {
@@ -18,6 +20,14 @@ inline auto has(const std::string& part) {
 #else
   return Catch::Matchers::ContainsSubstring(part);
 #endif
+}
+
+// Ends the process, and CTest reports a skipped test. So a case that calls this runs alone: it has
+// a hidden tag, which `kiln_test` lists under MAY_SKIP.
+[[noreturn]] inline void skip(const std::string& reason) {
+  std::printf("skipped: %s\n", reason.c_str());
+  std::fflush(stdout);
+  std::_Exit(77);
 }
 
 }  // namespace kiln::test
