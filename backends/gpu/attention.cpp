@@ -234,6 +234,7 @@ class FlashWriter : public ThreadWriter {
                       b.select(is_needed, b.index(Expr(block) + 1), known[1])};
         });
     if (is_always_needed) return {begin, end};
+    skips_work_ = true;
     const auto bounded = [&](Val block) { return named(min(max(block, 0), end)); };
     return {bounded(found[0]), bounded(found[1])};
   }

@@ -60,6 +60,7 @@ void ThreadWriter::write_kernel(const Expr& tasks, int thread_count, const std::
     body();
     return Vals{};
   });
+  if (skips_work_) kernel.indices = {work->instructions, 0, 0};
   b.append(std::move(kernel), {});
 }
 

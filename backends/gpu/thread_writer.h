@@ -113,6 +113,7 @@ class ThreadWriter : public ir::Rewriter {
   int lane_number() const { return lane_; }
 
   std::unordered_map<ir::Val, ir::Val> at_point_;  // results, at the current point
+  bool skips_work_ = false;  // whether the kernel decides how much to do as it runs
 
  private:
   struct PendingStore {

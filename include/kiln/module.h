@@ -78,7 +78,7 @@ struct Profile {
   struct Kernel {
     std::string_view description;  // lives as long as the function
     double seconds = 0;
-    std::int64_t bytes = 0;  // this and `flops` are the compiler's estimates
+    std::int64_t bytes = 0;  // this and `flops` are the compiler's estimates; both 0 if it has none
     std::int64_t flops = 0;
     int workers = 0;
     std::optional<Traffic> traffic = std::nullopt;

@@ -139,6 +139,7 @@ void AttentionWriter::unless_masked(const Expr& row, const Expr& rows, const Exp
     return compute(backward_slice(attention_.score.region, value));
   });
   if (is_needed->as_constant() == Scalar{i1, 1}) return body();
+  skips_work_ = true;
   repeat(b, b.convert(Opcode::zext, is_needed, i64), [&](const Expr&) { body(); });
 }
 

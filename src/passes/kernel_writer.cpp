@@ -62,6 +62,7 @@ void KernelWriter::write_shares(const Shape& tile, const Shares& shares, const E
     write_task();
     return joins ? Vals{b.index(joined_)} : Vals{};
   });
+  if (std::exchange(skips_work_, false)) kernel.indices = {work.instructions, 0, 0};
   b.append(std::move(kernel), {});
 }
 

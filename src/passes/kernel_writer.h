@@ -56,7 +56,8 @@ class KernelWriter : public ir::Rewriter {
   const Schedule& schedule_;
   const Target& target_;
   const Buffers& outputs_;
-  ir::Expr streams_;  // positive if the results are to bypass the caches
+  bool skips_work_ = false;  // whether the kernel being written decides how much to do as it runs
+  ir::Expr streams_;         // positive if the results are to bypass the caches
 
   ir::Expr task_;
   ir::Expr share_;   // which of its tile's tasks it is

@@ -106,6 +106,11 @@ std::string format_table(const Timing& timing, const Preparation& preparation,
                              "of limit", "flops", "rate", "of limit", "kernel");
   for (const Profile::Kernel& kernel : timing.profile.kernels) {
     const double seconds = std::max(kernel.seconds, 1e-9);
+    if (kernel.bytes == 0 && kernel.flops == 0) {
+      text += fmt::format(kRow, quantity(seconds, "s"), kernel.workers, "-", "-", "-", "-", "-",
+                          "-", kernel.description);
+      continue;
+    }
     const auto bytes = static_cast<double>(kernel.bytes);
     const auto flops = static_cast<double>(kernel.flops);
     text += fmt::format(kRow, quantity(seconds, "s"), kernel.workers, quantity(bytes, "B"),

@@ -224,6 +224,28 @@ TEST_CASE_METHOD(Project, "bench reports the call and its kernels") {
   CHECK_THAT(output_of(command), has("median") && has("FLOP/s") && has("8 kB") && has("%"));
 }
 
+TEST_CASE_METHOD(Project, "bench gives no rate for an attention that skips blocks") {
+  const auto bench = [&](const std::string& score, const std::string& flags) {
+    write("attend.kiln", fmt::format(R"(
+      func @f(%q: f32[16, 16], %k: f32[256, 16], %v: f32[256, 16], %length: i64) -> f32[16, 16] {{
+        %y = attention (i < 16, c < 16; j < 256) from f32(0) {{
+          %dot = lanes (d < 16) add from f32(0) {{ %q[i, d] * %k[j, d] }}
+          yield {}, %v[j, c]
+        }}
+        return %y
+      }})",
+                                     score));
+    return output_of("kiln bench attend.kiln --input random " + flags);
+  };
+  const std::string masked = "select(slt(j, %length), %dot, f32(-inf))";
+  for (const std::string flags : {"--json", "--json --target sim:sm_90"}) {
+    CHECK(json_number(bench("%dot", flags), "flops") >= 4 * 16 * 16 * 256);
+    const std::string json = bench(masked, flags);
+    CHECK(json_number(json, "flops") + json_number(json, "bytes") == 0);
+  }
+  CHECK_THAT(bench(masked, ""), has("-  attention"));
+}
+
 TEST_CASE_METHOD(Project, "a weight keeps its place among the inputs") {
   CHECK(output_of(kAddFiles + "--weight x --no-data-tiling") == output_of(kAddFiles));
   CHECK_THAT(error_of(kAddFiles + "--weight z", 1), has("the weight 'z' is not a parameter"));
