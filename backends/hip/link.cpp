@@ -9,7 +9,9 @@
 #include <llvm/Support/FileSystem.h>
 #include <llvm/Support/FileUtilities.h>
 #include <llvm/Support/MemoryBuffer.h>
+#include <llvm/Support/Signals.h>
 
+#include <csignal>
 #include <mutex>
 
 LLD_HAS_DRIVER(elf)
@@ -60,9 +62,17 @@ std::string link_code_object(std::string_view object) {
   const std::scoped_lock lock(mutex);
   std::string messages;
   llvm::raw_string_ostream stream(messages);
+  const auto handler_of_faults = [] {
+    struct sigaction action{};
+    sigaction(SIGSEGV, nullptr, &action);
+    return action.sa_handler;
+  };
+  const auto hosts_handler = handler_of_faults();
   const lld::Result result = lld::lldMain(
       {"ld.lld", "-shared", "--no-undefined", "--threads=1", input.path(), "-o", output.path()},
       stream, stream, {{lld::Gnu, &lld::elf::link}});
+  // LLD takes over a dozen signals in order to remove its output, and would keep them.
+  if (handler_of_faults() != hosts_handler) llvm::sys::unregisterHandlers();
   if (result.retCode != 0)
     throw Error(Error::Kind::internal, "linking for an AMD GPU failed: " + messages);
   const auto linked = llvm::MemoryBuffer::getFile(output.path());

@@ -1,6 +1,7 @@
 // What the vendors' own back ends make of the kernels, and how the command sees a GPU target.
 #include <fmt/core.h>
 
+#include <csignal>
 #include <cstdlib>
 #include <filesystem>
 #include <set>
@@ -97,7 +98,9 @@ TEST_CASE("an AMD kernel links into a code object of version 5") {
     return emitted(Program::parse(kRowSums), target, driver::Artifact::object);
   };
 #ifdef KILN_HAS_LLD
+  const auto before = std::signal(SIGUSR1, SIG_IGN);
   const std::string image = link();
+  CHECK(std::signal(SIGUSR1, before) == SIG_IGN);  // the linker leaves the host's signals alone
   REQUIRE(image.starts_with("\177ELF"));
   CHECK(image[8] == 3);   // EI_ABIVERSION, which counts from version 2
   CHECK(image[16] == 3);  // ET_DYN
