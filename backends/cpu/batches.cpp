@@ -9,6 +9,7 @@
 
 #include "codegen/module.h"
 #include "runtime/host.h"
+#include "runtime/stack.h"
 
 namespace kiln::cpu {
 namespace {
@@ -56,7 +57,9 @@ std::vector<Batch> generate_in_batches(std::span<const ir::Function> functions,
     for (std::size_t k = next++; k < parts.size(); k = next++) {
       try {
         const std::span part(&parts[k], 1);
-        batches[k] = {codegen::kernel_symbols(part), generate(part, machine, Format::object)};
+        batches[k] = {codegen::kernel_symbols(part), runtime::as_compiler([&] {
+                        return generate(part, machine, Format::object);
+                      })};
       } catch (...) {
         errors[k] = std::current_exception();
       }

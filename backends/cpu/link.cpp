@@ -2,6 +2,7 @@
 // call nothing and write no global, so every reference is relative, and is resolved here for good.
 #include <elf.h>
 #include <fmt/core.h>
+#include <llvm/Support/LEB128.h>
 
 #include <cstring>
 #include <map>
@@ -58,8 +59,9 @@ class Linker {
   explicit Linker(const std::string& object) : object_(object) {
     const auto header = table<Elf64_Ehdr>(0, sizeof(Elf64_Ehdr))[0];
     sections_ = table<Elf64_Shdr>(header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr));
+    section_names_ = header.e_shstrndx;
     for (const Elf64_Shdr& section : sections_) {
-      starts_.push_back(place(section, name_in(header.e_shstrndx, section.sh_name)));
+      starts_.push_back(place(section, name_in(section_names_, section.sh_name)));
       if (section.sh_type != SHT_SYMTAB) continue;
       symbols_ = table<Elf64_Sym>(section.sh_offset, section.sh_size);
       symbol_names_ = section.sh_link;
@@ -78,6 +80,22 @@ class Linker {
         offsets[name_in(symbol_names_, symbol.st_name)] = offset_of(symbol);
     }
     return offsets;
+  }
+
+  // The stack that each function needs, by its offset. An entry is a relocated address and a size.
+  std::map<std::int64_t, std::int64_t> frames() const {
+    std::map<std::int64_t, std::int64_t> sizes;
+    for (const Elf64_Shdr& section : sections_) {
+      if (section.sh_type != SHT_RELA) continue;
+      const Elf64_Shdr& entries = sections_[section.sh_info];
+      if (name_in(section_names_, entries.sh_name) != ".stack_sizes") continue;
+      for (const Elf64_Rela& relocation : table<Elf64_Rela>(section.sh_offset, section.sh_size)) {
+        const char* const size = &object_[entries.sh_offset + relocation.r_offset + 8];
+        sizes[target_of(relocation)] =
+            llvm::decodeULEB128(reinterpret_cast<const std::uint8_t*>(size));
+      }
+    }
+    return sizes;
   }
 
   std::vector<std::byte> image;
@@ -111,11 +129,13 @@ class Linker {
     return *starts_[symbol.st_shndx] + static_cast<std::int64_t>(symbol.st_value);
   }
 
+  std::int64_t target_of(const Elf64_Rela& relocation) const {
+    return offset_of(symbols_[ELF64_R_SYM(relocation.r_info)]) + relocation.r_addend;
+  }
+
   void relocate(const Elf64_Rela& relocation, std::int64_t start) {
-    const std::int64_t target =
-        offset_of(symbols_[ELF64_R_SYM(relocation.r_info)]) + relocation.r_addend;
     const std::int64_t at = start + static_cast<std::int64_t>(relocation.r_offset);
-    const Patch patch = patch_for(ELF64_R_TYPE(relocation.r_info), target, at);
+    const Patch patch = patch_for(ELF64_R_TYPE(relocation.r_info), target_of(relocation), at);
     std::uint32_t word = 0;
     std::memcpy(&word, &image[at], sizeof word);
     word = (word & ~patch.mask) | patch.bits;
@@ -126,7 +146,8 @@ class Linker {
   std::vector<Elf64_Shdr> sections_;
   std::vector<std::optional<std::int64_t>> starts_;  // in the image, of each section that is there
   std::vector<Elf64_Sym> symbols_;
-  std::size_t symbol_names_ = 0;  // a section
+  std::size_t symbol_names_ = 0;   // a section
+  std::size_t section_names_ = 0;  // likewise
 };
 
 }  // namespace
@@ -139,10 +160,13 @@ runtime::Code compile(std::span<const ir::Function> functions, const Machine& ma
   for (const auto& [batch, object] : generate_in_batches(functions, machine)) {
     const Linker linker(object);
     const auto offsets = linker.functions();
+    const auto frames = linker.frames();
     image.resize((image.size() + kPage - 1) / kPage * kPage);
-    for (const std::string& symbol : batch)
+    for (const std::string& symbol : batch) {
+      const std::int64_t offset = offsets.at(symbol);
       code.kernels.push_back(
-          {symbols[code.kernels.size()], std::ssize(image) + offsets.at(symbol)});
+          {symbols[code.kernels.size()], std::ssize(image) + offset, frames.at(offset)});
+    }
     image.insert(image.end(), linker.image.begin(), linker.image.end());
   }
   code.image = std::make_shared<const std::vector<std::byte>>(std::move(image));

@@ -78,7 +78,7 @@ Machine described(Machine machine) {
 }
 
 const Machine& host() {
-  static const Machine machine = [] {
+  static const Machine& machine = *new auto([] {
     Machine found{llvm::sys::getProcessTriple(), llvm::sys::getHostCPUName().str()};
     // LLVM applies these in order, and turning one off turns off all that need it.
     std::vector<std::string> features;
@@ -93,7 +93,7 @@ const Machine& host() {
       found.target.core_cache_bytes = bytes;
 #endif
     return found;
-  }();
+  }());
   return machine;
 }
 
@@ -141,9 +141,11 @@ runtime::Code requirements_of(const Machine& machine) {
 
 std::unique_ptr<llvm::TargetMachine> create_target_machine(const Machine& machine) {
   const llvm::Triple triple(machine.triple);
+  llvm::TargetOptions options;
+  options.EmitStackSizeSection = true;
   return std::unique_ptr<llvm::TargetMachine>(llvm_target(triple).createTargetMachine(
-      triple, machine.name, machine.features, llvm::TargetOptions(), llvm::Reloc::PIC_,
-      llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
+      triple, machine.name, machine.features, options, llvm::Reloc::PIC_, llvm::CodeModel::Small,
+      llvm::CodeGenOptLevel::Default));
 }
 
 }  // namespace kiln::cpu

@@ -10,6 +10,7 @@
 #include <mutex>
 
 #include "runtime/device.h"
+#include "runtime/stack.h"
 #include "sim/decode.h"
 #include "sim/workgroup.h"
 
@@ -70,7 +71,8 @@ class Simulator final : public runtime::Device {
   void* load(std::span<const std::byte> image) override {
     auto loaded = std::make_unique<LoadedImage>();
     const llvm::StringRef bitcode(reinterpret_cast<const char*>(image.data()), image.size());
-    auto module = llvm::parseBitcodeFile({bitcode, "kernels"}, loaded->context);
+    auto module = runtime::as_compiler(
+        [&] { return llvm::parseBitcodeFile({bitcode, "kernels"}, loaded->context); });
     if (!module) {
       throw Error(Error::Kind::program,
                   "the simulator cannot read the code: " + llvm::toString(module.takeError()));
@@ -87,7 +89,7 @@ class Simulator final : public runtime::Device {
       llvm::Function* function = loaded.module->getFunction(symbol);
       if (!function || function->empty())
         throw Error(Error::Kind::program, fmt::format("the code has no kernel '{}'", symbol));
-      loaded.kernels.emplace(symbol, decode(*function));
+      loaded.kernels.emplace(symbol, runtime::as_compiler([&] { return decode(*function); }));
     }
     return &loaded.kernels.at(symbol);
   }

@@ -11,6 +11,7 @@
 #include "driver/interp_executor.h"
 #include "ir/bounds.h"
 #include "ir/print.h"
+#include "runtime/stack.h"
 
 namespace kiln {
 namespace checking {
@@ -260,11 +261,13 @@ CheckReport check_with(const Compiler& compiler, const ir::Function& function,
 }  // namespace checking
 
 CheckReport check(const Program& program, ViewList<ConstView> inputs, const CheckOptions& options) {
-  return checking::check_entry(program, driver::copy_arguments(inputs), options);
+  return runtime::as_compiler(
+      [&] { return checking::check_entry(program, driver::copy_arguments(inputs), options); });
 }
 
 CheckReport check_randomly(const Program& program, const CheckOptions& options) {
-  return checking::check_entry(program, std::nullopt, options);
+  return runtime::as_compiler(
+      [&] { return checking::check_entry(program, std::nullopt, options); });
 }
 
 }  // namespace kiln

@@ -7,6 +7,7 @@
 #include "kiln/version.h"
 #include "runner/output.h"
 #include "runtime/device.h"
+#include "runtime/stack.h"
 #include "runtime/thread_pool.h"
 
 namespace kiln::cli {
@@ -207,5 +208,10 @@ int run_command_line(int argc, char** argv) {
 }  // namespace kiln::cli
 
 int main(int argc, char** argv) {
-  return kiln::runner::run_main(kiln::cli::run_command_line, argc, argv);
+  return kiln::runner::run_main(
+      [](int count, char** words) {
+        return kiln::runtime::as_compiler(
+            [&] { return kiln::cli::run_command_line(count, words); });
+      },
+      argc, argv);
 }

@@ -15,6 +15,7 @@
 #include "driver/strided.h"
 #include "runtime/access.h"
 #include "runtime/format.h"
+#include "runtime/stack.h"
 
 namespace kiln {
 namespace driver {
@@ -82,32 +83,32 @@ Module make_interpreted(const Program& program, const CompileOptions& options) {
   return runtime::make_module(std::move(entries), lowered.bind_plan, "interp");
 }
 
-[[noreturn]] void out_of_memory_compiling() {
+template <class Work>
+auto compiling(const Work& work) try {
+  return runtime::as_compiler(work);
+} catch (const std::bad_alloc&) {
   throw Error(Error::Kind::resource, "out of memory while compiling");
 }
 
 }  // namespace
 }  // namespace driver
 
-Module compile(const Program& program, const CompileOptions& options) try {
-  const std::vector<driver::Toolchain> toolchains = driver::find_toolchains(options.target);
-  if (toolchains.empty()) return driver::make_interpreted(program, options);
-  return runtime::load_module(driver::compile_variants(program, options, toolchains));
-} catch (const std::bad_alloc&) {
-  driver::out_of_memory_compiling();
+Module compile(const Program& program, const CompileOptions& options) {
+  return driver::compiling([&] {
+    const std::vector<driver::Toolchain> toolchains = driver::find_toolchains(options.target);
+    if (toolchains.empty()) return driver::make_interpreted(program, options);
+    return runtime::load_module(driver::compile_variants(program, options, toolchains));
+  });
 }
 
-std::vector<std::byte> compile_to_bytes(const Program& program, const CompileOptions& options) try {
-  return runtime::write_module(driver::compile_to_save(program, options));
-} catch (const std::bad_alloc&) {
-  driver::out_of_memory_compiling();
+std::vector<std::byte> compile_to_bytes(const Program& program, const CompileOptions& options) {
+  return driver::compiling(
+      [&] { return runtime::write_module(driver::compile_to_save(program, options)); });
 }
 
 void compile_to_file(const Program& program, const std::filesystem::path& file,
-                     const CompileOptions& options) try {
-  runtime::save_module(driver::compile_to_save(program, options), file);
-} catch (const std::bad_alloc&) {
-  driver::out_of_memory_compiling();
+                     const CompileOptions& options) {
+  driver::compiling([&] { runtime::save_module(driver::compile_to_save(program, options), file); });
 }
 
 }  // namespace kiln

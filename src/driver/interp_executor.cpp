@@ -6,6 +6,7 @@
 #include <new>
 
 #include "interp/interpreter.h"
+#include "runtime/stack.h"
 #include "runtime/view.h"
 
 namespace kiln::driver {
@@ -33,7 +34,8 @@ class InterpExecutor final : public runtime::Executor {
 
  private:
   std::vector<interp::Array> interpret(std::span<const ConstView> inputs) const try {
-    return interp::interpret(function_, copy_arguments(inputs));
+    return runtime::as_compiler(
+        [&] { return interp::interpret(function_, copy_arguments(inputs)); });
   } catch (const std::bad_alloc&) {
     throw Error(Error::Kind::resource, function_.name + ": the interpreter is out of memory");
   }

@@ -1,3 +1,3 @@
 kiln_component(frontend
-  USES ir
+  USES ir runtime
   PRIVATE fmt::fmt kiln_llvm)

@@ -8,6 +8,7 @@
 #include "frontend/program_access.h"
 #include "ir/parse.h"
 #include "ir/print.h"
+#include "runtime/stack.h"
 
 namespace kiln {
 namespace {
@@ -43,12 +44,14 @@ Program parse_program(std::string_view text, const std::string& file_name,
 Program::Program(State state) : state_(std::make_shared<const State>(std::move(state))) {}
 
 Program Program::parse(std::string_view text, const std::string& file_name) {
-  return parse_program(text, file_name, nullptr);
+  return runtime::as_compiler([&] { return parse_program(text, file_name, nullptr); });
 }
 
 Program Program::load(const std::filesystem::path& file) {
-  const mlir::ProgramFile origin(file);
-  return parse_program(origin.text(), file.string(), &origin);
+  return runtime::as_compiler([&] {
+    const mlir::ProgramFile origin(file);
+    return parse_program(origin.text(), file.string(), &origin);
+  });
 }
 
 Program Program::join(const std::vector<Program>& programs) {
@@ -78,7 +81,7 @@ std::string Program::text() const {
   std::string text;
   for (const auto& function : ProgramAccess::functions(*this)) {
     if (!text.empty()) text += '\n';
-    text += ir::print(*function);
+    text += runtime::as_compiler([&] { return ir::print(*function); });
   }
   return text;
 }

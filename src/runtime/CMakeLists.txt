@@ -19,6 +19,7 @@ kiln_component(runtime
     memory.cpp
     module.cpp
     plan.cpp
+    stack.cpp
     thread_pool.cpp
     validate.cpp
     variant.cpp

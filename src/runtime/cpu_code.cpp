@@ -55,11 +55,15 @@ MappedCode map_code(const Code& code) {
 std::vector<Entry> load_on_cpu(const Variant& variant) {
   const MappedCode code = map_code(variant.code);
   std::vector<Entry> entries;
-  auto next = code.kernels.begin();
+  std::size_t next = 0;
   for (const Plan& plan : variant.plans) {
-    const auto end = next + static_cast<std::ptrdiff_t>(count_kernels(plan));
-    entries.push_back({plan, make_cpu_executor({next, end}, code.owner)});
-    next = end;
+    std::vector<CpuKernel> kernels;
+    std::vector<std::int64_t> frames;
+    for (const std::size_t end = next + count_kernels(plan); next < end; ++next) {
+      kernels.push_back(code.kernels[next]);
+      frames.push_back(variant.code.kernels[next].stack_bytes);
+    }
+    entries.push_back({plan, make_cpu_executor(std::move(kernels), code.owner, std::move(frames))});
   }
   return entries;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "runtime/stack.h"
 #include "runtime/workspace.h"
 
 namespace kiln::runtime {
@@ -29,20 +30,36 @@ int count_pieces(const Launch& launch, const Frame& frame, int workers) {
                               : workers * std::min(worthwhile / workers, kMaxPiecesPerWorker));
 }
 
+// A kernel that spills more than a caller's stack is known to hold runs on one of its own, at the
+// end of each worker's scratch memory.
+struct LoadedKernel {
+  LoadedKernel(CpuKernel run, std::int64_t frame_bytes) : run(run) {
+    constexpr std::int64_t kLargestSharedFrame = 32 << 10;
+    constexpr std::int64_t kRoomForSignals = 64 << 10;
+    if (frame_bytes > kLargestSharedFrame)
+      stack_bytes = (std::min(frame_bytes, kMaxDimension) + kRoomForSignals) & -64;
+  }
+
+  CpuKernel run;
+  std::int64_t stack_bytes = 0;
+};
+
 // The temporary memory of a call.
 struct Temporaries {
   std::int64_t slot_bytes = 0;
   std::int64_t scratch_bytes = 0;  // of all workers, in the launch that needs the most
 
-  Temporaries(const Plan& plan, const Frame& frame, int threads)
+  Temporaries(const Plan& plan, const Frame& frame, int threads,
+              std::span<const LoadedKernel> kernels)
       : slot_bytes(runtime::slot_bytes(plan, frame)) {
     using enum Instruction::Code;
     for (const auto& step : plan.steps) {
       const auto* launch = std::get_if<Launch>(&step);
       if (!launch || checked(frame[launch->tasks], plan, "a kernel's number of tasks") <= 0)
         continue;
-      const std::int64_t bytes =
-          evaluate(multiply, frame[launch->scratch_bytes], count_workers(*launch, frame, threads));
+      const std::int64_t each =
+          evaluate(add, frame[launch->scratch_bytes], kernels[launch->kernel].stack_bytes);
+      const std::int64_t bytes = evaluate(multiply, each, count_workers(*launch, frame, threads));
       scratch_bytes =
           std::max(scratch_bytes, checked(bytes, plan, "the size of a kernel's scratch memory"));
     }
@@ -71,7 +88,8 @@ struct alignas(64) BoundKernel {
   CpuKernel kernel;
   const std::int64_t* arguments;
   std::byte* scratch;
-  std::int64_t scratch_bytes;
+  std::int64_t scratch_bytes;  // with the stack
+  std::int64_t stack_bytes;
 
   // UBSan would look for a type tag in front of the kernel, which generated code does not have.
 #ifdef __clang__
@@ -81,9 +99,17 @@ struct alignas(64) BoundKernel {
     const auto& self = *static_cast<const BoundKernel*>(data);
     self.kernel(self.arguments, self.scratch + worker * self.scratch_bytes, begin, end);
   }
+
+  static void run_on_own_stack(const void* data, int worker, std::int64_t begin, std::int64_t end) {
+    const auto& self = *static_cast<const BoundKernel*>(data);
+    const std::span scratch(self.scratch + worker * self.scratch_bytes, self.scratch_bytes);
+    const auto work = [&] { run(data, worker, begin, end); };
+    run_on_stack(scratch.last(self.stack_bytes), std::cref(work));
+  }
 };
 
-void run_launch(const Launch& launch, CpuKernel kernel, std::byte* scratch, const Call& call) {
+void run_launch(const Launch& launch, const LoadedKernel& kernel, std::byte* scratch,
+                const Call& call) {
   ContextState& context = call.context;
   const Frame& frame = context.frame;
   const std::int64_t tasks = frame[launch.tasks];
@@ -94,12 +120,13 @@ void run_launch(const Launch& launch, CpuKernel kernel, std::byte* scratch, cons
   if (arguments.size() < launch.arguments.size()) arguments.resize(launch.arguments.size());
   std::ranges::transform(launch.arguments, arguments.begin(),
                          [&](Register argument) { return frame[argument]; });
-  const BoundKernel bound{kernel, arguments.data(), scratch, frame[launch.scratch_bytes]};
+  const BoundKernel bound{kernel.run, arguments.data(), scratch,
+                          frame[launch.scratch_bytes] + kernel.stack_bytes, kernel.stack_bytes};
 
   using Clock = std::chrono::steady_clock;
   const Clock::time_point start = call.profile ? Clock::now() : Clock::time_point();
-  context.pool->run(
-      {&BoundKernel::run, &bound, tasks, workers, count_pieces(launch, frame, workers)});
+  context.pool->run({kernel.stack_bytes > 0 ? &BoundKernel::run_on_own_stack : &BoundKernel::run,
+                     &bound, tasks, workers, count_pieces(launch, frame, workers)});
   if (call.profile) {
     const std::chrono::duration<double> elapsed = Clock::now() - start;
     call.profile->kernels.push_back({launch.description, elapsed.count(),
@@ -110,11 +137,11 @@ void run_launch(const Launch& launch, CpuKernel kernel, std::byte* scratch, cons
 
 class CpuExecutor final : public Executor {
  public:
-  CpuExecutor(std::vector<CpuKernel> kernels, std::shared_ptr<void> code)
+  CpuExecutor(std::vector<LoadedKernel> kernels, std::shared_ptr<void> code)
       : kernels_(std::move(kernels)), code_(std::move(code)) {}
 
   void run(const Call& call) const override {
-    const Temporaries needed(call.plan, call.context.frame, call.context.pool->threads());
+    const Temporaries needed(call.plan, call.context.frame, call.context.pool->threads(), kernels_);
     std::byte* const scratch = place_buffers(call.plan, needed, call.context);
     for (const auto& step : call.plan.steps) {
       if (const auto* launch = std::get_if<Launch>(&step)) {
@@ -129,19 +156,23 @@ class CpuExecutor final : public Executor {
   }
 
   std::int64_t workspace_bytes(const Plan& plan, const Frame& frame, int threads) const override {
-    return with_room_to_align(plan, Temporaries(plan, frame, threads).bytes());
+    return with_room_to_align(plan, Temporaries(plan, frame, threads, kernels_).bytes());
   }
 
  private:
-  std::vector<CpuKernel> kernels_;
+  std::vector<LoadedKernel> kernels_;
   std::shared_ptr<void> code_;
 };
 
 }  // namespace
 
 std::unique_ptr<const Executor> make_cpu_executor(std::vector<CpuKernel> kernels,
-                                                  std::shared_ptr<void> code) {
-  return std::make_unique<CpuExecutor>(std::move(kernels), std::move(code));
+                                                  std::shared_ptr<void> code,
+                                                  std::vector<std::int64_t> frames) {
+  frames.resize(kernels.size());
+  std::vector<LoadedKernel> loaded;
+  for (const CpuKernel kernel : kernels) loaded.emplace_back(kernel, frames[loaded.size()]);
+  return std::make_unique<CpuExecutor>(std::move(loaded), std::move(code));
 }
 
 }  // namespace kiln::runtime

@@ -16,8 +16,9 @@ using CpuKernel = void (*)(const std::int64_t* arguments, void* scratch, std::in
 // A launch gets one worker for each so many of its estimated vector instructions.
 inline constexpr std::int64_t kInstructionsPerWorker = 4000;
 
-// `code` keeps the kernels loaded.
+// `code` keeps the kernels loaded. `frames` has the bytes of stack that each needs, if known.
 std::unique_ptr<const Executor> make_cpu_executor(std::vector<CpuKernel> kernels,
-                                                  std::shared_ptr<void> code);
+                                                  std::shared_ptr<void> code,
+                                                  std::vector<std::int64_t> frames = {});
 
 }  // namespace kiln::runtime

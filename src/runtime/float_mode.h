@@ -1,6 +1,7 @@
-// Kernels need the default floating-point mode: round to nearest, keep subnormals, never trap. A
-// host may have set another, as linking with -ffast-math does. kiln's own workers inherit the
-// default, since they start during a call.
+// Kernels and the compiler need the default floating-point mode: round to nearest, keep subnormals,
+// never trap. A host may have set another, as linking with -ffast-math does. kiln's own threads
+// inherit the default, since they start while it is set. Even joining two paths can trap, in
+// libstdc++.
 #pragma once
 
 #include <cstdint>
@@ -10,37 +11,52 @@ namespace kiln::runtime {
 // Sets that mode on this thread, for as long as it lives.
 class DefaultFloatMode {
  public:
-  DefaultFloatMode() {
-    if (is_changed()) write(kDefault);
-  }
   DefaultFloatMode(const DefaultFloatMode&) = delete;
   DefaultFloatMode& operator=(const DefaultFloatMode&) = delete;
+
+#if defined(__x86_64__)
+  // The x87 unit has a mode of its own, which the C library follows when it converts numbers.
+  DefaultFloatMode() {
+    asm volatile("fnstcw %0" : "=m"(x87_.control));
+    if (is_sse_changed()) __builtin_ia32_ldmxcsr(kSseDefault);
+    if (x87_.control != kX87Default) asm volatile("fnstenv %0; fninit" : "=m"(x87_) : : "memory");
+  }
+
+  // The x87's flags go back too, since one that is raised and unmasked traps later.
   ~DefaultFloatMode() {
-    if (is_changed()) write(before_);
+    if (is_sse_changed()) __builtin_ia32_ldmxcsr(sse_);
+    if (x87_.control != kX87Default) asm volatile("fldenv %0" : : "m"(x87_) : "memory");
   }
 
  private:
-#if defined(__x86_64__)
-  static constexpr std::uint64_t kDefault = 0x1f80;
-  static constexpr std::uint64_t kStatusBits = 0x3f;
-  static std::uint64_t read() { return __builtin_ia32_stmxcsr(); }
-  static void write(std::uint64_t mode) { __builtin_ia32_ldmxcsr(static_cast<unsigned>(mode)); }
+  static constexpr unsigned kSseDefault = 0x1f80;
+  static constexpr unsigned kSseFlags = 0x3f;
+  static constexpr std::uint16_t kX87Default = 0x37f;
+
+  bool is_sse_changed() const { return (sse_ & ~kSseFlags) != kSseDefault; }
+
+  unsigned sse_ = __builtin_ia32_stmxcsr();
+  struct {
+    std::uint16_t control;
+    std::uint16_t rest[13];
+  } x87_;
 #elif defined(__aarch64__)
-  static constexpr std::uint64_t kDefault = 0;
-  static constexpr std::uint64_t kStatusBits = 0;
-  static std::uint64_t read() {
-    std::uint64_t mode = 0;
-    asm volatile("mrs %0, fpcr" : "=r"(mode));
-    return mode;
+  DefaultFloatMode() {
+    asm volatile("mrs %0, fpcr" : "=r"(before_));
+    if (before_ != 0) write(0);
   }
-  static void write(std::uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
+
+  ~DefaultFloatMode() {
+    if (before_ != 0) write(before_);
+  }
+
+ private:
+  static void write(std::uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
+
+  std::uint64_t before_ = 0;
 #else
 #error "kiln runs on x86-64 and AArch64"
 #endif
-
-  bool is_changed() const { return (before_ & ~kStatusBits) != kDefault; }
-
-  std::uint64_t before_ = read();
 };
 
 }  // namespace kiln::runtime

@@ -30,7 +30,7 @@ namespace {
 
 KILN_RECORD(Variant, code, plans, bind_plan, strict_fp)
 KILN_RECORD(Code, target, architecture, features, image, kernels)
-KILN_RECORD(Code::Kernel, symbol, offset)
+KILN_RECORD(Code::Kernel, symbol, offset, stack_bytes)
 KILN_RECORD(Plan, name, signature, inputs, outputs, weights, registers, instructions, requirements,
             constants, slots, steps)
 KILN_RECORD(Signature, inputs, outputs)

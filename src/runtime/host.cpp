@@ -12,6 +12,8 @@
 #include <thread>
 #include <vector>
 
+#include "runtime/float_mode.h"
+
 namespace kiln::runtime {
 namespace {
 
@@ -136,6 +138,7 @@ CgroupLimits read_cgroup_limits(const fs::path& root) {
 }
 
 int usable_cpus() {
+  const DefaultFloatMode mode;
   const int cpus = affinity_cpus();
   return std::min(cpus, read_cgroup_limits().cpus.value_or(cpus));
 }

@@ -9,6 +9,7 @@
 
 #include "kiln/error.h"
 #include "runtime/device.h"
+#include "runtime/float_mode.h"
 #include "runtime/host.h"
 
 namespace kiln::runtime {
@@ -50,6 +51,7 @@ std::shared_ptr<std::byte> map_huge_pages(std::int64_t bytes) {
 
 void require_memory(std::int64_t bytes, std::string_view purpose) {
   if (bytes < kCheckedFrom) return;
+  const DefaultFloatMode mode;
   // Linux grants more than it has, and kills the process that touches it.
   const std::int64_t available = std::min(available_memory(held_bytes), std::int64_t{1} << 56);
   if (bytes > available)

@@ -5,6 +5,7 @@
 
 #include "runtime/access.h"
 #include "runtime/files.h"
+#include "runtime/float_mode.h"
 #include "runtime/format.h"
 
 namespace kiln {
@@ -63,6 +64,7 @@ Module Module::load(const std::filesystem::path& file) {
 Module Module::from_bytes(std::span<const std::byte> bytes) { return runtime::load_module(bytes); }
 
 void Module::save(const std::filesystem::path& file) const {
+  const runtime::DefaultFloatMode mode;
   runtime::save_module(runtime::variants_to_save(*state_), file);
 }
 

@@ -20,7 +20,8 @@ namespace kiln::runtime {
 struct Code {
   struct Kernel {
     std::string symbol;
-    std::int64_t offset = 0;  // in the image, for a CPU
+    std::int64_t offset = 0;       // in the image, for a CPU
+    std::int64_t stack_bytes = 0;  // of its frame, for a CPU
   };
 
   std::string target;                 // such as "cpu:x86-64-v3"

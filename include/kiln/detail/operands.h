@@ -56,6 +56,9 @@ struct Argument {
   Caller at;
 };
 
+// Any number reaches `long double` exactly, whereas `double` would follow the host's rounding mode.
+double nearest_double(long double number);
+
 }  // namespace detail
 
 // A Tensor, a Scalar, an Index or a plain C++ number.
@@ -69,10 +72,10 @@ class Operand : public detail::Argument {
     } else if constexpr (std::integral<T>) {
       kind = std::same_as<T, bool> ? Kind::boolean : Kind::integer;
       integer = static_cast<std::uint64_t>(value);
-      real = static_cast<double>(value);
+      real = detail::nearest_double(static_cast<long double>(value));
     } else {
       kind = Kind::real;
-      real = static_cast<double>(value);
+      real = detail::nearest_double(static_cast<long double>(value));
     }
   }
 };

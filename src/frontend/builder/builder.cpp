@@ -9,6 +9,7 @@
 #include "frontend/program_access.h"
 #include "ir/places.h"
 #include "ir/verify.h"
+#include "runtime/stack.h"
 
 namespace kiln {
 
@@ -198,21 +199,23 @@ Program Builder::finish(Caller at) {
   state.check_dimensions_are_set();
 
   state.draft->is_open = false;
-  ir::Builder& builder = state.draft->ir;
-  Emitter emitter(builder);
-  for (const State::Assertion& assertion : state.assertions) {
-    const ir::Val condition = emitter.tensor(assertion.condition);
-    emitter.locate(assertion.at);
-    builder.assertion(condition, assertion.message);
-  }
-  ir::Vals results;
-  for (const NodeRef& output : state.outputs) results.push_back(emitter.tensor(output));
-  state.assertions.clear();
-  state.outputs.clear();
+  return runtime::as_compiler([&] {
+    ir::Builder& builder = state.draft->ir;
+    Emitter emitter(builder);
+    for (const State::Assertion& assertion : state.assertions) {
+      const ir::Val condition = emitter.tensor(assertion.condition);
+      emitter.locate(assertion.at);
+      builder.assertion(condition, assertion.message);
+    }
+    ir::Vals results;
+    for (const NodeRef& output : state.outputs) results.push_back(emitter.tensor(output));
+    state.assertions.clear();
+    state.outputs.clear();
 
-  const ir::Function function = builder.finish(std::move(results));
-  ir::verify(function, ir::Level::graph);
-  return ProgramAccess::make({function});
+    const ir::Function function = builder.finish(std::move(results));
+    ir::verify(function, ir::Level::graph);
+    return ProgramAccess::make({function});
+  });
 }
 
 void require(const Scalar& comparison, const std::string& reason, Caller at) {

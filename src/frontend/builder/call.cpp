@@ -38,3 +38,11 @@ void fail(const std::string& message) {
 }
 
 }  // namespace kiln::frontend
+
+double kiln::detail::nearest_double(long double number) {
+  // Volatile, so that the compiler keeps the conversion between the changes of mode.
+  const volatile long double wide = number;
+  const runtime::DefaultFloatMode mode;
+  const volatile auto narrow = static_cast<double>(wide);
+  return narrow;
+}

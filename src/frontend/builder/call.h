@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "kiln/builder.h"
+#include "runtime/float_mode.h"
 
 namespace kiln::frontend {
 
@@ -42,6 +43,7 @@ class Call {
     const Call* resumed_;
   };
 
+  runtime::DefaultFloatMode mode_;  // constants are converted and folded as they are built
   std::string_view name_;
   Caller at_;
 };
