@@ -49,8 +49,9 @@ function(kiln_library name)
   endforeach()
   target_include_directories(${target} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_compile_features(${target} INTERFACE cxx_std_20)
+  # The shared pool's threads outlive `dlclose`, so their code has to stay loaded.
   target_link_options(${target} PRIVATE
-    LINKER:--version-script=${kiln_exports},--gc-sections,--as-needed)
+    LINKER:--version-script=${kiln_exports},--gc-sections,--as-needed,-z,nodelete)
   set_target_properties(${target} PROPERTIES
     EXPORT_NAME ${name}
     OUTPUT_NAME ${arg_FILE}

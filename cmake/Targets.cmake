@@ -29,4 +29,6 @@ function(kiln_component name)
   target_include_directories(kiln_${name} PUBLIC ${headers} ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(kiln_${name} PUBLIC ${arg_USES} PRIVATE ${arg_PRIVATE})
   kiln_target_defaults(kiln_${name})
+  # The host may use kiln from its own static destructors, so kiln's statics are never destroyed.
+  target_compile_options(kiln_${name} PRIVATE $<$<CXX_COMPILER_ID:Clang>:-Wexit-time-destructors>)
 endfunction()

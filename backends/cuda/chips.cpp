@@ -108,7 +108,7 @@ class Nvidia : public gpu::Vendor {
 }  // namespace
 
 std::span<const gpu::Chip> chips() {
-  static const Nvidia vendor;
+  static const Nvidia& vendor = *new Nvidia;
   const auto chip = [](std::string_view name, int cores) {
     return gpu::Chip{.name = name,
                      .vendor = &vendor,

@@ -90,7 +90,7 @@ class Amd : public gpu::Vendor {
 }  // namespace
 
 std::span<const gpu::Chip> chips() {
-  static const Amd vendor;
+  static const Amd& vendor = *new Amd;
   constexpr gpu::Fragment kMfma{.run = 4, .row_stride = 1, .column_stride = 16};
   constexpr int kSharedBytes = 64 << 10;
   // clang-format off

@@ -247,7 +247,7 @@ void reach_unreachable(const Step& /*step*/, Warp& warp) {
 }
 
 Action find_intrinsic(std::string_view name) {
-  static const std::unordered_map<std::string_view, Action> table = {
+  static const auto& table = *new std::unordered_map<std::string_view, Action>{
       {"llvm.nvvm.read.ptx.sreg.tid.x", thread_number},
       {"llvm.nvvm.read.ptx.sreg.ctaid.x", workgroup_number},
       {"llvm.nvvm.barrier.cta.sync.aligned.all", stop_at_barrier},

@@ -289,7 +289,7 @@ double widen_f16(Word bits) {
 double widen_bf16(Word bits) { return Floats<float>::from(bits << 16); }
 
 Action find_arithmetic(std::string_view name, int float_bits) {
-  static const std::unordered_map<std::string_view, std::string_view> synonyms = {
+  static const auto& synonyms = *new std::unordered_map<std::string_view, std::string_view>{
       {"llvm.fmuladd", "llvm.fma"},
       {"llvm.rint", "llvm.roundeven"},
       {"llvm.nearbyint", "llvm.roundeven"},
@@ -303,7 +303,7 @@ Action find_arithmetic(std::string_view name, int float_bits) {
       {"llvm.amdgcn.exp2", "llvm.nvvm.ex2.approx.ftz"},
       {"llvm.amdgcn.rcp", "llvm.nvvm.rcp.approx.ftz.f"},
   };
-  static const std::unordered_map<std::string_view, Actions> table = arithmetic_table();
+  static const auto& table = *new auto(arithmetic_table());
   const auto synonym = synonyms.find(name);
   const auto found = table.find(synonym == synonyms.end() ? name : synonym->second);
   if (found == table.end()) return nullptr;

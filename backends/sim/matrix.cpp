@@ -93,7 +93,7 @@ void multiply_matrices(const Step& step, Warp& warp) {
 }  // namespace
 
 MatrixInstruction find_matrix_instruction(std::string_view name) {
-  static const std::unordered_map<std::string_view, MatrixInstruction> table = {
+  static const auto& table = *new std::unordered_map<std::string_view, MatrixInstruction>{
       {"llvm.nvvm.mma.m16n8k16.row.col.f32.f32", {multiply_matrices<Mma16x8x16, widen_f16>, 16}},
       {"llvm.nvvm.mma.m16n8k16.row.col.bf16", {multiply_matrices<Mma16x8x16, widen_bf16>, 16}},
       {"llvm.nvvm.mma.m16n8k8.row.col.tf32", {multiply_matrices<Mma16x8x8, widen_tf32>, 32}},

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "driver/llvm_lifetime.h"
 #include "driver/lower.h"
 #include "frontend/program_access.h"
 
@@ -53,6 +54,7 @@ std::string emit(const Program& program, const CompileOptions& options, Artifact
                                               toolchain ? &*toolchain : nullptr, constants)
                                             .functions;
   if (artifact == Artifact::kiln_ir) return ProgramAccess::make(std::move(functions)).text();
+  const UsingLlvm llvm;
   using enum codegen::Format;
   return toolchain->emit(functions, artifact == Artifact::llvm_ir    ? llvm_ir
                                     : artifact == Artifact::assembly ? assembly

@@ -7,6 +7,7 @@
 
 #include "driver/constant_folder.h"
 #include "driver/launch_plan.h"
+#include "driver/llvm_lifetime.h"
 #include "driver/pipeline.h"
 #include "driver/strided.h"
 #include "driver/weight_splitter.h"
@@ -114,6 +115,7 @@ runtime::Variant make_variant(std::vector<ir::Function> functions, const Toolcha
   runtime::Variant variant;
   for (ir::Function& function : functions)
     share_kernels(function, variant.plans.emplace_back(plan_launches(function, constants)));
+  const UsingLlvm llvm;
   variant.code = toolchain.compile(functions);
   return variant;
 }

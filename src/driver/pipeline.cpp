@@ -63,8 +63,8 @@ bool has_form(const ir::Function& function, Form form) {
 }
 
 std::span<const Pass> pipeline(const passes::Target& target) {
-  static const std::vector<Pass> for_cpus = passes_for(Targets::cpus);
-  static const std::vector<Pass> for_gpus = passes_for(Targets::gpus);
+  static const auto& for_cpus = *new auto(passes_for(Targets::cpus));
+  static const auto& for_gpus = *new auto(passes_for(Targets::gpus));
   return target.chip ? for_gpus : for_cpus;
 }
 

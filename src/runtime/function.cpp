@@ -43,6 +43,9 @@ Context* thread_context() {
     ~ThreadContext() { is_gone = true; }
   };
   if (is_gone) return nullptr;
+#ifdef __clang__
+  [[clang::always_destroy]]
+#endif
   static thread_local ThreadContext context;
   return &context;
 }

@@ -109,11 +109,11 @@ AffineMap AffineMap::identity(int inputs) {
 }
 
 ir::Val AffineMap::input(int position) {
-  static const auto placeholders = [] {
+  static const auto& placeholders = *new auto([] {
     std::array<ir::Value, kMaxInputs> values;
     for (int id = 0; id < kMaxInputs; ++id) values[id] = {.id = id, .role = ir::Role::carried};
     return values;
-  }();
+  }());
   return &placeholders.at(position);
 }
 

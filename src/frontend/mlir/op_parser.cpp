@@ -369,14 +369,14 @@ class BodyParser {
 }  // namespace
 
 const OpInfo* find_op(std::string_view name) {
-  static const auto by_name = [] {
+  static const auto& by_name = *new auto([] {
     std::unordered_map<std::string_view, const OpInfo*> all;
     for (const auto dialect : {arith_ops(), attention_ops(), control_ops(), extension_ops(),
                                linalg_ops(), pack_ops(), tensor_ops()}) {
       for (const OpInfo& info : dialect) all.emplace(info.name, &info);
     }
     return all;
-  }();
+  }());
   const auto found = by_name.find(name);
   return found == by_name.end() ? nullptr : found->second;
 }
