@@ -263,7 +263,52 @@ class FlashWriter : public ThreadWriter {
           take_block(scoring, summing, Expr(block) * size, state);
           return state.joined();
         });
-    finish(summing, empty.taken_from(last));
+    State state = empty.taken_from(last);
+    for (Val& sum : state.sums) sum = across_row(summing, Opcode::add, sum);
+    for (std::size_t row = 0; row < rows && may_have_mask(*attention_.op); ++row)
+      mend_row(summing, row, begin * size, state);
+    finish(summing, std::move(state));
+  }
+
+  // A removed position has the weight 0, which turns a NaN or an infinity in its value into NaN. So
+  // the threads of a row with a NaN each do it again, a key at a time, without those positions.
+  void mend_row(const Multiplier& summing, std::size_t index, const Expr& first_key, State& state) {
+    const Expr& row = summing.rows[index];
+    const std::size_t columns = summing.columns.size();
+    const std::span<Val> totals = std::span(state.totals).subspan(index * columns, columns);
+    Val all = softmax_.number(0);
+    for (const Val total : totals) all = b.scalar(Opcode::add, {all, total});
+    all = across_row(summing, Opcode::add, all);
+    const Val is_spoiled = both(has_row(row), b.logical_not(b.scalar(Opcode::ord, {all, all})));
+
+    Vals values(totals.begin(), totals.end());
+    values.insert(values.end(), {state.sums[index], state.highest[index]});
+    Vals empty(columns + 1, softmax_.number(0));
+    empty.push_back(softmax_.lowest());
+    const auto take_key = [&](Val key, std::span<const Val> before) {
+      activate(always());
+      entering(position_of(row), key)();
+      const Val score = compute(attention_.score.region);
+      const Val highest = b.scalar(Opcode::maximum, {before.back(), score});
+      const Val decay = softmax_.weight(before.back(), highest);
+      const Val share = softmax_.weight(score, highest);
+      const Val is_removed = b.scalar(Opcode::oeq, {score, softmax_.lowest()});
+      Vals next;
+      for (const Expr& own : summing.columns) {
+        reads = less(first_column_ + own, map(attention_.columns()));
+        entering(position_of(row, first_column_ + own), key)();
+        const Val value = b.select(is_removed, empty[0], compute(attention_.value.region));
+        const Val kept = b.scalar(Opcode::mul, {before[next.size()], decay});
+        next.push_back(b.scalar(Opcode::fma, {share, value, kept}));
+      }
+      next.insert(next.end(), {b.scalar(Opcode::fma, {before[columns], decay, share}), highest});
+      return next;
+    };
+    values = b.if_else(is_spoiled, values,
+                       [&] { return b.for_loop(first_key, needed_end_, 1, empty, take_key); });
+    std::ranges::copy(std::span(values).first(columns), totals.begin());
+    state.sums[index] = values[columns];
+    state.highest[index] = values.back();
   }
 
   Vals dot_products(const Multiplier& scoring, const Expr& key) {
@@ -344,7 +389,7 @@ class FlashWriter : public ThreadWriter {
     const std::size_t columns = summing.columns.size();
     for (std::size_t k = 0; k < summing.rows.size(); ++k) {
       const Expr& row = summing.rows[k];
-      const Val sum = across_row(summing, Opcode::add, state.sums[k]);
+      const Val sum = state.sums[k];
       if (parts_.totals) {
         store_run(parts_.rows, {state.highest[k], sum},
                   parts_.row_offset(job, plan_, position_of(row), part_),

@@ -32,6 +32,7 @@ struct Chip {
   int cores = 0;         // of a large model; kernels are cut to keep this many busy
   int shared_bytes = 0;  // that one workgroup should use at most
   Fragment fragment;
+  bool flushes_f16 = false;        // its matrix instructions take a subnormal f16 for zero
   bool has_async_copy = false;     // `copy`
   bool has_load_matrices = false;  // `load_matrices`
   bool has_bf16_rounding = false;

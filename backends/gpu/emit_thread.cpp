@@ -369,17 +369,26 @@ llvm::Function* emit_thread(llvm::Module& module, const ir::Op& kernel, const st
   return ThreadEmitter(module, chip).emit(kernel, name);
 }
 
-void emit_failure_note(llvm::Module& module, const Chip& chip) {
+void emit_failure_note(llvm::Module& module, const Chip& chip, bool has_index) {
   llvm::IRBuilder<> b(module.getContext());
   llvm::Type* pointer = b.getPtrTy(kGlobalSpace);
-  llvm::Function* kernel =
-      declare_kernel(module, "kiln_note_failure", {pointer, pointer, b.getInt64Ty()}, chip);
+  llvm::Type* word = b.getInt64Ty();
+  std::vector<llvm::Type*> parameters{pointer, pointer, word};
+  if (has_index) parameters.insert(parameters.end(), {pointer, word});
+  llvm::Function* kernel = declare_kernel(
+      module, has_index ? "kiln_note_stray_index" : "kiln_note_failure", parameters, chip);
   chip.vendor->mark_kernel(*kernel, 1, 0);
   b.SetInsertPoint(llvm::BasicBlock::Create(b.getContext(), "entry", kernel));
   llvm::Value* has_failed = b.CreateIsNull(b.CreateLoad(b.getInt8Ty(), kernel->getArg(0)));
-  llvm::Value* earlier = b.CreateLoad(b.getInt64Ty(), kernel->getArg(1));
-  llvm::Value* is_first = b.CreateAnd(has_failed, b.CreateIsNull(earlier));
-  b.CreateStore(b.CreateSelect(is_first, kernel->getArg(2), earlier), kernel->getArg(1));
+  llvm::Value* failure = kernel->getArg(1);
+  llvm::Value* is_first = b.CreateAnd(has_failed, b.CreateIsNull(b.CreateLoad(word, failure)));
+  std::vector<llvm::Value*> noted{kernel->getArg(2)};
+  if (has_index)
+    noted.insert(noted.end(), {b.CreateLoad(word, kernel->getArg(3)), kernel->getArg(4)});
+  for (std::size_t k = 0; k < noted.size(); ++k) {
+    llvm::Value* place = b.CreateConstGEP1_64(word, failure, k);
+    b.CreateStore(b.CreateSelect(is_first, noted[k], b.CreateLoad(word, place)), place);
+  }
   b.CreateRetVoid();
 }
 

@@ -18,6 +18,7 @@ llvm::Function* emit_thread(llvm::Module& module, const ir::Op& kernel, const st
 
 // Adds the kernel with which the runtime keeps the first assertion that fails. It takes the address
 // of the condition, the address of an i64, and a number to put there if that is still 0.
-void emit_failure_note(llvm::Module& module, const Chip& chip);
+// With `has_index`, also the address of an index and a size, which go into the next two.
+void emit_failure_note(llvm::Module& module, const Chip& chip, bool has_index);
 
 }  // namespace kiln::gpu

@@ -4,6 +4,8 @@
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Target/TargetMachine.h>
 
+#include <set>
+
 #include "codegen/module.h"
 #include "gpu/compiler.h"
 #include "gpu/emit_thread.h"
@@ -27,16 +29,16 @@ std::unique_ptr<llvm::TargetMachine> create_machine(const Chip& chip) {
 void emit_kernels(llvm::Module& module, std::span<const ir::Function> functions, const Chip& chip) {
   const std::vector<std::string> symbols = codegen::kernel_symbols(functions);
   auto symbol = symbols.begin();
-  bool has_assertions = false;
+  std::set<bool> notes;  // whether each has an index
   for (const ir::Function& function : functions) {
     for (const ir::Op* op : function.body.ops) {
-      has_assertions |= op->code == ir::Opcode::assertion;
+      if (op->code == ir::Opcode::assertion) notes.insert(!op->indices.empty());
       if (op->code != ir::Opcode::kernel) continue;
       codegen::check_size(*op);
       emit_thread(module, *op, *symbol++, chip);
     }
   }
-  if (has_assertions) emit_failure_note(module, chip);
+  for (const bool has_index : notes) emit_failure_note(module, chip, has_index);
 }
 
 }  // namespace

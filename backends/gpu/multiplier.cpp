@@ -40,6 +40,7 @@ std::optional<DType> matrix_type(const Job& job, std::initializer_list<Val> fact
   if (job.chip().fragment.run == 0 || job.options.strict_fp) return std::nullopt;
   // No 8-bit float is subnormal as a bf16, where a chip might flush it.
   for (const DType type : {bf16, f16}) {
+    if (type == f16 && job.chip().flushes_f16) continue;
     if (std::ranges::all_of(factors, [&](Val factor) { return is_exact_in(factor, type); }))
       return type;
   }

@@ -95,8 +95,8 @@ std::span<const gpu::Chip> chips() {
   constexpr int kSharedBytes = 64 << 10;
   // clang-format off
   static const gpu::Chip all[] = {
-      // name     vendor   subgroup  cores  shared bytes  fragment
-      {"gfx90a",  &vendor, 64,       110,   kSharedBytes, kMfma},
+      // name     vendor   subgroup  cores  shared bytes  fragment  flushes f16
+      {"gfx90a",  &vendor, 64,       110,   kSharedBytes, kMfma,    true},
       {"gfx942",  &vendor, 64,       304,   kSharedBytes, kMfma},
       {"gfx1100", &vendor, 32,       96,    kSharedBytes, {}},
   };

@@ -68,7 +68,9 @@ class Tensor : public detail::Value<Tensor> {
   Shape shape(Caller at = Caller::current()) const;
   Index size(int axis, Caller at = Caller::current()) const;  // -1 is the last axis
 
-  // An element. Subscripts are indices, integer scalars or numbers; out of range, it is zero.
+  // An element. Subscripts are indices, integer scalars or numbers. One that comes from data and
+  // is out of range ends the call, unless a `select` discards the element. Arithmetic on loops and
+  // sizes alone reads zero outside the tensor.
   template <detail::OperandOf<Scalar>... Rest>
   Scalar operator()(const detail::OperandFor<Scalar>& first, const Rest&... rest) const {
     return read({first, rest...}, first.at);
@@ -76,6 +78,9 @@ class Tensor : public detail::Value<Tensor> {
   Scalar operator()(Caller at = Caller::current()) const { return read({}, at); }
   Scalar operator()(std::span<const Index> subscripts, Caller at = Caller::current()) const;
   Scalar operator()(std::span<const Scalar> subscripts, Caller at = Caller::current()) const;
+
+  // The element, or `fill` if a subscript is out of range: `table.at_or({ids(t), j}, 0)`.
+  Scalar at_or(const std::vector<Operand>& subscripts, const Operand& fill) const;
 
  private:
   Scalar read(const std::vector<Operand>& subscripts, Caller at) const;
@@ -185,11 +190,18 @@ std::vector<Tensor> scan(const Shape& shape, int axis, const std::vector<Operand
                          const detail::Lambda<std::vector<Scalar>, std::span<const Scalar>>& step,
                          Caller at = Caller::current());
 
+// What a scatter does with a place that comes from data and is out of range.
+enum class OutOfRange : std::uint8_t { error, skip };
+
 // `x`, but for each i... in `loops`, in row-major order, the element at the subscripts place(i...)
-// becomes element(old, i...). A place that is out of range is skipped.
+// becomes element(old, i...).
 Tensor scatter(const Tensor& x, const Shape& loops,
                const detail::Lambda<std::vector<Scalar>>& place,
                const detail::Lambda<Scalar, Scalar>& element, Caller at = Caller::current());
+Tensor scatter(const Tensor& x, const Shape& loops,
+               const detail::Lambda<std::vector<Scalar>>& place,
+               const detail::Lambda<Scalar, Scalar>& element, OutOfRange outside,
+               Caller at = Caller::current());
 
 // ---- Elementwise functions. The result is a Tensor if any operand is, and else a Scalar. ----
 
@@ -235,6 +247,13 @@ KILN_CONVERSION(bitcast)
 #undef KILN_UNARY
 #undef KILN_BINARY
 #undef KILN_CONVERSION
+
+// x * y + z, rounded once.
+template <class X, class Y, class Z>
+  requires detail::Operands<X, Y, Z>
+detail::Result<X, Y, Z> fma(const X& x, const Y& y, const Z& z, Caller at = Caller::current()) {
+  return detail::Result<X, Y, Z>(detail::apply("fma", {x, y, z}, at));
+}
 
 template <class C, class X, class Y>
   requires detail::Operands<C, X, Y>

@@ -88,7 +88,7 @@ Tensor rms_norm(const Tensor& x, const Tensor& weight, double epsilon = 1e-5,
 Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double epsilon = 1e-5,
                   Caller at = Caller::current());
 
-// ---- Moving elements. An index that is out of range, or negative, reads zero. ----
+// ---- Moving elements. An index that is out of range, or negative, ends the call. ----
 
 // result(a..., i..., b...) = x(a..., indices(i...), b...)
 Tensor gather(const Tensor& x, const Tensor& indices, int axis, Caller at = Caller::current());
@@ -96,6 +96,10 @@ Tensor gather(const Tensor& x, const Tensor& indices, int axis, Caller at = Call
 // result(a..., i, b...) = x(a..., indices(a..., i, b...), b...). The other axes broadcast.
 Tensor take_along_axis(const Tensor& x, const Tensor& indices, int axis,
                        Caller at = Caller::current());
+
+// The same two, but such an index gives `fill`.
+Tensor gather_or(const Tensor& x, const Tensor& indices, int axis, const Operand& fill);
+Tensor take_along_axis_or(const Tensor& x, const Tensor& indices, int axis, const Operand& fill);
 
 // Axis k of the result is axis `order[k]` of `x`.
 Tensor transpose(const Tensor& x, const Axes& order, Caller at = Caller::current());
@@ -116,13 +120,17 @@ Tensor insert(const Tensor& x, const Tensor& part, int axis, const Index& begin,
               Caller at = Caller::current());
 
 // The reverse of `gather`: result(a..., indices(i...), b...) = updates(a..., i..., b...), which
-// broadcasts. Of equal indices the last wins, and one that is out of range or negative is skipped.
+// broadcasts. Of equal indices the last wins.
 Tensor scatter(const Tensor& x, const Tensor& indices, const Tensor& updates, int axis,
                Caller at = Caller::current());
+Tensor scatter(const Tensor& x, const Tensor& indices, const Tensor& updates, int axis,
+               OutOfRange outside, Caller at = Caller::current());
 
-// The same, but each update is added, in order and in the type of `x`.
+// The same, but each update is added, in order.
 Tensor scatter_add(const Tensor& x, const Tensor& indices, const Tensor& updates, int axis,
                    Caller at = Caller::current());
+Tensor scatter_add(const Tensor& x, const Tensor& indices, const Tensor& updates, int axis,
+                   OutOfRange outside, Caller at = Caller::current());
 
 // ---- Tiles ----
 

@@ -10,6 +10,7 @@
 #include "check/shrink.h"
 #include "driver/interp_executor.h"
 #include "ir/bounds.h"
+#include "ir/indexing.h"
 #include "ir/print.h"
 #include "runtime/stack.h"
 
@@ -96,6 +97,7 @@ class Checker {
       is_scaled_ = true;
     if (!is_scaled_) return false;
     // They may speak of the old sizes.
+    program.function = ir::without_index_checks(program.function);
     std::erase_if(program.function.body.ops,
                   [](const ir::Op* op) { return op->code == ir::Opcode::assertion; });
     notes_ += fmt::format(
@@ -117,7 +119,7 @@ class Checker {
       if (reference && std::ranges::equal(arguments, last, {}, &Array::data, &Array::data)) break;
       last = std::move(arguments);
       reference.emplace(function, last, strict_fp());
-      if (reference->oracle && (is_scaled_ || !reference->oracle->stray_read())) break;
+      if (reference->oracle && !reference->oracle->stray_read()) break;
     }
     // No index into an empty tensor is valid.
     const bool has_empty =
@@ -134,8 +136,7 @@ class Checker {
       elements_ += oracle->count();
       inconclusive_ += oracle->inconclusive();
       if (!not_finite_) not_finite_ = oracle->first_not_finite();
-      if (const auto stray = oracle->stray_read();
-          stray && checks_reads && !is_scaled_ && stray_.empty())
+      if (const auto stray = oracle->stray_read(); stray && checks_reads && stray_.empty())
         stray_ =
             fmt::format("FAILED: a read is out of range, on inputs {}\n  {}\n", inputs, *stray);
     } else {
@@ -229,7 +230,7 @@ class Checker {
 
 CheckReport check_entry(const Program& program, std::optional<std::vector<Array>> arguments,
                         const CheckOptions& options) {
-  const ir::Function function = driver::select_function(program, options.entry);
+  ir::Function function = driver::select_function(program, options.entry);
   const driver::Backend backend = driver::find_backend(options.target, options.strict_fp);
   const passes::Target& target = backend.options.target;
   Compiler compiler{driver::pipeline(target), backend};
@@ -243,6 +244,9 @@ CheckReport check_entry(const Program& program, std::optional<std::vector<Array>
                                                 compiler.passes.data());
     driver::require_form(function, compiler.passes[0].takes, compiler.passes[0].name);
   }
+  // Text from further down has had its indices checked.
+  if (compiler.passes.size() < driver::pipeline(target).size())
+    function = ir::without_index_checks(function);
   return check_with(compiler, function, std::move(arguments), options);
 }
 

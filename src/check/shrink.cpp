@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "ir/indexing.h"
 #include "ir/rewriter.h"
 
 namespace kiln::checking {
@@ -42,6 +43,8 @@ class Shrinker {
 
   Case run() && {
     const bool can_edit = has_plain_nests(function());
+    // Indices would not fit a smaller tensor.
+    adopt([&] { return Case{{without_index_checks(function())}, best_.arguments}; });
     if (can_edit) keep_one_result();
     shrink_sizes();
     if (can_edit) {

@@ -92,7 +92,7 @@ std::vector<Array> call(const CompiledFunction& code, std::span<const Array> arg
 Reference::Reference(const ir::Function& function, std::span<const Array> arguments,
                      bool strict_fp) {
   try {
-    oracle.emplace(function, arguments, strict_fp);
+    oracle.emplace(passes::widen_sums(function, {.strict_fp = strict_fp}), arguments, strict_fp);
   } catch (const Error& error) {
     if (error.kind() != Error::Kind::assertion) throw;
     assertion = error;
@@ -150,7 +150,7 @@ std::optional<Failure> Stages::compare(std::span<const Array> arguments,
       if (error.kind() == Error::Kind::resource) throw;
       if (error.kind() != Error::Kind::assertion) return Failure{index, error.what()};
       if (reference.assertion) continue;
-      // The source follows --strict-fp only once its accumulators are set.
+      // The source follows the numerics only once its accumulators are set.
       if ((raised ? raised : reference.oracle)->may_fail() || index == 0) return std::nullopt;
       return Failure{index, fmt::format("an assertion fails that must hold: {}", error.what())};
     }
@@ -161,7 +161,7 @@ std::optional<Failure> Stages::compare(std::span<const Array> arguments,
     }
     const interp::Oracle& oracle = raised ? *raised : *reference.oracle;
     measure(stage, oracle, results, before);
-    if (index > 0 || !strict_fp_) {
+    if (index > 0) {
       const bool is_exact = stage.effect == driver::Effect::exact;
       const interp::Verdict verdict =
           oracle.judge(raises ? before : results, is_exact ? before : std::span<const Array>());

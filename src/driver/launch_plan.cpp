@@ -118,12 +118,16 @@ class Planner {
         if (op.slot >= 0) values_.emplace(op.result(), plan_.slots[op.slot].address);
         break;
       case ir::Opcode::kernel: plan_.steps.emplace_back(make_launch(op)); break;
-      case ir::Opcode::assertion:
-        plan_.steps.emplace_back(
-            runtime::Assertion{register_of(op.operands[0]), op.text, op.location.source()});
-        break;
+      case ir::Opcode::assertion: plan_.steps.emplace_back(make_assertion(op)); break;
       default: fail(fmt::format("'{}' is outside any kernel", ir::name_of(op.code)));
     }
+  }
+
+  runtime::Assertion make_assertion(const ir::Op& op) {
+    runtime::Assertion assertion{register_of(op.operands[0]), op.text, op.location.source()};
+    if (!op.indices.empty())
+      assertion.index = {register_of(op.operands[1]), compute(op.indices[0])};
+    return assertion;
   }
 
   runtime::Launch make_launch(const ir::Op& kernel) {

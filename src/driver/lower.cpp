@@ -99,9 +99,11 @@ Lowered lower(std::vector<ir::Function> functions, const CompileOptions& options
       function = run_passes(parts, function, pass_options, after_pass);
       continue;
     }
-    if (options.strict_fp && level == ir::Level::graph) {
-      function =
-          run_passes({&find_pass("set-accumulators"), 1}, function, pass_options, after_pass);
+    // The interpreter needs only the passes that settle what a program means.
+    for (const char* name :
+         {"check-indices", options.strict_fp ? "set-accumulators" : "widen-sums"}) {
+      if (level == ir::Level::graph)
+        function = run_passes({&find_pass(name), 1}, function, pass_options, after_pass);
     }
     function = splitter.reorder(function);
   }

@@ -91,6 +91,7 @@ ir::Function read_through_strides(const ir::Function& function,
         offset = offset + strides[axis] * loops[axis];
       return b.read(memory, {offset});
     }));
+    b.suggest_name(rewriter.map(parameter), parameter->name);
   }
   return rewriter.run(function);
 }

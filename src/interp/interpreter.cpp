@@ -50,37 +50,43 @@ struct Bits {
   static std::int64_t bytes(const Buffer& buffer) { return buffer.bytes(); }
 };
 
-// Takes its elements in index order.
+// Takes its elements in index order. A sum of floats is carried in f64, so that a long one does not
+// drift, and a product of small floats in f32.
 class Bits::Total {
  public:
   Total(const Bits& /*domain*/, const Op& /*op*/, Opcode combiner, DType type, Cell initial)
       : combiner_(merging(combiner)),
         type_(type),
-        widened_(is_small_float(type_) && (combiner_ == Opcode::add || combiner_ == Opcode::mul)),
         finds_position_(is_arg_combiner(combiner)),
-        value_(cast({type, initial}, f32)) {}
+        value_(cast({type, initial}, carried_type())) {}
 
   void take(Cell cell, std::int64_t position) {
     const Scalar element{type_, cell};
     if (!finds_position_) {
-      value_ = evaluate(combiner_, std::array{value_, cast(element, f32)}, value_.type);
+      value_ = evaluate(combiner_, std::array{value_, cast(element, value_.type)}, value_.type);
     } else if (evaluate(combiner_, std::array{element, value_}, i1).bits) {
       value_ = element;
       position_ = position;
     }
   }
 
-  Cell value() const { return cast(value_, type_).bits; }
+  Cell value() const {
+    return cast(is_small_float(type_) ? cast(value_, f32) : value_, type_).bits;
+  }
   Cell position() const { return position_; }
 
  private:
-  Scalar cast(Scalar value, DType to) const {
-    return widened_ ? evaluate(Opcode::fcast, std::array{value}, to) : value;
+  DType carried_type() const {
+    if (is_float(type_) && combiner_ == Opcode::add) return f64;
+    return is_small_float(type_) && combiner_ == Opcode::mul ? f32 : type_;
+  }
+
+  static Scalar cast(Scalar value, DType to) {
+    return value.type == to ? value : evaluate(Opcode::fcast, std::array{value}, to);
   }
 
   Opcode combiner_;
   DType type_;
-  bool widened_;
   bool finds_position_;
   Scalar value_;
   std::int64_t position_ = -1;

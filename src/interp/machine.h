@@ -15,10 +15,12 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <map>
 #include <unordered_map>
 
 #include "interp/buffer.h"
+#include "interp/stray_indices.h"
 #include "interp/symbols.h"
 #include "ir/blob.h"
 #include "ir/combiner.h"
@@ -65,6 +67,10 @@ class Machine {
       buffer(alias.parameter) = copy_of(buffer(alias.parameter), function_.location);
     allocate_buffers(function_.body);
     run_and_release(function_.body);
+    strays_.raise();
+    if constexpr (Domain::kHasDoubt) {
+      if (strays_.is_in_doubt()) domain_.may_fail();
+    }
 
     std::vector<Buffer> results;
     for (const Val result : function_.body.yields) results.push_back(buffer(result));
@@ -105,6 +111,13 @@ class Machine {
     return static_cast<std::int64_t>(Domain::bits(lanes_of(value)[lane]));
   }
 
+  std::optional<Scalar> known(Val value) {
+    if constexpr (Domain::kHasDoubt) {
+      if (!Domain::is_known(*lanes_of(value))) return std::nullopt;
+    }
+    return Scalar{value->element(), Domain::bits(*lanes_of(value))};
+  }
+
   std::int64_t index(const Expr& expr) {
     return expr.evaluate([this](Val value) { return integer(value); });
   }
@@ -138,7 +151,12 @@ class Machine {
   // ---- Control ----
 
   void run(const Region& region) {
-    for (const Op* op : region.ops) run(*op);
+    if (!checks_indices_) {
+      for (const Op* op : region.ops) run(*op);
+      return;
+    }
+    for (const Op* op : region.ops) strays_.run(*op, [&] { run(*op); });
+    strays_.yield(region);
   }
 
   // Frees each tensor after its last use, so that memory does not grow with a program's length.
@@ -155,6 +173,12 @@ class Machine {
   }
 
   void run(const Op& op) {
+    if (is_loop_nest(op)) {
+      checks_indices_ = strays_.watch(op);
+      execute(op);
+      checks_indices_ = false;
+      return;
+    }
     if constexpr (Domain::kHasDoubt) {
       if (is_steered(op.code)) return run_steered(op);
     }
@@ -285,8 +309,14 @@ class Machine {
     if constexpr (Domain::kHasDoubt) {
       if (!Domain::is_known(condition)) return domain_.may_fail();
     }
-    if (!Domain::bits(condition))
-      throw Error(Error::Kind::assertion, op.text, op.location.source());
+    if (Domain::bits(condition)) return;
+    std::string message = op.text;
+    if (!op.indices.empty()) {
+      const auto stray = Domain::bits(Domain::get(buffer(op.operands[1]), 0));
+      message =
+          with_index_and_size(message, static_cast<std::int64_t>(stray), index(op.indices[0]));
+    }
+    throw Error(Error::Kind::assertion, message, op.location.source());
   }
 
   Cell read(const Op& op) {
@@ -362,13 +392,16 @@ class Machine {
 
   void scatter_point(const Op& op, const Buffer& tensor) {
     std::int64_t offset = 0;
+    bool is_inside = true;
     for (std::size_t axis = 0; axis < tensor.shape.size(); ++axis) {
       const std::int64_t subscript = integer(op.regions[0].yields[axis]);
-      if (subscript < 0 || subscript >= tensor.shape[axis]) return;
+      is_inside &= subscript >= 0 && subscript < tensor.shape[axis];
       offset = advance(subscript, offset, tensor.shape[axis]);
     }
-    *lanes_of(op.body().args[0]) = Domain::get(tensor, offset);
-    Domain::set(tensor, offset, yield_of(op.body()));
+    *lanes_of(op.body().args[0]) = is_inside ? Domain::get(tensor, offset) : zero(op);
+    const Cell& next = yield_of(op.body());
+    if (is_inside) Domain::set(tensor, offset, next);
+    if (checks_indices_) strays_.write(op);
   }
 
   void run_scatter(const Op& op) {
@@ -423,15 +456,21 @@ class Machine {
     if (is_empty(op.parallel_loops())) return;
     const Region score = backward_slice(op.body(), op.body().yields[0]);
     const Region value = backward_slice(op.body(), op.body().yields[1]);
+    std::vector<Cell> scores;
     const auto for_each_key = [&](const Region& part) {
       std::vector<Cell> cells;
-      each_index(op.loops.back(), 1, [&] { cells.push_back(yield_of(part)); });
+      const auto take = [&] { cells.push_back(yield_of(part)); };
+      const auto removed = Scalar::real(op.result()->element(), -INFINITY);
+      each_index(op.loops.back(), 1, [&] {
+        const bool is_unused = checks_indices_ && &part == &value &&
+                               Domain::bits(scores[cells.size()]) == removed.bits;
+        is_unused ? strays_.discard(take) : take();
+      });
       return cells;
     };
     // The elements of a row share their scores, unless those depend on the last loop.
     const bool shares_scores = op.rank > 0 && std::ranges::count(captures({.regions = {score}}),
                                                                  op.loops[op.rank - 1]) == 0;
-    std::vector<Cell> scores;
     std::int64_t offset = 0;
     each_point(op.parallel_loops(), [&] {
       if (!shares_scores || integer(op.loops[op.rank - 1]) == 0) scores = for_each_key(score);
@@ -603,6 +642,8 @@ class Machine {
   std::vector<Buffer> buffers_;
   std::vector<Cell> registers_;  // one for each lane of each value
   std::vector<Cell> in_flight_;
+  StrayIndices strays_{[this](Val value) { return known(value); }};
+  bool checks_indices_ = false;  // in the nest that is running
 };
 
 }  // namespace kiln::interp::machine

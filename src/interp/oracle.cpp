@@ -20,9 +20,8 @@ struct Sets {
   using Cell = Permitted;
   struct Total : PermittedTotal {
     Total(const Sets& domain, const Op& op, Opcode combiner, DType /*type*/, const Cell& initial)
-        : PermittedTotal(
-              {domain.liberties.reorders || op.code == Opcode::lanes, domain.liberties.contracts},
-              op, combiner, initial) {}
+        : PermittedTotal({.reorders = domain.liberties.reorders || op.code == Opcode::lanes}, op,
+                         combiner, initial) {}
   };
   static constexpr bool kHasDoubt = true;
 
@@ -47,7 +46,7 @@ struct Sets {
 
   static Cell outside(const Op& read, std::size_t axis, std::int64_t subscript, std::int64_t size) {
     Cell cell = literal({read.result()->element(), 0});
-    cell.stray = {&read, subscript, size, static_cast<std::int64_t>(axis)};
+    if (read.is_checked) cell.stray = {&read, subscript, size, static_cast<std::int64_t>(axis)};
     return cell;
   }
 
@@ -100,7 +99,7 @@ std::string describe(const Location& location) {
 Oracle::Oracle(const Function& function, std::span<const Array> arguments, bool strict_fp)
     : function_(function) {
   Sets domain{
-      {.reorders = !strict_fp, .contracts = !strict_fp && level_of(function) == Level::graph}};
+      {.reorders = !strict_fp, .inverts = !strict_fp && level_of(function) == Level::graph}};
   for (const Buffer& buffer : machine::Machine(function, domain).run(arguments)) {
     Result& result = results_.emplace_back(Result{buffer.type, buffer.shape});
     result.elements.reserve(buffer.count);

@@ -48,7 +48,7 @@ class Oracle {
   std::int64_t count() const;
   std::int64_t inconclusive() const;  // elements that may be nearly anything
 
-  // The first out-of-range read whose value reaches a result.
+  // The first read with no `else` that is out of range, and whose zero reaches a result.
   std::optional<std::string> stray_read() const;
   // Where the first NaN in the results comes from, or else the first infinity.
   std::optional<std::string> first_not_finite() const;

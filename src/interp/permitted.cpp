@@ -223,26 +223,6 @@ Flushing flushing_of(Opcode code, Operands operands, const Permitted& result) {
   return Flushing::none;
 }
 
-// The sum of products that may not have been rounded.
-Permitted loose_sum(Opcode code, const Permitted& a, const Permitted& b, Permitted sum) {
-  const double slack = a.slack + b.slack;
-  if (slack == 0 || a.is_nan() || b.is_nan()) return sum;
-  if (!std::isfinite(slack)) return Permitted::anything(sum.type);
-  const bool adds = code == Opcode::add;
-  const long double low = static_cast<long double>(a.low) + (adds ? b.low : -b.high);
-  const long double high = static_cast<long double>(a.high) + (adds ? b.high : -b.low);
-  if (!sum.has_numbers() || std::isunordered(low, high)) return sum;
-  // The factor covers the rounding of this very computation.
-  const auto outward = [&](long double end, int sign) {
-    return std::isinf(end)
-               ? end
-               : end + sign * (slack + std::fabs(end) * (sum.type == f64 ? 0x1p-62L : 0x1p-51L));
-  };
-  sum.join(Permitted::between(sum.type, static_cast<double>(outward(low, -1)),
-                              static_cast<double>(outward(high, 1))));
-  return sum;
-}
-
 Permitted selected(const Permitted& condition, const Permitted& a, const Permitted& b) {
   Permitted result = condition.is_single && !condition.bits ? b : a;
   if (!condition.is_single) {
@@ -304,15 +284,15 @@ Permitted values_of(Opcode code, Operands operands, DType type, Liberties libert
                           [&](std::span<const Scalar> at) {
                             if (is_approximate(code)) return approximate(code, at, type);
                             Permitted value = Permitted::just(evaluate(code, at, type));
-                            if (code == Opcode::div && liberties.contracts)
+                            // The exponential of a softmax is a range, unless it is 0 or not
+                            // finite.
+                            if (code == Opcode::div && liberties.inverts && !a.is_single)
                               value.join(Permitted::just(evaluate(Opcode::div_recip, at, type)));
                             return value;
                           });
   }
 
   if (code == Opcode::sin || code == Opcode::cos) add_bulge(result, a);
-  if ((code == Opcode::add || code == Opcode::sub) && is_float(type) && liberties.contracts)
-    result = loose_sum(code, a, b, result);
   // A type with no infinity overflows to NaN, which hides the end of the range.
   if (code == Opcode::fcast && result.may_be_nan && result.has_numbers() && is_small_float(type) &&
       !Permitted::anything(type).contains(Scalar::real(f64, kInfinity)))

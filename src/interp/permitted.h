@@ -73,8 +73,8 @@ std::string describe(ir::Scalar value);
 
 // Which of the default liberties apply.
 struct Liberties {
-  bool reorders = false;   // sums and products, in a wider type if theirs is small
-  bool contracts = false;  // multiply-adds and reciprocals
+  bool reorders = false;  // sums and products, in a wider type if theirs is small
+  bool inverts = false;   // the sum of a softmax
 };
 
 Permitted apply(ir::Opcode code, std::span<const Permitted* const> operands, DType result,

@@ -37,7 +37,6 @@ Permitted weighted_mean(const Op& op, std::span<const Permitted> scores,
   double highest = -INFINITY;
   long double magnitudes = 0;
   for (std::size_t key = 0; key < scores.size(); ++key) {
-    // Such a position may be masked, and then need not reach the result.
     if (scores[key].may_be_nan || scores[key].high == INFINITY || !values[key].is_finite())
       return Permitted::anything(type);
     highest = std::max(highest, scores[key].high);
@@ -86,9 +85,21 @@ Permitted weighted_mean(const Op& op, std::span<const Permitted> scores,
 
 Permitted permitted_attention(const Op& op, std::span<const Permitted> scores,
                               std::span<const Permitted> values, const Permitted& if_empty) {
-  Permitted result = weighted_mean(op, scores, values, if_empty);
+  const auto is_removed = [&](std::size_t key) {
+    return scores[key].is_single && scores[key].high == -INFINITY;
+  };
+  // One that gives NaN for an empty row may stand for a softmax that was spelled out, where a
+  // weight of 0 does not hide a NaN.
+  std::vector<Permitted> seen(values.begin(), values.end());
+  const bool hides_values = !if_empty.is_nan() &&
+                            !std::ranges::all_of(values, &Permitted::is_finite) &&
+                            may_have_mask(op);
+  for (std::size_t key = 0; hides_values && key < scores.size(); ++key) {
+    if (is_removed(key)) seen[key] = Permitted::just({seen[key].type, 0});
+  }
+  Permitted result = weighted_mean(op, scores, seen, if_empty);
   for (std::size_t key = 0; key < scores.size(); ++key) {
-    if (scores[key].is_single && scores[key].high == -INFINITY) continue;
+    if (is_removed(key)) continue;
     result.inherit(scores[key]);
     result.inherit(values[key]);
   }

@@ -87,7 +87,7 @@ PermittedTotal::PermittedTotal(Liberties liberties, const Op& op, Opcode combine
       value_(initial) {
   if (!is_unordered_) return;
   value_ = Permitted::anything(initial.type);
-  gather(initial, liberties.contracts ? initial.slack : 0);
+  gather(initial, 0);
 }
 
 void PermittedTotal::take(const Permitted& element, std::int64_t position) {

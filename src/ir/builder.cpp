@@ -236,9 +236,13 @@ Vals Builder::scan(const Shape& shape, int axis,
 
 Val Builder::scatter(Val tensor, const Shape& extents,
                      const std::function<Vals(std::span<const Val>)>& subscripts,
-                     const std::function<Val(std::span<const Val>, Val)>& element) {
-  Op op{
-      .code = Opcode::scatter, .operands = {tensor}, .loops = loops(extents), .location = location};
+                     const std::function<Val(std::span<const Val>, Val)>& element,
+                     bool is_checked) {
+  Op op{.code = Opcode::scatter,
+        .operands = {tensor},
+        .loops = loops(extents),
+        .is_checked = is_checked,
+        .location = location};
   add_region(op, {}, [&] { return subscripts(op.loops); });
   const Val old = carried(Type::scalar(tensor->element()), "old");
   add_region(op, {old}, [&] { return Vals{element(op.loops, old)}; });
@@ -262,13 +266,16 @@ Vals Builder::append_nest(Op op) {
   return append(std::move(op), types);
 }
 
-Val Builder::read(Val tensor, std::vector<Expr> subscripts) {
+Val Builder::read(Val tensor, std::vector<Expr> subscripts, bool is_checked) {
   if (!tensor->type.is_tensor || std::ssize(subscripts) != tensor->type.rank()) {
     fail(fmt::format("a tensor of rank {} cannot be read with {} subscripts", tensor->type.rank(),
                      subscripts.size()));
   }
   for (Expr& subscript : subscripts) subscript = without_divisions(lift_arithmetic(subscript));
-  return append({.code = Opcode::read, .operands = {tensor}, .indices = std::move(subscripts)},
+  return append({.code = Opcode::read,
+                 .operands = {tensor},
+                 .indices = std::move(subscripts),
+                 .is_checked = is_checked},
                 {Type::scalar(tensor->element())})[0];
 }
 
@@ -428,7 +435,8 @@ const Op* Builder::find_equal(const Op& op, const Type& type, std::size_t hash) 
     for (auto [entry, end] = scope.numbered.equal_range(hash); entry != end; ++entry) {
       const Op& other = *entry->second;
       if (other.code == op.code && other.operands == op.operands && other.bits == op.bits &&
-          other.indices == op.indices && other.axes == op.axes && other.result()->type == type) {
+          other.indices == op.indices && other.axes == op.axes &&
+          other.is_checked == op.is_checked && other.result()->type == type) {
         return &other;
       }
     }

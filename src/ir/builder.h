@@ -86,14 +86,15 @@ class Builder {
 
   Val scatter(Val tensor, const Shape& extents,
               const std::function<Vals(std::span<const Val> loops)>& subscripts,
-              const std::function<Val(std::span<const Val> loops, Val old)>& element);
+              const std::function<Val(std::span<const Val> loops, Val old)>& element,
+              bool is_checked = false);
 
   // `body` sees the loop over the keys after those over `shape`, and yields a score and a value.
   Val attention(const Shape& shape, const Expr& keys, Scalar if_empty,
                 const std::function<Vals(std::span<const Val> loops)>& body);
 
   // Integer arithmetic that feeds a subscript becomes part of its index expression.
-  Val read(Val tensor, std::vector<Expr> subscripts);
+  Val read(Val tensor, std::vector<Expr> subscripts, bool is_checked = false);
   void assertion(Val condition, std::string message);
 
   // ---- Kernel level ----

@@ -87,7 +87,7 @@ std::optional<bool> compare_indices(Opcode code, Val x, Val y) {
 // Whether `condition` fails only where `element` is a read out of range, and so zero. Padding with
 // zeros thus becomes a plain read.
 bool only_checks_range(Builder& builder, Val condition, Val element) {
-  if (!element->is(Opcode::read)) return false;
+  if (!element->is(Opcode::read) || element->def->is_checked) return false;
   Vals checks;
   for (const Expr& size : element->def->operands[0]->type.shape)
     checks.push_back(builder.in_range(element->def->indices[checks.size()], size));

@@ -50,6 +50,14 @@ bool has_rectangular_loops(const Op& nest) {
   });
 }
 
+bool may_have_mask(const Op& attention) {
+  const Region score = backward_slice(attention.body(), attention.body().yields[0]);
+  return std::ranges::any_of(score.ops, [](const Op* op) {
+    return is_float(op->result()->element()) &&
+           (op->code == Opcode::select || op->code == Opcode::add || op->code == Opcode::sub);
+  });
+}
+
 bool has_effect(const Op& op) {
   switch (op.code) {
     case Opcode::assertion:
@@ -151,6 +159,15 @@ Region backward_slice(const Region& region, Val value) {
   Region part{.ops = region.ops, .yields = {value}};
   keep_needed_ops(part, [](const Op&) { return false; });
   return part;
+}
+
+std::unordered_set<Val> with_dependents(std::unordered_set<Val> values, const Region& region) {
+  for (const Op* op : region.ops) {
+    for_each_use(*op, [&](Val used) {
+      if (values.contains(used)) values.insert(op->results.begin(), op->results.end());
+    });
+  }
+  return values;
 }
 
 std::vector<Type> types_of(std::span<const Val> values) {

@@ -94,6 +94,7 @@ struct Op {
   std::uint64_t bits = 0;
   int slot = -1;
   bool is_partial = false;  // a reduce made by splitting: its loops must stay parallel
+  bool is_checked = false;  // a read or a scatter whose subscripts must be in range: see indexing.h
   std::string text;
   std::shared_ptr<const Blob> data;
   Location location;
@@ -165,6 +166,10 @@ bool is_loop_nest(const Op& op);
 // Whether no extent of `nest` depends on another of its loops.
 bool has_rectangular_loops(const Op& nest);
 
+// Whether the score of `attention` has a select or a sum, by which a mask could make it -inf. What
+// the value is at such a position never reaches the result.
+bool may_have_mask(const Op& attention);
+
 // Whether `op` matters even if nothing uses its results.
 bool has_effect(const Op& op);
 
@@ -193,6 +198,9 @@ void keep_needed_ops(Region& region, const std::function<bool(const Op&)>& is_wa
 
 // The ops of `region` that `value` needs, in order, as a region that yields it.
 Region backward_slice(const Region& region, Val value);
+
+// `values`, and all that the ops of `region` compute from them.
+std::unordered_set<Val> with_dependents(std::unordered_set<Val> values, const Region& region);
 
 std::vector<Type> types_of(std::span<const Val> values);
 Shape extents(std::span<const Val> loops);

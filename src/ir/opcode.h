@@ -47,17 +47,18 @@ enum class Opcode : std::uint8_t {
   attention,
   // The tensor `operands[0]` with some elements replaced. At each point of `loops`, in order,
   // `regions[0]` yields subscripts, and `regions[1]` takes the element there and yields its next
-  // value. A point whose subscripts are out of range is dropped. Points that differ in the first
-  // `rank` loops never share a place.
+  // value. A point whose subscripts are out of range is dropped, unless `is_checked` makes it an
+  // error. Points that differ in the first `rank` loops never share a place.
   scatter,
   // In a body: the element of the tensor `operands[0]` at the subscripts `indices`, or zero if any
-  // of them is out of range.
+  // of them is out of range, unless `is_checked` makes that an error.
   read,
   // The loop nests of one future kernel, in `regions[0]`; the results are its yields.
   // In each member, `axes[d]` is the loop that runs along the group's shared dimension d.
   // A member reads another only at its own position along those dimensions.
   group,
-  // Ends the call with the message `text` unless the rank-0 i1 tensor `operands[0]` is true.
+  // Ends the call with the message `text` unless the rank-0 i1 tensor `operands[0]` is true. With
+  // the rank-0 i64 tensor `operands[1]` and `indices[0]`, the message adds that index and size.
   assertion,
 
   // ---- Kernel level: buffers, addressed by row-major element offset ----

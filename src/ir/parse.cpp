@@ -252,6 +252,11 @@ class FunctionParser : ExpressionParser {
       case Opcode::assertion:
         op.operands = {named_value()};
         op.text = in.unquoted(in.expect(Kind::string, "a message in quotes"));
+        if (in.accept_in_line("index")) {
+          op.operands.push_back(named_value());
+          in.expect("size");
+          op.indices = {index()};
+        }
         return {};
       case Opcode::alloc: {
         const Type type = tensor_type();
@@ -421,7 +426,8 @@ class FunctionParser : ExpressionParser {
     });
   }
 
-  // `%x (i < M; j < N) at [subscripts] carry (%old) { element }`. The `;` and `carry` are optional.
+  // `%x (i < M; j < N) at [subscripts] else skip carry (%old) { element }`. The `;`, `else` and
+  // `carry` are optional.
   Types scatter(Op& op) {
     op.operands = {named_value()};
     in.expect("(");
@@ -436,6 +442,8 @@ class FunctionParser : ExpressionParser {
     shared_axes(op);
     in.expect("at");
     in.at("[") ? subscripts(op) : block(op);
+    op.is_checked = !in.accept("else");
+    if (!op.is_checked) in.expect("skip");
     const Val old = new_value(Role::carried, Type::scalar(op.operands[0]->element()));
     if (in.accept("carry")) {
       in.expect("(");

@@ -288,9 +288,17 @@ ExpressionParser::Operand ExpressionParser::factor() {
 // A scalar by its name, or an element of a tensor.
 Val ExpressionParser::element(const Token& where) {
   const Val value = named_value();
-  Op op{.code = Opcode::read, .operands = {value}};
+  Op op{.code = Opcode::read, .operands = {value}, .is_checked = true};
+  std::optional<Operand> fill;
   if (in.accept_in_line("[")) {
-    in.list_until("]", [&] { op.indices.push_back(index()); });
+    in.list_until("]", [&] {
+      if (fill) in.fail_expected("']'");
+      op.indices.push_back(index());
+      if (!in.accept(";")) return;
+      in.expect("else");
+      fill = sum();
+    });
+    op.is_checked = !fill;
   } else if (!value->type.is_tensor) {
     return value;
   }
@@ -298,7 +306,27 @@ Val ExpressionParser::element(const Token& where) {
     in.fail(where, fmt::format("{} is {}, and cannot be read with {} subscripts", where.text,
                                print(value->type), op.indices.size()));
   }
-  return append(where, std::move(op), {Type::scalar(value->element())})[0];
+  const Val read = append(where, std::move(op), {Type::scalar(value->element())})[0];
+  return fill ? with_fill(where, read, *fill) : read;
+}
+
+// An unchecked read gives zero by itself.
+Val ExpressionParser::with_fill(const Token& where, Val read, const Operand& fill) {
+  if (!fill.value && typed(*fill.token, fill.number, read->element()).bits == 0) return read;
+  const auto as_value = [&](const Expr& expr) -> Operand {
+    return {&where,
+            append(where, {.code = Opcode::index, .indices = {expr}}, {Type::scalar(i64)})[0]};
+  };
+  Val is_inside = nullptr;
+  for (std::size_t axis = 0; axis < read->def->indices.size(); ++axis) {
+    const Val own = apply_scalar(
+        where, Opcode::ult,
+        {as_value(read->def->indices[axis]), as_value(read->def->operands[0]->type.shape[axis])});
+    is_inside = is_inside
+                    ? apply_scalar(where, Opcode::bit_and, {{&where, is_inside}, {&where, own}})
+                    : own;
+  }
+  return apply_scalar(where, Opcode::select, {{&where, is_inside}, {&where, read}, fill});
 }
 
 Val ExpressionParser::call(const Token& name) {

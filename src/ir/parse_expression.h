@@ -72,6 +72,7 @@ class ExpressionParser {
   Operand product();
   Operand factor();
   Val element(const Token& where);
+  Val with_fill(const Token& where, Val read, const Operand& fill);
   Val call(const Token& name);
   Val vector_call(const Token& name, Opcode code);
   Val apply_scalar(const Token& where, Opcode code, std::vector<Operand> operands,

@@ -12,6 +12,7 @@
 #include <unordered_set>
 
 #include "ir/blob.h"
+#include "ir/indexing.h"
 #include "ir/literal.h"
 #include "ir/places.h"
 
@@ -184,6 +185,7 @@ class Printer {
 
   std::string run(const Function& function) {
     count_uses(function.body);
+    find_fills(function);
     for (const ElementSymbol& element : function.elements) names_.define(element.symbol);
     const std::string parameters = listed(function.parameters, [&](Val parameter) {
       for (const Expr& size : parameter->type.shape) define_symbols(size);
@@ -226,6 +228,20 @@ class Printer {
   void define_symbols(const Expr& size) {
     size.for_each_value([&](Val symbol) {
       if (!names_.has(symbol)) names_.define(symbol);
+    });
+  }
+
+  // An unchecked access needs an `else` only where a check could fail.
+  void find_fills(const Function& function) {
+    const Prover prover(function);
+    walk(function.body, [&](const Op& op) {
+      if (!is_loop_nest(op)) return;
+      const Indexing indexing(op);
+      for (const Op* access : indexing.accesses()) {
+        if (!access->is_checked &&
+            (!indexing.data_axes(*access).empty() || indexing.axis_always_outside(*access, prover)))
+          filled_.insert(access);
+      }
     });
   }
 
@@ -333,6 +349,7 @@ class Printer {
     if (op.rank > 0) text += op.reduced_loops().empty() ? ";" : "; ";
     text += loops(op.reduced_loops()) + ')' + shared_axes(op);
     text += " at " + braced(block(op.regions[0]));
+    if (filled_.contains(&op)) text += " else skip";
     if (uses_.contains(op.body().args[0])) text += carry(op.body().args, {});
     return text + body(op);
   }
@@ -447,9 +464,13 @@ class Printer {
       case Opcode::scan:
       case Opcode::fold: return nest(op);
       case Opcode::scatter: return scatter(op);
-      case Opcode::read: return fmt::format("{}[{}]", operand(in[0]), indices(at));
+      case Opcode::read:
+        return fmt::format("{}[{}{}]", operand(in[0]), indices(at),
+                           filled_.contains(&op) ? "; else 0" : "");
       case Opcode::group: return "group" + body(op);
-      case Opcode::assertion: return fmt::format("assert {} {}", operand(in[0]), quote(op.text));
+      case Opcode::assertion:
+        return fmt::format("assert {} {}", operand(in[0]), quote(op.text)) +
+               (at.empty() ? "" : fmt::format(" index {} size {}", operand(in[1]), indices(at)));
       case Opcode::alloc:
         return "alloc " + type(op.result()) + (op.slot < 0 ? "" : fmt::format(" slot {}", op.slot));
       case Opcode::load:
@@ -487,6 +508,7 @@ class Printer {
   const NameOf name_of_ = [this](Val value) { return names_.of(value); };
   std::unordered_map<Val, Uses> uses_;
   std::unordered_map<Val, Phrase> nested_;
+  std::unordered_set<const Op*> filled_;
   int depth_ = 0;
 };
 

@@ -7,12 +7,7 @@ namespace kiln::ir {
 std::optional<RunningTotal> as_running_total(const Op& scan) {
   if (scan.code != Opcode::scan || scan.results.size() != 1) return std::nullopt;
   const Val total = scan.body().args[0];
-  const auto uses_total = [&](Val value) {
-    bool found = value == total;
-    for (const Op* op : backward_slice(scan.body(), value).ops)
-      for_each_use(*op, [&](Val used) { found |= used == total; });
-    return found;
-  };
+  const auto from_total = with_dependents({total}, scan.body());
 
   RunningTotal running{};
   Val step = scan.body().yields[0];
@@ -33,8 +28,8 @@ std::optional<RunningTotal> as_running_total(const Op& scan) {
   running.term = operands[operands[0] == total ? 1 : 0];
   // Of two zeros these keep the first, so their operands cannot change places.
   const bool is_ordered = running.combiner == Opcode::maxnum || running.combiner == Opcode::minnum;
-  if ((operands[0] != total && (is_ordered || operands[1] != total)) || uses_total(running.term) ||
-      (running.first && uses_total(running.first)))
+  if ((operands[0] != total && (is_ordered || operands[1] != total)) ||
+      from_total.contains(running.term) || from_total.contains(running.first))
     return std::nullopt;
   return running;
 }

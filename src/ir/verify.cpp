@@ -339,10 +339,7 @@ class Verifier {
         expect_count("subscripts", op.indices.size(), tensor(op.operands[0]).shape.size());
         return {Type::scalar(op.operands[0]->element())};
       case Opcode::group: return check_group(op);
-      case Opcode::assertion:
-        expect_parts(op, {.operands = 1});
-        expect_types("its condition", op.operands, {Type::tensor(i1, {})});
-        return {};
+      case Opcode::assertion: check_assertion(op); return {};
       case Opcode::alloc:
         expect_parts(op, {});
         return {Type::tensor(declared(op).element, declared(op).shape)};
@@ -454,6 +451,15 @@ class Verifier {
         std::ranges::max(op.data->bytes()) > std::byte{1})
       fail("an i1 must be 0 or 1");
     return {type};
+  }
+
+  void check_assertion(const Op& op) {
+    const bool has_index = !op.indices.empty();
+    expect_parts(op, {.operands = has_index ? 2U : 1U, .indices = has_index ? 1U : 0U});
+    expect_types("its condition", std::span(op.operands).first(1), {Type::tensor(i1, {})});
+    if (!has_index) return;
+    expect_types("its index", std::span(op.operands).last(1), {Type::tensor(i64, {})});
+    use_size(op.indices[0]);
   }
 
   void define_nest_loops(std::span<const Val> loops, std::span<const Val> outer) {

@@ -354,9 +354,7 @@ class PanelAttention : public AttentionWriter {
               columns_);
     repeat(b, panel.rows, [&](const Expr& own) {
       const Expr row = lane_of(panel, own);
-      finish_row(row, {b.load(highest_, row), b.load(sums_, row), [&](const Expr& column) {
-                         return b.load(rows_, own * row_stride_ + column);
-                       }});
+      finish_row(row, {{highest_, row}, {sums_, row}, {rows_, own * row_stride_}});
     });
   }
 

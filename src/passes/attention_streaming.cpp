@@ -106,8 +106,8 @@ class StreamedAttention : public AttentionWriter {
       });
     });
     repeat(b, row_count_, [&](const Expr& row) {
-      finish_row(row, {get(highest_, row), get(sums_, row),
-                       [&](const Expr& column) { return get(totals, row, column); }});
+      const auto place = [&](const Matrix& m) { return Place{m.buffer, row * m.stride}; };
+      finish_row(row, {place(highest_), place(sums_), place(totals)});
     });
   }
 

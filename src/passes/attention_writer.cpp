@@ -138,9 +138,8 @@ void AttentionWriter::unless_masked(const Expr& row, const Expr& rows, const Exp
   const Val is_needed = may_be_unmasked(b, attention_.score.region, ranges, [&](Val value) {
     return compute(backward_slice(attention_.score.region, value));
   });
-  if (is_needed->as_constant() == Scalar{i1, 1}) return body();
-  skips_work_ = true;
-  repeat(b, b.convert(Opcode::zext, is_needed, i64), [&](const Expr&) { body(); });
+  skips_work_ |= !is_needed->as_constant();
+  when(b, is_needed, body);
 }
 
 // ---- The parts of the body ----
@@ -242,7 +241,57 @@ Expr AttentionWriter::partial_offset(const Expr& task, const Expr& row) const {
   return (task * tiling_.rows + row) * (attention_.columns() + 2);
 }
 
-void AttentionWriter::finish_row(const Expr& row, const RowState& state) {
+// A removed position has the weight 0, which turns a NaN or an infinity in its value into NaN. So a
+// row with a NaN is done again, a key at a time, without those positions.
+void AttentionWriter::mend_row(const Expr& row, const StoredRow& stored) {
+  const Expr columns = attention_.columns();
+  const auto get = [&](const Place& place, const Expr& column = 0) {
+    return b.load(place.buffer, place.offset + column);
+  };
+  const auto set = [&](const Place& place, Val value, const Expr& column = 0) {
+    b.store(place.buffer, value, place.offset + column);
+  };
+  const auto take_key = [&](const Expr& key) {
+    const auto product = [&](const Expr& step) {
+      return Vals{b.scalar(Opcode::mul, {query_at(row, step), key_at(key, step)})};
+    };
+    const Val dot = attention_.dot
+                        ? in_lanes(attention_.depth(), {multiply_add_}, {number(0)}, product)[0]
+                        : nullptr;
+    const Val score = score_at(row, key, dot);
+    when(b, b.logical_not(b.scalar(Opcode::oeq, {score, number(-math::kInfinity)})), [&] {
+      const Val before = get(stored.highest);
+      const Val highest = b.scalar(Opcode::maximum, {before, score});
+      const Val decay = weight(before, highest);
+      const Val share = weight(score, highest);
+      set(stored.highest, highest);
+      set(stored.sum, multiply_add(b, multiply_add_, share, get(stored.sum), decay));
+      in_lanes(columns, [&](const Expr& column) {
+        const Val kept = b.scalar(Opcode::mul, {get(stored.totals, column), decay});
+        set(stored.totals, multiply_add(b, multiply_add_, kept, share, value_at(key, column)),
+            column);
+      });
+    });
+  };
+  const Val all = in_lanes(columns, {Opcode::add}, {number(0)},
+                           [&](const Expr& column) { return Vals{get(stored.totals, column)}; })[0];
+  when(b, b.logical_not(b.scalar(Opcode::ord, {all, all})), [&] {
+    set(stored.highest, number(-math::kInfinity));
+    set(stored.sum, number(0));
+    in_lanes(columns, [&](const Expr& column) { set(stored.totals, number(0), column); });
+    for_each_key_block([&](const Expr& first, const Expr& count) {
+      unless_masked(row, 1, first, count,
+                    [&] { repeat(b, count, [&](const Expr& key) { take_key(first + key); }); });
+    });
+  });
+}
+
+void AttentionWriter::finish_row(const Expr& row, const StoredRow& stored) {
+  if (may_have_mask(*attention_.op)) mend_row(row, stored);
+  const RowState state{b.load(stored.highest.buffer, stored.highest.offset),
+                       b.load(stored.sum.buffer, stored.sum.offset), [&](const Expr& column) {
+                         return b.load(stored.totals.buffer, stored.totals.offset + column);
+                       }};
   if (!partials_) return run_epilogue(row, state);
   const Expr columns = attention_.columns();
   const Expr offset = named(partial_offset(task_, row));

@@ -53,11 +53,16 @@ class AttentionWriter : public KernelWriter {
   void write(const AttentionTiling& tiling, const ir::Expr& applies, const std::string& strategy);
 
  protected:
-  // What a row has carried over its keys.
-  struct RowState {
-    ir::Val highest;
-    ir::Val sum;
-    std::function<ir::Val(const ir::Expr& column)> total;
+  struct Place {
+    ir::Val buffer;
+    ir::Expr offset;
+  };
+
+  // What a row has carried over its keys, in scratch memory.
+  struct StoredRow {
+    Place highest;
+    Place sum;
+    Place totals;
   };
 
   // Attends to the task's keys, and calls `finish_row` for each of its rows.
@@ -70,7 +75,7 @@ class AttentionWriter : public KernelWriter {
   void unless_masked(const ir::Expr& row, const ir::Expr& rows, const ir::Expr& key,
                      const ir::Expr& keys, const std::function<void()>& body);
 
-  void finish_row(const ir::Expr& row, const RowState& state);
+  void finish_row(const ir::Expr& row, const StoredRow& stored);
 
   // Rows count from the task's first, and those past its last repeat that one.
   void move_to(const ir::Expr& row, const ir::Expr& key, const ir::Expr& column = 0,
@@ -106,7 +111,14 @@ class AttentionWriter : public KernelWriter {
   std::unordered_map<const ir::Op*, ir::Val> given_;
 
  private:
+  struct RowState {
+    ir::Val highest;
+    ir::Val sum;
+    std::function<ir::Val(const ir::Expr& column)> total;
+  };
+
   void write_task() override;
+  void mend_row(const ir::Expr& row, const StoredRow& stored);
   void merge_parts();
   void run_epilogue(const ir::Expr& row, const RowState& state);
   ir::Val element(const Stage& stage) override;

@@ -28,6 +28,10 @@ inline void repeat(ir::Builder& b, const ir::Expr& count, const LoopBody& body) 
   });
 }
 
+inline void when(ir::Builder& b, ir::Val condition, const std::function<void()>& body) {
+  repeat(b, b.convert(ir::Opcode::zext, condition, i64), [&](const ir::Expr&) { body(); });
+}
+
 inline void if_positive(ir::Builder& b, const ir::Expr& condition,
                         const std::function<void()>& body) {
   if (range(condition).high > 0) repeat(b, min(condition, 1), [&](const ir::Expr&) { body(); });

@@ -24,7 +24,6 @@ class AccumulatorSetter : public Rewriter {
 
  private:
   Vals rewrite(const Op& op) override {
-    if (op.code == Opcode::group) return inline_region(op.body());  // fusion is decided afresh
     if (op.code != Opcode::reduce || !is_float(op.result()->element())) return copy(op);
     const Opcode combiner = merging(op.combiners[0]);
     if (strict_ && (combiner == Opcode::add || combiner == Opcode::mul))

@@ -4,11 +4,12 @@
 //   %b = reduce maximum (p < M; q < N) from %low { %x[p, q] }      // uses of %b become uses of %a
 //
 // It also replaces the index of a loop of extent 1 by 0, and known elements of constants by their
-// values. Scalar folding and dead code are the builder's work.
+// values, and asserts each condition once. Scalar folding and dead code are the builder's work.
 #include <cstring>
 #include <map>
 #include <string_view>
 #include <tuple>
+#include <unordered_set>
 
 #include "ir/blob.h"
 #include "passes/numbering.h"
@@ -48,6 +49,7 @@ class Simplifier : public Rewriter {
       const auto element = known_element(op.operands[0], map(op.indices));
       return element ? Vals{b.constant(*element)} : copy(op);
     }
+    if (op.code == Opcode::assertion && !asserted_.insert(map(op.operands[0])).second) return {};
     if (!is_loop_nest(op) && op.code != Opcode::dense) return copy(op);
 
     const Op* first = op.code == Opcode::dense ? first_constant(op)
@@ -87,6 +89,7 @@ class Simplifier : public Rewriter {
   }
 
   Numbering numbering_;
+  std::unordered_set<Val> asserted_;
   std::map<Key, const Op*> nests_;
   std::map<std::tuple<DType, Shape, std::string_view>, const Op*> constants_;
   std::map<std::tuple<DType, Shape, const Blob*>, const Op*> deferred_;

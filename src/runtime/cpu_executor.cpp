@@ -135,6 +135,14 @@ void run_launch(const Launch& launch, const LoadedKernel& kernel, std::byte* scr
   }
 }
 
+void check_assertion(const Assertion& assertion, const Frame& frame) {
+  if (*static_cast<const std::uint8_t*>(frame.address(assertion.address)) != 0) return;
+  const std::optional<Assertion::Index>& index = assertion.index;
+  if (!index) throw assertion.failure(0, 0);
+  throw assertion.failure(*static_cast<const std::int64_t*>(frame.address(index->address)),
+                          frame[index->size]);
+}
+
 class CpuExecutor final : public Executor {
  public:
   CpuExecutor(std::vector<LoadedKernel> kernels, std::shared_ptr<void> code)
@@ -148,9 +156,7 @@ class CpuExecutor final : public Executor {
         run_launch(*launch, kernels_[launch->kernel], scratch, call);
         continue;
       }
-      const auto& assertion = std::get<Assertion>(step);
-      if (*reinterpret_cast<const std::uint8_t*>(call.context.frame[assertion.address]) == 0)
-        throw Error(Error::Kind::assertion, assertion.message, assertion.location);
+      check_assertion(std::get<Assertion>(step), call.context.frame);
     }
     if (call.profile) call.profile->workspace_bytes = needed.bytes();
   }

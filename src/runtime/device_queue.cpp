@@ -5,6 +5,16 @@
 #include <utility>
 
 namespace kiln::runtime {
+namespace {
+
+// As the kernels of gpu_executor.h write it.
+struct NotedFailure {
+  const Assertion* assertion = nullptr;
+  std::int64_t index = 0;
+  std::int64_t size = 0;
+};
+
+}  // namespace
 
 void DeviceQueue::start_call(Stream stream) {
   taken_ = 0;
@@ -41,14 +51,14 @@ void DeviceQueue::release_buffers() {
 }
 
 void DeviceQueue::clear_failure(Stream stream) {
-  const std::int64_t none = 0;
+  const NotedFailure none;
   device_->copy(Device::Direction::to_device, failure_.data(), &none, sizeof none, stream);
   device_->wait(stream);
 }
 
 std::byte* DeviceQueue::watch(const Assertions& assertions) {
   if (failure_.size() == 0) {
-    failure_ = Buffer(sizeof(std::int64_t), "the state of assertions", device_);
+    failure_ = Buffer(sizeof(NotedFailure), "the state of assertions", device_);
     try {
       clear_failure(device_->own_stream());  // a graph would clear it at each replay
     } catch (const Error&) {
@@ -61,24 +71,23 @@ std::byte* DeviceQueue::watch(const Assertions& assertions) {
 }
 
 void DeviceQueue::finish(Stream stream) {
-  const Assertion* failed = nullptr;
+  NotedFailure failed;
   device_->require_running(stream, "synchronize");
   follow_earlier_calls(stream);
   device_->wait(stream);
   unfinished_on_.reset();
   if (watched_.empty()) return;
-  device_->copy(Device::Direction::to_host, static_cast<void*>(&failed), failure_.data(),
-                sizeof(std::int64_t), stream);
+  device_->copy(Device::Direction::to_host, &failed, failure_.data(), sizeof failed, stream);
   device_->wait(stream);
   std::optional<Assertion> found;
   for (const Assertions& assertions : watched_) {
     for (const Assertion& assertion : *assertions) {
-      if (&assertion == failed) found = assertion;
+      if (&assertion == failed.assertion) found = assertion;
     }
   }
-  if (failed) clear_failure(stream);
+  if (failed.assertion) clear_failure(stream);
   if (!may_replay_) watched_.clear();
-  if (found) throw Error(Error::Kind::assertion, found->message, found->location);
+  if (found) throw found->failure(failed.index, failed.size);
 }
 
 }  // namespace kiln::runtime

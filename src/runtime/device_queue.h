@@ -27,7 +27,7 @@ class DeviceQueue {
   std::byte* take_buffer(std::int64_t bytes, std::string_view purpose);
   void end_call(Stream stream);
 
-  // A word of the GPU's memory that is 0, or the host's address of the first assertion to fail.
+  // Memory of the GPU whose first word is 0, or the host's address of the first assertion to fail.
   // It outlasts calls, so none has to wait in order to read it.
   std::byte* watch(const Assertions& assertions);
 

@@ -63,14 +63,17 @@ class GpuExecutor final : public Executor {
       if (const auto* launch = std::get_if<Launch>(&step)) {
         for (const Register argument : launch->arguments) is_used_[argument] = true;
       } else {
-        is_used_[assertions.emplace_back(std::get<Assertion>(step)).address] = true;
+        const Assertion& assertion = assertions.emplace_back(std::get<Assertion>(step));
+        is_used_[assertion.address] = true;
+        if (assertion.index) is_used_[assertion.index->address] = true;
+        notes_.push_back(device_.find_kernel(
+            code_->image, assertion.index ? kNoteStrayIndexKernel : kNoteFailureKernel));
       }
     }
     for (const Signature::Parameter& output : plan.signature.outputs) {
       if (output.alias) is_used_[plan.inputs[*output.alias].address] = true;
     }
     if (assertions.empty()) return;
-    note_failure_ = device_.find_kernel(code_->image, kNoteFailureKernel);
     assertions_ = std::make_shared<const std::vector<Assertion>>(std::move(assertions));
   }
 
@@ -172,16 +175,21 @@ class GpuExecutor final : public Executor {
   }
 
   void take_steps(const Call& call, DeviceQueue& queue, Stream stream) const {
-    const Assertion* assertion = assertions_ ? assertions_->data() : nullptr;
+    std::size_t number = 0;  // of the next assertion
     for (const auto& step : call.plan.steps) {
       if (const auto* launch = std::get_if<Launch>(&step)) {
         queue_launch(*launch, call, stream);
         continue;
       }
-      const std::int64_t arguments[] = {call.context.frame[std::get<Assertion>(step).address],
-                                        reinterpret_cast<std::intptr_t>(queue.watch(assertions_)),
-                                        reinterpret_cast<std::intptr_t>(assertion++)};
-      device_.launch({note_failure_, arguments}, stream, nullptr);
+      const Frame& frame = call.context.frame;
+      const Assertion& assertion = (*assertions_)[number];
+      std::vector<std::int64_t>& arguments = call.context.kernel_arguments;
+      arguments = {frame[assertion.address],
+                   reinterpret_cast<std::intptr_t>(queue.watch(assertions_)),
+                   reinterpret_cast<std::intptr_t>(&assertion)};
+      if (const auto& index = assertion.index)
+        arguments.insert(arguments.end(), {frame[index->address], frame[index->size]});
+      device_.launch({notes_[number++], arguments}, stream, nullptr);
     }
   }
 
@@ -217,7 +225,7 @@ class GpuExecutor final : public Executor {
   std::vector<std::byte*> constants_;
   std::vector<bool> is_used_;  // for each register, whether the GPU gets its value
   Assertions assertions_;      // null if there are none
-  void* note_failure_ = nullptr;
+  std::vector<void*> notes_;   // the kernel for each
 };
 
 }  // namespace

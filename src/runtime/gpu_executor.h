@@ -16,6 +16,10 @@ inline constexpr int kDeviceAlignment = 16;
 // `*failure` to `id` if both are 0.
 inline constexpr const char* kNoteFailureKernel = "kiln_note_failure";
 
+// The same for an assertion with an index. It also takes (i64* index, i64 size), and sets the two
+// words after `failure` to those.
+inline constexpr const char* kNoteStrayIndexKernel = "kiln_note_stray_index";
+
 // Throws a resource error unless this thread's GPU can run the code.
 std::vector<Entry> load_on_gpu(const Variant& variant);
 

@@ -28,6 +28,13 @@ std::int64_t evaluate(Instruction::Code code, std::int64_t lhs, std::int64_t rhs
   return code == floordiv ? result : rest;
 }
 
+Error Assertion::failure(std::int64_t stray_index, std::int64_t size) const {
+  return {Error::Kind::assertion,
+          index ? fmt::format("{}: the index is {}, but the size is {}", message, stray_index, size)
+                : message,
+          location};
+}
+
 std::string describe(const Signature::Parameter& tensor) {
   std::vector<std::string_view> sizes;
   for (const Signature::Axis& axis : tensor.shape) sizes.push_back(axis.text);

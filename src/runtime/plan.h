@@ -99,9 +99,18 @@ struct Launch {
 
 // Ends the call unless the byte at `address` is set.
 struct Assertion {
+  // An index that is out of range, for the message.
+  struct Index {
+    Register address = 0;  // of an i64
+    Register size = 0;
+  };
+
   Register address = 0;
   std::string message;
   SourceLocation location;
+  std::optional<Index> index = {};
+
+  Error failure(std::int64_t stray_index, std::int64_t size) const;
 };
 
 struct Plan {

@@ -84,7 +84,10 @@ class PlanChecker {
     check({launch.tasks, launch.scratch_bytes, launch.instructions, launch.bytes, launch.flops});
   }
 
-  void check(const Assertion& assertion) const { check({assertion.address}); }
+  void check(const Assertion& assertion) const {
+    check({assertion.address});
+    if (assertion.index) check({assertion.index->address, assertion.index->size});
+  }
 
   const Plan& plan_;
 };

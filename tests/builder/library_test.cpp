@@ -153,8 +153,9 @@ TEST_CASE("gather and take_along_axis pick elements") {
   Builder b("picks");
   const Tensor x = b.input("x", f32, {2, 3});
   const Tensor at = b.input("at", i32, {2, 2});
-  finish(b, {gather(x, at, 0), gather(x, at, -1), take_along_axis(x, at, 1),
-             take_along_axis(x, slice(at, 0, 0, 1), 1), take_along_axis(slice(x, 0, 1, 2), at, 1)})
+  finish(b, {gather_or(x, at, 0, 0), gather_or(x, at, -1, 0), take_along_axis_or(x, at, 1, 0),
+             take_along_axis(x, slice(at, 0, 0, 1), 1),
+             take_along_axis_or(slice(x, 0, 1, 2), at, 1, 0)})
       .check({{{2, 3}, {1, 2, 3, 4, 5, 6}}, {{2, 2}, {1, 2, -1, 0}}},
              {{{2, 2, 3}, {4, 5, 6, 0, 0, 0, 0, 0, 0, 1, 2, 3}},
               {{2, 2, 2}, {2, 3, 0, 1, 5, 6, 0, 4}},
@@ -235,6 +236,26 @@ TEST_CASE("activations work on tensors and on scalars") {
   for (int k = 0; k < 12; ++k)
     expected.push_back(tabulate(33, [&](int i) { return references[k % 6](xs(i)); }));
   finish(b, {}).check({xs}, expected, tolerance_of(type));
+}
+
+TEST_CASE("layer_norm gives exactly the bias for a constant row") {
+  Builder b("norm");
+  const Index n = b.dim("n");
+  const Tensor x = b.input("x", f32, {4, n});
+  const Tensor weight = b.input("weight", f32, {n});
+  const Runner runner = finish(b, {layer_norm(x, weight, b.input("bias", f32, {n}), 1e-12)});
+  for (const int size : {0, 1, 7, 768, 5003}) {
+    const Data bias = sample({size}, 2);
+    const Data levels = list({0.1, 7, -12345.678, 3e38});
+    runner.check({tabulate(4, size, [&](int i, int) { return levels(i); }), sample({size}), bias},
+                 {tabulate(4, size, [&](int, int j) { return bias(j); })});
+  }
+}
+
+TEST_CASE("fma rounds once") {
+  Builder b("residue");
+  const Tensor x = b.input("x", f32, {1});
+  finish(b, {fma(x, x, -(x * x)), x * x - x * x}).check({list({4097})}, {list({1}), list({0})});
 }
 
 }  // namespace

@@ -47,11 +47,11 @@ TEST_CASE("index arithmetic rounds down, and agrees with scalar arithmetic") {
   }
 }
 
-TEST_CASE("a read out of range is zero") {
+TEST_CASE("padding reads zero, and so may an index from data") {
   Builder b("reads");
   const Tensor x = b.input("x", f32, {b.dim("n")});
   const Tensor at = b.input("at", GENERATE(i8, i32, i64), {5});
-  finish(b, {generic({5}, [&](Index i) { return x(at(i)); }),
+  finish(b, {generic({5}, [&](Index i) { return x.at_or({at(i)}, 0); }),
              generic({x.size(0) + 2}, [&](Index i) { return x(i - 1); }), x(1), x(3)})
       .check({list({10, 20, 30}), list({2, -1, 0, 3, -100})},
              {list({30, 0, 10, 0, 0}), list({0, 10, 20, 30, 0}), single(20), single(0)});

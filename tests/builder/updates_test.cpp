@@ -24,14 +24,41 @@ TEST_CASE("insert and scatter leave their operand as it was") {
   auto x = b.input("x", f32, {4});
   auto part = b.input("part", f32, {3});
   auto at = b.input("at", i32, {3});
-  const Runner runner = finish(b, {insert(x, part, 0, b.index_input("begin")),
-                                   scatter(x, at, part, 0), scatter_add(x, at, part, 0), x});
+  const Runner runner = finish(
+      b, {insert(x, part, 0, b.index_input("begin")), scatter(x, at, part, 0, OutOfRange::skip),
+          scatter_add(x, at, part, 0, OutOfRange::skip), x});
   const auto inputs = [](double begin) {
     return std::vector{list({1, 2, 3, 4}), list({10, 20, 30}), list({2, 7, 2}), single(begin)};
   };
   runner.check(inputs(1), {list({1, 10, 20, 30}), list({1, 2, 30, 4}), list({1, 2, 43, 4}),
                            list({1, 2, 3, 4})});
   runner.check_fails(inputs(2), "the part must end inside axis 0: 5 is more than 4");
+}
+
+TEST_CASE("an index that is out of range is an error, unless the program says otherwise") {
+  using Make = std::function<Tensor(const Tensor&, const Tensor&)>;
+  const auto runner = [](const Make& make) {
+    Builder b("lookup");
+    const Tensor x = b.input("x", f32, {3});
+    return finish(b, {make(x, b.input("at", i32, {2}))});
+  };
+  const std::vector inputs{list({1, 2, 3}), list({2, -7})};
+  for (const Make& make : std::vector<Make>{
+           [](auto x, auto at) { return generic({2}, [&](Index i) { return x(at(i)); }); },
+           [](auto x, auto at) { return gather(x, at, 0); },
+           [](auto x, auto at) { return take_along_axis(x, at, 0); },
+           [](auto x, auto at) { return scatter(x, at, fill({2}, 1, f32), 0); },
+           [](auto x, auto at) { return scatter_add(x, at, fill({2}, 1, f32), 0); }}) {
+    runner(make).check_fails(inputs, "the index is -7, but the size is 3");
+    runner(make).check_fails(inputs, "updates_test.cpp:");
+  }
+  for (const Make& make :
+       std::vector<Make>{[](auto x, auto at) {
+                           return generic({2}, [&](Index i) { return x.at_or({at(i)}, 9); });
+                         },
+                         [](auto x, auto at) { return gather_or(x, at, 0, 9); },
+                         [](auto x, auto at) { return take_along_axis_or(x, at, 0, 9); }})
+    runner(make).check(inputs, {list({3, 9})});
 }
 
 TEST_CASE("a cache is updated in the caller's memory") {

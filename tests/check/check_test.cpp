@@ -246,17 +246,25 @@ TEST_CASE("a dropped assertion is blamed on its pass") {
   CHECK_THROWS_WITH(checking::check_with({}, function, arguments, {}), has("not ok"));
 }
 
-TEST_CASE("an out-of-range read is reported only if its value reaches a result") {
+TEST_CASE("an index that is out of range is reported only if its element is used") {
   const Program program = Program::parse(kLoss, "loss.kiln");
   const std::vector<float> scores(4096 * 10, 0.1F);
   std::vector<std::int64_t> labels(4096, -100);
   const auto run = [&] { return check(program, {view(scores, {4096, 10}), view(labels, {4096})}); };
   CHECK(run().passed);
   labels[7] = 10;
-  const CheckReport report = run();
-  CHECK_FALSE(report.passed);
-  CHECK_FALSE(report.reproducer);
-  CHECK_THAT(report.text, has("loss.kiln:3:") && has("index 10 is outside axis 1 of %scores"));
+  CHECK_THROWS_WITH(run(), has("loss.kiln:3:") && has("the index is 10, but the size is 10"));
+}
+
+TEST_CASE("a read past the end is a finding, unless it has a fill value") {
+  const auto passes = [](const std::string& read) {
+    return check_randomly(
+               Program::parse("func @f(%x: f32[N]) -> f32[N] {\n%y = generic (i < N) { " + read +
+                              " }\nreturn %y }"))
+        .passed;
+  };
+  CHECK_FALSE(passes("%x[i + 1]"));
+  CHECK(passes("%x[i + 1; else 0]"));
 }
 
 TEST_CASE("random inputs meet the requirements, and hold valid indices") {

@@ -53,10 +53,10 @@ TEST_CASE("what is within its bound of flipping is inconclusive") {
   CHECK(oracle_of("f32", "%x[fptosi<i64>(%s)]", tenths).inconclusive() == 1);
 }
 
-TEST_CASE("a product may reach its sum unrounded, unless floating point is strict") {
+TEST_CASE("elementwise arithmetic has one result") {
   const std::vector<double> x{1 + 0x1p-12, 1 + 0x1p-11};
-  CHECK(permitted("f32", "%x[0] * %x[0] - %x[1]", x).contains(Scalar::real(f32, 0x1p-24)));
-  CHECK(describe(permitted("f32", "%x[0] * %x[0] - %x[1]", x, true)) == "0");
+  CHECK(describe(permitted("f32", "%x[0] * %x[0] - %x[1]", x)) == "0");
+  CHECK(describe(permitted("f32", "%x[0] / %x[0]", {41})) == "1");
   CHECK(permitted("f32", "%x[0] * %x[0]", x).is_single);
 }
 

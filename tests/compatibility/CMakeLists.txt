@@ -1,8 +1,9 @@
 # What users of version 0.1 wrote and saved, which every later version must go on accepting.
 # docs/compatibility.md states the promise.
 #
-# Once 0.1 is released, the other files here are frozen: if one fails, mend kiln and not the test.
-# A later version adds files of its own.
+# The files that say so are frozen: if one fails, mend kiln and not the test. A program changes
+# only by an upgrade step of CHANGELOG.md, and text.cpp applies those to the stored text as it reads
+# it. A later version adds files of its own.
 add_executable(compatibility_builder builder.cpp)
 add_executable(compatibility_calling calling.cpp)
 add_executable(compatibility_text text.cpp)

@@ -77,7 +77,7 @@ void operators(Cases& c) {
   EXPECT(c.x.shape().size() == 2 && c.x.size(-1).as_constant() == 3);
   const std::vector<kiln::Index> indices = {1, 2};
   const std::vector<kiln::Scalar> scalars = {six - 5, six - 5};
-  c.add(c.x(indices) + 10 * c.x(scalars) + c.x(0, six) + kiln::sum(c.x, {0, 1})(), {75});
+  c.add(c.x(indices) + 10 * c.x(scalars) + c.x.at_or({0, six}, 0) + kiln::sum(c.x, {0, 1})(), {75});
 }
 
 void elementwise(Cases& c) {

@@ -11,6 +11,7 @@
 #include "fuzz/random_body.h"
 #include "ir/blob.h"
 #include "ir/combiner.h"
+#include "ir/indexing.h"
 #include "ir/places.h"
 
 namespace kiln::fuzz {
@@ -51,6 +52,18 @@ Shape without(Shape shape, int axis) {
   return shape;
 }
 
+// Such a program does not compile.
+bool has_access_always_outside(const Function& function) {
+  const Prover prover(function);
+  return std::ranges::any_of(function.body.ops, [&](const Op* op) {
+    if (!is_loop_nest(*op)) return false;
+    const Indexing indexing(*op);
+    return std::ranges::any_of(indexing.accesses(), [&](const Op* access) {
+      return access->is_checked && indexing.axis_always_outside(*access, prover);
+    });
+  });
+}
+
 class Generator {
  public:
   explicit Generator(std::uint64_t seed) : random_(seed), palette_(random_palette(random_)) {}
@@ -79,7 +92,9 @@ class Generator {
     Vals results{tensors_.back()};
     while (random_.one_in(3)) results.push_back(random_.pick(tensors_));
     add_aliases(results);
-    return {b.finish(results), sizes_, palette_.has_exact_sums};
+    Function function = b.finish(results);
+    if (has_access_always_outside(function)) function = without_index_checks(function);
+    return {function, sizes_, palette_.has_exact_sums};
   }
 
  private:
@@ -325,11 +340,16 @@ class Generator {
         at.push_back(unused.empty() || random_.one_in(2) ? Expr(0) : random_.pick(unused));
       }
     }
-    if (!at.empty() && random_.one_in(8)) {
-      const int axis = random_.below(at.size());
-      at[axis] = gathered_subscript(tensor->type.shape[axis], loops);
-    }
-    return b.read(tensor, at);
+    if (at.empty() || !random_.one_in(palette_.checks_indices ? 3 : 8)) return b.read(tensor, at);
+    const int axis = random_.below(at.size());
+    at[axis] = gathered_subscript(tensor->type.shape[axis], loops);
+    const Val value = b.read(tensor, at, palette_.checks_indices);
+    if (!palette_.checks_indices || random_.one_in(4)) return value;
+    // Most of the indices that are out of range are discarded, so that some programs pass.
+    const Val is_used =
+        b.in_range(at[axis], tensor->type.shape[axis] + (random_.one_in(6) ? 1 : 0));
+    return b.select(is_used, body_.mix({value}, tensor->element()),
+                    b.constant(random_scalar(random_, tensor->element())));
   }
 
   Expr gathered_subscript(const Expr& size, Loops loops) {
@@ -504,10 +524,13 @@ class Generator {
       }
       return subscripts;
     };
-    keep({b.scatter(view.tensor, view.shape, place, [&](Loops loops, Val old) {
-      const Val other = read_along(new_operand(loops, old->element()), loops);
-      return element({random_.one_in(2) ? old : other}, loops, old->element());
-    })});
+    keep({b.scatter(
+        view.tensor, view.shape, place,
+        [&](Loops loops, Val old) {
+          const Val other = read_along(new_operand(loops, old->element()), loops);
+          return element({random_.one_in(2) ? old : other}, loops, old->element());
+        },
+        palette_.checks_indices)});
   }
 
   void add_aliases(const Vals& results) {

@@ -21,7 +21,8 @@ constexpr int kTypes = static_cast<int>(f8E5M2FNUZ) + 1;
 Palette random_palette(Random& random) {
   Palette palette{.has_math = random.one_in(5),
                   .has_exact_sums = !random.one_in(4),
-                  .has_zero_products = random.one_in(8)};
+                  .has_zero_products = random.one_in(8),
+                  .checks_indices = random.one_in(4)};
   for (int count = random.pick({1, 1, 2, 3}); count > 0; --count) {
     palette.types.push_back(random.one_in(2) ? random.pick({f32, f32, i32})
                                              : static_cast<DType>(random.below(kTypes)));

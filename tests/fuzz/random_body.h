@@ -13,6 +13,7 @@ struct Palette {
   bool has_math = false;           // functions that are only accurate to a few ULP
   bool has_exact_sums = true;      // float sums and products come out the same in any order
   bool has_zero_products = false;  // a contraction adds only -0, so that any padding would show
+  bool checks_indices = false;     // one from data that is out of range ends the call
 };
 
 Palette random_palette(Random& random);

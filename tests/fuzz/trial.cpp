@@ -44,7 +44,9 @@ Outcome outcome_of(const std::function<Arrays()>& run) {
     return {run(), {}};
   } catch (const Error& error) {
     if (error.kind() != Error::Kind::assertion) throw;
-    return {{}, error.what()};
+    // Any one of the indices that are out of range may be reported.
+    const std::string message = error.what();
+    return {{}, message.find("an index is out") == std::string::npos ? message : "an index"};
   }
 }
 
@@ -171,10 +173,12 @@ bool has_op(const ir::Function& function, bool (*is_wanted)(ir::Opcode)) {
 }
 
 bool has_running_total(const ir::Function& function) {
-  return std::ranges::any_of(function.body.ops, [](const ir::Op* op) {
-    return op->code == ir::Opcode::scan && is_float(op->results[0]->element()) &&
-           ir::as_running_total(*op);
+  bool found = false;
+  ir::walk(function.body, [&](const ir::Op& op) {
+    found |= op.code == ir::Opcode::scan && is_float(op.results[0]->element()) &&
+             ir::as_running_total(op);
   });
+  return found;
 }
 
 // Some of the passes that are not exact change bits only in certain programs.
@@ -190,7 +194,7 @@ bool may_change_bits(const Stage& before, const Stage& after, const Case& progra
   if (pass == "tile" || pass == "vectorize") return rounds_sums || has_attention;
   if (pass == "distribute") {
     return rounds_sums || has_attention || has_math ||
-           (!strict_fp && has_running_total(program.function));
+           (!strict_fp && has_running_total(before.function));
   }
   return ir::print(before.function) != ir::print(after.function);
 }
@@ -273,7 +277,9 @@ class Trial {
     const Outcome& outcome = interpreted(stage);
     std::optional<interp::Oracle> oracle;
     const Outcome expected = outcome_of([&] {
-      oracle.emplace(stages_[contract].function, arguments_, setting_.strict_fp);
+      oracle.emplace(
+          passes::widen_sums(stages_[contract].function, {.strict_fp = setting_.strict_fp}),
+          arguments_, setting_.strict_fp);
       return Arrays();
     });
     // Which of several assertions fails first may be open.

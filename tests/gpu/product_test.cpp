@@ -31,12 +31,14 @@ TEST_CASE("a product is right in blocks of every kind, however its factors lie")
            {"sm_80", "bf16", "k, m", "n, k"},
            {"sm_90", "f32", "k, m", "n, k"},
            {"gfx942", "bf16", "m, k", "k, n"},
-           {"gfx90a", "f16", "k, m", "n, k"},
+           {"gfx942", "f16", "k, m", "n, k"},
+           {"gfx90a", "f16", "m, k", "n, k"},
            {"gfx1100", "f16", "m, k", "k, n"}}));
   CAPTURE(chip, type, a, b);
   const Simulated product(batched_product(type, a, b), chip);
   const Launched large = product.run({{"B", 1}, {"M", 136}, {"N", 72}, {"K", 8}});
-  const bool has_matrices = type != "f32" && chip != "gfx1100";
+  // Those of gfx90a would flush a subnormal f16.
+  const bool has_matrices = type != "f32" && chip != "gfx1100" && chip != "gfx90a";
   CHECK_THAT(large.descriptions,
              has(has_matrices ? "contraction + generic; matrix instructions in blocks of 128 by 128"
                               : "multiply-adds"));

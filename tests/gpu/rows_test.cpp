@@ -231,7 +231,7 @@ TEST_CASE("a scatter keeps the order of points that share a place") {
   CAPTURE(place);
   const Simulated scatter(fmt::format(R"(
     func @f(%t: i32[6, 16], %at: i64[K], %u: i32[K, 16]) -> i32[6, 16] {{
-      %y = scatter %t (k < K, j < 16) at [{}] carry (%old) {{ %old * 3 + %u[k, j] }}
+      %y = scatter %t (k < K, j < 16) at [{}] else skip carry (%old) {{ %old * 3 + %u[k, j] }}
       return %y
     }})",
                                       place),

@@ -38,7 +38,7 @@ TEST_CASE("a read that is out of range in any dimension gives zero") {
   const auto results = run(R"(
     func @f(%x: f32[M, N], %at: i64[K]) -> (f32[N, M], f32[K]) {
       %shifted = generic (j < N, i < M) { %x[i, j + 1] }
-      %gathered = generic (k < K) { %x[1, %at[k]] }
+      %gathered = generic (k < K) { %x[1, %at[k]; else 0] }
       return %shifted, %gathered
     })",
                            {matrix(), make_array<int>(i64, {4}, {2, -1, 3, 0})});

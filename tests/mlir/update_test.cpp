@@ -76,6 +76,21 @@ TEST_CASE("insertions into an aliased argument are scatters") {
         integers({3, 2}, {9, 2, 7, 8, 5, 6}));
 }
 
+TEST_CASE("the indices of an extraction and an insertion are checked") {
+  const std::string op = GENERATE(
+      "%e = tensor.extract %x[%at] : tensor<?xi32>\n"
+      "%r = tensor.insert %e into %x[%c0] : tensor<?xi32>",
+      "%e = tensor.extract %x[%c0] : tensor<?xi32>\n"
+      "%r = tensor.insert %e into %x[%at] : tensor<?xi32>");
+  const ir::Function imported = import_one(function(
+      "%x: tensor<?xi32>, %at: index", "tensor<?xi32>", "%c0 = arith.constant 0 : index\n" + op));
+  const auto run = [&](int at) {
+    return interp::interpret(imported, Arrays{integers({2}, {5, 5}), index(at)})[0];
+  };
+  CHECK(run(1) == integers({2}, {5, 5}));
+  CHECK_THROWS_WITH(run(7), has("the index is 7, but the size is 2"));
+}
+
 TEST_CASE("an alias must name a result of the argument's type") {
   CHECK_THROWS_WITH(import_one(append_text("{iree.abi.output = 1}")), has("has 1 results"));
   CHECK_THROWS_WITH(import_one(function("%x: tensor<2xf32> {iree.abi.output = 0}", "tensor<2xi32>",

@@ -326,7 +326,7 @@ TEST_CASE("a contraction is recognised however its loops are spelled") {
                R"(func @f(%a: f32[5, 40], %ids: i64[50], %b: f32[40, 3]) -> f32[50, 3] {
         %c = reduce add (m < 50, n < 3; k < 40) from f32(0) {
           %id = %ids[m]
-          %a[%id, k] * %b[k, n]
+          %a[%id, k; else 0] * %b[k, n]
         }
         return %c })",
                // One row, and panels of a narrower type.

@@ -258,7 +258,7 @@ TEST_CASE("inline does not run a producer's loop for an element that is out of r
         %sum = for (k < i) carry (%s = i64(0)) { %s + %x[k] }
         %sum
       }
-      %y = generic (i < 2) { %prefix[%ids[i]] }
+      %y = generic (i < 2) { %prefix[%ids[i]; else 0] }
       return %y
     })"),
                              "inline");
@@ -268,51 +268,44 @@ TEST_CASE("inline does not run a producer's loop for an element that is out of r
   CHECK(values_of<int>(results[0]) == std::vector{3, 0});
 }
 
-TEST_CASE("relax-arithmetic fuses a product into its only use") {
+TEST_CASE("relax-arithmetic fuses the products of a sum, and no others") {
   constexpr std::string_view kText = R"(
-    func @f(%x: f32[N], %y: f32[N], %z: f32[N]) -> (f32[N], f32[N], f32[N], f32[]) {
+    func @f(%x: f32[N], %y: f32[N], %z: f32[N]) -> (f32[N], f32[]) {
       %a = generic (i < N) { %x[i] * %y[i] + %z[i] }
-      %b = generic (i < N) { %x[i] * %z[i] - %y[i] }
-      %c = generic (i < N) { %x[i] - %y[i] * %z[i] }
-      %d = reduce add (; i < N) from f32(0) { %x[i] * %x[i] }
-      return %a, %b, %c, %d
-    })";
-  const auto fused = checked("relax-arithmetic", kText);
-  CHECK(count_ops(fused, Opcode::fma) == 3);
-  CHECK(find_ops(fused, Opcode::reduce).at(0)->combiners == std::vector{Opcode::fma});
-
-  CHECK(count_ops(checked("relax-arithmetic", kText, {}, strict()), Opcode::fma) == 0);
-  CHECK(count_ops(checked("relax-arithmetic", kText, {}, passes::Options()), Opcode::fma) == 0);
-}
-
-TEST_CASE("relax-arithmetic rounds a product that has another use, however it is written") {
-  const auto after = checked("relax-arithmetic", R"(
-    func @f(%x: f32[N], %s: f32[]) -> (f32[N], f32[N]) {
-      %a = generic (i < N) { %x[i] * %s }
-      %b = generic (i < N) { %s * %x[i] + f32(1) }
+      %b = reduce add (; i < N) from f32(0) { %x[i] * %x[i] }
       return %a, %b
-    })");
-  CHECK(count_ops(after, Opcode::fma) == 0);
+    })";
+  const auto combiner = [&](const passes::Options& options) {
+    const ir::Function after = checked("relax-arithmetic", kText, {}, options);
+    CHECK(count_ops(after, Opcode::fma) == 0);
+    return find_ops(after, Opcode::reduce).at(0)->combiners.at(0);
+  };
+  CHECK(combiner(options_for()) == Opcode::fma);
+  CHECK(combiner(strict()) == Opcode::add);
+  CHECK(combiner(passes::Options()) == Opcode::add);
 }
 
-TEST_CASE("relax-arithmetic multiplies by a reciprocal only where that is allowed") {
+TEST_CASE("relax-arithmetic multiplies by a reciprocal only in a softmax") {
   const auto reciprocals = [](std::string_view body, const passes::Options& options) {
-    // The divisors are powers of two, so that both forms give the same bits.
+    // Each sum is a power of two, so that both forms give the same bits.
     const std::string text = fmt::format(R"(
-      func @f(%x: f32[M, N], %k: i32[M], %all: i32[M, N]) -> f32[M, N] {{
-        %s = generic (i < M) {{ sitofp<f32>(shl(i32(1), %k[i])) }}
-        %t = generic (i < M, j < N) {{ sitofp<f32>(shl(i32(1), %all[i, j])) }}
-        %y = generic (i < M, j < N) {{ {} }}
+      func @f(%x: f32[M, 4]) -> f32[M, 4] {{
+        %e = generic (i < M, j < 4) {{ exp(%x[i, j] * 0) }}
+        %sum = reduce add (i < M; j < 4) from f32(0) {{ %e[i, j] }}
+        %count = reduce add (i < M; j < 4) from f32(0) {{ f32(1) }}
+        %down = reduce add (j < 4; i < 1) from f32(0) {{ %e[i, j] }}
+        %y = generic (i < M, j < 4) {{ {} }}
         return %y
       }})",
                                          body);
     return count_ops(checked("relax-arithmetic", text, {}, options), Opcode::div_recip);
   };
-  CHECK(reciprocals("%x[i, j] / %s[i]", options_for()) == 1);
-  CHECK(reciprocals("%x[i, j] / %s[i]", strict()) == 0);
-  CHECK(reciprocals("%x[i, j] / %t[i, j]", options_for()) == 0);
-  CHECK(reciprocals("floor(%x[i, j] / %s[i] + f32(0.5))", options_for()) == 0);
-  CHECK(reciprocals("select(oeq(%x[i, j] / %s[i], 1), f32(1), f32(0))", options_for()) == 0);
+  CHECK(reciprocals("%e[i, j] / %sum[i]", options_for()) == 1);
+  CHECK(reciprocals("exp(%x[i, j] * 0) / %sum[i]", options_for()) == 1);
+  CHECK(reciprocals("%e[i, j] / %sum[i]", strict()) == 0);
+  CHECK(reciprocals("%x[i, j] / %sum[i]", options_for()) == 0);
+  CHECK(reciprocals("%e[i, j] / %count[i]", options_for()) == 0);
+  CHECK(reciprocals("%e[i, j] / %down[j]", options_for()) == 0);
 }
 
 TEST_CASE("split-reduction keeps indices right, and counts the initial value once") {

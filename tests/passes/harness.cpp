@@ -7,6 +7,7 @@
 #include <set>
 
 #include "driver/pipeline.h"
+#include "ir/indexing.h"
 #include "ir/print.h"
 #include "kiln/kiln.h"
 
@@ -53,7 +54,7 @@ ir::Function lowered(const ir::Function& function, std::string_view last,
 ir::Function checked(std::string_view pass, std::string_view text, std::vector<Sizes> cases,
                      const passes::Options& options) {
   const driver::Pass& found = driver::find_pass(pass);
-  ir::Function before = parse_one(text);
+  ir::Function before = ir::without_index_checks(parse_one(text));
   if (found.takes != driver::Form::nests && ir::level_of(before) == ir::Level::graph)
     before = driver::run_passes({&driver::find_pass("fuse"), &found}, before, options);
   ir::Function after = driver::run_passes({&found, 1}, before, options);

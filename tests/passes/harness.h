@@ -14,6 +14,8 @@ namespace kiln::test {
 
 using Sizes = std::map<std::string, std::int64_t>;
 
+inline const std::vector<std::string> kEveryTarget{"interp", "cpu", "sim:sm_90", "sim:gfx942"};
+
 // For a processor with fused multiply-add and vectors of this many bytes.
 passes::Options options_for(int vector_bytes = 32);
 
@@ -22,8 +24,9 @@ ir::Function lowered(const ir::Function& function, std::string_view last = "plan
                      const passes::Options& options = options_for());
 
 // The result of one pass, which must be valid, round-trip, and give the same bits as its input in
-// the interpreter. A pass that takes groups or kernels gets them from the passes from `fuse` on.
-// By default the dimensions take every combination of 0, 1, 31, 32 and 33, and each is long once.
+// the interpreter. Indices are not checked. A pass that takes groups or kernels gets them from the
+// passes from `fuse` on. By default the dimensions take every combination of 0, 1, 31, 32 and 33,
+// and each is long once.
 ir::Function checked(std::string_view pass, std::string_view text, std::vector<Sizes> cases = {},
                      const passes::Options& options = options_for());
 

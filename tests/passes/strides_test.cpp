@@ -174,7 +174,7 @@ TEST_CASE("a column that the data picks reads zero in every lane if it is out of
     func @f(%x: f32[N, {}], %ids: i64[8]) -> f32[8, N] {{
       %y = generic (j < 8, i < N) {{
         %id = and(%ids[j], i64(1)) * 100000 + 1
-        %x[i, %id]
+        %x[i, %id; else 0]
       }}
       return %y
     }})",

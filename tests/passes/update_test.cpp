@@ -39,7 +39,7 @@ bool grows_with(const ir::Function& function, std::string_view name) {
 TEST_CASE("a scatter runs in order, and skips a place that is out of range") {
   const ir::Function function = parse_one(R"(
     func @f(%x: i32[4], %at: i64[5]) -> i32[4] {
-      %y = scatter %x (k < 5) at [%at[k]] carry (%old) { %old * 10 + itrunc<i32>(k) }
+      %y = scatter %x (k < 5) at [%at[k]] else skip carry (%old) { %old * 10 + itrunc<i32>(k) }
       return %y
     })");
   const std::vector arguments{make_array<int>(i32, {4}, {1, 2, 3, 4}),
@@ -83,7 +83,7 @@ TEST_CASE("appending to a cache and reading it takes no work that grows with the
       require P + T <= C
       %next = scatter %cache (h < 2, t < T, d < 16) at [h, P + t, d] { %new[h, t, d] }
       %sum = reduce add (h < 2, d < 16; t < P + T) from f32(0) { %next[h, t, d] }
-      %old = generic (h < 2, d < 16) { %cache[h, P, d] }
+      %old = generic (h < 2, d < 16) { %cache[h, P, d; else 0] }
       %change = generic (h < 2, d < 16) { %sum[h, d] - %old[h, d] }
       return %next, %sum, %change
     })",
@@ -97,7 +97,7 @@ TEST_CASE("appending to a cache and reading it takes no work that grows with the
 TEST_CASE("the rows of a scatter run in order, and its columns in lanes") {
   const ir::Function kernels = checked_kernels(R"(
     func @f(%table: f32[V, D], %ids: i64[N], %rows: f32[N, D]) -> f32[V, D] alias %table {
-      %y = scatter %table (n < N, d < D) at [%ids[n], d] carry (%old) { %old * 2 + %rows[n, d] }
+      %y = scatter %table (n < N, d < D) at [%ids[n], d] else skip carry (%old) { %old * 2 + %rows[n, d] }
       return %y
     })",
                                                {{{"V", 5}, {"D", 35}, {"N", 12}}});

@@ -56,7 +56,7 @@ class WorkCounter {
 
  private:
   void need(ir::Val value) {
-    if (needed_.insert(value).second && value->def)
+    if (needed_.insert(value).second && value->def && !value->is(Opcode::ord))
       ir::for_each_use(*value->def, [&](ir::Val used) { need(used); });
   }
 
@@ -66,6 +66,7 @@ class WorkCounter {
 
   std::int64_t result_of(const ir::Op& op) const {
     if (op.code == Opcode::index) return value_of(op.indices[0]);
+    if (op.code == Opcode::ord) return 1;  // the data holds no NaN
     std::vector<ir::Scalar> operands;
     for (const ir::Val operand : op.operands) {
       const auto known = operand->as_constant();
@@ -179,7 +180,7 @@ TEST_CASE("gather-softmax finds its maximum once, and stores no row between kern
   for (const ir::Function& function : {imported(source_of("gather_softmax")), repetitive}) {
     const auto inlined = lowered(function, "inline");
     CHECK(std::ranges::count_if(find_ops(inlined, Opcode::reduce), [](const ir::Op* op) {
-            return op->combiners[0] != Opcode::add;
+            return op->combiners[0] != Opcode::add && is_float(op->result()->element());
           }) == 1);
     const auto after = lowered(function);
     std::int64_t stored = 0;
@@ -201,7 +202,7 @@ TEST_CASE("the negative log-likelihood is split and vectorized, and reads the ri
     text.replace(at, 5, "x8");
   const auto before = imported(text);
   const auto after = lowered(before, "plan-memory", options);
-  CHECK(count_ops(after, Opcode::kernel) == 2);
+  CHECK(count_ops(after, Opcode::kernel) == 3);  // the parts; their sum, and the labels' check
   auto arguments = random_arguments(before, {});
   auto targets = values_of<int>(arguments[1]);
   for (std::size_t row = 0; row < targets.size(); row += 7) targets[row] = -100;

@@ -72,13 +72,15 @@ Words SimulatedKernel::run(Profile::Kernel* measured) const {
   Words output(out_words);
   const runtime::Buffer from(4 * std::ssize(input), "the input", &device);
   const runtime::Buffer to(4 * std::ssize(output), "the output", &device);
-  device.copy_now(view(from.data(), i32, {input.size()}).on_device(), view(input, {input.size()}));
+  device.copy_now(view(from.data(), i32, {input.size()}).on_device(), view(input, {input.size()}),
+                  nullptr);
   const std::int64_t arguments[] = {reinterpret_cast<std::intptr_t>(from.data()),
                                     reinterpret_cast<std::intptr_t>(to.data())};
   device.launch(
       {device.find_kernel(code.get(), "kernel"), arguments, workgroups, threads, shared_bytes},
       nullptr, measured);
-  device.copy_now(view(output, {out_words}), view(to.data(), i32, {out_words}).on_device());
+  device.copy_now(view(output, {out_words}), view(to.data(), i32, {out_words}).on_device(),
+                  nullptr);
   return output;
 }
 

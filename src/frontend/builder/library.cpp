@@ -75,6 +75,16 @@ Tensor per_column(const Tensor& vector, std::string_view name, const Tensor& x,
   return cast(vector, wide.type());
 }
 
+// The sum of a constant row may round or overflow, and a normalization would magnify that.
+Tensor row_means(const Tensor& x) {
+  Shape rows = x.shape();
+  rows.back() = 1;
+  const Tensor first =
+      generic(rows, [&](Indices loops) { return x.at_or({loops.begin(), loops.end()}, 0); });
+  const Tensor is_constant = reduce_axes(Combiner::bit_and, x == first, {-1}, true);
+  return select(is_constant, first, mean(x, {-1}, true));
+}
+
 constexpr auto kSigmoid = [](const auto& x) { return 1 / (1 + exp(-x)); };
 constexpr auto kSilu = [](const auto& x) { return x / (1 + exp(-x)); };
 constexpr auto kGelu = [](const auto& x) {
@@ -164,7 +174,7 @@ Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, dou
   return on_floats(x, [&](const Tensor& wide) {
     const Tensor scale = per_column(weight, "weight", x, wide);
     const Tensor shift = per_column(bias, "bias", x, wide);
-    return rms_norm(wide - mean(wide, {-1}, true), scale, epsilon) + shift;
+    return rms_norm(wide - row_means(wide), scale, epsilon) + shift;
   });
 }
 

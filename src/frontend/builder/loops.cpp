@@ -184,6 +184,12 @@ std::vector<Tensor> scan(const Shape& shape, int axis, const std::vector<Operand
 Tensor scatter(const Tensor& x, const Shape& loops,
                const detail::Lambda<std::vector<Scalar>>& place,
                const detail::Lambda<Scalar, Scalar>& element, Caller at) {
+  return scatter(x, loops, place, element, OutOfRange::error, at);
+}
+
+Tensor scatter(const Tensor& x, const Shape& loops,
+               const detail::Lambda<std::vector<Scalar>>& place,
+               const detail::Lambda<Scalar, Scalar>& element, OutOfRange outside, Caller at) {
   const Call call("scatter", at);
   Nest nest(sizes_of(loops));
   std::vector<Index> indices = nest.indices(place.indices);
@@ -193,7 +199,8 @@ Tensor scatter(const Tensor& x, const Shape& loops,
   indices = nest.indices(element.indices);
   const Scalar old(nest.carry(x.type()));
   const Scalar value = call.call_back([&] { return element.call(old, indices); });
-  return Tensor(nest.scatter(node_of(x), subscripts, node_as(value, x.type())));
+  return Tensor(
+      nest.scatter(node_of(x), subscripts, node_as(value, x.type()), outside == OutOfRange::error));
 }
 
 }  // namespace kiln

@@ -36,26 +36,28 @@ std::vector<Scalar> gathered_place(const Tensor& indices, int axis, Indices loop
 }
 
 Tensor scatter_along(const Tensor& x, const Tensor& indices, const Tensor& updates, int axis,
-                     bool adds) {
+                     bool adds, OutOfRange outside) {
   axis = resolve_axis(axis, x.rank());
   const Shape shape = gathered_shape(x, indices, axis);
   const Tensor spread = fill(shape, updates, x.type());
   return scatter(
       x, shape, [&](Indices loops) { return gathered_place(indices, axis, loops); },
-      [&](const Scalar& old, Indices loops) { return adds ? old + spread(loops) : spread(loops); });
+      [&](const Scalar& old, Indices loops) { return adds ? old + spread(loops) : spread(loops); },
+      outside);
 }
 
-}  // namespace
+Scalar element_or(const Tensor& x, const std::vector<Scalar>& place, const Operand* fill) {
+  return fill ? x.at_or({place.begin(), place.end()}, *fill) : x(place);
+}
 
-Tensor gather(const Tensor& x, const Tensor& indices, int axis, Caller at) {
-  const Call call("gather", at);
+Tensor gather_along(const Tensor& x, const Tensor& indices, int axis, const Operand* fill) {
   axis = resolve_axis(axis, x.rank());
-  return generic(gathered_shape(x, indices, axis),
-                 [&](Indices loops) { return x(gathered_place(indices, axis, loops)); });
+  return generic(gathered_shape(x, indices, axis), [&](Indices loops) {
+    return element_or(x, gathered_place(indices, axis, loops), fill);
+  });
 }
 
-Tensor take_along_axis(const Tensor& x, const Tensor& indices, int axis, Caller at) {
-  const Call call("take_along_axis", at);
+Tensor take_along(const Tensor& x, const Tensor& indices, int axis, const Operand* fill) {
   axis = resolve_axis(axis, x.rank());
   if (indices.rank() != x.rank())
     fail(fmt::format("the indices must have rank {}, but have rank {}", x.rank(), indices.rank()));
@@ -68,8 +70,30 @@ Tensor take_along_axis(const Tensor& x, const Tensor& indices, int axis, Caller 
     std::vector<Scalar> subscripts;
     for (int k = 0; k < x.rank(); ++k) subscripts.emplace_back(is_one(x.size(k)) ? 0 : loops[k]);
     subscripts[axis] = positions(loops);
-    return x(subscripts);
+    return element_or(x, subscripts, fill);
   });
+}
+
+}  // namespace
+
+Tensor gather(const Tensor& x, const Tensor& indices, int axis, Caller at) {
+  const Call call("gather", at);
+  return gather_along(x, indices, axis, nullptr);
+}
+
+Tensor gather_or(const Tensor& x, const Tensor& indices, int axis, const Operand& fill) {
+  const Call call("gather_or", fill.at);
+  return gather_along(x, indices, axis, &fill);
+}
+
+Tensor take_along_axis(const Tensor& x, const Tensor& indices, int axis, Caller at) {
+  const Call call("take_along_axis", at);
+  return take_along(x, indices, axis, nullptr);
+}
+
+Tensor take_along_axis_or(const Tensor& x, const Tensor& indices, int axis, const Operand& fill) {
+  const Call call("take_along_axis_or", fill.at);
+  return take_along(x, indices, axis, &fill);
 }
 
 Tensor transpose(const Tensor& x, const Axes& order, Caller at) {
@@ -149,14 +173,24 @@ Tensor insert(const Tensor& x, const Tensor& part, int axis, const Index& begin,
 }
 
 Tensor scatter(const Tensor& x, const Tensor& indices, const Tensor& updates, int axis, Caller at) {
+  return scatter(x, indices, updates, axis, OutOfRange::error, at);
+}
+
+Tensor scatter(const Tensor& x, const Tensor& indices, const Tensor& updates, int axis,
+               OutOfRange outside, Caller at) {
   const Call call("scatter", at);
-  return scatter_along(x, indices, updates, axis, /*adds=*/false);
+  return scatter_along(x, indices, updates, axis, /*adds=*/false, outside);
 }
 
 Tensor scatter_add(const Tensor& x, const Tensor& indices, const Tensor& updates, int axis,
                    Caller at) {
+  return scatter_add(x, indices, updates, axis, OutOfRange::error, at);
+}
+
+Tensor scatter_add(const Tensor& x, const Tensor& indices, const Tensor& updates, int axis,
+                   OutOfRange outside, Caller at) {
   const Call call("scatter_add", at);
-  return scatter_along(x, indices, updates, axis, /*adds=*/true);
+  return scatter_along(x, indices, updates, axis, /*adds=*/true, outside);
 }
 
 }  // namespace kiln

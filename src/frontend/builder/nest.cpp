@@ -6,6 +6,7 @@
 
 #include "frontend/builder/emitter.h"
 #include "ir/combiner.h"
+#include "ir/fold.h"
 
 namespace kiln::frontend {
 namespace {
@@ -177,8 +178,8 @@ std::vector<Tensor> Nest::scan(int axis, const Nodes& initial, const Nodes& next
   return all_results(first, next);
 }
 
-NodeRef Nest::scatter(const NodeRef& tensor, const Nodes& subscripts,
-                      const NodeRef& element) const {
+NodeRef Nest::scatter(const NodeRef& tensor, const Nodes& subscripts, const NodeRef& element,
+                      bool is_checked) const {
   check_subscripts(tensor, subscripts);
   const auto result = make_tensor(
       tensor->type, concatenate<NodeRef>({tensor, element}, subscripts),
@@ -189,7 +190,8 @@ NodeRef Nest::scatter(const NodeRef& tensor, const Nodes& subscripts,
             [&](Loops loops, ir::Val old) {
               return out.body({element}, parameters,
                               concatenate<ir::Val>({loops.begin(), loops.end()}, {&old, 1}))[0];
-            });
+            },
+            is_checked);
       });
   result->shape = tensor->shape;
   return result;
@@ -211,7 +213,23 @@ NodeRef make_read(const NodeRef& tensor, const Nodes& subscripts) {
   return make_node(Kind::scalar, tensor->type, concatenate<NodeRef>({tensor}, subscripts),
                    [](Emitter& out, const ir::Vals& operands) {
                      const ir::Vals indices = as_i64(out.ir, std::span(operands).subspan(1));
-                     return out.ir.read(operands[0], ir::as_exprs(indices));
+                     return out.ir.read(operands[0], ir::as_exprs(indices), /*is_checked=*/true);
+                   });
+}
+
+NodeRef make_read_or(const NodeRef& tensor, const Nodes& subscripts, const NodeRef& fill) {
+  check_subscripts(tensor, subscripts);
+  return make_node(Kind::scalar, tensor->type, concatenate<NodeRef>({tensor, fill}, subscripts),
+                   [](Emitter& out, const ir::Vals& operands) {
+                     ir::Builder& b = out.ir;
+                     const auto at = ir::as_exprs(as_i64(b, std::span(operands).subspan(2)));
+                     ir::Val is_inside = b.integer(i1, 1);
+                     for (std::size_t axis = 0; axis < at.size(); ++axis) {
+                       const ir::Val own =
+                           b.in_range(ir::lift_arithmetic(at[axis]), operands[0]->type.shape[axis]);
+                       is_inside = b.scalar(ir::Opcode::bit_and, {is_inside, own});
+                     }
+                     return b.select(is_inside, b.read(operands[0], at), operands[1]);
                    });
 }
 

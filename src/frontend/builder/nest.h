@@ -31,7 +31,8 @@ class Nest {
 
   // The one reduced loop becomes this axis of the results.
   std::vector<Tensor> scan(int axis, const Nodes& initial, const Nodes& next) const;
-  NodeRef scatter(const NodeRef& tensor, const Nodes& subscripts, const NodeRef& element) const;
+  NodeRef scatter(const NodeRef& tensor, const Nodes& subscripts, const NodeRef& element,
+                  bool is_checked) const;
 
  private:
   NodeRef add_parameter(Kind kind, DType type);
@@ -44,6 +45,7 @@ class Nest {
 };
 
 NodeRef make_read(const NodeRef& tensor, const Nodes& subscripts);
+NodeRef make_read_or(const NodeRef& tensor, const Nodes& subscripts, const NodeRef& fill);
 
 // `compute` on the elements of `operands`: one scalar if none is a tensor, and otherwise a tensor
 // of their broadcast shape.

@@ -26,6 +26,16 @@ NodeRef constant_index(const Operand& constant) {
   return make_size(number_as(constant, i64).as_signed(), nullptr);
 }
 
+Nodes subscript_nodes(const std::vector<Operand>& subscripts) {
+  Nodes nodes;
+  for (const Operand& subscript : subscripts) {
+    const bool is_number = subscript.kind != Operand::Kind::handle;
+    nodes.push_back(is_number ? node_as(subscript, i64) : node_of(subscript));
+    if (nodes.back()->kind == Kind::tensor) fail("a subscript must be a scalar, but is a tensor");
+  }
+  return nodes;
+}
+
 }  // namespace
 
 Scalar::Scalar(const Index& index) : Value(as_scalar(Operand(index).node)) {}
@@ -74,12 +84,14 @@ Scalar Tensor::operator()(std::span<const Scalar> subscripts, Caller at) const {
 
 Scalar Tensor::read(const std::vector<Operand>& subscripts, Caller at) const {
   const Call call("()", at);
-  Nodes nodes;
-  for (const Operand& subscript : subscripts) {
-    const bool is_number = subscript.kind != Operand::Kind::handle;
-    nodes.push_back(is_number ? node_as(subscript, i64) : node_of(subscript));
-  }
-  return Scalar(make_read(node_of(*this), nodes));
+  return Scalar(make_read(node_of(*this), subscript_nodes(subscripts)));
+}
+
+Scalar Tensor::at_or(const std::vector<Operand>& subscripts, const Operand& fill) const {
+  const Call call("at_or", fill.at);
+  const NodeRef value = node_as(fill, type());
+  if (value->kind == Kind::tensor) fail("the fill value must be a number or a scalar");
+  return Scalar(make_read_or(node_of(*this), subscript_nodes(subscripts), value));
 }
 
 }  // namespace kiln

@@ -116,13 +116,16 @@ Vals indexed_scatter(Importer& importer, const Operation& op) {
     }
     return subscripts;
   };
-  return {b.scatter(original, updates->type.shape, place, [&](std::span<const Val> loops, Val old) {
-    const Val update = b.read(updates, ir::as_exprs(loops));
-    const Val next = importer.run_pure_region(op, {}, {update, old}, {old->element()})[0];
-    if (!mask) return next;
-    const Val flag = b.read(mask, ir::as_exprs(loops.first(batch)));
-    return b.select(b.scalar(Opcode::ne, {flag, b.integer(flag->element(), 0)}), next, old);
-  })};
+  return {b.scatter(
+      original, updates->type.shape, place,
+      [&](std::span<const Val> loops, Val old) {
+        const Val update = b.read(updates, ir::as_exprs(loops));
+        const Val next = importer.run_pure_region(op, {}, {update, old}, {old->element()})[0];
+        if (!mask) return next;
+        const Val flag = b.read(mask, ir::as_exprs(loops.first(batch)));
+        return b.select(b.scalar(Opcode::ne, {flag, b.integer(flag->element(), 0)}), next, old);
+      },
+      /*is_checked=*/true)};
 }
 
 constexpr OpInfo kExtensionOps[] = {

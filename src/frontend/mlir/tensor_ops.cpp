@@ -89,7 +89,8 @@ Vals rank(Importer& importer, const Operation& op) {
 }
 
 Vals extract(Importer& importer, const Operation& op) {
-  return {importer.b.read(importer.tensor(op, 0), subscripts(importer, op, 0))};
+  return {
+      importer.b.read(importer.tensor(op, 0), subscripts(importer, op, 0), /*is_checked=*/true)};
 }
 
 // An insertion is a view, which fuses with its readers, unless it can write to the caller's memory.
@@ -103,17 +104,31 @@ Vals as_values(Builder& b, Point subscripts) {
   return values;
 }
 
+// Whether the place of a `tensor.insert` neither comes from data nor is always outside.
+bool has_plain_place(Importer& importer, const Operation& op) {
+  const Shape& shape = importer.tensor(op, 1)->type.shape;
+  bool is_plain = true;
+  importer.view({}, [&](Point) {
+    const std::vector<Expr> place = subscripts(importer, op, 1);
+    is_plain = std::ranges::equal(place, shape, [](const Expr& at, const Expr& size) {
+      return range(at).is_bounded() && range(at).high >= 0 && range(at - size).low < 0;
+    });
+    return importer.b.index(0);
+  });
+  return is_plain;
+}
+
 Vals insert(Importer& importer, const Operation& op) {
   Builder& b = importer.b;
   const Val destination = importer.tensor(op, 1);
   if (op.operand(0).type != op.operand(1).type.element_type())
     op.fail(
         fmt::format("cannot put {} into {}", op.operand(0).type.text(), op.operand(1).type.text()));
-  if (is_in_place(b, destination)) {
+  if (is_in_place(b, destination) || !has_plain_place(importer, op)) {
     return {b.scatter(
         destination, {},
         [&](std::span<const Val>) { return as_values(b, subscripts(importer, op, 1)); },
-        [&](std::span<const Val>, Val) { return importer.scalar(op, 0); })};
+        [&](std::span<const Val>, Val) { return importer.scalar(op, 0); }, /*is_checked=*/true)};
   }
   return {importer.view(destination->type.shape, [&](Point point) {
     const std::vector<Expr> target = subscripts(importer, op, 1);
