@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "codegen/module.h"
 #include "ir/ir.h"
@@ -28,7 +29,10 @@ using codegen::Format;
 std::string generate(std::span<const ir::Function> functions, const Machine& machine,
                      Format format);
 
-// The same, linked into an image that runs at any address that starts a page. Each kernel is a
+// The passes of LLVM's code generator that `generate` leaves out, by LLVM's names for them.
+std::vector<std::string> omitted_passes(const Machine& machine);
+
+// The code, as a JIT to load it here and as an image to save. Each kernel is a
 // `runtime::CpuKernel`. Its `arguments` are its `ir::captures`, a buffer as its address. Its
 // `scratch` holds its slots in order, each as large as its largest buffer, rounded up to 64 bytes
 // (see `passes::slot_sizes`).

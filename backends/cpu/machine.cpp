@@ -143,6 +143,7 @@ std::unique_ptr<llvm::TargetMachine> create_target_machine(const Machine& machin
   const llvm::Triple triple(machine.triple);
   llvm::TargetOptions options;
   options.EmitStackSizeSection = true;
+  options.ForceDwarfFrameSection = true;  // so that a debugger finds the callers of a kernel
   return std::unique_ptr<llvm::TargetMachine>(llvm_target(triple).createTargetMachine(
       triple, machine.name, machine.features, options, llvm::Reloc::PIC_, llvm::CodeModel::Small,
       llvm::CodeGenOptLevel::Default));

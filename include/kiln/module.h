@@ -82,6 +82,7 @@ struct Profile {
     std::int64_t flops = 0;
     int workers = 0;
     std::optional<Traffic> traffic = std::nullopt;
+    std::string_view name = {};  // its symbol; lives as long as the function
   };
 
   std::vector<Kernel> kernels;  // those that were launched
@@ -213,6 +214,10 @@ class Module {
   // `CompileOptions::weights`. It holds all that it needs of the weights, so they may be freed.
   Module bind(const std::vector<Weight>& weights) const;
   Module bind(const std::vector<Weight>& weights, Context& context) const;
+
+  // Appends the names and addresses of the CPU's kernels to /tmp/perf-<process id>.map, where
+  // Linux's `perf` looks for them.
+  void write_perf_map() const;
 
  private:
   friend struct runtime::Access;

@@ -113,6 +113,8 @@ void add_call_options(CLI::App& command, Request& request) {
   command.add_option("--threads", request.call.threads, "Default: one for each usable CPU")
       ->type_name("N")
       ->check(CLI::Range(1, runtime::ThreadPool::kMaxThreads).description(""));
+  command.add_flag("--perf-map", request.call.writes_perf_map,
+                   "Name the kernels for perf, in /tmp/perf-PID.map");
   add_input_options(command, request);
 }
 

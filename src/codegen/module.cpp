@@ -1,6 +1,7 @@
 #include "codegen/module.h"
 
 #include <fmt/core.h>
+#include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Bitcode/BitcodeWriter.h>
 #include <llvm/IR/DiagnosticInfo.h>
@@ -11,6 +12,8 @@
 #include <llvm/Target/TargetMachine.h>
 
 #include <algorithm>
+#include <map>
+#include <set>
 
 namespace kiln::codegen {
 namespace {
@@ -47,16 +50,42 @@ void clean_up(llvm::Module& module, llvm::TargetMachine& machine, const std::str
   passes.run(module, modules);
 }
 
+// Letters, digits and underscores, which every assembler takes.
+std::string as_identifier(std::string_view text) {
+  constexpr std::size_t kLongest = 64;
+  std::string identifier(text.substr(0, kLongest));
+  std::ranges::replace_if(identifier, [](char c) { return !llvm::isAlnum(c); }, '_');
+  return identifier;
+}
+
+// The last named tensor that `kernel` writes, or else its line. A mere number is no name.
+std::string label_of(const ir::Op& kernel) {
+  const ir::Vals arguments = ir::captures(kernel);
+  std::string label = kernel.location.line > 0 ? fmt::format("_line{}", kernel.location.line) : "";
+  ir::walk(kernel.body(), [&](const ir::Op& op) {
+    if (op.code != ir::Opcode::store && op.code != ir::Opcode::transpose) return;
+    const ir::Val buffer = op.operands[0];
+    if (llvm::any_of(buffer->name, llvm::isAlpha) && llvm::is_contained(arguments, buffer))
+      label = '_' + as_identifier(buffer->name);
+  });
+  return label;
+}
+
 }  // namespace
 
 std::vector<std::string> kernel_symbols(std::span<const ir::Function> functions) {
   std::vector<std::string> symbols;
+  std::map<std::string, int> counts;  // by prefix, which the names of several functions may give
+  std::set<std::string> taken;
   for (const ir::Function& function : functions) {
-    std::string name = function.name;
-    std::ranges::replace_if(name, [](char c) { return !llvm::isAlnum(c); }, '_');
+    std::string prefix = as_identifier(function.name);
+    // PTX allows no digit here, and tools would demangle a name that starts with "_Z".
+    if (!llvm::isAlpha(prefix[0])) prefix.insert(0, "f");
     for (const ir::Op* op : function.body.ops) {
-      if (op->code == ir::Opcode::kernel)
-        symbols.push_back(fmt::format("kiln_{}_{}", name, symbols.size()));
+      if (op->code != ir::Opcode::kernel) continue;
+      std::string symbol = fmt::format("{}_{}{}", prefix, counts[prefix]++, label_of(*op));
+      while (!taken.insert(symbol).second) symbol += '_';
+      symbols.push_back(std::move(symbol));
     }
   }
   return symbols;

@@ -20,7 +20,8 @@ class PassManager;
 
 namespace kiln::codegen {
 
-// The symbol of each kernel, in order of function, then of kernel.
+// A unique symbol for each kernel, in order of function, then of kernel. "softmax_0_y" is the first
+// kernel of `softmax`, and writes `y`.
 std::vector<std::string> kernel_symbols(std::span<const ir::Function> functions);
 
 // The number of ops in `kernel`. Throws if it is too large to compile.

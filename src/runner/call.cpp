@@ -19,6 +19,7 @@ struct BoundCall {
 
 // Binds the weights among the inputs, and makes room for the results.
 BoundCall bind_call(const Callee& callee, const CallRequest& request, Context& context) {
+  if (request.writes_perf_map) callee.module.write_perf_map();
   const std::vector<OwnedTensor> given =
       make_inputs(callee.declared, request.inputs, request.sizes);
   std::vector<Weight> weights;

@@ -24,6 +24,7 @@ struct CallRequest {
   std::vector<NamedSize> sizes;
   std::vector<std::string> outputs;
   bool json = false;
+  bool writes_perf_map = false;
   std::string program;  // the file that the function came from
 };
 

@@ -30,17 +30,25 @@ Usage: kiln-run MODULE [OPTIONS]
   --output FILE.npy        The next result, or - for stdout; default: print them all
   --bench                  Time the function and each of its kernels
   --json                   The same, and print one JSON object
+  --perf-map               Name the kernels for perf, in /tmp/perf-PID.map
   --devices                List the GPUs, and their targets
   --help, --version
 )";
 
 constexpr option kFlags[] = {
-    {"entry", required_argument, nullptr, 'e'},   {"target", required_argument, nullptr, 'T'},
-    {"threads", required_argument, nullptr, 't'}, {"input", required_argument, nullptr, 'i'},
-    {"dim", required_argument, nullptr, 'd'},     {"output", required_argument, nullptr, 'o'},
-    {"bench", no_argument, nullptr, 'b'},         {"json", no_argument, nullptr, 'j'},
-    {"devices", no_argument, nullptr, 'D'},       {"help", no_argument, nullptr, 'h'},
-    {"version", no_argument, nullptr, 'v'},       {},
+    {"entry", required_argument, nullptr, 'e'},
+    {"target", required_argument, nullptr, 'T'},
+    {"threads", required_argument, nullptr, 't'},
+    {"input", required_argument, nullptr, 'i'},
+    {"dim", required_argument, nullptr, 'd'},
+    {"output", required_argument, nullptr, 'o'},
+    {"bench", no_argument, nullptr, 'b'},
+    {"json", no_argument, nullptr, 'j'},
+    {"devices", no_argument, nullptr, 'D'},
+    {"help", no_argument, nullptr, 'h'},
+    {"version", no_argument, nullptr, 'v'},
+    {"perf-map", no_argument, nullptr, 'p'},
+    {},
 };
 
 // `problem` is empty if getopt has already named it.
@@ -84,6 +92,7 @@ int run_command_line(int argc, char** argv) {
       case 'o': request.outputs.emplace_back(optarg); break;
       case 'b': is_timed = true; break;
       case 'j': is_timed = request.json = true; break;
+      case 'p': request.writes_perf_map = true; break;
       case 'D': print_to_stdout(runtime::describe_devices()); return 0;
       case 'h': print_to_stdout(kUsage); return 0;
       case 'v': print_to_stdout("kiln-run " KILN_VERSION "\n"); return 0;

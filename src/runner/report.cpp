@@ -66,9 +66,11 @@ std::string format_json(const Timing& timing, const Preparation& preparation) {
   std::vector<std::string> launches;
   for (const Profile::Kernel& kernel : timing.profile.kernels) {
     launches.push_back(fmt::format(
-        R"({{"description": {}, "median_ms": {:.6g}, "bytes": {}, "flops": {}, "workers": {}{}}})",
-        json_string(kernel.description), kernel.seconds * 1e3, kernel.bytes, kernel.flops,
-        kernel.workers, kernel.traffic ? json_members(*kernel.traffic) : ""));
+        R"({{"description": {}, "name": {}, "median_ms": {:.6g}, "bytes": {}, "flops": {}, )"
+        R"("workers": {}{}}})",
+        json_string(kernel.description), json_string(kernel.name), kernel.seconds * 1e3,
+        kernel.bytes, kernel.flops, kernel.workers,
+        kernel.traffic ? json_members(*kernel.traffic) : ""));
   }
   return fmt::format(R"({{"median_ms": {:.6g}, "min_ms": {:.6g}, "compile_ms": {:.6g}, )"
                      R"("first_ms": {:.6g}, "target": {}, )"

@@ -18,6 +18,7 @@ kiln_component(runtime
     loaders.cpp
     memory.cpp
     module.cpp
+    perf_map.cpp
     plan.cpp
     stack.cpp
     thread_pool.cpp

@@ -33,14 +33,15 @@ int count_pieces(const Launch& launch, const Frame& frame, int workers) {
 // A kernel that spills more than a caller's stack is known to hold runs on one of its own, at the
 // end of each worker's scratch memory.
 struct LoadedKernel {
-  LoadedKernel(CpuKernel run, std::int64_t frame_bytes) : run(run) {
+  LoadedKernel(CpuKernel run, KernelInfo described) : run(run), info(std::move(described)) {
     constexpr std::int64_t kLargestSharedFrame = 32 << 10;
     constexpr std::int64_t kRoomForSignals = 64 << 10;
-    if (frame_bytes > kLargestSharedFrame)
-      stack_bytes = (std::min(frame_bytes, kMaxDimension) + kRoomForSignals) & -64;
+    if (info.frame_bytes > kLargestSharedFrame)
+      stack_bytes = (std::min(info.frame_bytes, kMaxDimension) + kRoomForSignals) & -64;
   }
 
   CpuKernel run;
+  KernelInfo info;
   std::int64_t stack_bytes = 0;
 };
 
@@ -131,7 +132,7 @@ void run_launch(const Launch& launch, const LoadedKernel& kernel, std::byte* scr
     const std::chrono::duration<double> elapsed = Clock::now() - start;
     call.profile->kernels.push_back({launch.description, elapsed.count(),
                                      estimate(frame[launch.bytes]), estimate(frame[launch.flops]),
-                                     workers});
+                                     workers, std::nullopt, kernel.info.name});
   }
 }
 
@@ -165,6 +166,13 @@ class CpuExecutor final : public Executor {
     return with_room_to_align(plan, Temporaries(plan, frame, threads, kernels_).bytes());
   }
 
+  std::vector<HostSymbol> host_symbols() const override {
+    std::vector<HostSymbol> symbols;
+    for (const auto& [run, info, stack_bytes] : kernels_)
+      symbols.push_back({info.name, reinterpret_cast<std::uintptr_t>(run), info.code_bytes});
+    return symbols;
+  }
+
  private:
   std::vector<LoadedKernel> kernels_;
   std::shared_ptr<void> code_;
@@ -174,10 +182,11 @@ class CpuExecutor final : public Executor {
 
 std::unique_ptr<const Executor> make_cpu_executor(std::vector<CpuKernel> kernels,
                                                   std::shared_ptr<void> code,
-                                                  std::vector<std::int64_t> frames) {
-  frames.resize(kernels.size());
+                                                  std::vector<KernelInfo> infos) {
+  infos.resize(kernels.size());
   std::vector<LoadedKernel> loaded;
-  for (const CpuKernel kernel : kernels) loaded.emplace_back(kernel, frames[loaded.size()]);
+  for (const CpuKernel kernel : kernels)
+    loaded.emplace_back(kernel, std::move(infos[loaded.size()]));
   return std::make_unique<CpuExecutor>(std::move(loaded), std::move(code));
 }
 

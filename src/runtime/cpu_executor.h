@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "runtime/executor.h"
@@ -16,9 +17,15 @@ using CpuKernel = void (*)(const std::int64_t* arguments, void* scratch, std::in
 // A launch gets one worker for each so many of its estimated vector instructions.
 inline constexpr std::int64_t kInstructionsPerWorker = 4000;
 
-// `code` keeps the kernels loaded. `frames` has the bytes of stack that each needs, if known.
+struct KernelInfo {
+  std::string name;
+  std::int64_t code_bytes = 0;
+  std::int64_t frame_bytes = 0;
+};
+
+// `code` keeps the kernels loaded. `infos` has an entry for each, or is empty.
 std::unique_ptr<const Executor> make_cpu_executor(std::vector<CpuKernel> kernels,
                                                   std::shared_ptr<void> code,
-                                                  std::vector<std::int64_t> frames = {});
+                                                  std::vector<KernelInfo> infos = {});
 
 }  // namespace kiln::runtime

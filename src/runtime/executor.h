@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "kiln/module.h"
@@ -43,12 +44,20 @@ struct Call {
   Profile* profile;       // may be null
 };
 
+// A kernel's machine code in this process.
+struct HostSymbol {
+  std::string_view name;
+  std::uintptr_t address;
+  std::int64_t bytes;
+};
+
 // Runs one function on its target. Many threads may use it at once.
 class Executor {
  public:
   virtual ~Executor() = default;
   virtual void run(const Call& call) const = 0;
   virtual Device* device() const { return nullptr; }  // null for the host
+  virtual std::vector<HostSymbol> host_symbols() const { return {}; }
 
   // What `run` needs of a workspace that the caller gives, once `frame` is bound to the inputs.
   virtual std::int64_t workspace_bytes(const Plan&, const Frame&, int /*threads*/) const {

@@ -29,7 +29,7 @@ namespace {
   }
 
 KILN_RECORD(Variant, code, plans, bind_plan, strict_fp)
-KILN_RECORD(Code, target, architecture, features, image, kernels)
+KILN_RECORD(Code, target, architecture, features, image, kernels, jit)
 KILN_RECORD(Code::Kernel, symbol, offset, stack_bytes)
 KILN_RECORD(Plan, name, signature, inputs, outputs, weights, registers, instructions, requirements,
             constants, slots, steps)
@@ -99,6 +99,8 @@ class Writer {
 
   void write(const std::string& text) { write_sized(std::as_bytes(std::span(text))); }
 
+  void write(const Code::Jit& /*unsaved*/) {}
+
   // Variants share their constants, which are stored once.
   template <class Data>
   void write(const std::shared_ptr<const Data>& blob) {
@@ -166,6 +168,8 @@ class Reader {
     const std::span<const std::byte> data = read_sized();
     text.assign(reinterpret_cast<const char*>(data.data()), data.size());
   }
+
+  void read(Code::Jit& /*unsaved*/) {}
 
   void read(std::shared_ptr<const Bytes>& image) {
     auto& [data, as_image, as_constant] = next_blob();

@@ -54,8 +54,10 @@ class GpuExecutor final : public Executor {
   GpuExecutor(const Plan& plan, std::shared_ptr<DeviceCode> code,
               std::span<const Code::Kernel> kernels)
       : code_(std::move(code)), device_(code_->device), is_used_(plan.registers.size()) {
-    for (const Code::Kernel& kernel : kernels)
+    for (const Code::Kernel& kernel : kernels) {
       kernels_.push_back(device_.find_kernel(code_->image, kernel.symbol));
+      names_.push_back(kernel.symbol);
+    }
     for (const Constant& constant : plan.constants)
       constants_.push_back(code_->upload(*constant.data));
     std::vector<Assertion> assertions;
@@ -207,7 +209,8 @@ class GpuExecutor final : public Executor {
     if (call.profile) {
       measured = &call.profile->kernels.emplace_back(Profile::Kernel{
           launch.description, 0, estimate(frame[launch.bytes]), estimate(frame[launch.flops]),
-          static_cast<int>(std::min<std::int64_t>(tasks, std::numeric_limits<int>::max()))});
+          static_cast<int>(std::min<std::int64_t>(tasks, std::numeric_limits<int>::max())),
+          std::nullopt, names_[launch.kernel]});
     }
     while (first < tasks) {
       const std::int64_t count =
@@ -222,6 +225,7 @@ class GpuExecutor final : public Executor {
   std::shared_ptr<DeviceCode> code_;
   Device& device_;
   std::vector<void*> kernels_;
+  std::vector<std::string> names_;
   std::vector<std::byte*> constants_;
   std::vector<bool> is_used_;  // for each register, whether the GPU gets its value
   Assertions assertions_;      // null if there are none

@@ -16,6 +16,8 @@
 
 namespace kiln::runtime {
 
+struct MappedCode;
+
 // The kernels of a module, for one target.
 struct Code {
   struct Kernel {
@@ -24,11 +26,14 @@ struct Code {
     std::int64_t stack_bytes = 0;  // of its frame, for a CPU
   };
 
+  using Jit = std::function<MappedCode()>;
+
   std::string target;                 // such as "cpu:x86-64-v3"
   std::string architecture;           // which decides who loads it, such as "x86-64"
   std::vector<std::string> features;  // that the processor must have
   std::shared_ptr<const std::vector<std::byte>> image;  // only its back end looks inside
   std::vector<Kernel> kernels;                          // in order of plan, then of kernel
+  Jit jit;  // loads a CPU's code that this process has compiled; not saved
 };
 
 // All that a module needs on one target. Plans differ by target, as tiles and packed weights do.

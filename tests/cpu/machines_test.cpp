@@ -1,6 +1,7 @@
 // Code for other processors than the host, and the errors in choosing one.
 #include <filesystem>
 #include <string>
+#include <vector>
 
 #include "cpu/compiler.h"
 #include "driver/emit.h"
@@ -37,6 +38,15 @@ TEST_CASE("the workloads call no library, and use each processor's widest regist
     CHECK(assembly.find(processor.widest) != std::string::npos);
     CHECK(assembly.find(processor.absent) == std::string::npos);
   }
+}
+
+// If this fails after an upgrade of LLVM, find what those passes have become.
+TEST_CASE("LLVM still has the passes that kiln leaves out, under the same names") {
+  using Names = std::vector<std::string>;
+  CHECK(cpu::omitted_passes(cpu::find_machine("x86-64-v3")) ==
+        Names{"canon-freeze", "loop-reduce", "post-RA-sched"});
+  CHECK(cpu::omitted_passes(cpu::find_machine("neoverse-n1")) ==
+        Names{"canon-freeze", "loop-reduce"});
 }
 
 TEST_CASE("an unknown processor is an error that names it") {

@@ -104,7 +104,7 @@ TEST_CASE("an AMD kernel links into a code object of version 5") {
   REQUIRE(image.starts_with("\177ELF"));
   CHECK(image[8] == 3);   // EI_ABIVERSION, which counts from version 2
   CHECK(image[16] == 3);  // ET_DYN
-  CHECK_THAT(image, has("kiln_sums_0.kd") && !has("hidden_"));
+  CHECK_THAT(image, has("sums_") && has("_y.kd") && !has("hidden_"));
 #else
   CHECK_THROWS_WITH(link(), has("without LLD's libraries"));
 #endif

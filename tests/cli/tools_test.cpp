@@ -1,0 +1,47 @@
+// What a debugger and a profiler learn of kernels.
+#include <string>
+
+#include "cli/shell.h"
+
+namespace kiln::test {
+namespace {
+
+struct Observed : Shell {
+  Observed() {
+    write("norm.kiln", R"(
+      func @norm(%x: f32[M, N]) -> f32[M, N] {
+        %sum = reduce add (i < M; j < N) from f32(0) { exp(%x[i, j]) }
+        %y = generic (i < M, j < N) { %x[i, j] / %sum[i] }
+        return %y
+      })");
+  }
+
+  const std::string inputs = " --input random --dim M=2 --dim N=50 --threads 1";
+};
+
+TEST_CASE_METHOD(Observed, "gdb stops in a kernel by its name, and finds its callers", "[.gdb]") {
+  const std::string gdb = "gdb -nx -batch -iex 'set debuginfod enabled off' ";
+  if (run(gdb + "-ex run --args kiln --version").out.find("exited normally") == std::string::npos)
+    skip("this needs gdb, and the right to trace a process");
+  // Some way in, the kernel has a frame that only its unwind table explains.
+  const std::string session =
+      run(gdb + "-ex 'set breakpoint pending on' -ex 'break norm_0_y' -ex run -ex 'stepi 30' " +
+          "-ex backtrace --args kiln run norm.kiln" + inputs)
+          .out;
+  CHECK_THAT(session, has(" in norm_0_y ()\n#1 ") && has(" main ("));
+}
+
+TEST_CASE_METHOD(Observed, "both commands write a map for perf, and only on request") {
+  output_of("kiln compile norm.kiln -o norm.kmod");
+  const std::string command = GENERATE("kiln run norm.kiln", "kiln-run norm.kmod");
+  const auto map_after = [&](const std::string& flag) {
+    return output_of("sh -c 'echo /tmp/perf-$$.map >path; rm -f $(cat path); exec " + command +
+                     inputs + flag + "' >/dev/null; " +
+                     "if [ -e $(cat path) ]; then cat $(cat path); rm $(cat path); fi");
+  };
+  CHECK(map_after("").empty());
+  CHECK_THAT(map_after(" --perf-map"), has(" norm_0_y\n"));
+}
+
+}  // namespace
+}  // namespace kiln::test
