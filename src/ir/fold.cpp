@@ -107,6 +107,10 @@ bool only_checks_range(Builder& builder, Val condition, Val element) {
 Val fold_select(Builder& builder, Val condition, Val if_true, Val if_false) {
   if (const auto known = condition->as_constant()) return known->bits ? if_true : if_false;
   if (if_true == if_false) return if_true;
+  if (if_true->type == condition->type && is_all_ones(if_true) && is_zero_bits(if_false))
+    return condition;
+  if (if_true->is(Opcode::select) && if_true->def->operands[0] == condition)
+    return builder.select(condition, if_true->def->operands[1], if_false);
   if (is_zero_bits(if_false) && only_checks_range(builder, condition, if_true)) return if_true;
   // Frontends write `size == 1 ? 0 : i` for an axis that may be broadcast. With i < size, it is i.
   if (condition->is(Opcode::eq) && is_zero_bits(if_true) && if_false->role == Role::loop &&

@@ -99,6 +99,12 @@ std::vector<Expr> bare_loops(const std::vector<Expr>& subscripts) {
   return loops;
 }
 
+// The subscripts of a split reduction's parts are no bare loops, but its results tell them apart.
+bool have_same_parts(const Op& first, const Op& second) {
+  return first.is_partial && second.is_partial &&
+         first.result()->type.shape == second.result()->type.shape;
+}
+
 // If the ops would share only the last axis of a tensor, its strips are all the tasks there are.
 std::optional<double> strips_of(const Group& group, const Member& joining) {
   const auto is_kept = [](int axis) { return axis >= 0; };
@@ -192,8 +198,10 @@ class Grouper {
            reader != readers.rend() && reader - readers.rbegin() < kSiblingsTried; ++reader) {
         if (producers.contains(reader->group)) continue;
         const Member& sibling = groups_[reader->group].members[reader->member];
-        const Member joining{&op, matching_loops(sibling, bare_loops(reader->read->indices), op,
-                                                 bare_loops(read->indices))};
+        const Member joining{&op, have_same_parts(*sibling.op, op)
+                                      ? sibling.axes
+                                      : matching_loops(sibling, bare_loops(reader->read->indices),
+                                                       op, bare_loops(read->indices))};
         if (try_join(reader->group, joining, producers)) return reader->group;
       }
     }

@@ -9,12 +9,15 @@
 // initial value counts once, at the end. C depends on the shapes and the target only, so results do
 // not depend on the thread count. Splitting across lanes is the vectorize pass's work.
 #include <algorithm>
+#include <map>
+#include <tuple>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "ir/combiner.h"
 #include "ir/rewriter.h"
 #include "passes/access.h"
+#include "passes/body_part.h"
 #include "passes/contraction.h"
 #include "passes/cost.h"
 #include "passes/passes.h"
@@ -111,6 +114,11 @@ Split longest_run(AccessPattern& pattern) {
   return best;
 }
 
+bool can_split(const Op& op) {
+  return !op.is_partial && op.rank < kMaxRank && !is_small_float(op.result()->element()) &&
+         has_rectangular_loops(op);
+}
+
 std::optional<Split> choose_split(const Op& op, const Prover& prover, const Options& options,
                                   bool shares_rows) {
   const Target& target = options.target;
@@ -119,10 +127,7 @@ std::optional<Split> choose_split(const Op& op, const Prover& prover, const Opti
     options.remark({op, "is not split across threads", reason});
     return std::nullopt;
   };
-  if (op.is_partial || op.rank == kMaxRank || is_small_float(op.result()->element()) ||
-      !has_rectangular_loops(op)) {
-    return decline("its loops or its type do not allow it");
-  }
+  if (!can_split(op)) return decline("its loops or its type do not allow it");
   AccessPattern pattern(op, prover);
   Split split = longest_run(pattern);
   if (split.loops.empty()) return std::nullopt;
@@ -224,8 +229,30 @@ class Splitter : public Rewriter {
       const std::optional<Expr> length = contraction_part_length(op, *contraction, options_.target);
       return length ? split_contraction(op, *length) : copy(op);
     }
-    const auto split = choose_split(op, prover_, options_, sharing_.contains(&op));
-    return split ? combine_parts(op, *split, partial_results(op, *split)) : copy(op);
+    std::optional<Split> split = split_of_sibling(op);
+    if (!split) split = choose_split(op, prover_, options_, sharing_.contains(&op));
+    if (!split) return copy(op);
+    for (const Op* read : reads_of(op)) splits_[key_of(op, *read)] = *split;
+    return combine_parts(op, *split, partial_results(op, *split));
+  }
+
+  // A tensor, and the loops that pass over it.
+  using Pass = std::tuple<Val, int, Shape>;
+  static Pass key_of(const Op& op, const Op& read) {
+    return {read.operands[0], op.rank, extents(op.loops)};
+  }
+
+  // Reductions that pass over one tensor share a kernel only if their parts are alike.
+  std::optional<Split> split_of_sibling(const Op& op) const {
+    for (const Op* read : reads_of(op)) {
+      const auto found = splits_.find(key_of(op, *read));
+      if (found == splits_.end() || sharing_.contains(&op) || !can_split(op) ||
+          !is_streamed(read->operands[0], op))
+        continue;
+      AccessPattern pattern(op, prover_);
+      if (longest_run(pattern).loops == found->second.loops) return found->second;
+    }
+    return std::nullopt;
   }
 
   // Register blocks need every part to have one length, so the rest is a contraction of its own.
@@ -314,6 +341,7 @@ class Splitter : public Rewriter {
   Prover prover_;
   const Options& options_;
   std::unordered_set<const Op*> sharing_;
+  std::map<Pass, Split> splits_;
 };
 
 }  // namespace

@@ -203,6 +203,7 @@ TEST_CASE("the negative log-likelihood is split and vectorized, and reads the ri
   const auto before = imported(text);
   const auto after = lowered(before, "plan-memory", options);
   CHECK(count_ops(after, Opcode::kernel) == 3);  // the parts; their sum, and the labels' check
+  CHECK_THAT(find_ops(after, Opcode::kernel)[0]->text, has("reduce add + reduce umax"));
   auto arguments = random_arguments(before, {});
   auto targets = values_of<int>(arguments[1]);
   for (std::size_t row = 0; row < targets.size(); row += 7) targets[row] = -100;
