@@ -472,7 +472,7 @@ void write_attention(const Job& whole) {
     const Job& job = variant.first;
     const AttentionPlan& plan = variant.second;
     if (plan.parts == 1) {
-      FlashWriter(job, plan, {}).write();
+      if (job.is_written) FlashWriter(job, plan, {}).write();
       continue;
     }
     const DType type = job.schedule.attention->op->result()->element();
@@ -482,7 +482,7 @@ void write_attention(const Job& whole) {
     AttentionParts parts{.results = job.sized(product(job.schedule.shape))};
     parts.totals = job.builder.alloc(type, {parts.results * copies}, "partials");
     parts.rows = job.builder.alloc(type, {product(rows) * (plan.column < 0 ? 2 : 1) * copies});
-    FlashWriter(job, plan, parts).write();
+    if (job.is_written) FlashWriter(job, plan, parts).write();
     write_merging_points(job, parts.results * copies * size_of(type), 1,
                          [&](ThreadWriter& w, int, const Position& position) {
                            w.enter(job.schedule.stages[0], position);

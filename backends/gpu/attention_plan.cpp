@@ -12,14 +12,6 @@ using namespace ir;
 
 namespace {
 
-constexpr int kFewQueries = 16;
-constexpr int kQueryBlock = 64;
-constexpr int kKeyBlock = 64;
-constexpr int kWidestTile = 128;  // along the depth or the columns
-constexpr int kDynamicTile = 64;  // where those have no bound
-constexpr int kDearScore = 48;    // instructions
-constexpr int kFewestKeysInPart = 128;
-
 // A factor, along whichever of two loops it is contiguous.
 struct Orientation {
   bool is_along_steps = true;
@@ -59,9 +51,9 @@ class AttentionPlanner {
     const auto add = [&](const Job& variant, double count) {
       plans.emplace_back(variant, plan_for(variant, count));
     };
-    if (range(rows).low <= kFewQueries && range(rows).high > kFewQueries) {
-      const auto [few, many] = variants[0].split_at(rows, kFewQueries);
-      add(few, kFewQueries);
+    if (range(rows).low <= kFewRows && range(rows).high > kFewRows) {
+      const auto [few, many] = variants[0].split_at(rows, kFewRows);
+      add(few, kFewRows);
       add(many, likely_size(rows));
     } else {
       add(variants[0], likely_size(rows));
@@ -99,7 +91,7 @@ class AttentionPlanner {
     const Val values = attention_.value.value();
     const auto narrow =
         attention_.dot && values->is(Opcode::fcast)
-            ? matrix_type(job, {attention_.query.value(), attention_.key.value(), values})
+            ? choose_matrix_type(job, {attention_.query.value(), attention_.key.value(), values})
             : std::nullopt;
     const bool uses_matrices = narrow.has_value();
     const DType factor = narrow.value_or(type);
@@ -123,17 +115,9 @@ class AttentionPlanner {
     const bool is_dear = passes::cost(attention_.score.region) > kDearScore || !attention_.dot;
     const bool is_lean = plan.key_width * size_of(factor) == kAccessBytes &&
                          plan.value_width * size_of(factor) == kAccessBytes;
-    int queries = power_of_two_for(rows, side, kQueryBlock);
-    int keys = is_dear ? side : is_lean && (queries > side || chip.has_async_copy) ? kKeyBlock : 32;
-    // Two fragments down halve the loads of keys and values, where the registers allow it.
-    const double tall_blocks = passes::estimate(plan.groups) * rows / (2 * kQueryBlock);
-    const int subgroups = queries / side;
-    if (uses_matrices && is_lean && std::max(columns, steps) <= 64 && rows >= 2 * kQueryBlock &&
-        tall_blocks >= 0.9 * chip.cores)
-      queries *= 2;
-
-    const auto lay_out = [&] {
-      plan.scores = {queries, keys, uses_matrices, std::min(subgroups, queries / side)};
+    // Whether they fit in shared memory.
+    const auto lay_out = [&](int queries, int keys) {
+      plan.scores = {queries, keys, uses_matrices, std::min(kSubgroupsInBlock, queries / side)};
       plan.totals = plan.scores;
       plan.totals.columns = columns;
       plan.queries = plan.scores.tile(chip, factor, queries, steps, true);
@@ -143,25 +127,53 @@ class AttentionPlanner {
       // Whichever tile the totals replace, the others stay. Each is rounded up a little.
       const int factors = plan.queries.bytes() + plan.keys.bytes();
       return factors + plan.values.bytes() + (uses_matrices ? 0 : plan.weights.bytes()) +
-             std::max(plan.totals.band_bytes(type, true) - factors, 0) + 256;
+                 std::max(plan.totals.band_bytes(type, true) - factors, 0) + 256 <=
+             chip.shared_bytes;
     };
-    while (lay_out() > chip.shared_bytes && std::max(queries, keys) > side)
-      (keys >= queries ? keys : queries) /= 2;
+    const auto preferred = [&] {
+      int queries = power_of_two_for(rows, side, kQueryBlock);
+      int keys = is_dear                                              ? side
+                 : is_lean && (queries > side || chip.has_async_copy) ? kKeyBlock
+                                                                      : 32;
+      // Two fragments down halve the loads of keys and values, where the registers allow it.
+      const double tall_blocks = passes::estimate(plan.groups) * rows / (2 * kQueryBlock);
+      if (uses_matrices && is_lean && std::max(columns, steps) <= 64 && rows >= 2 * kQueryBlock &&
+          tall_blocks >= 0.9 * chip.cores)
+        queries *= 2;
+      while (!lay_out(queries, keys) && std::max(queries, keys) > side)
+        (keys >= queries ? keys : queries) /= 2;
+      return std::pair(queries, keys);
+    };
+    const auto choose = [&](const char* name, const auto& fits, const auto& prefer) {
+      int most = kLargestBlock;
+      while (most > side && !fits(most)) most /= 2;
+      return job.choices().number(
+          name, passes::Range::powers_of_two(side, most), [&] { return std::min(prefer(), most); },
+          "the tiles must fit in shared memory");
+    };
+    const int queries = choose(
+        "block_q", [&](int count) { return lay_out(count, side); },
+        [&] { return preferred().first; });
+    const int keys = choose(
+        "block_k", [&](int count) { return lay_out(queries, count); },
+        [&] { return preferred().second; });
+    lay_out(queries, keys);
   }
 
   void split_keys(const Job& job, AttentionPlan& plan) const {
     const Expr blocks = ceildiv(job.sized(attention_.keys()), plan.scores.columns);
-    plan.blocks_in_part = blocks;
-    // A block with few queries is light, so a core holds several.
-    const bool is_light = plan.scores.rows == kFewQueries;
-    const int busy = job.chip().cores * (is_light ? 4 : 1);
-    const Expr tasks = product(plan.groups) * plan.column_blocks * (is_light ? 1 : plan.row_blocks);
-    if ((!is_light && !tasks.as_constant()) || range(tasks).low > busy / 2 ||
-        range(attention_.keys()).high < 2 * kFewestKeysInPart)
-      return;
-    const Expr wanted = max(floordiv(busy, max(tasks, 1)), 1);
-    plan.blocks_in_part = max(ceildiv(blocks, wanted), kFewestKeysInPart / plan.scores.columns);
-    plan.parts = max(ceildiv(blocks, plan.blocks_in_part), 1);
+    std::tie(plan.blocks_in_part, plan.parts) = choose_parts(job, blocks, [&]() -> Expr {
+      // A block with few queries is light, so a core holds several.
+      const bool is_light = plan.scores.rows == kFewRows;
+      const int busy = job.chip().cores * (is_light ? 4 : 1);
+      const Expr tasks =
+          product(plan.groups) * plan.column_blocks * (is_light ? 1 : plan.row_blocks);
+      if ((!is_light && !tasks.as_constant()) || range(tasks).low > busy / 2 ||
+          range(attention_.keys()).high < 2 * kFewestStepsInPart)
+        return 0;
+      const Expr wanted = max(floordiv(busy, max(tasks, 1)), 1);
+      return max(ceildiv(blocks, wanted), kFewestStepsInPart / plan.scores.columns);
+    });
   }
 
   const passes::Attention& attention_;

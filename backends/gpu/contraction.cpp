@@ -30,15 +30,6 @@ using passes::Stage;
 
 namespace {
 
-constexpr int kLargestBlock = 128;
-constexpr int kMediumBlock = 64;
-constexpr int kSmallestBlock = 16;
-constexpr int kSubgroupsInBlock = 4;
-
-constexpr int kLeanProduct = 32;  // instructions
-constexpr int kFewRows = 16;
-constexpr int kSomeRows = 256;
-constexpr int kFewestStepsInPart = 128;
 constexpr int kRowBlocksTogether = 8;  // their workgroups share the column factor in the cache
 
 // One factor, and the shared dimensions that it has to itself.
@@ -110,20 +101,29 @@ struct ProductPlan {
 };
 
 // `rows` is how many to plan for.
-BlockShape choose_block(const Job& job, const Product& product, double rows, int largest,
-                        bool uses_matrices) {
+BlockShape preferred_block(const Job& job, const Product& product, double rows, int largest) {
   const Chip& chip = job.chip();
   const double columns = likely_size(ir::product(extents_of(job, product.columns.dimensions)));
   const double batch = passes::estimate(extents_of(job, product.batch));
   BlockShape block{power_of_two_for(rows, kSmallestBlock, largest),
-                   power_of_two_for(columns, kSmallestBlock, largest), uses_matrices};
+                   power_of_two_for(columns, kSmallestBlock, largest)};
   const auto is_too_few = [&] {
     return batch * std::ceil(rows / block.rows) * std::ceil(columns / block.columns) <
            0.9 * chip.cores;
   };
   while (std::max(block.rows, block.columns) > kMediumBlock && is_too_few())
     (block.rows >= block.columns ? block.rows : block.columns) /= 2;
+  return block;
+}
 
+BlockShape choose_block(const Job& job, const Product& product, double rows, int largest,
+                        bool uses_matrices) {
+  const passes::Range sides = passes::Range::powers_of_two(kSmallestBlock, kLargestBlock);
+  const auto preferred = [&] { return preferred_block(job, product, rows, largest); };
+  BlockShape block{
+      job.choices().number("block_rows", sides, [&] { return preferred().rows; }),
+      job.choices().number("block_columns", sides, [&] { return preferred().columns; }),
+      uses_matrices};
   while (block.subgroups_down * block.subgroups_across < kSubgroupsInBlock) {
     const int height = block.rows / block.subgroups_down;
     const int width = block.columns / block.subgroups_across;
@@ -137,7 +137,7 @@ ProductPlan plan_product(const Job& job, const Product& product, double rows) {
   const Chip& chip = job.chip();
   const DType total = product.stage.op().result()->element();
   const auto narrow =
-      matrix_type(job, {product.rows.region.yields[0], product.columns.region.yields[0]});
+      choose_matrix_type(job, {product.rows.region.yields[0], product.columns.region.yields[0]});
   const DType type = narrow.value_or(total);
   const int widest = kAccessBytes / size_of(type);
   ProductPlan plan;
@@ -152,27 +152,43 @@ ProductPlan plan_product(const Job& job, const Product& product, double rows) {
       choose_block(job, product, rows, is_lean ? kLargestBlock : kMediumBlock, narrow.has_value());
   const Expr depth = job.sized(ir::product(product.depth));
   const bool is_large = plan.block.rows + plan.block.columns > kLargestBlock + kMediumBlock;
-  const int steps = !narrow                ? 4 * widest
-                    : is_large || !is_lean ? 32
-                                           : power_of_two_for(likely_size(depth), 16, 64);
-  plan.first = plan.block.tile(chip, type, plan.block.rows, steps, product.rows.is_along_steps);
-  plan.second =
-      plan.block.tile(chip, type, plan.block.columns, steps, product.columns.is_along_steps);
-  if (chip.has_async_copy && is_lean) plan.stages = narrow && is_large ? 4 : 3;
+  const auto lay_out = [&](int steps) {
+    plan.first = plan.block.tile(chip, type, plan.block.rows, steps, product.rows.is_along_steps);
+    plan.second =
+        plan.block.tile(chip, type, plan.block.columns, steps, product.columns.is_along_steps);
+    return chip.shared_bytes / (plan.first.bytes() + plan.second.bytes());  // stages
+  };
+  const int shortest = narrow ? Fragment::kSide : 4 * widest;
+  int longest = kLongestBlockK;
+  while (longest > shortest && lay_out(longest) < 2) longest /= 2;
+  const int steps = job.choices().number(
+      "block_k", passes::Range::powers_of_two(shortest, longest),
+      [&] {
+        if (!narrow) return shortest;
+        return is_large || !is_lean ? 32 : power_of_two_for(likely_size(depth), shortest, longest);
+      },
+      "two stages must fit in shared memory");
+  const int most_stages = std::clamp(lay_out(steps), 2, chip.has_async_copy ? kMostStages : 2);
+  plan.stages = job.choices().number(
+      "stages", {2, most_stages},
+      [&] {
+        return std::min(!is_lean ? 2 : narrow && is_large ? 4 : 3, most_stages);
+      },
+      "they must fit in shared memory");
 
   const Expr blocks = ceildiv(depth, steps);
-  plan.blocks_in_part = blocks;
-  const Expr blocks_in_row = blocks_across(job, product, plan.block.columns);
-  // A block with few rows is light, so a core holds several.
-  const int busy = chip.cores * (plan.block.rows < kMediumBlock ? 4 : 1);
-  if (2 * passes::estimate(blocks_in_row) * std::ceil(rows / plan.block.rows) > busy ||
-      range(depth).high < 2 * kFewestStepsInPart)
-    return plan;
-  const Expr tasks = blocks_in_row * ceildiv(ir::product(extents_of(job, product.rows.dimensions)),
-                                             plan.block.rows);
-  const Expr wanted = max(floordiv(busy, max(tasks, 1)), 1);
-  plan.blocks_in_part = max(ceildiv(blocks, wanted), kFewestStepsInPart / steps);
-  plan.parts = max(ceildiv(blocks, plan.blocks_in_part), 1);
+  std::tie(plan.blocks_in_part, plan.parts) = choose_parts(job, blocks, [&]() -> Expr {
+    const Expr blocks_in_row = blocks_across(job, product, plan.block.columns);
+    // A block with few rows is light, so a core holds several.
+    const int busy = chip.cores * (plan.block.rows < kMediumBlock ? 4 : 1);
+    if (2 * passes::estimate(blocks_in_row) * std::ceil(rows / plan.block.rows) > busy ||
+        range(depth).high < 2 * kFewestStepsInPart)
+      return 0;
+    const Expr all_rows = ir::product(extents_of(job, product.rows.dimensions));
+    const Expr tasks = blocks_in_row * ceildiv(all_rows, plan.block.rows);
+    const Expr wanted = max(floordiv(busy, max(tasks, 1)), 1);
+    return max(ceildiv(blocks, wanted), kFewestStepsInPart / steps);
+  });
   return plan;
 }
 
@@ -333,14 +349,17 @@ class ProductWriter : public ThreadWriter {
 
 void write_product(const Job& job, const Product& product, double rows) {
   const ProductPlan plan = plan_product(job, product, rows);
-  if (plan.parts == 1) return ProductWriter(job, product, plan, nullptr).write();
+  if (plan.parts == 1) {
+    if (job.is_written) ProductWriter(job, product, plan, nullptr).write();
+    return;
+  }
 
   const Stage& stage = product.stage;
   const DType type = stage.op().result()->element();
   const Expr results = job.sized(ir::product(job.schedule.shape));
   const Expr size = plan.parts * results * job.applies;
   const Val partials = job.builder.alloc(type, {size}, "partials");
-  ProductWriter(job, product, plan, partials).write();
+  if (job.is_written) ProductWriter(job, product, plan, partials).write();
   write_merging_points(
       job, size * size_of(type), 4, [&](ThreadWriter& w, int width, const Position& at) {
         const Vals zeros(width, w.b.constant(identity(Opcode::add, type)));

@@ -12,9 +12,6 @@ using namespace ir;
 
 namespace {
 
-constexpr int kWidestRun = 16;
-constexpr int kDearestRun = 2048;  // instructions; each point of a run is written out
-
 // How many steps stay at one element, as two do for packed 4-bit numbers. 0 if it is not
 // contiguous.
 int steps_per_element(const Touch& touch) {
@@ -84,6 +81,7 @@ Expr Job::sized(const Expr& size) const {
 std::pair<Job, Job> Job::split_at(const Expr& size, std::int64_t limit) const {
   const Expr is_more = min(max(size - limit, 0), 1);
   std::pair<Job, Job> jobs{*this, *this};
+  jobs.first.variant += "up_to_" + std::to_string(limit) + '.';
   jobs.first.applies = min(applies, 1 - is_more);
   jobs.second.applies = min(applies, is_more);
   return jobs;
@@ -168,6 +166,8 @@ std::vector<Job> split_by_alignment(const Job& job, const std::vector<Touches>& 
     remainders = remainders + mod(symbol, divisor);
   auto [even, uneven] = job.split_at(remainders, 0);
   even.multiples = aligned.multiples;
+  even.variant = job.variant;
+  uneven.variant += "unaligned.";
   return {even, uneven};
 }
 
@@ -177,8 +177,20 @@ int power_of_two_for(double size, int least, int most) {
   return power;
 }
 
-int workgroup_for(double threads, const Chip& chip) {
-  return power_of_two_for(threads / chip.cores, chip.subgroup, kWorkgroup);
+int choose_workgroup(const Job& job, std::optional<double> threads, int fewest) {
+  const Chip& chip = job.chip();
+  const int least = std::max(fewest, chip.subgroup);
+  return job.choices().number(
+      "threads", passes::Range::powers_of_two(least, kLargestWorkgroup), [&] {
+        return power_of_two_for(threads ? *threads / chip.cores : kWorkgroup, least, kWorkgroup);
+      });
+}
+
+std::pair<Expr, Expr> choose_parts(const Job& job, const Expr& blocks,
+                                   const std::function<Expr()>& prefer) {
+  const Expr part = job.choices().size("split_k", {0, kMostBlocksInPart}, prefer);
+  if (part == 0) return {blocks, 1};
+  return {max(part, 1), max(ceildiv(blocks, max(part, 1)), 1)};
 }
 
 double likely_size(const Expr& size) {

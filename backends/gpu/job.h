@@ -1,30 +1,34 @@
 // One group to be written as kernels, and the calls that those are to serve.
 #pragma once
 
-#include <unordered_map>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "gpu/chip.h"
+#include "gpu/limits.h"
 #include "ir/rewriter.h"
 #include "passes/passes.h"
-#include "passes/schedule.h"
+#include "passes/scheduled_group.h"
 
 namespace kiln::gpu {
-
-inline constexpr int kWorkgroup = 256;  // threads, unless there is a reason for another number
 
 struct Job {
   ir::Builder& builder;
   ir::Rewriter& outer;  // knows the buffers of the tensors that the group reads
-  const passes::Schedule& schedule;
+  const passes::ScheduledGroup& schedule;
   const passes::Options& options;
-  std::unordered_map<ir::Val, ir::Val> buffers;  // of the results that go to memory
+  passes::Buffers buffers;  // of the results that go to memory
+  passes::Choices& all_choices;
+  bool is_written;  // false while schedules are only being chosen
 
-  ir::Expr applies = 1;  // 1 in the calls that it serves, and 0 in the others
+  std::string variant = {};  // starts the names of its choices
+  ir::Expr applies = 1;      // 1 in the calls that it serves, and 0 in the others
   std::vector<std::pair<ir::Val, int>> multiples = {};  // symbols, and what then divides them
 
   const Chip& chip() const { return *options.target.chip; }
+
+  passes::Choices& choices() const { return all_choices.in(variant); }
 
   // `size`, written so that `multiples` show.
   ir::Expr sized(const ir::Expr& size) const;
@@ -66,8 +70,13 @@ std::vector<Job> split_by_alignment(const Job& job, const std::vector<Touches>& 
 // The least power of two that reaches `size`, within the limits.
 int power_of_two_for(double size, int least, int most);
 
-// The size of a workgroup for this many threads in all: smaller if that leaves cores idle.
-int workgroup_for(double threads, const Chip& chip);
+// The threads of a workgroup. It prefers a small one if `threads` in all would leave cores idle.
+int choose_workgroup(const Job& job, std::optional<double> threads, int fewest = 1);
+
+// How many of a reduction's `blocks` make one part, and how many parts that gives. `prefer` returns
+// 0 for no split.
+std::pair<ir::Expr, ir::Expr> choose_parts(const Job& job, const ir::Expr& blocks,
+                                           const std::function<ir::Expr()>& prefer);
 
 // The largest that `size` can be or, if there is no telling, a guess.
 double likely_size(const ir::Expr& size);

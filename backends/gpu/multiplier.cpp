@@ -34,8 +34,6 @@ int band_rows(const BlockShape& shape, DType type, bool are_rows_along_steps) {
                              : kGridSide * grid_run(type, shape.rows, are_rows_along_steps);
 }
 
-}  // namespace
-
 std::optional<DType> matrix_type(const Job& job, std::initializer_list<Val> factors) {
   if (job.chip().fragment.run == 0 || job.options.strict_fp) return std::nullopt;
   // No 8-bit float is subnormal as a bf16, where a chip might flush it.
@@ -45,6 +43,15 @@ std::optional<DType> matrix_type(const Job& job, std::initializer_list<Val> fact
       return type;
   }
   return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<DType> choose_matrix_type(const Job& job, std::initializer_list<Val> factors) {
+  const std::optional<DType> type = matrix_type(job, factors);
+  return job.choices().flag("matrix_instructions", type.has_value(), [] { return true; })
+             ? type
+             : std::nullopt;
 }
 
 int BlockShape::threads(const Chip& chip) const {

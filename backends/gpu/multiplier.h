@@ -11,8 +11,8 @@
 
 namespace kiln::gpu {
 
-// The type in which matrix instructions can take both factors exactly, if they may.
-std::optional<DType> matrix_type(const Job& job, std::initializer_list<ir::Val> factors);
+// The type in which matrix instructions take the factors, which it holds exactly, if they are used.
+std::optional<DType> choose_matrix_type(const Job& job, std::initializer_list<ir::Val> factors);
 
 struct BlockShape {
   int rows = 0;

@@ -13,8 +13,6 @@ using passes::Stage;
 
 namespace {
 
-constexpr int kPointsInFlight = 8;  // of a thread
-constexpr int kCheapPoint = 64;     // instructions
 constexpr int kRunsInSquareRow = 8;
 constexpr int kSmallestSquare = 32;
 constexpr int kMostSquareBytes = 48 << 10;
@@ -24,19 +22,23 @@ int last_width(const Job& job) {
   return shared == 0 ? 1 : run_width(job, touches_of_all(job, shared - 1));
 }
 
-void write_flat(const Job& job, int width, const std::string& description, const Merge& merge,
+void write_flat(const Job& job, int widest, const std::string& description, const Merge& merge,
                 const std::optional<passes::Workload>& work) {
+  const int width = job.choices().number("width", passes::Range::powers_of_two(1, widest),
+                                         [&] { return widest; });
+  const Expr points = job.sized(product(job.schedule.shape));
+  const double runs = likely_size(points) / width;
+  const int threads =
+      choose_workgroup(job, points.as_constant() ? std::optional(runs) : std::nullopt);
+  const int turns = job.choices().number("turns", {1, merge ? 1 : kMostTurns}, [&] {
+    const bool is_plenty = runs >= 8.0 * job.chip().cores * threads;
+    return is_plenty && job.cost() <= kCheapPoint ? std::clamp(kPointsInFlight / width, 1, 4) : 1;
+  });
+  if (!job.is_written) return;
+
   ThreadWriter w(job);
   const Shape shape = w.map(job.schedule.shape);
   const Expr count = product(shape);
-
-  const double runs = likely_size(count) / width;
-  const int threads = count.as_constant() ? workgroup_for(runs, job.chip()) : kWorkgroup;
-  const bool is_plenty = runs >= 8.0 * job.chip().cores * threads;
-  const int turns = is_plenty && !merge && job.cost() <= kCheapPoint
-                        ? std::clamp(kPointsInFlight / width, 1, 4)
-                        : 1;
-
   const auto for_each_run = [&](const std::function<void(const Position&)>& visit) {
     for (int turn = 0; turn < turns; ++turn) {
       const Expr first = ((w.task * turns + turn) * threads + w.thread) * width;
@@ -184,7 +186,7 @@ Touches touches_of_all(const Job& job, int dimension) {
 }
 
 void write_points(const Job& job) {
-  const passes::Schedule& schedule = job.schedule;
+  const passes::ScheduledGroup& schedule = job.schedule;
   const int last = schedule.shared_count() - 1;
   const bool transposes =
       !schedule.transposed_reads.empty() && schedule.transposed_dimension != last;
@@ -192,14 +194,17 @@ void write_points(const Job& job) {
   if (last >= 0) runs.push_back(touches_of_all(job, last));
   if (transposes) runs.push_back(SquareWriter::transposed_touches(job));
   for (const Job& variant : split_by_alignment(job, runs)) {
-    transposes ? SquareWriter(variant).write()
-               : write_flat(variant, last_width(variant), schedule.describe_nests(false), nullptr,
-                            std::nullopt);
+    if (!transposes)
+      write_flat(variant, last_width(variant), schedule.describe_nests(false), nullptr,
+                 std::nullopt);
+    if (transposes && job.is_written) SquareWriter(variant).write();
   }
 }
 
 void write_merging_points(const Job& job, const Expr& part_bytes, int widest, const Merge& merge) {
-  write_flat(job, std::min(last_width(job), widest), "merges the parts", merge,
+  Job merging = job;
+  merging.variant += "merge.";
+  write_flat(merging, std::min(last_width(job), widest), "merges the parts", merge,
              passes::Workload{.bytes = part_bytes});
 }
 

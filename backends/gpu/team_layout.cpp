@@ -15,13 +15,6 @@ using passes::Stage;
 
 namespace {
 
-constexpr int kLargestTeam = 512;
-constexpr int kRevisitedPoints = 16;  // of a thread, where several nests pass over a row
-constexpr int kStreamedPoints = 64;   // and where one does
-constexpr int kFewestTeamsAcross = 8;
-constexpr int kBusyThreads = 1024;  // of a core
-constexpr std::int64_t kShortRow = 1024;
-
 int own_loops(const Nest& nest, int shared) {
   return static_cast<int>(nest.stages[0]->loops.size()) - shared;
 }
@@ -120,12 +113,12 @@ class LayoutChooser {
     std::vector<std::pair<Job, TeamLayout>> layouts;
     for (const Job& variant : split_by_alignment(job, {touches_})) {
       if (!may_be_either) {
-        layouts.emplace_back(variant, lay_out(variant, team_for(variant)));
+        layouts.emplace_back(variant, lay_out(variant, 0));
         continue;
       }
       const auto [short_rows, long_rows] = variant.split_at(row_, kShortRow);
-      layouts.emplace_back(short_rows, lay_out(variant, job.chip().subgroup));
-      layouts.emplace_back(long_rows, lay_out(variant, kWorkgroup));
+      layouts.emplace_back(short_rows, lay_out(short_rows, job.chip().subgroup));
+      layouts.emplace_back(long_rows, lay_out(long_rows, kWorkgroup));
     }
     return layouts;
   }
@@ -149,8 +142,7 @@ class LayoutChooser {
     return !is_by_columns_ || std::ranges::all_of(schedule_.nests, allows) ? width : 1;
   }
 
-  int team_for(const Job& job) const {
-    const int width = width_for(job);
+  int team_for(const Job& job, int width) const {
     const double row = likely_size(row_);
     const double rows = passes::estimate(schedule_.shape);
     const double busy = static_cast<double>(job.chip().cores) * kBusyThreads;
@@ -161,22 +153,29 @@ class LayoutChooser {
     const bool revisits = std::ranges::count_if(schedule_.nests, [&](const Nest& nest) {
                             return own_loops(nest, shared_) > 0;
                           }) > 1;
-    const bool fits_registers = revisits && row <= kLargestTeam * kPointsInRegisters;
+    const bool fits_registers = revisits && row <= kLargestWorkgroup * kPointsInRegisters;
     // A team reads whole cache lines, and is larger where rows are too few to fill the cores.
     const double least = std::max(32.0 / std::min(width, 4), busy / rows);
     return std::max(power_of_two_for(std::min(least, row / width), 1, kWorkgroup),
                     power_of_two_for(row / (revisits ? kRevisitedPoints : kStreamedPoints), 1,
-                                     fits_registers ? kLargestTeam : kWorkgroup));
+                                     fits_registers ? kLargestWorkgroup : kWorkgroup));
   }
 
-  TeamLayout lay_out(const Job& job, int team) const {
-    TeamLayout layout{is_by_columns_, positions_ending_in(0, shared_, fastest_[0]), width_for(job),
-                      team};
-    if (const auto positions = product(schedule_.shape).as_constant()) {
-      const double teams = static_cast<double>(*positions) / (is_by_columns_ ? layout.width : 1);
-      layout.threads = workgroup_for(teams * team, job.chip());
-    }
-    layout.threads = std::max(layout.threads, team * (is_by_columns_ ? kFewestTeamsAcross : 1));
+  // `usual_team` is 0 unless the variant is for one length of row.
+  TeamLayout lay_out(const Job& job, int usual_team) const {
+    using passes::Range;
+    TeamLayout layout{is_by_columns_, positions_ending_in(0, shared_, fastest_[0])};
+    const int widest = width_for(job);
+    layout.width =
+        job.choices().number("width", Range::powers_of_two(1, widest), [&] { return widest; });
+    const int teams_across = is_by_columns_ ? kFewestTeamsAcross : 1;
+    layout.team = job.choices().number(
+        "team", Range::powers_of_two(1, kLargestWorkgroup / teams_across),
+        [&] { return usual_team > 0 ? usual_team : team_for(job, layout.width); });
+    std::optional<double> threads;
+    if (const auto positions = product(schedule_.shape).as_constant())
+      threads = static_cast<double>(*positions) / (is_by_columns_ ? layout.width : 1) * layout.team;
+    layout.threads = choose_workgroup(job, threads, layout.team * teams_across);
     for (const Nest& nest : schedule_.nests) layout.nests.push_back(lay_out(job, layout, nest));
     return layout;
   }
@@ -201,7 +200,7 @@ class LayoutChooser {
     return layout;
   }
 
-  const passes::Schedule& schedule_;
+  const passes::ScheduledGroup& schedule_;
   int shared_;
   const Nest& leader_;
   bool is_by_columns_ = false;

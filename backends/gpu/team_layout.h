@@ -8,9 +8,6 @@
 
 namespace kiln::gpu {
 
-// The most points of a row that a thread holds.
-inline constexpr int kPointsInRegisters = 32;
-
 // Loops are named by their position in a stage, and listed with the fastest last.
 struct NestLayout {
   const passes::Nest* nest;

@@ -44,8 +44,9 @@ enum class Route : std::uint8_t {
 
 struct Routes {
   explicit Routes(const Job& job) {
-    const passes::Schedule& schedule = job.schedule;
+    const passes::ScheduledGroup& schedule = job.schedule;
     for (const Stage& stage : schedule.stages) {
+      is_in_place |= stage.op().code == Opcode::scatter;
       for (const Access& access : stage.pattern.reads())
         is_in_place |= job.writes(job.outer.map(access.tensor()));
     }
@@ -59,7 +60,7 @@ struct Routes {
     }
   }
 
-  Route choose(const passes::Schedule& schedule, const Nest& nest, const Stage& stage,
+  Route choose(const passes::ScheduledGroup& schedule, const Nest& nest, const Stage& stage,
                const Access& access, const Stage& producer) {
     if (std::ranges::count(nest.stages, &producer) > 0) return Route::point;
     if (!is_in_place) {
@@ -434,8 +435,9 @@ void write_teams(const Job& original) {
     if (!job.buffers.contains(result))
       job.buffers[result] = job.builder.alloc(result->element(), result->type.shape, result->name);
   }
-  for (const auto& [variant, layout] : choose_team_layouts(job))
-    TeamWriter(variant, routes, layout).write();
+  for (const auto& [variant, layout] : choose_team_layouts(job)) {
+    if (job.is_written) TeamWriter(variant, routes, layout).write();
+  }
 }
 
 }  // namespace kiln::gpu

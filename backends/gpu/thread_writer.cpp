@@ -16,7 +16,7 @@ using passes::Stage;
 namespace {
 
 // The reads of `stage` that wait for nothing of the group's, with what their subscripts need.
-Region early_reads_of(const Stage& stage, const passes::Schedule& schedule) {
+Region early_reads_of(const Stage& stage, const passes::ScheduledGroup& schedule) {
   const Region& body = stage.op().body();
   if (stage.op().code == Opcode::scatter) return {};
   Region early;

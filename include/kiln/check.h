@@ -9,6 +9,7 @@
 
 #include "kiln/module.h"
 #include "kiln/program.h"
+#include "kiln/schedule.h"
 
 namespace kiln {
 
@@ -26,6 +27,9 @@ struct CheckOptions {
 
   // A large program is scaled down to take seconds, unless this is set.
   bool full_size = false;
+
+  // As in `CompileOptions`. It fits only the program as it is, so that is not scaled down.
+  Schedule schedule = {};
 };
 
 // A small program and inputs that a stage gets wrong.

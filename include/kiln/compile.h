@@ -11,6 +11,7 @@
 
 #include "kiln/module.h"
 #include "kiln/program.h"
+#include "kiln/schedule.h"
 
 namespace kiln {
 
@@ -48,9 +49,15 @@ struct CompileOptions {
 
   // Called after each pass on each function, with the pass's name and the function as kiln text.
   std::function<void(std::string_view pass, std::string_view text)> after_pass = {};
+
+  // Overrules kiln's choices of tiles, vector loops and packing. It is for one target.
+  Schedule schedule = {};
 };
 
 Module compile(const Program& program, const CompileOptions& options = {});
+
+// Every choice that compiling with these options makes.
+Schedule schedule_of(const Program& program, const CompileOptions& options = {});
 
 // Compiles to a saved module without loading it, so this machine need not be able to run it.
 std::vector<std::byte> compile_to_bytes(const Program& program, const CompileOptions& options = {});

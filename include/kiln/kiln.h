@@ -10,5 +10,7 @@
 #include "kiln/library.h"
 #include "kiln/module.h"
 #include "kiln/program.h"
+#include "kiln/schedule.h"
+#include "kiln/tune.h"
 #include "kiln/version.h"
 #include "kiln/view.h"

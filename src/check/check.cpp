@@ -9,6 +9,7 @@
 #include "check/random_inputs.h"
 #include "check/shrink.h"
 #include "driver/interp_executor.h"
+#include "driver/schedule.h"
 #include "ir/bounds.h"
 #include "ir/indexing.h"
 #include "ir/print.h"
@@ -86,7 +87,8 @@ class Checker {
   // Halves the largest size that can be, until the work fits.
   bool scale_down(Sized& program, double limit) {
     const double work = work_of(program.function, program.sizes);
-    if (options_.full_size || work <= limit) return false;
+    if (options_.full_size || compiler_.backend.options.steering.file || work <= limit)
+      return false;
     const auto halve = [&](std::int64_t size) {
       const std::optional<Sized> smaller = resize(program, size, halved(size));
       if (smaller) program = *smaller;
@@ -231,7 +233,8 @@ class Checker {
 CheckReport check_entry(const Program& program, std::optional<std::vector<Array>> arguments,
                         const CheckOptions& options) {
   ir::Function function = driver::select_function(program, options.entry);
-  const driver::Backend backend = driver::find_backend(options.target, options.strict_fp);
+  driver::Backend backend = driver::find_backend(options.target, options.strict_fp);
+  backend.options.steering = driver::steering_for(program, options.schedule);
   const passes::Target& target = backend.options.target;
   Compiler compiler{driver::pipeline(target), backend};
   if (options.from == kCodegen) {

@@ -118,6 +118,7 @@ Stages::Stages(const Compiler& compiler, const ir::Function& source)
     Stage& stage = stages_.emplace_back(Stage{kCodegen, effect, function});
     stage.code = compiler.backend.load(stage.function);
   } catch (const Error& error) {
+    if (error.kind() == Error::Kind::argument) throw;  // a schedule does not fit
     if (error.kind() != Error::Kind::resource) {
       stages_.back().error = error.what();
     } else if (stages_.back().name == kCodegen) {

@@ -79,6 +79,7 @@ runner::Callee load_saved(const Request& request, const Contents& contents) {
                 fmt::format("'{}' is already compiled, so {} cannot apply", request.program, flag));
   };
   refuse_if(!request.dump_after.empty(), "--dump-after");
+  refuse_if(!request.schedule_file.empty(), "--schedule");
   refuse_if(!options.data_tiling, "--no-data-tiling");
   refuse_if(!options.strided.empty(), "--strided");
   runner::Callee callee = runner::load_callee(
@@ -123,8 +124,10 @@ void compile(const Request& request) {
   auto progress = show_compiling(request);
   const Program program = load_program(request);
   const CompileOptions options = options_of(request);
-  if (artifacts.contains(request.emit)) {
-    const std::string text = driver::emit(program, options, artifacts.at(request.emit));
+  if (request.emit != "module") {
+    const std::string text = request.emit == "schedule"
+                                 ? schedule_of(program, options).text()
+                                 : driver::emit(program, options, artifacts.at(request.emit));
     progress.reset();
     return runner::write_text(request.file, text);
   }

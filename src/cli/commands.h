@@ -12,6 +12,7 @@ namespace kiln::cli {
 struct Request {
   std::string program;
   CompileOptions options;
+  std::string schedule_file;
   bool is_target_given = false;
   std::vector<std::string> dump_after;
 
@@ -19,12 +20,15 @@ struct Request {
 
   // `compile`.
   std::string emit = "module";
-  std::string file = "-";  // also for `opt` and `explain`
+  std::string file = "-";  // also for `tune`, `opt` and `explain`
 
   // `check`.
   std::string from;
   std::string reproducer = "kiln-reproducer";
   bool full_size = false;
+
+  // `tune`.
+  double seconds = 30;
 
   // `opt`.
   std::vector<std::string> passes;
@@ -39,6 +43,7 @@ Program load_program(const Request& request);
 void run(const Request& request);
 void compile(const Request& request);
 void bench(const Request& request);
+void tune(const Request& request);
 
 bool check(const Request& request);  // whether it passed
 void opt(const Request& request);

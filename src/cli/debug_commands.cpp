@@ -5,16 +5,18 @@
 #include "driver/emit.h"
 #include "driver/launch_plan.h"
 #include "driver/pipeline.h"
+#include "driver/schedule.h"
 #include "frontend/program_access.h"
 #include "runner/output.h"
 
 namespace kiln::cli {
 namespace {
 
-driver::Backend backend_of(const Request& request) {
+driver::Backend backend_of(const Request& request, const Program& program) {
   driver::Backend backend = driver::find_backend(request.options.target, request.options.strict_fp);
   backend.options.data_tiling = request.options.data_tiling;
   backend.options.weights = request.options.weights;
+  backend.options.steering = driver::steering_for(program, request.options.schedule);
   return backend;
 }
 
@@ -37,7 +39,8 @@ bool check(const Request& request) {
                        .strict_fp = request.options.strict_fp,
                        .entry = request.options.entry,
                        .from = request.from,
-                       .full_size = request.full_size};
+                       .full_size = request.full_size,
+                       .schedule = request.options.schedule};
   for (const runner::NamedSize& named : request.call.sizes) options.dims[named.name] = named.size;
   const CheckReport report = report_of(request, options);
   runner::print_to_stdout(report.text);
@@ -51,9 +54,9 @@ bool check(const Request& request) {
 }
 
 void opt(const Request& request) {
-  const passes::Options options = backend_of(request).options;
-  std::vector<ir::Function> functions =
-      driver::select_functions(load_program(request), request.options.entry);
+  const Program program = load_program(request);
+  const passes::Options options = backend_of(request, program).options;
+  std::vector<ir::Function> functions = driver::select_functions(program, request.options.entry);
   for (ir::Function& function : functions) {
     for (const std::string& name : request.passes) {
       const driver::Pass& pass = driver::find_pass(name, options.target);
@@ -65,11 +68,12 @@ void opt(const Request& request) {
 }
 
 void explain(const Request& request) {
-  const driver::Backend backend = backend_of(request);
+  const Program program = load_program(request);
+  const driver::Backend backend = backend_of(request, program);
   if (!backend.load)
     throw Error(Error::Kind::argument, "the target interp makes no kernels to explain");
-  const Explanation explanation = explain_function(
-      driver::select_function(load_program(request), request.options.entry), backend.options);
+  const Explanation explanation =
+      explain_function(driver::select_function(program, request.options.entry), backend.options);
   runner::write_text(request.file,
                      request.html ? format_page(explanation) : format_text(explanation));
 }

@@ -56,6 +56,8 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* description, 
       ->each([&](const std::string&) { request.is_target_given = true; });
   command.add_flag("--strict-fp", request.options.strict_fp,
                    "Round as written, and reduce in index order");
+  command.add_option("--schedule", request.schedule_file, "Choices that overrule kiln's own")
+      ->type_name("FILE");
   return command;
 }
 
@@ -68,11 +70,7 @@ void add_layout_options(CLI::App& command, Request& request) {
       ->allow_extra_args(false);
 }
 
-// For the commands that make a module.
-void add_module_options(CLI::App& command, Request& request) {
-  command
-      .add_option("--cache", request.options.cache, "Keep compiled modules here, and reuse them")
-      ->type_name("DIRECTORY");
+void add_strided_option(CLI::App& command, Request& request) {
   command
       .add_option_function<std::vector<std::string>>(
           "--strided",
@@ -83,6 +81,14 @@ void add_module_options(CLI::App& command, Request& request) {
           "A parameter that takes any strides, and an axis whose stride is 1")
       ->type_name("NAME[=AXIS]")
       ->allow_extra_args(false);
+}
+
+// For the commands that make a module.
+void add_module_options(CLI::App& command, Request& request) {
+  command
+      .add_option("--cache", request.options.cache, "Keep compiled modules here, and reuse them")
+      ->type_name("DIRECTORY");
+  add_strided_option(command, request);
   command
       .add_option("--dump-after", request.dump_after,
                   "Print the IR to stderr after this pass, or after all")
@@ -108,11 +114,15 @@ void add_input_options(CLI::App& command, Request& request) {
       ->allow_extra_args(false);
 }
 
-void add_call_options(CLI::App& command, Request& request) {
-  add_module_options(command, request);
+void add_threads_option(CLI::App& command, Request& request) {
   command.add_option("--threads", request.call.threads, "Default: one for each usable CPU")
       ->type_name("N")
       ->check(CLI::Range(1, runtime::ThreadPool::kMaxThreads).description(""));
+}
+
+void add_call_options(CLI::App& command, Request& request) {
+  add_module_options(command, request);
+  add_threads_option(command, request);
   command.add_flag("--perf-map", request.call.writes_perf_map,
                    "Name the kernels for perf, in /tmp/perf-PID.map");
   add_input_options(command, request);
@@ -142,12 +152,21 @@ int run_command_line(int argc, char** argv) {
       ->type_name("FILE")
       ->required();
   compiling.add_option("--emit", request.emit, "What to write; default: module")
-      ->type_name("module|ir|llvm|asm|object")
-      ->check(CLI::IsMember({"module", "ir", "llvm", "asm", "object"}).description(""));
+      ->type_name("module|schedule|ir|llvm|asm|object")
+      ->check(CLI::IsMember({"module", "schedule", "ir", "llvm", "asm", "object"}).description(""));
 
   CLI::App& timing = add_command(app, "bench", "Time a function and each of its kernels", request);
   add_call_options(timing, request);
   timing.add_flag("--json", request.call.json, "Print one JSON object");
+
+  CLI::App& tuning = add_command(app, "tune", "Search for a quicker schedule, by timing", request);
+  add_strided_option(tuning, request);
+  add_threads_option(tuning, request);
+  add_input_options(tuning, request);
+  tuning.add_option("--seconds", request.seconds, "How long to search; default: 30")
+      ->type_name("S")
+      ->check(CLI::NonNegativeNumber.description(""));
+  add_output_option(tuning, request);
 
   CLI::App& checking = add_command(app, "check", "Find the pass that changes the answer", request);
   add_input_options(checking, request);
@@ -174,7 +193,7 @@ int run_command_line(int argc, char** argv) {
 
   const CLI::App& listing = *app.add_subcommand("devices", "List the GPUs, and their targets");
 
-  for (CLI::App* command : {&running, &compiling, &timing, &rewriting, &explaining})
+  for (CLI::App* command : {&running, &compiling, &timing, &tuning, &rewriting, &explaining})
     add_layout_options(*command, request);
 
   try {
@@ -185,12 +204,22 @@ int run_command_line(int argc, char** argv) {
   request.call.program = request.program;
   if (compiling || rewriting || explaining)
     runner::check_outputs({request.program}, {request.file});
+  if (!request.schedule_file.empty()) {
+    // Only another schedule may replace it.
+    if (!tuning && request.emit != "schedule") {
+      runner::check_outputs({request.schedule_file}, {request.file});
+      runner::check_outputs({request.schedule_file}, request.call.outputs);
+    }
+    request.options.schedule = Schedule::load(request.schedule_file);
+  }
   if (running) {
     run(request);
   } else if (compiling) {
     compile(request);
   } else if (timing) {
     bench(request);
+  } else if (tuning) {
+    tune(request);
   } else if (checking) {
     return check(request) ? 0 : kFailure;
   } else if (rewriting) {

@@ -12,6 +12,7 @@
 #include "driver/interp_executor.h"
 #include "driver/launch_plan.h"
 #include "driver/lower.h"
+#include "driver/schedule.h"
 #include "driver/strided.h"
 #include "runtime/access.h"
 #include "runtime/format.h"
@@ -41,13 +42,16 @@ std::vector<runtime::Variant> compile_variants(const Program& program,
                                                const CompileOptions& options,
                                                const std::vector<Toolchain>& toolchains) {
   const std::vector<ir::Function> sources = select_functions(program, options.entry);
+  const passes::Steering steering = steering_for(program, options.schedule);
+  if (steering.file && toolchains.size() > 1)
+    throw Error(Error::Kind::argument, "a schedule is for one target, but several are given");
   const std::optional<CacheEntry> cached = find_cache_entry(sources, options, toolchains);
   if (auto variants = cached ? cached->read() : std::nullopt) return std::move(*variants);
 
   std::vector<runtime::Variant> variants;
   Constants constants(sources);
   for (const Toolchain& toolchain : toolchains) {
-    Lowered lowered = lower(sources, options, &toolchain, constants);
+    Lowered lowered = lower(sources, options, steering, &toolchain, constants);
     runtime::Variant& variant =
         variants.emplace_back(make_variant(std::move(lowered.functions), toolchain, constants));
     variant.bind_plan = std::move(lowered.bind_plan);
@@ -71,7 +75,7 @@ std::vector<runtime::Variant> compile_to_save(const Program& program,
 Module make_interpreted(const Program& program, const CompileOptions& options) {
   const std::vector<ir::Function> sources = select_functions(program, options.entry);
   Constants constants;
-  Lowered lowered = lower(sources, options, nullptr, constants);
+  Lowered lowered = lower(sources, options, {}, nullptr, constants);
   // The interpreter gets dense copies, but a call must check strides as it does on any target.
   std::vector<runtime::Plan> plans;
   for (const ir::Function& function : lowered.functions)

@@ -5,18 +5,16 @@
 
 #include "driver/llvm_lifetime.h"
 #include "driver/lower.h"
+#include "driver/schedule.h"
 #include "frontend/program_access.h"
 
 namespace kiln::driver {
-namespace {
 
 std::optional<Toolchain> find_one_toolchain(const std::string& target) {
   if (target.find(',') == std::string::npos) return find_toolchain(target);
   throw Error(Error::Kind::argument,
               fmt::format("only a module can have several targets; choose one of '{}'", target));
 }
-
-}  // namespace
 
 std::vector<ir::Function> select_functions(const Program& program, const std::string& entry) {
   if (entry.empty()) {
@@ -50,9 +48,10 @@ std::string emit(const Program& program, const CompileOptions& options, Artifact
   if (!toolchain && artifact != Artifact::kiln_ir)
     throw Error(Error::Kind::argument, "the target interp makes no code: it can emit only 'ir'");
   Constants constants;
-  std::vector<ir::Function> functions = lower(select_functions(program, options.entry), options,
-                                              toolchain ? &*toolchain : nullptr, constants)
-                                            .functions;
+  std::vector<ir::Function> functions =
+      lower(select_functions(program, options.entry), options,
+            steering_for(program, options.schedule), toolchain ? &*toolchain : nullptr, constants)
+          .functions;
   if (artifact == Artifact::kiln_ir) return ProgramAccess::make(std::move(functions)).text();
   const UsingLlvm llvm;
   using enum codegen::Format;

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "driver/targets.h"
 #include "ir/ir.h"
 #include "kiln/compile.h"
 #include "passes/passes.h"
@@ -17,6 +18,9 @@ std::vector<ir::Function> select_functions(const Program& program, const std::st
 
 // The function called `entry`, or the only one if that is empty.
 ir::Function select_function(const Program& program, const std::string& entry);
+
+// As `find_toolchain`, with a message for a list of targets.
+std::optional<Toolchain> find_one_toolchain(const std::string& target);
 
 // A target, taken apart.
 struct Backend {

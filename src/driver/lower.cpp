@@ -67,9 +67,10 @@ Module load_on_host(std::vector<ir::Function> routines, bool strict_fp) {
 }  // namespace
 
 Lowered lower(std::vector<ir::Function> functions, const CompileOptions& options,
-              const Toolchain* toolchain, Constants& constants) {
-  const passes::Options pass_options{toolchain ? toolchain->target : passes::Target(),
-                                     options.strict_fp, options.data_tiling, options.weights};
+              const passes::Steering& steering, const Toolchain* toolchain, Constants& constants) {
+  passes::Options pass_options{toolchain ? toolchain->target : passes::Target(), options.strict_fp,
+                               options.data_tiling, options.weights};
+  pass_options.steering = steering;
   const auto after_pass = [&](const Pass& pass, const ir::Function& function) {
     if (options.after_pass) options.after_pass(pass.name, ir::print_without_weights(function));
   };
@@ -107,6 +108,7 @@ Lowered lower(std::vector<ir::Function> functions, const CompileOptions& options
     }
     function = splitter.reorder(function);
   }
+  pass_options.steering = {};  // these run only once
   for (const ir::Function& routine : splitter.routines())
     functions.push_back(run_passes(parts, routine, pass_options, after_pass));
   return {std::move(functions), splitter.plan()};

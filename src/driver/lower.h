@@ -6,6 +6,7 @@
 #include "driver/constants.h"
 #include "driver/targets.h"
 #include "kiln/compile.h"
+#include "passes/passes.h"
 
 namespace kiln::driver {
 
@@ -17,7 +18,7 @@ struct Lowered {
 
 // `toolchain` is null for the interpreter.
 Lowered lower(std::vector<ir::Function> functions, const CompileOptions& options,
-              const Toolchain* toolchain, Constants& constants);
+              const passes::Steering& steering, const Toolchain* toolchain, Constants& constants);
 
 // These two take what the last pass leaves.
 runtime::Variant make_variant(std::vector<ir::Function> functions, const Toolchain& toolchain,

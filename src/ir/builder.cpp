@@ -44,6 +44,7 @@ Builder::Builder(std::string name) : arena_(std::make_shared<Arena>()) {
 Builder::Builder(const Function& original) : Builder(original.name) {
   function_ = original;
   function_.body = {};
+  function_.schedules.clear();
   arena_->parent = original.arena;
   arena_->next_id = first_id_ = original.arena->next_id;
 }

@@ -12,6 +12,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
@@ -135,6 +136,17 @@ struct Alias {
   Val parameter = nullptr;
 };
 
+// One decision about how a group runs: a word, or numbers, which may depend on symbols.
+struct Choice {
+  std::string name = {};
+  std::string word = {};
+  std::vector<Expr> numbers = {};
+  bool is_list = false;
+  Location location = {};
+};
+
+using Schedule = std::vector<Choice>;
+
 // Owns the values and ops that one builder made, and keeps those of their ancestors alive.
 struct Arena {
   std::shared_ptr<const Arena> parent;
@@ -154,7 +166,8 @@ struct Function {
   std::vector<ElementSymbol> elements;
   std::vector<Requirement> requirements;
   std::vector<Alias> aliases;
-  Region body;  // its yields are the results
+  Region body;                                        // its yields are the results
+  std::unordered_map<const Op*, Schedule> schedules;  // of its groups; a rewrite drops them
   std::shared_ptr<const Arena> arena;
 
   int position_of(Val parameter) const;

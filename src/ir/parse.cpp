@@ -27,8 +27,7 @@ class FunctionParser : ExpressionParser {
   Function run() {
     function_.location = in.location(in.peek());
     in.expect("func");
-    const Token& name = in.expect(Kind::function, "a function name such as @main");
-    function_.name = name.text[1] == '"' ? in.unquoted(name) : std::string(name.text.substr(1));
+    function_.name = function_name();
     declare_element_symbols();
     parameters();
     const Types promised = result_types();
@@ -226,9 +225,16 @@ class FunctionParser : ExpressionParser {
     Op op{.code = *keyword()};
     const Token& word = in.next();
     const std::size_t names = mark();
+    std::optional<Schedule> schedule;
+    if (op.code == Opcode::group && in.accept("schedule")) {
+      in.expect("(");
+      in.list_until(")", [&, &choices = schedule.emplace()] { choice(choices); });
+    }
     const Types types = word.text == "fill" ? fill(op, word) : parts_of(op);
     release(names);
-    return append(word, std::move(op), types);
+    Vals results = append(word, std::move(op), types);
+    if (schedule) function_.schedules[open_regions.back().ops.back()] = std::move(*schedule);
+    return results;
   }
 
   Types parts_of(Op& op) {

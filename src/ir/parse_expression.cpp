@@ -138,6 +138,32 @@ int ExpressionParser::small_integer() {
   return static_cast<int>(number);
 }
 
+std::string ExpressionParser::function_name() {
+  const Token& name = in.expect(Kind::function, "a function name such as @main");
+  return name.text[1] == '"' ? in.unquoted(name) : std::string(name.text.substr(1));
+}
+
+void ExpressionParser::choice(Schedule& schedule) {
+  constexpr std::size_t kMostChoices = 4096;
+  const Token& name = in.expect(Kind::word, "the name of a choice, such as tile");
+  if (std::ranges::count(schedule, name.text, &Choice::name) > 0)
+    in.fail(name, fmt::format("'{}' is already chosen", name.text));
+  if (schedule.size() == kMostChoices) in.fail(name, "no group has this many choices");
+  Choice made{.name = std::string(name.text), .location = in.location(name)};
+  in.expect("=");
+  if (in.at(Kind::string)) {
+    made.word = in.unquoted(in.next());
+  } else if ((in.at("true") || in.at("false")) && !find(in.peek())) {
+    made.word = in.next().text;
+  } else if (in.accept("[")) {
+    made.is_list = true;
+    in.list_until("]", [&] { made.numbers.push_back(index()); });
+  } else {
+    made.numbers = {index()};
+  }
+  schedule.push_back(std::move(made));
+}
+
 // ---- Index expressions ----
 
 Expr ExpressionParser::index() {

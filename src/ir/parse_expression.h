@@ -43,6 +43,8 @@ class ExpressionParser {
   Scalar literal(DType type);
   Expr index();
   Val scalar();
+  std::string function_name();
+  void choice(Schedule& schedule);
 
   Lexer& in;
   std::shared_ptr<Arena> arena = std::make_shared<Arena>();

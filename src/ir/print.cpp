@@ -99,6 +99,13 @@ std::string spell(const Type& type, const NameOf& name_of) {
                      listed(type.shape, [&](const Expr& size) { return spell(size, name_of); }));
 }
 
+std::string spell(const Choice& choice, const NameOf& name_of) {
+  if (!choice.word.empty()) return choice.name + " = " + print_word(choice.word);
+  const std::string numbers =
+      listed(choice.numbers, [&](const Expr& number) { return spell(number, name_of); });
+  return choice.name + " = " + (choice.is_list ? '[' + numbers + ']' : numbers);
+}
+
 bool is_bare(Val value) { return value->role == Role::loop || value->is_symbol(); }
 
 // Empty for a hint that is only a number, so that numbering stays the printer's own.
@@ -126,6 +133,18 @@ class Names {
     taken_.insert(name);
     visible_.push_back(name);
     return names_[value] = name;
+  }
+
+  const std::unordered_map<Val, std::string>& define_symbols(const Function& function) {
+    for (const ElementSymbol& element : function.elements) define(element.symbol);
+    for (const Val parameter : function.parameters) {
+      for (const Expr& size : parameter->type.shape) {
+        size.for_each_value([&](Val symbol) {
+          if (!has(symbol)) define(symbol);
+        });
+      }
+    }
+    return names_;
   }
 
   bool has(Val value) const { return names_.contains(value); }
@@ -186,9 +205,9 @@ class Printer {
   std::string run(const Function& function) {
     count_uses(function.body);
     find_fills(function);
-    for (const ElementSymbol& element : function.elements) names_.define(element.symbol);
+    names_.define_symbols(function);
+    schedules_ = &function.schedules;
     const std::string parameters = listed(function.parameters, [&](Val parameter) {
-      for (const Expr& size : parameter->type.shape) define_symbols(size);
       return names_.define(parameter) + ": " + type(parameter);
     });
     const Vals& results = function.body.yields;
@@ -198,11 +217,8 @@ class Printer {
       return type(result) + (parameter ? " alias " + names_.of(parameter) : "");
     });
     if (results.size() != 1) types = '(' + types + ')';
-    const bool plain_name =
-        !function.name.empty() && std::ranges::all_of(function.name, is_name_character);
-    std::string text =
-        fmt::format("func @{}({}) -> {} {{\n", plain_name ? function.name : quote(function.name),
-                    parameters, types);
+    std::string text = fmt::format("func {}({}) -> {} {{\n", print_function_name(function.name),
+                                   parameters, types);
     for (const ElementSymbol& element : function.elements) {
       text += fmt::format("  size {} = {}[{}]\n", names_.of(element.symbol),
                           names_.of(element.parameter), index(element.offset));
@@ -224,12 +240,6 @@ class Printer {
     const Region* region = nullptr;  // of the last use
     bool in_index = false;
   };
-
-  void define_symbols(const Expr& size) {
-    size.for_each_value([&](Val symbol) {
-      if (!names_.has(symbol)) names_.define(symbol);
-    });
-  }
 
   // An unchecked access needs an `else` only where a check could fail.
   void find_fills(const Function& function) {
@@ -440,6 +450,13 @@ class Printer {
     }
   }
 
+  std::string schedule(const Op& group) const {
+    const auto found = schedules_->find(&group);
+    if (found == schedules_->end()) return {};
+    const auto choice = [&](const Choice& made) { return spell(made, name_of_); };
+    return fmt::format(" schedule({})", listed(found->second, choice));
+  }
+
   std::string tight_phrase(const Op& op) {
     const Vals& in = op.operands;
     const std::vector<Expr>& at = op.indices;
@@ -467,7 +484,7 @@ class Printer {
       case Opcode::read:
         return fmt::format("{}[{}{}]", operand(in[0]), indices(at),
                            filled_.contains(&op) ? "; else 0" : "");
-      case Opcode::group: return "group" + body(op);
+      case Opcode::group: return "group" + schedule(op) + body(op);
       case Opcode::assertion:
         return fmt::format("assert {} {}", operand(in[0]), quote(op.text)) +
                (at.empty() ? "" : fmt::format(" index {} size {}", operand(in[1]), indices(at)));
@@ -509,6 +526,7 @@ class Printer {
   std::unordered_map<Val, Uses> uses_;
   std::unordered_map<Val, Phrase> nested_;
   std::unordered_set<const Op*> filled_;
+  const std::unordered_map<const Op*, Schedule>* schedules_ = nullptr;
   int depth_ = 0;
 };
 
@@ -525,5 +543,27 @@ std::string print_without_weights(const Function& function) {
 std::string print(const Expr& expr) { return spell(expr, hinted_name); }
 
 std::string print(const Type& type) { return spell(type, hinted_name); }
+
+std::string print(const Choice& choice) { return spell(choice, hinted_name); }
+
+SymbolNames::SymbolNames(const Function& function) : names_(Names().define_symbols(function)) {}
+
+Val SymbolNames::find(std::string_view name) const {
+  const auto found = std::ranges::find(
+      names_, name, [](const auto& entry) { return std::string_view(entry.second); });
+  return found == names_.end() ? nullptr : found->first;
+}
+
+std::string print(const Choice& choice, const SymbolNames& symbols) {
+  return spell(choice, [&](Val symbol) { return symbols.of(symbol); });
+}
+
+std::string print_word(const std::string& word) {
+  return word == "true" || word == "false" ? word : quote(word);
+}
+
+std::string print_function_name(const std::string& name) {
+  return '@' + (!name.empty() && std::ranges::all_of(name, is_name_character) ? name : quote(name));
+}
 
 }  // namespace kiln::ir

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <string>
+#include <string_view>
+#include <unordered_map>
 
 #include "ir/ir.h"
 
@@ -16,5 +18,22 @@ std::string print_without_weights(const Function& function);
 // For messages: values go by their name hints, which need not be unique.
 std::string print(const Expr& expr);
 std::string print(const Type& type);
+std::string print(const Choice& choice);
+
+// The names that the text of a function gives its symbols.
+class SymbolNames {
+ public:
+  explicit SymbolNames(const Function& function);
+
+  std::string of(Val symbol) const { return names_.at(symbol); }
+  Val find(std::string_view name) const;  // or null
+
+ private:
+  std::unordered_map<Val, std::string> names_;
+};
+
+std::string print(const Choice& choice, const SymbolNames& symbols);
+std::string print_word(const std::string& word);  // of a choice
+std::string print_function_name(const std::string& name);
 
 }  // namespace kiln::ir

@@ -27,7 +27,6 @@ constexpr double kGatherLaneCost = 4;
 constexpr int kLightLookupBody = 12;
 
 constexpr double kFarStride = 256;
-constexpr std::int64_t kLongestPeriod = 4;
 constexpr std::int64_t kShortRow = 64;
 
 }  // namespace

@@ -13,6 +13,7 @@ namespace kiln::passes {
 
 // A loop of at most this many iterations may be written out inside a vectorized one.
 inline constexpr std::int64_t kMostCopies = 16;
+inline constexpr std::int64_t kLongestPeriod = 4;
 
 struct Access {
   const ir::Op* read = nullptr;  // null for the store of the results

@@ -18,39 +18,20 @@ namespace {
 
 using namespace ir;
 
-// The scores of a block stay in the first-level cache, beside a panel of queries.
-constexpr std::int64_t kPanelScoreBytes = 16 << 10;
-constexpr std::int64_t kMostPanelKeys = 96;
-
-// Each panel is a task. Those that a worker joins share the packing of the keys.
-constexpr std::int64_t kMostJoinedRows = 1024;
-constexpr std::int64_t kFewestRowTiles = 32;  // or else the keys are split
-
-bool widens_bf16(const BodyPart& part) {
-  return part.value()->is(Opcode::fcast) && part.value()->def->operands[0]->element() == bf16 &&
-         part.value()->element() == f32;
-}
-
 class PanelAttention : public AttentionWriter {
  public:
   explicit PanelAttention(const AttentionJob& job)
       : AttentionWriter(job),
-        width_(panel_width(type_, all_rows_, target_)),
-        block_(std::min(kPanelScoreBytes / (width_ * size_of(type_)), kMostPanelKeys)),
-        pairs_steps_(target_.has_dot_bf16 && attention_.dot && widens_bf16(attention_.query) &&
-                     widens_bf16(attention_.key) && mod(attention_.depth(), 2) == 0),
-        pairs_keys_(target_.has_dot_bf16 && widens_bf16(attention_.value)),
+        width_(blocking_.block_rows),
+        block_(blocking_.block_keys),
+        pairs_steps_(blocking_.pairs_steps),
+        pairs_keys_(blocking_.pairs_keys),
         words_(floordiv(attention_.depth(), pairs_steps_ ? 2 : 1)),
-        columns_(attention_.columns()) {}
+        columns_(attention_.columns()),
+        panels_(min(blocking_.most_joined, max(blocking_.row_tiles, 1))) {}
 
-  void write(const Expr& applies) {
-    const Expr tiles = ceildiv(all_rows_, width_);
-    // Where the call decides, a second form of the results would not repay its code.
-    const bool has_few_tasks = range(batch_ * tiles).high < kFewestRowTiles;
-    const std::int64_t most = has_few_tasks ? 1 : kMostJoinedRows / width_;
-    panels_ = min(most, max(tiles, 1));
-    AttentionWriter::write({width_, tiles, most, block_, has_few_tasks}, applies,
-                           fmt::format("panels of {} queries by {} keys{}", width_, block_,
+  void write() {
+    AttentionWriter::write(fmt::format("panels of {} queries by {} keys{}", width_, block_,
                                        pairs_steps_ || pairs_keys_ ? " by dot_bf16" : ""));
   }
 
@@ -390,8 +371,6 @@ class PanelAttention : public AttentionWriter {
 
 }  // namespace
 
-void write_attention_in_panels(const AttentionJob& job, const Expr& applies) {
-  PanelAttention(job).write(applies);
-}
+void write_attention_in_panels(const AttentionJob& job) { PanelAttention(job).write(); }
 
 }  // namespace kiln::passes

@@ -12,26 +12,13 @@ namespace {
 
 using namespace ir;
 
-constexpr std::int64_t kStreamedKeys = 64;
-constexpr std::int64_t kMostStreamedRows = 4;  // of a register block
-
-// So many dot products run side by side.
-constexpr int kStreamedDots = 8;
-
 class StreamedAttention : public AttentionWriter {
  public:
-  explicit StreamedAttention(const AttentionJob& job) : AttentionWriter(job) {
-    // Whatever the call says, the rows come in multiples of this.
-    std::int64_t unit = 1;
-    for (const Expr& rows : attention_.rows) unit *= rows.as_constant().value_or(1);
-    unit = std::clamp<std::int64_t>(unit, 1, kFewAttentionRows);
-    const std::int64_t blocks = (unit + kMostStreamedRows - 1) / kMostStreamedRows;
-    block_rows_ = static_cast<int>((unit + blocks - 1) / blocks);
-  }
+  explicit StreamedAttention(const AttentionJob& job)
+      : AttentionWriter(job), block_rows_(blocking_.block_rows) {}
 
-  void write(const Expr& applies) {
-    AttentionWriter::write({min(all_rows_, kFewAttentionRows), 1, 1, kStreamedKeys}, applies,
-                           fmt::format("streams the keys past {} rows", block_rows_));
+  void write() {
+    AttentionWriter::write(fmt::format("streams the keys past {} rows", block_rows_));
   }
 
  private:
@@ -44,7 +31,7 @@ class StreamedAttention : public AttentionWriter {
   using Element = std::function<Val(const Expr&, const Expr&)>;
 
   Matrix allocate(const Expr& columns, const char* name) {
-    const Expr rows = ceildiv(tiling_.rows, block_rows_) * block_rows_;
+    const Expr rows = ceildiv(blocking_.tile_rows, block_rows_) * block_rows_;
     const Expr stride = ceildiv(columns, target_.lanes()) * target_.lanes();
     return {b.alloc(type_, {rows, stride}, name), stride};
   }
@@ -62,7 +49,7 @@ class StreamedAttention : public AttentionWriter {
     const Expr columns = attention_.columns();
     const Matrix queries = allocate(depth, "queries");
     const Matrix totals = allocate(columns, "totals");
-    scores_ = allocate(kStreamedKeys, "scores");
+    scores_ = allocate(blocking_.block_keys, "scores");
     highest_ = allocate(1, "highest");
     sums_ = allocate(1, "sums");
     decays_ = allocate(1, "decays");
@@ -85,7 +72,7 @@ class StreamedAttention : public AttentionWriter {
               [&](const Expr&, const Expr&) { return number(0); },
               [&](const Expr& key, const Expr& step) {
                 const Val element = key_at(first + key, step);
-                move_to(0, first + key + kStreamedKeys, 0, step);
+                move_to(0, first + key + blocking_.block_keys, 0, step);
                 prefetch(attention_.key);
                 return element;
               });
@@ -99,7 +86,7 @@ class StreamedAttention : public AttentionWriter {
             },
             [&](const Expr& column, const Expr& key) {
               const Val element = value_at(first + key, column);
-              move_to(0, first + key + kStreamedKeys, column);
+              move_to(0, first + key + blocking_.block_keys, column);
               prefetch(attention_.value);
               return element;
             });
@@ -193,8 +180,6 @@ class StreamedAttention : public AttentionWriter {
 
 }  // namespace
 
-void write_streamed_attention(const AttentionJob& job, const Expr& applies) {
-  StreamedAttention(job).write(applies);
-}
+void write_streamed_attention(const AttentionJob& job) { StreamedAttention(job).write(); }
 
 }  // namespace kiln::passes

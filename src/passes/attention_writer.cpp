@@ -14,33 +14,19 @@ namespace kiln::passes {
 
 using namespace ir;
 
-namespace {
-
-constexpr std::int64_t kWantedAttentionTasks = 128;
-constexpr std::int64_t kFewestBlocksInPart = 4;
-
-}  // namespace
-
-void write_attention(const AttentionJob& job) {
-  const Expr rows = product(job.schedule.attention->rows);
-  const Expr has_many = min(max(rows - kFewAttentionRows, 0), 1);
-  if (has_many != 1) write_streamed_attention(job, 1 - has_many);
-  if (has_many != 0) write_attention_in_panels(job, has_many);
-}
-
 AttentionWriter::AttentionWriter(const AttentionJob& job)
     : KernelWriter(job.builder, job.outer, job.schedule, job.outputs, job.target),
       attention_(*job.schedule.attention),
       type_(attention_.op->result()->element()),
       multiply_add_(job.target.has_fma ? Opcode::fma : Opcode::add),
       all_rows_(product(attention_.rows)),
-      stage_of_attention_(job.schedule.stages[0]) {
+      blocking_(job.blocking),
+      stage_of_attention_(job.schedule.stages[0]),
+      shared_tile_(attention_tile(job.schedule)) {
   for (int d = 0; d < schedule_.shared_count(); ++d) {
     const int loop = stage_of_attention_.loops[d];
     if (loop == attention_.column) column_ = d;
     if (attention_.rows[loop] != 1) row_dimensions_.push_back(d);
-    shared_tile_.push_back(max(d == column_ ? attention_.columns() : attention_.rows[loop], 1));
-    batch_ = batch_ * max(ceildiv(schedule_.shape[d], shared_tile_[d]), 0);
   }
   // With the longest loop slowest, a block of rows spans few positions, and masks rule out more.
   std::ranges::sort(row_dimensions_, {},
@@ -58,33 +44,26 @@ AttentionWriter::AttentionWriter(const AttentionJob& job)
 
 // ---- Kernels and tasks ----
 
-void AttentionWriter::write(const AttentionTiling& tiling, const Expr& applies,
-                            const std::string& strategy) {
-  tiling_ = tiling;
-  const Expr tiles = batch_ * tiling.row_tiles;
-  const Expr blocks = max(ceildiv(attention_.keys(), tiling.key_block), 1);
-  Expr wanted = ceildiv(kWantedAttentionTasks, max(tiles, 1));
-  if (!tiling.may_split_keys) wanted = 1;
-  const Expr part_blocks = max(ceildiv(blocks, max(wanted, 1)), kFewestBlocksInPart);
-  part_length_ = part_blocks * tiling.key_block;
-  parts_ = wanted == 1 ? 1 : max(ceildiv(blocks, part_blocks), 1);
-
+void AttentionWriter::write(const std::string& strategy) {
+  const Expr& applies = blocking_.applies;
+  const Expr tiles = attention_batch(schedule_) * blocking_.row_tiles;
   const Workload work = estimate_workload(schedule_, target_);
   const std::string description = fmt::format("{}; {}{}", schedule_.describe_nests(), strategy,
                                               can_vectorize_ ? "" : " (scalar)");
   Shape one_row = shared_tile_;
   for (const int d : row_dimensions_) one_row[d] = 1;
-  if (parts_ == 1) {
-    return write_shares(shared_tile_, {tiling.row_tiles, tiling.most_joined, one_row}, applies,
-                        work, description);
+  if (blocking_.parts == 1) {
+    return write_shares(shared_tile_, {blocking_.row_tiles, blocking_.most_joined, one_row},
+                        applies, work, description);
   }
 
-  const Expr size = tiles * parts_ * applies * tiling.rows * (attention_.columns() + 2);
+  const Expr size =
+      tiles * blocking_.parts * applies * blocking_.tile_rows * (attention_.columns() + 2);
   partials_ = b.alloc(type_, {size}, "partials");
-  write_shares(shared_tile_, {tiling.row_tiles * parts_, 1, one_row}, applies, work,
+  write_shares(shared_tile_, {blocking_.row_tiles * blocking_.parts, 1, one_row}, applies, work,
                description + "; keys in parts");
   is_merging_ = true;
-  write_shares(shared_tile_, {tiling.row_tiles, 1, one_row}, applies,
+  write_shares(shared_tile_, {blocking_.row_tiles, 1, one_row}, applies,
                {floordiv(size * 2, target_.lanes()), size * size_of(type_), 0, size * 2},
                "merges the parts of an attention");
 }
@@ -97,20 +76,22 @@ void AttentionWriter::write_task() {
     size_[d] = schedule_.shape[d];
   }
   // Under a causal mask the last rows take longest, so they go first.
-  const Expr tile = tiling_.row_tiles - joined_ - (is_merging_ ? share_ : floordiv(share_, parts_));
-  first_row_ = tiling_.row_tiles == 1 ? Expr(0) : named(tile * tiling_.rows);
-  row_count_ = mod(all_rows_, tiling_.rows) == 0 || tiling_.rows == all_rows_
-                   ? joined_ * tiling_.rows
-                   : named(min(joined_ * tiling_.rows, all_rows_ - first_row_));
+  const Expr tile =
+      blocking_.row_tiles - joined_ - (is_merging_ ? share_ : floordiv(share_, blocking_.parts));
+  first_row_ = blocking_.row_tiles == 1 ? Expr(0) : named(tile * blocking_.tile_rows);
+  row_count_ = mod(all_rows_, blocking_.tile_rows) == 0 || blocking_.tile_rows == all_rows_
+                   ? joined_ * blocking_.tile_rows
+                   : named(min(joined_ * blocking_.tile_rows, all_rows_ - first_row_));
   is_merging_ ? merge_parts() : attend();
 }
 
 void AttentionWriter::for_each_key_block(
     const std::function<void(const Expr&, const Expr&)>& body) {
-  const std::int64_t block = tiling_.key_block;
+  const std::int64_t block = blocking_.block_keys;
   const Expr all = attention_.keys();
-  const Expr first = parts_ == 1 ? Expr(0) : named(mod(share_, parts_) * part_length_);
-  const Expr count = parts_ == 1 ? all : min(part_length_, all - first);
+  const Expr first =
+      blocking_.parts == 1 ? Expr(0) : named(mod(share_, blocking_.parts) * blocking_.part_keys);
+  const Expr count = blocking_.parts == 1 ? all : min(blocking_.part_keys, all - first);
   repeat(b, ceildiv(count, block), [&](const Expr& index) {
     const Expr key = first + index * block;
     body(key, mod(all, block) == 0 ? Expr(block) : named(min(block, all - key)));
@@ -123,7 +104,7 @@ void AttentionWriter::unless_masked(const Expr& row, const Expr& rows, const Exp
     return static_cast<double>(std::min(range(size).high, kMaxDimension));
   };
   std::unordered_map<Val, LoopRange> ranges{
-      {attention_.key_loop(), {key, key + keys - 1, bound(tiling_.key_block)}}};
+      {attention_.key_loop(), {key, key + keys - 1, bound(blocking_.block_keys)}}};
   const std::vector<Expr> first = position_of(row);
   const std::vector<Expr> last = position_of(row + rows - 1);
   for (const int d : row_dimensions_) {
@@ -131,7 +112,7 @@ void AttentionWriter::unless_masked(const Expr& row, const Expr& rows, const Exp
     ranges[attention_.op->loops[stage_of_attention_.loops[d]]] =
         d == row_dimensions_[0]
             ? LoopRange{origin + first[d], origin + last[d],
-                        bound(tiling_.rows * tiling_.most_joined)}
+                        bound(blocking_.tile_rows * blocking_.most_joined)}
             : LoopRange{origin, origin + shared_tile_[d] - 1, bound(shared_tile_[d])};
   }
   move_to(0, 0);
@@ -238,7 +219,7 @@ void AttentionWriter::in_lanes(const Expr& count, const LoopBody& body) {
 // ---- Results ----
 
 Expr AttentionWriter::partial_offset(const Expr& task, const Expr& row) const {
-  return (task * tiling_.rows + row) * (attention_.columns() + 2);
+  return (task * blocking_.tile_rows + row) * (attention_.columns() + 2);
 }
 
 // A removed position has the weight 0, which turns a NaN or an infinity in its value into NaN. So a
@@ -302,9 +283,9 @@ void AttentionWriter::finish_row(const Expr& row, const StoredRow& stored) {
 }
 
 void AttentionWriter::merge_parts() {
-  const Expr parts = named(parts_);
+  const Expr parts = named(blocking_.parts);
   const Expr columns = attention_.columns();
-  const Val decays = b.alloc(type_, {parts_}, "decays");
+  const Val decays = b.alloc(type_, {blocking_.parts}, "decays");
   const auto sum_over_parts = [&](const Expr& row, const Expr& column) {
     return add_products(b, multiply_add_, {number(0)}, 0, parts, [&](const Expr& part) {
       return BlockFactors{{b.load(decays, part),

@@ -12,7 +12,7 @@
 // If those make few tasks the keys are cut into parts, and a second kernel merges what they leave.
 #pragma once
 
-#include "passes/attention.h"
+#include "passes/attention_blocking.h"
 #include "passes/kernel_writer.h"
 #include "passes/register_block.h"
 
@@ -22,35 +22,21 @@ namespace kiln::passes {
 struct AttentionJob {
   ir::Builder& builder;
   ir::Rewriter& outer;
-  const Schedule& schedule;
-  const KernelWriter::Buffers& outputs;
+  const ScheduledGroup& schedule;
+  const Buffers& outputs;
   const Target& target;
+  const AttentionBlocking& blocking;
 };
 
-// Writes one kernel for few rows or one for many, or both if the call decides.
-void write_attention(const AttentionJob& job);
-
-// Each launches its kernels where `applies` is 1.
-void write_attention_in_panels(const AttentionJob& job, const ir::Expr& applies);
-void write_streamed_attention(const AttentionJob& job, const ir::Expr& applies);
-
-inline constexpr std::int64_t kFewAttentionRows = 8;
-
-// How the work is divided into tasks.
-struct AttentionTiling {
-  ir::Expr rows;  // at most
-  ir::Expr row_tiles = 1;
-  std::int64_t most_joined = 1;  // tiles, unless the keys are split
-  std::int64_t key_block = 0;
-  bool may_split_keys = true;
-};
+void write_attention_in_panels(const AttentionJob& job);
+void write_streamed_attention(const AttentionJob& job);
 
 // What the two strategies share.
 class AttentionWriter : public KernelWriter {
  public:
   explicit AttentionWriter(const AttentionJob& job);
 
-  void write(const AttentionTiling& tiling, const ir::Expr& applies, const std::string& strategy);
+  void write(const std::string& strategy);
 
  protected:
   struct Place {
@@ -101,8 +87,7 @@ class AttentionWriter : public KernelWriter {
   DType type_;
   ir::Opcode multiply_add_;
   ir::Expr all_rows_;
-  ir::Expr batch_ = 1;
-  AttentionTiling tiling_;
+  const AttentionBlocking& blocking_;
 
   ir::Expr first_row_;  // of the task
   ir::Expr row_count_;
@@ -133,8 +118,6 @@ class AttentionWriter : public KernelWriter {
   bool can_vectorize_ = true;
   bool is_in_lanes_ = false;
 
-  ir::Expr parts_;
-  ir::Expr part_length_;
   ir::Val partials_ = nullptr;  // for each task and row: the totals, the highest score and the sum
   bool is_merging_ = false;
   const RowState* finished_ = nullptr;

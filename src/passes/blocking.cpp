@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "passes/body_part.h"
@@ -14,51 +15,31 @@ namespace {
 
 using namespace ir;
 
-constexpr std::int64_t kNearStepBytes = 256;
-constexpr std::int64_t kCollidingStepBytes = 512;  // its multiples use few sets of a cache
-constexpr std::int64_t kCachedFactorCaches = 4;    // so many cores' caches, or the last level
-constexpr std::int64_t kPageBytes = 4096;
-constexpr std::int64_t kShortestPlainRun = 4;
-constexpr std::int64_t kFewestTileRows = 48;  // with fewer, packing a panel again costs too much
-constexpr std::int64_t kFewestStripBytes = 32 << 10;
-constexpr std::int64_t kRowsWithoutEdge = 384;
-constexpr int kGroupBlocks = 8;  // their rows fill whole vectors
-constexpr std::int64_t kMostTileColumns = 512;
-constexpr std::int64_t kUsualTileColumns = 128;  // their panels set the length of a depth block
+struct Widening {
+  Opcode code = Opcode::constant;
+  DType from = i8;
+};
 
-// Three tasks for each of 64 cores leave none of them idle for long. A smaller product has fewer,
-// each of about so many multiply-adds.
-constexpr std::int64_t kMostTasks = 192;
-constexpr std::int64_t kFewestTasks = 8;
-constexpr std::int64_t kTaskProducts = 1 << 21;
-constexpr std::int64_t kTaskProductsStreamed = 1 << 17;
+// An instruction that adds several products of narrow numbers to each lane.
+struct DotProduct {
+  Opcode code;
+  int steps = 1;  // in each 32-bit word
+  DType accumulator = i32;
+  bool Target::* is_present = nullptr;
+  std::array<Widening, 3> operands = {};  // each operand must be one of these
+};
 
-// A worker packs a strip again for each run of its tasks that it is handed. With several strips
-// each, two workers hardly notice.
-constexpr std::int64_t kWantedStrips = 16;
-
-constexpr double kStreamedTaskPoints = 16384;
-
-constexpr std::int64_t kRowBlockBytes = 24 << 10;
-constexpr double kShortestStream = 4096;       // bytes
-constexpr std::int64_t kDepthBlockUnit = 256;  // keeps groups of quantized weights whole
-
-// A heavier body needs registers of its own, and gets fewer columns.
-constexpr int kLightBody = 12;
-
-// Up to so many rows, streaming beats packing.
-constexpr std::int64_t kFewRowsAlongDepth = 18;
-constexpr std::int64_t kFewRowsAlongColumns = 12;
-
-// Up to so many rows, a factor that fits a core's cache is quicker to read in place than to pack.
-// Wider vectors shorten the products, and so more rows are needed to repay the packing.
-constexpr std::int64_t kRowsInPlaceForEachLane = 4;
-constexpr std::int64_t kRowsInPlaceUnderMask = 24;
-
-// Streaming along the columns reads so many rows of the factor side by side, in runs this long.
-constexpr std::int64_t kStreamedSteps = 8;
-constexpr std::int64_t kShortestRun = 256;
-constexpr std::int64_t kLongestRun = 2048;
+// Each is better than those before it.
+constexpr DotProduct kDotProducts[] = {
+    {Opcode::dot_bf16, 2, f32, &Target::has_dot_bf16, {{{Opcode::fcast, bf16}}}},
+    {Opcode::dot_i16,
+     2,
+     i32,
+     &Target::has_dot_i16,
+     {{{Opcode::sext, i8}, {Opcode::zext, i8}, {Opcode::sext, i16}}}},
+    {Opcode::dot_u8i8, 4, i32, &Target::has_dot_u8i8, {{{Opcode::sext, i8}}}},
+    {Opcode::dot_i8, 4, i32, &Target::has_dot_i8, {{{Opcode::sext, i8}}}},
+};
 
 Expr clamp(const Expr& value, const Expr& low, const Expr& high) {
   return min(max(value, low), high);
@@ -82,8 +63,12 @@ Expr part_size(const Expr& total, const Expr& parts, std::int64_t least, std::in
 
 class Chooser {
  public:
-  Chooser(const Schedule& schedule, const Options& options)
-      : stage_(schedule.stages[0]),
+  Chooser(const ScheduledGroup& schedule, const Buffers& outputs, const Options& options,
+          Choices& choices)
+      : schedule_(schedule),
+        outputs_(outputs),
+        choices_(choices),
+        stage_(schedule.stages[0]),
         contraction_(*schedule.contraction),
         target_(options.target),
         may_pack_(options.data_tiling),
@@ -99,7 +84,6 @@ class Chooser {
       common_.depth = common_.depth * max(stage_.pattern.extent(loop), 0);
     common_.rows = describe_factor(contraction_.row_factor, contraction_.row);
     common_.columns = describe_factor(contraction_.column_factor, contraction_.column);
-    common_.rows.is_packed = may_pack_ && !is_quick_in_place(common_.rows);
     common_.rows_share_a_set = has_rows_whole_pages_apart();
     common_.turns_totals = contraction_.row >= 0 && schedule.nests[0].lane == contraction_.row;
     common_.reads_panels = is_in_panels();
@@ -109,14 +93,17 @@ class Chooser {
 
   std::vector<Blocking> choose() const {
     if (is_in_panels() && common_.columns.is_plain) return {in_panels(/*packs=*/false)};
-    const std::int64_t few =
-        common_.columns.runs_along_depth && estimate(common_.depth) >= 4 * target_.lanes()
-            ? kFewRowsAlongDepth
-        : common_.columns.runs_along_depth ? 0
-                                           : kFewRowsAlongColumns;
-    if (!may_pack_ || range(rows_).high <= few) return {streaming()};
+    if (!may_pack_) return {streaming()};
+    const int few = choices_.number("streamed_up_to", {0, kMostStreamedRows}, [&] {
+      if (!common_.columns.runs_along_depth) return kFewRowsAlongColumns;
+      return estimate(common_.depth) >= 4 * target_.lanes() ? kFewRowsAlongK : 0;
+    });
+    if (range(rows_).high <= few) return {streaming()};
     if (range(rows_).low > few || few == 0) return {in_panels(/*packs=*/true)};
-    std::vector<Blocking> both{streaming(), in_panels(/*packs=*/true)};
+    choices_.in("streamed.");
+    std::vector<Blocking> both{streaming()};
+    choices_.in("");
+    both.push_back(in_panels(/*packs=*/true));
     both[1].applies = clamp(rows_ - few, 0, 1);
     both[0].applies = 1 - both[1].applies;
     return both;
@@ -154,7 +141,7 @@ class Chooser {
     return range(step).high <= kNearStepBytes ||
            (step.as_constant() > 0 && mod(step, kCollidingStepBytes) != 0 &&
             range(step * common_.depth * batch_).high <=
-                kCachedFactorCaches * target_.core_cache_bytes);
+                kCachedOperandCaches * target_.core_cache_bytes);
   }
 
   bool has_rows_whole_pages_apart() const {
@@ -222,55 +209,89 @@ class Chooser {
            mod(stage_.pattern.extent(stage_.depth.back()), 2) == 0;
   }
 
-  void choose_dot_product(Blocking& blocking) const {
-    const auto both = [&](auto is_suitable) {
-      return is_suitable(contraction_.row_factor) && is_suitable(contraction_.column_factor);
-    };
-    const auto widens = [](Opcode code, DType from) {
-      return [=](Val factor) {
-        return factor->is(code) && factor->def->operands[0]->element() == from;
+  // The instructions that could do the multiply-adds, with the best last.
+  std::vector<DotProduct> dot_products() const {
+    std::vector<DotProduct> possible{{common_.multiply_add}};
+    for (const DotProduct& dot : kDotProducts) {
+      const auto fits = [&](Val factor) {
+        return std::ranges::any_of(dot.operands, [&](const Widening& widening) {
+          return widening.code != Opcode::constant && factor->is(widening.code) &&
+                 factor->def->operands[0]->element() == widening.from;
+        });
       };
-    };
-    const auto fits_i16 = [&](Val factor) {
-      return widens(Opcode::sext, i8)(factor) || widens(Opcode::zext, i8)(factor) ||
-             widens(Opcode::sext, i16)(factor);
-    };
-    if (type_ == i32 && both(widens(Opcode::sext, i8)) &&
-        (target_.has_dot_i8 || target_.has_dot_u8i8)) {
-      blocking.multiply_add = target_.has_dot_i8 ? Opcode::dot_i8 : Opcode::dot_u8i8;
-      blocking.steps_per_word = 4;
-    } else if (type_ == i32 && both(fits_i16) && target_.has_dot_i16) {
-      blocking.multiply_add = Opcode::dot_i16;
-      blocking.steps_per_word = 2;
-    } else if (type_ == f32 && both(widens(Opcode::fcast, bf16)) && target_.has_dot_bf16) {
-      blocking.multiply_add = Opcode::dot_bf16;
-      blocking.steps_per_word = 2;
-      // Two neighbours in a row are a word already.
-      const Factor narrow =
-          describe_factor(contraction_.row_factor->def->operands[0], contraction_.row);
-      if (is_quick_in_place(narrow) && narrow.runs_along_depth && mod(blocking.depth, 2) == 0)
-        blocking.rows.is_packed = false;
+      if (target_.*dot.is_present && type_ == dot.accumulator && fits(contraction_.row_factor) &&
+          fits(contraction_.column_factor))
+        possible.push_back(dot);
     }
+    return possible;
+  }
+
+  void choose_instruction(Blocking& blocking) const {
+    const std::vector<DotProduct> possible = dot_products();
+    std::vector<std::string> names;
+    for (const DotProduct& dot : possible) names.emplace_back(name_of(dot.code));
+    const std::string name = choices_.word("instruction", names, [&] { return names.back(); });
+    const DotProduct& chosen = possible[std::ranges::find(names, name) - names.begin()];
+    blocking.multiply_add = chosen.code;
+    blocking.steps_per_word = chosen.steps;
+  }
+
+  void choose_row_packing(Blocking& blocking) const {
+    Factor read = blocking.rows;
+    bool must_pack = blocking.steps_per_word > 1 || blocking.steps_per_lane > 1;
+    if (blocking.multiply_add == Opcode::dot_bf16) {
+      // Two neighbours in a row are a word already.
+      read = describe_factor(contraction_.row_factor->def->operands[0], contraction_.row);
+      must_pack = !is_quick_in_place(read) || !read.runs_along_depth || mod(blocking.depth, 2) != 0;
+    }
+    blocking.rows.is_packed =
+        must_pack || choices_.flag("pack_a", may_pack_, [&] { return !is_quick_in_place(read); });
   }
 
   // ---- The strategies ----
 
-  // A known number of rows is shared evenly between blocks, if that leaves no edge.
-  void choose_rows(Blocking& blocking, int most, RegisterBlock edge, int edge_rows) const {
-    blocking.block.rows = most;
-    if (const auto rows = rows_.as_constant()) {
-      const std::int64_t blocks = std::max<std::int64_t>((*rows + most - 1) / most, 1);
-      blocking.block.rows =
-          static_cast<int>(std::max<std::int64_t>((*rows + blocks - 1) / blocks, 1));
-      if (*rows % blocking.block.rows == 0 || *rows % blocking.block.rows > edge_rows) return;
-    }
+  // A known number of rows is shared evenly between blocks.
+  void choose_block_rows(Blocking& blocking, int usual) const {
+    const std::int64_t most = std::clamp<std::int64_t>(range(rows_).high, 1, kTallestBlock);
+    blocking.block.rows = choices_.number("block_rows", {1, most}, [&]() -> std::int64_t {
+      const auto rows = rows_.as_constant();
+      if (!rows) return usual;
+      const std::int64_t blocks = std::max<std::int64_t>((*rows + usual - 1) / usual, 1);
+      return std::max<std::int64_t>((*rows + blocks - 1) / blocks, 1);
+    });
+  }
+
+  // Up to `edge_rows` last rows get a shorter block of their own, if there may be so few.
+  void choose_edge(Blocking& blocking, RegisterBlock edge, int edge_rows, bool is_wanted) const {
+    const std::int64_t rest = mod(rows_, blocking.block.rows).as_constant().value_or(1);
+    const bool is_possible = rest > 0 && rest <= edge_rows && edge.rows <= blocking.block.rows;
+    if (!choices_.flag("short_last_block", is_possible, [&] { return is_wanted; })) return;
     blocking.edge_block = edge;
     blocking.edge_rows = edge_rows;
   }
 
-  void set_tile(Blocking& blocking, const Expr& rows, const Expr& columns) const {
-    if (contraction_.row >= 0) blocking.tile[contraction_.row] = rows;
-    blocking.tile[contraction_.column] = columns;
+  void choose_depth_block(Blocking& blocking, std::int64_t unit,
+                          const std::function<Expr()>& prefer) const {
+    const std::int64_t most =
+        share(blocking.depth.as_constant().value_or(kLargestTile), 1, unit).constant_term();
+    blocking.depth_block = choices_.size("block_k", {unit, most + unit, unit}, prefer,
+                                         "a block holds whole words and whole runs");
+  }
+
+  void choose_tile(Blocking& blocking, const std::function<Expr()>& prefer_columns,
+                   const std::function<Expr(const Expr& columns)>& prefer_rows) const {
+    const auto up_to = [](const Expr& size, std::int64_t unit) {
+      return Range{unit,
+                   share(size.as_constant().value_or(kLargestTile), 1, unit).constant_term() + unit,
+                   unit};
+    };
+    const Expr columns = blocking.tile[contraction_.column] =
+        choices_.size("tile_columns", up_to(columns_, std::max(blocking.panel, 1)), prefer_columns,
+                      "a tile holds whole panels");
+    if (contraction_.row < 0) return;
+    blocking.tile[contraction_.row] = choices_.size(
+        "tile_rows", up_to(rows_, blocking.group_rows()), [&] { return prefer_rows(columns); },
+        "a tile holds whole groups of blocks");
   }
 
   // For each matrix of the batch.
@@ -285,77 +306,122 @@ class Chooser {
 
   Blocking in_panels(bool packs) const {
     Blocking blocking = common_;
-    blocking.columns.is_packed = packs && !is_like_panels() && !is_read_too_seldom_to_pack();
-    blocking.panel = panel_;
-    if (packs) choose_dot_product(blocking);
+    if (packs) choose_instruction(blocking);
+    choose_row_packing(blocking);
+    blocking.columns.is_packed = blocking.steps_per_word > 1 || choices_.flag("pack_b", packs, [&] {
+      return !is_like_panels() && !is_read_too_seldom_to_pack();
+    });
+    const Range widths = Range::powers_of_two(target_.lanes(), 8 * target_.lanes());
+    blocking.panel = choices_.number("block_columns", is_in_panels() ? Range::of({panel_}) : widths,
+                                     [&] { return panel_; });
     // A panel of one register leaves room for more rows, unless they would evict each other.
-    const bool is_tall = panel_ * size_of(type_) <= target_.vector_bytes &&
+    const bool is_tall = blocking.panel * size_of(type_) <= target_.vector_bytes &&
                          (!blocking.rows_share_a_set || blocking.rows.is_packed);
-    // With nothing to pack, this also serves a single row.
+    choose_block_rows(blocking, is_tall ? 2 * kShortBlockRows : kBlockRows);
+    // With nothing to pack, the edge also serves a single row. Among many rows, or beside the
+    // packing, it saves too little for its code.
     const int edge = packs ? kShortBlockRows : 1;
-    choose_rows(blocking, is_tall ? 2 * kShortBlockRows : kBlockRows, {edge}, std::max(edge, 2));
-    // Among many rows, or beside the packing, a shorter last block saves too little for its code.
-    if (range(rows_).low >= kRowsWithoutEdge || (packs && !rows_.as_constant())) {
-      blocking.edge_block = {};
-      blocking.edge_rows = 0;
-    }
+    choose_edge(blocking, {edge}, std::max(edge, 2),
+                range(rows_).low < kRowsWithoutEdge && (!packs || rows_.as_constant()));
+    choose_depth_of_panels(blocking);
+    blocking.group_blocks =
+        choices_.number("group_blocks", {1, contraction_.row < 0 ? 1 : kMostGroupBlocks}, [&] {
+          const bool is_grouped =
+              blocking.turns_totals || (blocking.rows.is_packed && !blocking.rows.runs_along_depth);
+          return is_grouped ? kGroupBlocks : 1;
+        });
+    divide_panels(blocking);
+    choose_epilogue(blocking);
+    return blocking;
+  }
 
-    const std::int64_t word = size_of(type_);
-    std::int64_t words = target_.core_cache_bytes / 2 / kUsualTileColumns / word;
+  void choose_depth_of_panels(Blocking& blocking) const {
+    const int per_word = blocking.steps_per_word;
+    std::int64_t words = target_.core_cache_bytes / 2 / kUsualTileColumns / size_of(type_);
     if (const auto depth = blocking.depth.as_constant()) {
-      const std::int64_t all = (*depth + blocking.steps_per_word - 1) / blocking.steps_per_word;
+      const std::int64_t all = (*depth + per_word - 1) / per_word;
       words = share(all, (all - words / 8 + words - 1) / words, target_.lanes()).constant_term();
     }
     // Whole runs along the last reduced loop pack quickest.
     const std::int64_t steps = stage_.pattern.extent(stage_.depth.back()).as_constant().value_or(0);
-    const std::int64_t run =
-        steps % blocking.steps_per_word == 0 ? steps / blocking.steps_per_word : 0;
-    if (stage_.depth.size() > 1 && run > 0 && run <= words) {
+    const std::int64_t run = steps % per_word == 0 ? steps / per_word : 0;
+    if (choices_.flag("whole_runs", stage_.depth.size() > 1 && run > 0,
+                      [&] { return run <= words; }))
       blocking.run = run;
-      blocking.has_plain_windows = run >= kShortestPlainRun && blocking.block.rows > 1 &&
-                                   has_rising_subscripts(blocking.rows);
-      words = share(words, 1, run).constant_term();
-    }
-    blocking.depth_block = words * blocking.steps_per_word;
-
-    if (blocking.turns_totals || (blocking.rows.is_packed && !blocking.rows.runs_along_depth))
-      blocking.group_blocks = kGroupBlocks;
-    divide_panels(blocking, words * word);
-    return blocking;
+    blocking.has_plain_windows = choices_.flag(
+        "windows_in_place",
+        blocking.run > 0 && blocking.block.rows > 1 && has_rising_subscripts(blocking.rows),
+        [&] { return run >= kShortestPlainRun; });
+    const std::int64_t unit = std::max<std::int64_t>(blocking.run, 1);
+    choose_depth_block(blocking, unit * per_word, [&] { return share(words, 1, unit) * per_word; });
   }
 
   // Tasks first divide the columns into strips, which costs nothing unless the rows have to be
   // packed for each, and then the rows. The panels of a strip take half of the core's cache.
-  void divide_panels(Blocking& blocking, std::int64_t column_bytes) const {
+  void divide_panels(Blocking& blocking) const {
     const std::int64_t half_cache = target_.core_cache_bytes / 2;
-    const std::int64_t widest =
-        std::clamp<std::int64_t>(half_cache / column_bytes, panel_, kMostTileColumns) / panel_ *
-        panel_;
+    const std::int64_t panel = blocking.panel;
     const bool packs_rows = blocking.rows.is_packed;
-    // After a short sum it is the results that take the time, and they want long runs.
-    const std::int64_t narrowest =
-        std::clamp<std::int64_t>(std::max<std::int64_t>(packs_rows ? kUsualTileColumns : 0,
-                                                        kFewestStripBytes / column_bytes),
-                                 panel_, widest);
     const std::int64_t fewest_rows =
         blocking.columns.is_packed && !packs_rows ? kFewestTileRows : kFewestTileRows / 2;
     const std::int64_t tasks = wanted_tasks(kTaskProducts);
-    const Expr strips =
-        max(std::min(kWantedStrips, tasks), ceildiv(tasks, max(ceildiv(rows_, fewest_rows), 1)));
-    Expr columns = part_size(columns_, parts_of(strips), narrowest,
-                             widest + (packs_rows && columns_.as_constant() ? panel_ : 0), panel_);
-
+    const auto prefer_columns = [&] {
+      const std::int64_t column_bytes =
+          range(blocking.depth_block).high / blocking.steps_per_word * size_of(type_);
+      const std::int64_t widest =
+          std::clamp(half_cache / column_bytes, panel, kMostTileColumns) / panel * panel;
+      // After a short sum it is the results that take the time, and they want long runs.
+      const std::int64_t narrowest =
+          std::clamp(std::max(packs_rows ? kUsualTileColumns : 0, kFewestStripBytes / column_bytes),
+                     panel, widest);
+      const Expr strips =
+          max(std::min(kWantedStrips, tasks), ceildiv(tasks, max(ceildiv(rows_, fewest_rows), 1)));
+      return part_size(columns_, parts_of(strips), narrowest,
+                       widest + (packs_rows && columns_.as_constant() ? panel : 0), panel);
+    };
     // With several blocks of the depth, the totals of all the rows wait in the cache too.
     const bool keeps_totals = range(blocking.depth - blocking.depth_block).high > 0;
-    const std::int64_t tallest =
-        keeps_totals ? half_cache / (range(columns).high * size_of(type_)) : kMaxDimension;
-    const Expr rows =
-        rows_.as_constant() && columns.as_constant() && batch_.as_constant()
-            ? part_size(rows_, ceildiv(parts_of(tasks), max(ceildiv(columns_, columns), 1)),
-                        fewest_rows, std::max(tallest, fewest_rows), blocking.group_rows())
-            : share(fewest_rows, 1, blocking.group_rows());
-    set_tile(blocking, rows, columns);
-    blocking.most_joined = max(floordiv(tallest, rows), 1);
+    const auto tallest = [&](const Expr& columns) {
+      return keeps_totals ? half_cache / (range(columns).high * size_of(type_)) : kMaxDimension;
+    };
+    choose_tile(blocking, prefer_columns, [&](const Expr& columns) {
+      return rows_.as_constant() && columns.as_constant() && batch_.as_constant()
+                 ? part_size(rows_, ceildiv(parts_of(tasks), max(ceildiv(columns_, columns), 1)),
+                             fewest_rows, std::max(tallest(columns), fewest_rows),
+                             blocking.group_rows())
+                 : share(fewest_rows, 1, blocking.group_rows());
+    });
+    if (contraction_.row < 0) return;
+    const Expr& rows = blocking.tile[contraction_.row];
+    const Expr joined = choices_.size("joined", {0, kLargestTile}, [&] {
+      return keeps_totals ? max(floordiv(tallest(blocking.tile[contraction_.column]), rows), 1) : 0;
+    });
+    blocking.most_joined = max(joined == 0 ? floordiv(kMaxDimension, rows) : joined, 1);
+  }
+
+  // Each row then has its own copy of the epilogue, which must be harmless to repeat on the last.
+  void choose_epilogue(Blocking& blocking) const {
+    const bool is_possible =
+        contraction_.row >= 0 && blocking.depth_blocks() == 1 && schedule_.nests.size() == 1 &&
+        schedule_.nests[0].lane == contraction_.column &&
+        std::ranges::none_of(outputs_,
+                             [&](const auto& output) { return schedule_.reads(output.second); });
+    blocking.finishes_in_registers = choices_.flag("epilogue_in_registers", is_possible, [&] {
+      int work = 0;
+      for (const Stage& stage : schedule_.stages)
+        work += cost(&stage == &stage_ ? stage.op().regions[0] : stage.op().body());
+      // A last panel that is not whole then runs in pieces, which only a short sum can afford. One
+      // that padding would make whole loses the most, and needs many columns beside it.
+      const bool is_nearly_whole =
+          range(mod(columns_, blocking.panel)).low > blocking.panel - target_.lanes();
+      const double affordable = is_nearly_whole
+                                    ? std::min(kShortSum, estimate(columns_) / kColumnsForEachStep)
+                                    : kShortSum;
+      const bool suits_edge = mod(columns_, blocking.panel) == 0 ||
+                              (blocking.padded_columns(columns_, target_) < blocking.panel &&
+                               estimate(blocking.depth) <= affordable);
+      return suits_edge && work <= kLightEpilogue;
+    });
   }
 
   // Memory is quickest to deliver one run of addresses after the other. That outweighs sharing the
@@ -371,60 +437,81 @@ class Chooser {
 
   Blocking streaming() const {
     Blocking blocking = common_;
-    blocking.has_lanes_along_depth = blocking.columns.runs_along_depth;
-    Expr columns;
-    if (blocking.has_lanes_along_depth) {
-      // Each load of one factor then serves several multiply-adds, and the registers are full.
-      const int wide = cost(stage_.op().body()) > kLightBody ? 2 : waits_for_memory() ? 1 : 4;
-      const bool has_room = target_.vector_registers >= 32 && size_of(type_) == 4;
-      choose_rows(blocking, has_room ? kBlockRows : kShortBlockRows, {1, wide}, 2);
-      if (may_pack_ && shares_elements_in_pairs()) {
-        blocking.steps_per_lane = 2;
-        blocking.rows.is_packed = true;
-      }
-      const int registers =
-          target_.vector_registers * 3 / 4 / (size_of(type_) / 4) / blocking.steps_per_lane;
-      blocking.block.columns = std::clamp(registers / blocking.block.rows, 1, wide);
-      blocking.depth_block = max(blocking.depth, 1);
-      // A block of rows is read for every few columns, so it has to stay in the first-level cache.
-      const std::int64_t steps = kRowBlockBytes / size_of(type_) / blocking.block.rows;
-      if (const auto depth = blocking.depth.as_constant();
-          blocking.block.rows > 1 && depth > steps && stage_.depth.size() == 1)
-        blocking.depth_block = share(*depth, ceildiv(*depth, steps), kDepthBlockUnit);
-      constexpr int kUnit = 12;  // whole blocks of either shape
-      // Each block of rows reads the tile again, so with several it has to stay in the cache.
-      const Access* read = blocking.columns.largest_read;
-      const double column_bytes = estimate(blocking.depth_block) *
-                                  size_of(read ? read->tensor()->element() : type_) /
-                                  blocking.steps_per_lane;
-      const auto fitting =
-          range(rows_).high <= blocking.block.rows
-              ? kMostTileColumns / 4
-              : static_cast<std::int64_t>(target_.core_cache_bytes / 2.0 / column_bytes);
-      // Each task packs the rows again.
-      const std::int64_t fewest = blocking.rows.is_packed ? 4 * kUnit : kUnit;
-      columns = part_size(columns_, parts_of(wanted_tasks(kTaskProductsStreamed)), fewest,
-                          std::clamp(fitting, fewest, kMostTileColumns), kUnit);
-    } else if (is_in_panels()) {
-      choose_rows(blocking, kShortBlockRows, {1}, 1);
-      blocking.depth_block = max(blocking.depth, 1);
-      blocking.panel = panel_;
-      // Nothing is shared between panels, and small tasks divide evenly between threads.
-      columns = share(static_cast<std::int64_t>(kStreamedTaskPoints / estimate(blocking.depth)), 1,
-                      panel_);
-      columns = min(columns, share(kMostTileColumns / 4, 1, panel_));
-    } else {
-      choose_rows(blocking, kShortBlockRows, {1}, 2);
-      blocking.depth_block = kStreamedSteps;
-      columns = part_size(columns_, parts_of(kFewestTasks / 2), kShortestRun, kLongestRun,
-                          4 * target_.lanes());
-    }
+    blocking.has_lanes_along_depth =
+        choices_.flag("vector_along_k", true, [&] { return blocking.columns.runs_along_depth; });
+    const bool has_pairs =
+        blocking.has_lanes_along_depth && may_pack_ && shares_elements_in_pairs();
+    if (choices_.flag("pair_steps", has_pairs, [] { return true; })) blocking.steps_per_lane = 2;
+    choose_row_packing(blocking);
     // All the rows, unless packing is off and they are many.
-    set_tile(blocking, share(std::min(range(rows_).high, kFewestTileRows), 1, blocking.block.rows),
-             columns);
+    const auto rows = [&](const Expr&) {
+      return share(std::min(range(rows_).high, kFewestTileRows), 1, blocking.block.rows);
+    };
+    if (blocking.has_lanes_along_depth) {
+      choose_dot_block(blocking);
+      choose_tile(blocking, [&] { return columns_of_dots(blocking); }, rows);
+      return blocking;
+    }
+    choose_block_rows(blocking, kShortBlockRows);
+    choose_edge(blocking, {1}, is_in_panels() ? 1 : 2, true);
+    choose_depth_block(blocking, 1,
+                       [&] { return is_in_panels() ? max(blocking.depth, 1) : kStreamedSteps; });
+    blocking.panel = is_in_panels() ? panel_ : 0;
+    const auto columns = [&] {
+      if (!is_in_panels())
+        return part_size(columns_, parts_of(kFewestTasks / 2), kShortestRun, kLongestRun,
+                         4 * target_.lanes());
+      // Nothing is shared between panels, and small tasks divide evenly between threads.
+      const auto fitting =
+          static_cast<std::int64_t>(kStreamedTaskPoints / estimate(blocking.depth));
+      return min(share(fitting, 1, panel_), share(kMostTileColumns / 4, 1, panel_));
+    };
+    choose_tile(blocking, columns, rows);
+    if (is_in_panels()) choose_epilogue(blocking);
     return blocking;
   }
 
+  // Each load of one factor serves several multiply-adds, and the registers are full.
+  void choose_dot_block(Blocking& blocking) const {
+    const int wide = cost(stage_.op().body()) > kLightBody ? 2 : waits_for_memory() ? 1 : 4;
+    const bool has_room = target_.vector_registers >= 32 && size_of(type_) == 4;
+    choose_block_rows(blocking, has_room ? kBlockRows : kShortBlockRows);
+    blocking.block.columns = choices_.number("block_columns", {1, kWidestBlock}, [&] {
+      const int registers =
+          target_.vector_registers * 3 / 4 / (size_of(type_) / 4) / blocking.steps_per_lane;
+      return std::clamp(registers / blocking.block.rows, 1, wide);
+    });
+    choose_edge(blocking, {1, wide}, 2, true);
+    choose_depth_block(blocking, blocking.steps_per_lane, [&] {
+      // A block of rows is read for every few columns, so it has to stay in the first-level cache.
+      const std::int64_t steps = kRowBlockBytes / size_of(type_) / blocking.block.rows;
+      const auto depth = blocking.depth.as_constant();
+      return blocking.block.rows > 1 && depth > steps && stage_.depth.size() == 1
+                 ? share(*depth, ceildiv(*depth, steps), kBlockKUnit)
+                 : max(blocking.depth, 1);
+    });
+  }
+
+  Expr columns_of_dots(const Blocking& blocking) const {
+    constexpr int kUnit = 12;  // whole blocks of either shape
+    // Each block of rows reads the tile again, so with several it has to stay in the cache.
+    const Access* read = blocking.columns.largest_read;
+    const double column_bytes = estimate(blocking.depth_block) *
+                                size_of(read ? read->tensor()->element() : type_) /
+                                blocking.steps_per_lane;
+    const auto fitting =
+        range(rows_).high <= blocking.block.rows
+            ? kMostTileColumns / 4
+            : static_cast<std::int64_t>(target_.core_cache_bytes / 2.0 / column_bytes);
+    // Each task packs the rows again.
+    const std::int64_t fewest = blocking.rows.is_packed ? 4 * kUnit : kUnit;
+    return part_size(columns_, parts_of(wanted_tasks(kTaskProductsStreamed)), fewest,
+                     std::clamp(fitting, fewest, kMostTileColumns), kUnit);
+  }
+
+  const ScheduledGroup& schedule_;
+  const Buffers& outputs_;
+  Choices& choices_;
   const Stage& stage_;
   const Contraction& contraction_;
   const Target& target_;
@@ -439,7 +526,18 @@ class Chooser {
 
 }  // namespace
 
-std::string Blocking::describe(const Schedule& schedule) const {
+Expr Blocking::depth_blocks() const {
+  return depth_block == max(depth, 1) ? 1 : max(ceildiv(depth, depth_block), 1);
+}
+
+// Half of a narrow panel would save too little to repay a second copy of the register block.
+int Blocking::padded_columns(const Expr& tile_columns, const Target& target) const {
+  const int lanes = target.lanes();
+  if (!columns.is_packed) return mod(tile_columns, lanes) == 0 ? lanes : 1;
+  return panel <= 2 * lanes ? panel : lanes;
+}
+
+std::string Blocking::describe(const ScheduledGroup& schedule) const {
   const std::string shape =
       has_lanes_along_depth ? fmt::format("streams {}x{} dot products", block.rows, block.columns)
       : panel == 0          ? fmt::format("streams {} rows", block.rows)
@@ -450,8 +548,9 @@ std::string Blocking::describe(const Schedule& schedule) const {
                      describe_sizes(tile));
 }
 
-std::vector<Blocking> choose_blockings(const Schedule& schedule, const Options& options) {
-  return Chooser(schedule, options).choose();
+std::vector<Blocking> choose_blockings(const ScheduledGroup& schedule, const Buffers& outputs,
+                                       const Options& options, Choices& choices) {
+  return Chooser(schedule, outputs, options, choices).choose();
 }
 
 }  // namespace kiln::passes

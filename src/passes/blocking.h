@@ -5,12 +5,9 @@
 #include <vector>
 
 #include "passes/passes.h"
-#include "passes/schedule.h"
+#include "passes/scheduled_group.h"
 
 namespace kiln::passes {
-
-// Four rows still hide a multiply-add's latency.
-inline constexpr int kShortBlockRows = 4;
 
 struct RegisterBlock {
   int rows = 1;
@@ -55,14 +52,20 @@ struct Blocking {
   std::int64_t run = 0;  // if not 0, a block holds whole runs of so many words along the last loop
   bool has_plain_windows = false;  // away from the padding, the rows need no packing
   ir::Shape tile;
-  ir::Expr most_joined = 1;  // tiles that lie one below the other, and share their panels
-  ir::Expr applies = 1;      // or 0, where the sizes at the call favour another blocking
+  ir::Expr most_joined = 1;            // tiles that lie one below the other, and share their panels
+  ir::Expr applies = 1;                // or 0, where the sizes at the call favour another blocking
+  bool finishes_in_registers = false;  // the epilogue takes the totals from there
 
   int group_rows() const { return block.rows * group_blocks; }
-  std::string describe(const Schedule& schedule) const;
+  ir::Expr depth_blocks() const;
+
+  // Packing pads the last panel to a multiple of this, so that it needs no mask.
+  int padded_columns(const ir::Expr& tile_columns, const Target& target) const;
+  std::string describe(const ScheduledGroup& schedule) const;
 };
 
 // For any sizes, exactly one of them applies.
-std::vector<Blocking> choose_blockings(const Schedule& schedule, const Options& options);
+std::vector<Blocking> choose_blockings(const ScheduledGroup& schedule, const Buffers& outputs,
+                                       const Options& options, Choices& choices);
 
 }  // namespace kiln::passes

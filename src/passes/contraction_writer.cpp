@@ -2,8 +2,6 @@
 
 #include <numeric>
 
-#include "passes/cost.h"
-
 namespace kiln::passes {
 
 using namespace ir;
@@ -16,15 +14,11 @@ constexpr int kStepsForOneRow = 4;
 // at least this many columns at once, so that it writes whole cache lines.
 constexpr int kStripColumns = 64;
 
-constexpr double kShortSum = 128;
-constexpr double kColumnsForEachStep = 3;
-constexpr int kLightEpilogue = 8;
-
 }  // namespace
 
-ContractionWriter::ContractionWriter(Builder& builder, Rewriter& outer, const Schedule& schedule,
-                                     const Buffers& outputs, const Target& target,
-                                     const Blocking& blocking)
+ContractionWriter::ContractionWriter(Builder& builder, Rewriter& outer,
+                                     const ScheduledGroup& schedule, const Buffers& outputs,
+                                     const Target& target, const Blocking& blocking)
     : KernelWriter(builder, outer, schedule, outputs, target),
       blocking_(blocking),
       product_(schedule.stages[0]),
@@ -122,8 +116,7 @@ Val ContractionWriter::row_word(const Expr& row, const Expr& index) {
 }
 
 int ContractionWriter::packed_row_capacity() const {
-  if (blocking_.rows.runs_along_depth)
-    return std::max(blocking_.block.rows, blocking_.edge_block.rows);
+  if (blocking_.rows.runs_along_depth) return blocking_.block.rows;
   return (blocking_.group_rows() + target_.lanes() - 1) / target_.lanes() * target_.lanes();
 }
 
@@ -138,12 +131,8 @@ Expr ContractionWriter::panel_offset(const Expr& panel, const Expr& index) const
   return (panel * word_capacity_ + index) * blocking_.panel;
 }
 
-// Packing pads the last panel to a multiple of this, so that it needs no mask. Half of a narrow
-// panel would save too little to repay a second copy of the register block.
 int ContractionWriter::padded_columns() const {
-  const int lanes = target_.lanes();
-  if (!blocking_.columns.is_packed) return mod(size_[column_], lanes) == 0 ? lanes : 1;
-  return blocking_.panel <= 2 * lanes ? blocking_.panel : lanes;
+  return blocking_.padded_columns(size_[column_], target_);
 }
 
 // With one block of the depth, every group of rows can use the same totals.
@@ -210,7 +199,7 @@ void ContractionWriter::block_along_columns(const std::vector<Expr>& rows, const
       totals[0] = b.scalar(Opcode::add, {totals[0], totals.back()});
     accumulate(0, trips * steps, word_count_, 1);
     for (std::size_t row = 0; row < rows.size(); ++row) {
-      if (!finishes_in_registers_) {
+      if (!blocking_.finishes_in_registers) {
         b.store(totals_, totals[row], offset(row));
         continue;
       }
@@ -275,8 +264,9 @@ void ContractionWriter::write_block(RegisterBlock block, const Expr& first_row) 
   } else if (const int width = blocking_.panel; width == 0) {
     block_along_columns(rows, first_row, 0, columns);
   } else {
-    const int unit =
-        finishes_in_registers_ && mod(columns, padded_columns()) != 0 ? 1 : padded_columns();
+    const int unit = blocking_.finishes_in_registers && mod(columns, padded_columns()) != 0
+                         ? 1
+                         : padded_columns();
     repeat(b, width >= kStripColumns ? 1 : ceildiv(column_count_, width), [&](const Expr& own) {
       const Expr left = column_count_ - own * width;
       block_along_columns(rows, first_row, floordiv(first_column_, width) + own,
@@ -295,7 +285,7 @@ Val ContractionWriter::element(const Stage& stage) {
   Val total = finished_total_;
   if (turned_totals_) {
     total = b.load(turned_totals_, at_[column_] * turned_totals_->type.shape[1] + row);
-  } else if (!finishes_in_registers_) {
+  } else if (!blocking_.finishes_in_registers) {
     total = b.load(totals_, totals_offset(row, first_column_ + at_[column_]));
   }
   return start_ ? total : b.scalar(Opcode::add, {inline_region(stage.op().regions[0])[0], total});
@@ -362,7 +352,7 @@ void ContractionWriter::write_rows() {
     first_column_ = index * strip;
     column_count_ = is_one_strip ? columns : piece_of(columns, index, strip);
     multiply_strip(is_inner);
-    if (!turned_totals_ && !finishes_in_registers_)
+    if (!turned_totals_ && !blocking_.finishes_in_registers)
       if_positive(b, depth_block_ + 2 - depth_blocks_,
                   [&] { run_epilogue(first_row_, row_count_); });
   });
@@ -394,41 +384,15 @@ void ContractionWriter::write_group() {
   });
 }
 
-// The epilogue can take the totals from their registers. Each row then has its own copy of it, so
-// it must be light, and harmless to repeat on the last row.
-bool ContractionWriter::can_finish_in_registers() const {
-  if (row_ < 0 || blocking_.panel == 0 || depth_blocks_ != 1 || schedule_.nests.size() != 1 ||
-      schedule_.nests[0].lane != column_)
-    return false;
-  int work = 0;
-  for (const Stage& stage : schedule_.stages)
-    work += cost(&stage == &product_ ? stage.op().regions[0] : stage.op().body());
-  // A last panel that is not whole then runs in pieces, which only a short sum can afford. One that
-  // padding would make whole loses the most, and needs many columns beside it.
-  const Expr& columns = schedule_.shape[column_];
-  const bool is_nearly_whole =
-      range(mod(columns, blocking_.panel)).low > blocking_.panel - target_.lanes();
-  const double affordable =
-      is_nearly_whole ? std::min(kShortSum, estimate(columns) / kColumnsForEachStep) : kShortSum;
-  const bool suits_edge =
-      mod(size_[column_], blocking_.panel) == 0 ||
-      (padded_columns() < blocking_.panel && estimate(blocking_.depth) <= affordable);
-  return suits_edge && work <= kLightEpilogue &&
-         std::ranges::none_of(
-             outputs_, [&](const auto& output) { return is_updated_in_place(output.first); });
-}
-
 void ContractionWriter::allocate() {
   // Steps that do not fill a word take one each.
   const int per_word = blocking_.steps_per_word;
   word_capacity_ = floordiv(blocking_.depth_block, per_word) +
                    (mod(blocking_.depth, per_word) == 0 ? 0 : per_word - 1);
-  depth_blocks_ = max(ceildiv(blocking_.depth, blocking_.depth_block), 1);
-  if (blocking_.depth_block == max(blocking_.depth, 1)) depth_blocks_ = 1;
+  depth_blocks_ = blocking_.depth_blocks();
 
   const Expr& columns = blocking_.tile[column_];
-  int block_rows =
-      blocking_.group_rows() + std::max(blocking_.edge_block.rows - blocking_.block.rows, 0);
+  int block_rows = blocking_.group_rows();
   if (blocking_.turns_totals) {
     block_rows = (block_rows + target_.lanes() - 1) / target_.lanes() * target_.lanes();
     turned_totals_ = b.alloc(type_, {columns + kRowPadding, block_rows}, "turned");
@@ -477,7 +441,6 @@ void ContractionWriter::enter_depth_block(const Expr& block) {
 
 void ContractionWriter::write_task() {
   allocate();
-  finishes_in_registers_ = can_finish_in_registers();
   if (row_ >= 0) {
     const Expr& all = schedule_.shape[row_];
     const Expr& unit = blocking_.tile[row_];

@@ -23,7 +23,7 @@ namespace kiln::passes {
 
 class ContractionWriter : public KernelWriter {
  public:
-  ContractionWriter(ir::Builder& builder, ir::Rewriter& outer, const Schedule& schedule,
+  ContractionWriter(ir::Builder& builder, ir::Rewriter& outer, const ScheduledGroup& schedule,
                     const Buffers& outputs, const Target& target, const Blocking& blocking);
 
   void write();
@@ -90,7 +90,6 @@ class ContractionWriter : public KernelWriter {
 
   // ---- The task and its register blocks ----
 
-  bool can_finish_in_registers() const;
   void allocate();
   void enter_depth_block(const ir::Expr& block);
   ir::Expr has_inner_windows();
@@ -132,7 +131,6 @@ class ContractionWriter : public KernelWriter {
   ir::Expr column_count_;
   bool reads_in_place_ = false;
 
-  bool finishes_in_registers_ = false;
   ir::Val finished_total_ = nullptr;
 };
 

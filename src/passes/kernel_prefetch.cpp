@@ -27,7 +27,7 @@ void KernelWriter::prefetch(const Stage& stage, const Access& access,
 }
 
 bool KernelWriter::runs_along_lanes(const Stage& stage, const Access& access) const {
-  return stage.loops.size() == at_.size() && stage.lane == nest_->lane &&
+  return stage.loops.size() == at_.size() && stage.lane >= 0 && stage.lane == nest_->lane &&
          stage.pattern.stride(access, stage.loops[stage.lane]) == Expr(1);
 }
 

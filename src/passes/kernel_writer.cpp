@@ -25,7 +25,7 @@ std::size_t axis_of(const Vals& spanning, const Op& op, int loop) {
 
 }  // namespace
 
-KernelWriter::KernelWriter(Builder& builder, Rewriter& outer, const Schedule& schedule,
+KernelWriter::KernelWriter(Builder& builder, Rewriter& outer, const ScheduledGroup& schedule,
                            const Buffers& outputs, const Target& target)
     : Rewriter(builder), outer_(outer), schedule_(schedule), target_(target), outputs_(outputs) {
   for (const Stage& stage : schedule_.stages) {
@@ -426,18 +426,13 @@ Vals KernelWriter::finish(const Totals& totals, bool is_final, bool is_kept) {
 
 // ---- Memory ----
 
-bool KernelWriter::is_updated_in_place(Val result) const {
-  return std::ranges::any_of(
-      accesses_, [&](const auto& entry) { return entry.second->tensor() == outputs_.at(result); });
-}
-
 // A cache line that gets both streaming and ordinary stores is flushed half written. A short run
 // streams only if it has no edge, whose stores are ordinary.
 Expr KernelWriter::streams(Val result) {
   constexpr std::int64_t kLongRunBytes = 2048;
   if (nest_->lane < 0 || nest_->lane >= stage_->parallel_count()) return 0;
   // A line that is updated in place is in the cache already.
-  if (is_updated_in_place(result)) return 0;
+  if (schedule_.reads(outputs_.at(result))) return 0;
   const Expr run = nest_->lane < schedule_.shared_count()
                        ? min(tile_[nest_->lane], schedule_.shape[nest_->lane])
                        : map(stage_->extent(nest_->lane));

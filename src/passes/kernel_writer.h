@@ -7,17 +7,15 @@
 #include <unordered_map>
 
 #include "ir/rewriter.h"
-#include "passes/schedule.h"
+#include "passes/scheduled_group.h"
 #include "passes/workload.h"
 
 namespace kiln::passes {
 
 class KernelWriter : public ir::Rewriter {
  public:
-  using Buffers = std::unordered_map<ir::Val, ir::Val>;  // by the result that they hold
-
   // `outer` knows the buffers of the tensors that the group reads.
-  KernelWriter(ir::Builder& builder, ir::Rewriter& outer, const Schedule& schedule,
+  KernelWriter(ir::Builder& builder, ir::Rewriter& outer, const ScheduledGroup& schedule,
                const Buffers& outputs, const Target& target);
 
   // The kernel has a task per tile if `applies` is 1, and none if it is 0.
@@ -43,9 +41,6 @@ class KernelWriter : public ir::Rewriter {
   void write_nest(const Nest& nest);
   void write_point(const Nest& nest);  // of an elementwise nest, at `at_`
 
-  // Whether `result` takes the place of a tensor that the group reads.
-  bool is_updated_in_place(ir::Val result) const;
-
   // Makes `stage` the current one, at the given position in the tile.
   void enter(const Stage& stage, const std::vector<ir::Expr>& position);
 
@@ -53,7 +48,7 @@ class KernelWriter : public ir::Rewriter {
   ir::Expr named(const ir::Expr& expr);
 
   ir::Rewriter& outer_;
-  const Schedule& schedule_;
+  const ScheduledGroup& schedule_;
   const Target& target_;
   const Buffers& outputs_;
   bool skips_work_ = false;  // whether the kernel being written decides how much to do as it runs

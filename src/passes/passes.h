@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "ir/ir.h"
+#include "ir/schedule.h"
+#include "passes/choices.h"
 #include "passes/target.h"
 
 namespace kiln::passes {
@@ -19,12 +21,26 @@ struct Remark {
   const ir::Op* other = nullptr;  // completes `outcome`
 };
 
+// Who has a say in `choose-schedule` before the back end, and who watches.
+struct Steering {
+  const ir::ScheduleFile* file = nullptr;
+
+  // For the choices that the file leaves open, as `Choices::Propose`.
+  std::function<std::optional<ir::Choice>(const std::string& fingerprint, const Question&,
+                                          const ir::Choice& preferred)>
+      propose = {};
+
+  // Sees the first of each function's groups with one fingerprint.
+  std::function<void(const ir::Op& group, ir::PrintedSchedule)> observe = {};
+};
+
 struct Options {
   Target target;
   bool strict_fp = false;
   bool data_tiling = true;  // whether contractions may work on packed copies of their factors
   std::vector<std::string> weights = {};  // the parameters that `bind` fixes
   std::function<void(const Remark&)> remark = [](const Remark&) {};
+  Steering steering = {};
 };
 
 }  // namespace kiln::passes

@@ -7,11 +7,9 @@
 
 #include "ir/bounds.h"
 #include "passes/combine.h"
+#include "passes/cpu_limits.h"
 
 namespace kiln::passes {
-
-// Six rows of a panel fill three quarters of the registers.
-inline constexpr int kBlockRows = 6;
 
 inline constexpr int kLineBytes = 64;
 

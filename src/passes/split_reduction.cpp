@@ -21,7 +21,7 @@
 #include "passes/contraction.h"
 #include "passes/cost.h"
 #include "passes/passes.h"
-#include "passes/schedule.h"
+#include "passes/scheduled_group.h"
 
 namespace kiln::passes {
 namespace {

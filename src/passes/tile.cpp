@@ -13,73 +13,46 @@
 // the loop that computes it. Reads that cannot be proved to be in range get a guard. A contraction
 // becomes register blocks, in one kernel for few rows and another for many if the call decides. So
 // does an attention, whose blocks run in the loop of an online softmax.
-// A scatter writes into the buffer of its operand, and an aliased result into its parameter.
-#include "passes/tile.h"
-
+//
+// `choose-schedule` takes the same way through each group, but writes only its choices.
 #include "passes/attention_writer.h"
 #include "passes/contraction_writer.h"
-#include "passes/passes.h"
-#include "passes/updates.h"
+#include "passes/groups.h"
+#include "passes/nest_choices.h"
 
 namespace kiln::passes {
 namespace {
 
-using namespace ir;
-
-class Tiler : public Rewriter {
- public:
-  Tiler(Builder& builder, const Function& function, const Options& options,
-        const std::function<void(const GroupToWrite&)>& write)
-      : Rewriter(builder), prover_(function), options_(options), write_(write) {
-    for (const auto& [result, parameter] : function.aliases)
-      homes_[first_version(function.body.yields[result])] = parameter;
-  }
-
- private:
-  Val buffer_for(Val result, Val member_result) {
-    if (const Op* scatter = scatter_behind(result)) return map(scatter->operands[0]);
-    if (homes_.contains(result)) return homes_[result];
-    return b.alloc(result->element(), result->type.shape, member_result->name);
-  }
-
-  Vals rewrite(const Op& op) override {
-    if (op.code != Opcode::group) return copy(op);
-    Vals results;
-    KernelWriter::Buffers outputs;
-    for (const Val tensor : op.body().yields) {
-      outputs[tensor] = results.emplace_back(buffer_for(op.results[results.size()], tensor));
+void lower_for_cpu(const GroupToLower& group) {
+  const auto& [b, outer, schedule, choices, options, outputs, is_written] = group;
+  const Target& target = options.target;
+  if (schedule.attention) {
+    for (const AttentionBlocking& blocking :
+         choose_attention_blockings(schedule, target, choices)) {
+      if (is_written)
+        (blocking.is_streamed ? write_streamed_attention : write_attention_in_panels)(
+            {b, outer, schedule, outputs, target, blocking});
     }
-    const Schedule schedule(op, prover_, options_.target);
-    write_({b, *this, schedule, std::move(outputs)});
-    return results;
+  } else if (schedule.contraction) {
+    for (const Blocking& blocking : choose_blockings(schedule, outputs, options, choices)) {
+      if (is_written) ContractionWriter(b, outer, schedule, outputs, target, blocking).write();
+    }
+  } else {
+    choose_nests(schedule, target, choices);
+    if (is_written)
+      KernelWriter(b, outer, schedule, outputs, target)
+          .write(schedule.tile, 1, schedule.describe());
   }
-
-  std::unordered_map<Val, Val> homes_;  // parameters, by the result that is computed in them
-  Prover prover_;
-  const Options& options_;
-  const std::function<void(const GroupToWrite&)>& write_;
-};
+}
 
 }  // namespace
 
-Function write_groups(const Function& function, const Options& options,
-                      const std::function<void(const GroupToWrite&)>& write) {
-  Builder builder(function);
-  return Tiler(builder, function, options, write).run(function);
+ir::Function choose_schedule(const ir::Function& function, const Options& options) {
+  return choose_schedules(function, options, lower_for_cpu);
 }
 
-Function tile(const Function& function, const Options& options) {
-  return write_groups(function, options, [&](const GroupToWrite& group) {
-    const auto& [b, outer, schedule, outputs] = group;
-    if (schedule.attention) return write_attention({b, outer, schedule, outputs, options.target});
-    if (!schedule.contraction) {
-      return KernelWriter(b, outer, schedule, outputs, options.target)
-          .write(schedule.tile, 1, schedule.describe());
-    }
-    for (const Blocking& blocking : choose_blockings(schedule, options)) {
-      ContractionWriter(b, outer, schedule, outputs, options.target, blocking).write();
-    }
-  });
+ir::Function tile(const ir::Function& function, const Options& options) {
+  return write_groups(function, options, lower_for_cpu);
 }
 
 }  // namespace kiln::passes

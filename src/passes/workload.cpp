@@ -24,7 +24,7 @@ Expr iterations(const Op& nest) {
 
 }  // namespace
 
-Workload estimate_workload(const Schedule& schedule, const Target& target) {
+Workload estimate_workload(const ScheduledGroup& schedule, const Target& target) {
   constexpr std::int64_t kFraction = 16;  // instructions per point are counted in sixteenths
   Workload work;
   std::map<int, Expr> bytes_read;  // by tensor

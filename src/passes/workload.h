@@ -2,7 +2,7 @@
 // from it, and `kiln bench` compares it with the machine's limits.
 #pragma once
 
-#include "passes/schedule.h"
+#include "passes/scheduled_group.h"
 
 namespace kiln::passes {
 
@@ -13,6 +13,6 @@ struct Workload {
   ir::Expr flops;
 };
 
-Workload estimate_workload(const Schedule& schedule, const Target& target);
+Workload estimate_workload(const ScheduledGroup& schedule, const Target& target);
 
 }  // namespace kiln::passes

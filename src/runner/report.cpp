@@ -19,15 +19,6 @@ std::string json_string(std::string_view text) {
   return quoted + '"';
 }
 
-// Three significant digits with an SI prefix: "12.3 us", "4.56 MB".
-std::string quantity(double value, std::string_view unit) {
-  constexpr std::string_view kPrefixes[] = {"n", "u", "m", "", "k", "M", "G", "T", "P"};
-  int prefix = 3;
-  for (; value > 0 && value < 1 && prefix > 0; --prefix) value *= 1000;
-  for (; value >= 999.5 && prefix < 8; ++prefix) value /= 1000;
-  return fmt::format("{:.3g} {}{}", value, kPrefixes[prefix], unit);
-}
-
 std::string percent(double part, double whole) {
   return whole > 0 ? fmt::format("{:.0f}%", 100 * part / whole) : "-";
 }
@@ -40,6 +31,14 @@ std::string json_members(const Profile::Traffic& traffic) {
 }
 
 }  // namespace
+
+std::string quantity(double value, std::string_view unit) {
+  constexpr std::string_view kPrefixes[] = {"n", "u", "m", "", "k", "M", "G", "T", "P"};
+  int prefix = 3;
+  for (; value > 0 && value < 1 && prefix > 0; --prefix) value *= 1000;
+  for (; value >= 999.5 && prefix < 8; ++prefix) value /= 1000;
+  return fmt::format("{:.3g} {}{}", value, kPrefixes[prefix], unit);
+}
 
 std::string format_counts(const Timing& timing, const Preparation& preparation) {
   constexpr std::string_view kRow = "{:>10} {:>10} {:>10} {:>5} {:>10} {:>10} {:>10}  {}\n";

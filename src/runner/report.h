@@ -16,6 +16,9 @@ struct Preparation {
   std::string target;
 };
 
+// Three significant digits with an SI prefix: "12.3 us", "4.56 MB".
+std::string quantity(double value, std::string_view unit);
+
 std::string format_json(const Timing& timing, const Preparation& preparation);
 std::string format_counts(const Timing& timing, const Preparation& preparation);
 std::string format_table(const Timing& timing, const Preparation& preparation,

@@ -17,6 +17,7 @@
 #include "driver/targets.h"
 #include "fuzz/guarded.h"
 #include "fuzz/random.h"
+#include "fuzz/random_schedule.h"
 #include "fuzz/round_trip.h"
 #include "interp/oracle.h"
 #include "ir/fold.h"
@@ -205,10 +206,11 @@ class Trial {
       : program_(program),
         setting_(setting),
         has_weights_(seed % 3 == 0),
+        seed_(seed),
         threads_(Random(seed).pick({2, 3, 3, 7, 64})),
         arguments_(make_arguments(program, seed)) {}
 
-  void run() {
+  void run() try {
     lower();
     for (const Stage& stage : stages_) {
       // One thread's code is long, and the later passes add no new kind of op to it.
@@ -221,9 +223,22 @@ class Trial {
     }
     if (!setting_.gpu.empty()) let_gpu_interpret();
     check_results();
+  } catch (const std::logic_error& error) {
+    throw std::logic_error(error.what() + describe_schedules());
   }
 
  private:
+  std::string describe_schedules() const {
+    std::string text;
+    for (const Stage& stage : stages_) {
+      for (const auto& [group, schedule] : stage.function.schedules) {
+        text += "\n  schedule:";
+        for (const ir::Choice& choice : schedule) text += ' ' + ir::print(choice) + ';';
+      }
+    }
+    return text;
+  }
+
   // The interpreter cannot run one thread's code, so the GPU speaks for all the passes that make
   // it.
   void let_gpu_interpret() {
@@ -263,6 +278,7 @@ class Trial {
                                       : driver::find_backend(setting_.gpu, false).options.target;
     // Weights change only how tensors are laid out, so no `bind` is needed.
     passes::Options options{target, setting_.strict_fp};
+    if (Random(~seed_).one_in(2)) options.steering = random_steering(seed_);
     for (const ir::Val parameter : program_.function.parameters) {
       if (has_weights_ && parameter != program_.function.parameters[0])
         options.weights.push_back(parameter->name);
@@ -311,6 +327,7 @@ class Trial {
   const Case& program_;
   const Setting& setting_;
   bool has_weights_;
+  std::uint64_t seed_;
   int threads_;
   Arrays arguments_;
   std::vector<Stage> stages_;

@@ -1,13 +1,14 @@
-// How one group runs on a CPU: its tiles, its loop nests, and the loop of each that is vectorized.
-// Choosing is kept apart from the tile pass, which only obeys.
+// A group as its schedule arranges it: its stages, the loops that they share, and its nests.
 #pragma once
 
 #include <string>
+#include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
 #include "passes/access.h"
 #include "passes/attention.h"
+#include "passes/choices.h"
 #include "passes/contraction.h"
 #include "passes/target.h"
 
@@ -15,6 +16,8 @@ namespace kiln::passes {
 
 // About how many iterations make a task.
 inline constexpr std::int64_t kTilePoints = 4096;
+
+using Buffers = std::unordered_map<ir::Val, ir::Val>;  // by the result that they hold
 
 // A member of the group.
 struct Stage {
@@ -32,6 +35,7 @@ struct Stage {
   const ir::Op& op() const { return pattern.nest(); }
   const ir::Expr& extent(int position) const { return pattern.extent(loops[position]); }
   int parallel_count() const;
+  int position_of(int loop) const;  // in `loops`, or -1
 
   // What it carries from step to step: its results, or for a scan the arguments of its body.
   ir::Vals totals() const;
@@ -46,6 +50,8 @@ struct Nest {
   std::vector<const Stage*> stages;
   int lane = -1;
   int parallel_count = 0;  // the later loops are reduced
+
+  // The rest is for a CPU.
 
   // With lanes along a parallel loop, a long reduction takes this many steps for one vector, then
   // for the next, and keeps its totals in memory. So it reads whole rows, not one column. 0 if not.
@@ -69,7 +75,7 @@ struct Nest {
   std::string describe() const;  // such as "generic + reduce add"
 };
 
-struct Schedule {
+struct ScheduledGroup {
   const ir::Op& group;
   std::vector<Stage> stages;
   std::vector<Nest> nests;
@@ -93,12 +99,18 @@ struct Schedule {
   // The results and totals of which a worker keeps the current tile.
   std::unordered_set<ir::Val> in_scratch;
 
-  Schedule(const ir::Op& group, const ir::Prover& prover, const Target& target);
-  Schedule(const Schedule&) = delete;
-  Schedule& operator=(const Schedule&) = delete;
+  ScheduledGroup(const ir::Op& group, const ir::Prover& prover, const Target& target,
+                 Choices& choices);
+  ScheduledGroup(const ScheduledGroup&) = delete;
+  ScheduledGroup& operator=(const ScheduledGroup&) = delete;
 
   int shared_count() const { return static_cast<int>(shape.size()); }
   const Stage* producer_of(ir::Val tensor) const;
+  const Stage& heaviest() const;
+  bool reads(ir::Val tensor) const;
+
+  // The stages and loops that the positions in a schedule refer to, a line for each nest.
+  std::vector<std::string> outline() const;
   std::string describe() const;
   std::string describe_nests(bool marks_scalar_loops = true) const;
 };

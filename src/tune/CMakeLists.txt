@@ -1,0 +1,3 @@
+kiln_component(tune
+  USES driver ir runtime
+  PRIVATE fmt::fmt)
