@@ -1,3 +1,3 @@
 kiln_component(cpu
-  USES codegen runtime
+  USES codegen passes runtime
   PRIVATE fmt::fmt kiln_llvm)

@@ -6,9 +6,9 @@
 #include <string_view>
 #include <vector>
 
+#include "analysis/target.h"
 #include "codegen/module.h"
 #include "ir/ir.h"
-#include "passes/target.h"
 #include "runtime/cpu_code.h"
 
 namespace kiln::cpu {
@@ -17,7 +17,7 @@ struct Machine {
   std::string triple;
   std::string name;  // LLVM's name for the CPU
   std::string features;
-  passes::Target target;
+  Target target;
 };
 
 // The CPU that LLVM calls `name`, x86-64 or AArch64; the host if `name` is empty.

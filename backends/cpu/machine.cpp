@@ -54,7 +54,7 @@ bool has_avx512(const llvm::MCSubtargetInfo& cpu) {
 }
 
 Machine described(Machine machine) {
-  passes::Target& target = machine.target;
+  Target& target = machine.target;
   if (!is_x86(machine)) {
     target.vector_registers = 32;
     target.has_fma = target.has_rounding = target.has_f16_conversion = true;

@@ -2,9 +2,8 @@
 //
 //   for each block of keys that the mask may leave something of {
 //     start filling the values
-//     scores = queries * keys; turn them into weights, and rescale the totals to the new maximum
-//     start filling the next keys
-//     totals += weights * values
+//     scores = queries * keys; turn them into weights, and rescale the accumulators to the new
+//     maximum start filling the next keys accumulators += weights * values
 //   }
 //
 // With matrix instructions the weights never leave their registers. Where blocks of queries are too
@@ -19,7 +18,7 @@
 
 #include "gpu/attention_plan.h"
 #include "gpu/writers.h"
-#include "passes/mask_bounds.h"
+#include "passes/tile/mask_bounds.h"
 
 namespace kiln::gpu {
 
@@ -46,10 +45,10 @@ class Softmax {
   }
 
   // The highest score has the weight 1, so only an empty row sums to 0.
-  Val result(Val total, Val sum, Val if_empty) const {
+  Val result(Val accumulator, Val sum, Val if_empty) const {
     const Val share = b.scalar(Opcode::div, {number(1), sum});
     return b.select(b.scalar(Opcode::oeq, {sum, number(0)}), if_empty,
-                    b.scalar(Opcode::mul, {total, share}));
+                    b.scalar(Opcode::mul, {accumulator, share}));
   }
 
  private:
@@ -59,8 +58,8 @@ class Softmax {
 
 // What each part of the keys leaves for the merge.
 struct AttentionParts {
-  Val totals = nullptr;  // laid out as the result, part after part
-  Val rows = nullptr;    // the highest score and the sum of the weights
+  Val accumulators = nullptr;  // laid out as the result, part after part
+  Val rows = nullptr;          // the highest score and the sum of the weights
   Expr results;
 
   Expr row_offset(const Job& job, const AttentionPlan& plan, Position position,
@@ -95,7 +94,7 @@ class FlashWriter : public ThreadWriter {
       const std::size_t shared = plan_.groups.size();
       // Under a causal mask the last rows take longest, so they go first.
       first_row_ = (plan_.row_blocks - 1 - origin_[shared]) * plan_.scores.rows;
-      first_column_ = origin_[shared + 1] * plan_.totals.columns;
+      first_column_ = origin_[shared + 1] * plan_.accumulators.columns;
       part_ = origin_[shared + 2];
       origin_.resize(shared);
       for (std::size_t k = 0; k < plan_.row_dimensions.size(); ++k) {
@@ -107,16 +106,17 @@ class FlashWriter : public ThreadWriter {
   }
 
  private:
-  // For each of this thread's rows the highest score and its share of the sum; then the totals.
+  // For each of this thread's rows the highest score and its share of the sum; then the
+  // accumulators.
   struct State {
     Vals highest;
     Vals sums;
-    Vals totals;
+    Vals accumulators;
 
     Vals joined() const {
       Vals all = highest;
       all.insert(all.end(), sums.begin(), sums.end());
-      all.insert(all.end(), totals.begin(), totals.end());
+      all.insert(all.end(), accumulators.begin(), accumulators.end());
       return all;
     }
 
@@ -132,7 +132,7 @@ class FlashWriter : public ThreadWriter {
     return fmt::format(
         "{}; {} in blocks of {} queries by {} keys{}", job.schedule.describe_nests(false),
         plan_.scores.uses_matrices ? "matrix instructions" : "multiply-adds", plan_.scores.rows,
-        plan_.scores.columns, parts_.totals ? "; keys in parts" : "");
+        plan_.scores.columns, parts_.accumulators ? "; keys in parts" : "");
   }
 
   // ---- Points. Rows count from the start of the block. ----
@@ -161,7 +161,7 @@ class FlashWriter : public ThreadWriter {
 
   void start_queries(const Expr& first_step) {
     const auto move_to = [&](const Expr& row, int, const Expr& step, int width) {
-      reads = both(has_row(row), less(first_step + step, map(attention_.depth())));
+      reads = both(has_row(row), less(first_step + step, map(attention_.head_size())));
       return entering(position_of(row), 0, first_step + step + lane(width));
     };
     filler_.start(queries_, {&attention_.query.region, plan_.query_width, move_to});
@@ -170,7 +170,7 @@ class FlashWriter : public ThreadWriter {
   void start_keys(const Expr& first_key, const Expr& first_step) {
     const auto move_to = [&](const Expr& key, int key_width, const Expr& step, int step_width) {
       reads = both(less(first_key + key, needed_end_),
-                   less(first_step + step, map(attention_.depth())));
+                   less(first_step + step, map(attention_.head_size())));
       return entering(position_of(0), first_key + key + lane(key_width),
                       first_step + step + lane(step_width));
     };
@@ -188,10 +188,10 @@ class FlashWriter : public ThreadWriter {
   }
 
   void allocate_tiles() {
-    const Val factors =
-        b.alloc(plan_.queries.type, {plan_.queries.size() + plan_.keys.size()}, "factors");
-    queries_ = {plan_.queries, factors, 0};
-    keys_ = {plan_.keys, factors, plan_.queries.size()};
+    const Val operands =
+        b.alloc(plan_.queries.type, {plan_.queries.size() + plan_.keys.size()}, "operands");
+    queries_ = {plan_.queries, operands, 0};
+    keys_ = {plan_.keys, operands, plan_.queries.size()};
     values_ = {plan_.values, b.alloc(plan_.values.type, {plan_.values.size()}, "values"), 0};
     if (!plan_.scores.uses_matrices)
       weights_ = {plan_.weights, b.alloc(type_, {plan_.weights.size()}, "weights"), 0};
@@ -241,11 +241,11 @@ class FlashWriter : public ThreadWriter {
 
   void attend() {
     const Multiplier scoring(*this, plan_.scores, plan_.queries, plan_.keys);
-    const Multiplier summing(*this, plan_.totals, plan_.weights, plan_.values);
+    const Multiplier summing(*this, plan_.accumulators, plan_.weights, plan_.values);
     allocate_tiles();
     const int size = plan_.scores.columns;
     end_ = map(attention_.keys());
-    if (parts_.totals) end_ = min(end_, (part_ + 1) * plan_.blocks_in_part * size);
+    if (parts_.accumulators) end_ = min(end_, (part_ + 1) * plan_.blocks_in_part * size);
     const auto [begin, end] = needed_blocks();
     needed_end_ = min(end_, end * size);
     if (plan_.holds_queries) {
@@ -275,13 +275,14 @@ class FlashWriter : public ThreadWriter {
   void mend_row(const Multiplier& summing, std::size_t index, const Expr& first_key, State& state) {
     const Expr& row = summing.rows[index];
     const std::size_t columns = summing.columns.size();
-    const std::span<Val> totals = std::span(state.totals).subspan(index * columns, columns);
+    const std::span<Val> accumulators =
+        std::span(state.accumulators).subspan(index * columns, columns);
     Val all = softmax_.number(0);
-    for (const Val total : totals) all = b.scalar(Opcode::add, {all, total});
+    for (const Val accumulator : accumulators) all = b.scalar(Opcode::add, {all, accumulator});
     all = across_row(summing, Opcode::add, all);
     const Val is_spoiled = both(has_row(row), b.logical_not(b.scalar(Opcode::ord, {all, all})));
 
-    Vals values(totals.begin(), totals.end());
+    Vals values(accumulators.begin(), accumulators.end());
     values.insert(values.end(), {state.sums[index], state.highest[index]});
     Vals empty(columns + 1, softmax_.number(0));
     empty.push_back(softmax_.lowest());
@@ -306,14 +307,14 @@ class FlashWriter : public ThreadWriter {
     };
     values = b.if_else(is_spoiled, values,
                        [&] { return b.for_loop(first_key, needed_end_, 1, empty, take_key); });
-    std::ranges::copy(std::span(values).first(columns), totals.begin());
+    std::ranges::copy(std::span(values).first(columns), accumulators.begin());
     state.sums[index] = values[columns];
     state.highest[index] = values.back();
   }
 
   Vals dot_products(const Multiplier& scoring, const Expr& key) {
     if (plan_.holds_queries) return scoring.add_product(scoring.zeros(type_), queries_, keys_);
-    return b.for_loop(0, ceildiv(map(attention_.depth()), keys_.steps), 1, scoring.zeros(type_),
+    return b.for_loop(0, ceildiv(map(attention_.head_size()), keys_.steps), 1, scoring.zeros(type_),
                       [&](Val chunk, std::span<const Val> before) {
                         b.barrier();
                         start_queries(Expr(chunk) * keys_.steps);
@@ -337,15 +338,16 @@ class FlashWriter : public ThreadWriter {
       const std::span<Val> own = std::span(weights).subspan(row * keys, keys);
       score(scoring, scoring.rows[row], key, own);
       const Val decay = weigh(scoring, own, state.highest[row], state.sums[row]);
-      for (Val& total : std::span(state.totals).subspan(row * columns, columns))
-        total = b.scalar(Opcode::mul, {total, decay});
+      for (Val& accumulator : std::span(state.accumulators).subspan(row * columns, columns))
+        accumulator = b.scalar(Opcode::mul, {accumulator, decay});
     }
     if (weights_.buffer) scoring.store(weights, weights_, 0, static_cast<int>(scoring.rows.size()));
 
     b.barrier(0);
     if (plan_.holds_queries) start_keys(key + plan_.scores.columns, 0);
-    state.totals = weights_.buffer ? summing.add_product(state.totals, weights_, values_)
-                                   : summing.add_product(state.totals, weights, values_);
+    state.accumulators = weights_.buffer
+                             ? summing.add_product(state.accumulators, weights_, values_)
+                             : summing.add_product(state.accumulators, weights, values_);
     filler_.finish();
   }
 
@@ -390,7 +392,7 @@ class FlashWriter : public ThreadWriter {
     for (std::size_t k = 0; k < summing.rows.size(); ++k) {
       const Expr& row = summing.rows[k];
       const Val sum = state.sums[k];
-      if (parts_.totals) {
+      if (parts_.accumulators) {
         store_run(parts_.rows, {state.highest[k], sum},
                   parts_.row_offset(job, plan_, position_of(row), part_),
                   both(has_row(row), less(first_column_ + summing.columns[0], 1)));
@@ -400,12 +402,12 @@ class FlashWriter : public ThreadWriter {
         const Expr column = first_column_ + summing.columns[own];
         reads = both(has_row(row), less(column, map(attention_.columns())));
         enter(stage_, position_of(row, column));
-        Val& total = state.totals[k * columns + own];
-        total = softmax_.result(total, sum, compute(attention_.op->regions[0]));
+        Val& accumulator = state.accumulators[k * columns + own];
+        accumulator = softmax_.result(accumulator, sum, compute(attention_.op->regions[0]));
       }
     }
-    summing.hand_out(state.totals, plan_.queries.bytes() + plan_.keys.bytes(), plan_.result_width,
-                     [&](const Spot& spot, Val run) { finish_run(spot, run); });
+    summing.hand_out(state.accumulators, plan_.queries.bytes() + plan_.keys.bytes(),
+                     plan_.result_width, [&](const Spot& spot, Val run) { finish_run(spot, run); });
   }
 
   void finish_run(const Spot& spot, Val run) {
@@ -415,14 +417,14 @@ class FlashWriter : public ThreadWriter {
     activate(
         both(spot.is_inside, both(has_row(spot.row), less(column, map(attention_.columns())))));
     for_each_lane(width, [&](int number) {
-      if (!parts_.totals) return finish_point(position, element_of(run, number));
+      if (!parts_.accumulators) return finish_point(position, element_of(run, number));
       enter(stage_, position);
-      store(parts_.totals, element_of(run, number), stage_.pattern.store(), {},
+      store(parts_.accumulators, element_of(run, number), stage_.pattern.store(), {},
             part_ * parts_.results);
     });
   }
 
-  const passes::Attention& attention_;
+  const analysis::Attention& attention_;
   const Stage& stage_;
   const AttentionPlan& plan_;
   const AttentionParts& parts_;
@@ -446,7 +448,7 @@ Val merge_parts(ThreadWriter& w, const AttentionPlan& plan, const AttentionParts
                 const Position& position) {
   Builder& b = w.b;
   const Stage& stage = w.job.schedule.stages[0];
-  const Softmax softmax(b, parts.totals->element());
+  const Softmax softmax(b, parts.accumulators->element());
   const auto row_of = [&](Val part, int which) {
     return b.load(parts.rows, parts.row_offset(w.job, plan, position, part) + which, w.reads);
   };
@@ -457,9 +459,9 @@ Val merge_parts(ThreadWriter& w, const AttentionPlan& plan, const AttentionParts
   const Vals sums = b.for_loop(
       0, plan.parts, 1, Vals(2, softmax.number(0)), [&](Val part, std::span<const Val> before) {
         const Val decay = softmax.weight(row_of(part, 0), highest);
-        const Val total =
-            w.load(parts.totals, stage.pattern.store(), {}, Expr(part) * parts.results);
-        return Vals{b.scalar(Opcode::fma, {decay, total, before[0]}),
+        const Val accumulator =
+            w.load(parts.accumulators, stage.pattern.store(), {}, Expr(part) * parts.results);
+        return Vals{b.scalar(Opcode::fma, {decay, accumulator, before[0]}),
                     b.scalar(Opcode::fma, {decay, row_of(part, 1), before[1]})};
       });
   return softmax.result(sums[0], sums[1], w.compute(stage.op().regions[0]));
@@ -480,7 +482,7 @@ void write_attention(const Job& whole) {
     Shape rows = job.schedule.shape;
     if (plan.column >= 0) rows[plan.column] = 2;
     AttentionParts parts{.results = job.sized(product(job.schedule.shape))};
-    parts.totals = job.builder.alloc(type, {parts.results * copies}, "partials");
+    parts.accumulators = job.builder.alloc(type, {parts.results * copies}, "partials");
     parts.rows = job.builder.alloc(type, {product(rows) * (plan.column < 0 ? 2 : 1) * copies});
     if (job.is_written) FlashWriter(job, plan, parts).write();
     write_merging_points(job, parts.results * copies * size_of(type), 1,

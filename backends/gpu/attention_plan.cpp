@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "analysis/cost.h"
 #include "gpu/writers.h"
 #include "ir/bounds.h"
-#include "passes/cost.h"
 
 namespace kiln::gpu {
 
@@ -12,7 +12,7 @@ using namespace ir;
 
 namespace {
 
-// A factor, along whichever of two loops it is contiguous.
+// An operand, along whichever of two loops it is contiguous.
 struct Orientation {
   bool is_along_steps = true;
   Touches touches;
@@ -74,12 +74,12 @@ class AttentionPlanner {
     // With the longest loop slowest, a block of rows spans few positions, and masks rule out more.
     const auto rows_along = [&](int d) { return job.sized(attention_.rows[stage_.loops[d]]); };
     std::ranges::sort(plan.row_dimensions, {},
-                      [&](int d) { return std::pair(-passes::estimate(rows_along(d)), d); });
+                      [&](int d) { return std::pair(-analysis::estimate(rows_along(d)), d); });
     for (const int d : plan.row_dimensions) plan.rows.push_back(rows_along(d));
 
     choose_blocks(job, rows, plan);
     plan.row_blocks = ceildiv(product(plan.rows), plan.scores.rows);
-    plan.column_blocks = ceildiv(job.sized(attention_.columns()), plan.totals.columns);
+    plan.column_blocks = ceildiv(job.sized(attention_.columns()), plan.accumulators.columns);
     split_keys(job, plan);
     return plan;
   }
@@ -94,40 +94,41 @@ class AttentionPlanner {
             ? choose_matrix_type(job, {attention_.query.value(), attention_.key.value(), values})
             : std::nullopt;
     const bool uses_matrices = narrow.has_value();
-    const DType factor = narrow.value_or(type);
-    plan.query_width = std::min(run_width(job, queries_), kAccessBytes / size_of(factor));
-    plan.key_width = std::min(run_width(job, keys_.touches), kAccessBytes / size_of(factor));
-    plan.value_width = std::min(run_width(job, values_.touches), kAccessBytes / size_of(factor));
+    const DType operand = narrow.value_or(type);
+    plan.query_width = std::min(run_width(job, queries_), kAccessBytes / size_of(operand));
+    plan.key_width = std::min(run_width(job, keys_.touches), kAccessBytes / size_of(operand));
+    plan.value_width = std::min(run_width(job, values_.touches), kAccessBytes / size_of(operand));
     plan.result_width = std::min(run_width(job, results_), 8);
 
-    const std::int64_t depth = range(attention_.depth()).high;
+    const std::int64_t head_size = range(attention_.head_size()).high;
     const std::int64_t all_columns = range(attention_.columns()).high;
     const int widest = kWidestTile * 4 / size_of(type);
-    plan.holds_queries = attention_.dot && depth <= widest;
+    plan.holds_queries = attention_.dot && head_size <= widest;
     const int side = Fragment::kSide;
-    const int steps = depth <= widest ? std::max<int>((depth + side - 1) / side * side, side)
-                                      : kDynamicTile * 4 / size_of(type);
+    const int steps = head_size <= widest
+                          ? std::max<int>((head_size + side - 1) / side * side, side)
+                          : kDynamicTile * 4 / size_of(type);
     const int columns = attention_.columns().as_constant()
                             ? power_of_two_for(static_cast<double>(all_columns), side, widest)
                             : kDynamicTile;
 
-    // The body is written out for each score of a thread.
-    const bool is_dear = passes::cost(attention_.score.region) > kDearScore || !attention_.dot;
-    const bool is_lean = plan.key_width * size_of(factor) == kAccessBytes &&
-                         plan.value_width * size_of(factor) == kAccessBytes;
+    // The body is unrolled for each score of a thread.
+    const bool is_dear = analysis::cost(attention_.score.region) > kDearScore || !attention_.dot;
+    const bool is_lean = plan.key_width * size_of(operand) == kAccessBytes &&
+                         plan.value_width * size_of(operand) == kAccessBytes;
     // Whether they fit in shared memory.
     const auto lay_out = [&](int queries, int keys) {
       plan.scores = {queries, keys, uses_matrices, std::min(kSubgroupsInBlock, queries / side)};
-      plan.totals = plan.scores;
-      plan.totals.columns = columns;
-      plan.queries = plan.scores.tile(chip, factor, queries, steps, true);
-      plan.keys = plan.scores.tile(chip, factor, keys, steps, keys_.is_along_steps);
-      plan.weights = plan.totals.tile(chip, factor, queries, keys, true);
-      plan.values = plan.totals.tile(chip, factor, columns, keys, values_.is_along_steps);
-      // Whichever tile the totals replace, the others stay. Each is rounded up a little.
-      const int factors = plan.queries.bytes() + plan.keys.bytes();
-      return factors + plan.values.bytes() + (uses_matrices ? 0 : plan.weights.bytes()) +
-                 std::max(plan.totals.band_bytes(type, true) - factors, 0) + 256 <=
+      plan.accumulators = plan.scores;
+      plan.accumulators.columns = columns;
+      plan.queries = plan.scores.tile(chip, operand, queries, steps, true);
+      plan.keys = plan.scores.tile(chip, operand, keys, steps, keys_.is_along_steps);
+      plan.weights = plan.accumulators.tile(chip, operand, queries, keys, true);
+      plan.values = plan.accumulators.tile(chip, operand, columns, keys, values_.is_along_steps);
+      // Whichever tile the accumulators replace, the others stay. Each is rounded up a little.
+      const int operands = plan.queries.bytes() + plan.keys.bytes();
+      return operands + plan.values.bytes() + (uses_matrices ? 0 : plan.weights.bytes()) +
+                 std::max(plan.accumulators.band_bytes(type, true) - operands, 0) + 256 <=
              chip.shared_bytes;
     };
     const auto preferred = [&] {
@@ -136,7 +137,7 @@ class AttentionPlanner {
                  : is_lean && (queries > side || chip.has_async_copy) ? kKeyBlock
                                                                       : 32;
       // Two fragments down halve the loads of keys and values, where the registers allow it.
-      const double tall_blocks = passes::estimate(plan.groups) * rows / (2 * kQueryBlock);
+      const double tall_blocks = analysis::estimate(plan.groups) * rows / (2 * kQueryBlock);
       if (uses_matrices && is_lean && std::max(columns, steps) <= 64 && rows >= 2 * kQueryBlock &&
           tall_blocks >= 0.9 * chip.cores)
         queries *= 2;
@@ -176,7 +177,7 @@ class AttentionPlanner {
     });
   }
 
-  const passes::Attention& attention_;
+  const analysis::Attention& attention_;
   const passes::Stage& stage_;
   int column_ = -1;
   Touches queries_;

@@ -16,12 +16,12 @@ struct AttentionPlan {
   int column = -1;   // the shared dimension of the values' columns, or -1
 
   BlockShape scores;
-  BlockShape totals;
+  BlockShape accumulators;
   TileShape queries;
   TileShape keys;
   TileShape weights;
   TileShape values;
-  bool holds_queries = false;  // whether one tile has all their depth
+  bool holds_queries = false;  // whether one tile has all of a head
 
   // Of the runs in which each is read or written.
   int query_width = 1;

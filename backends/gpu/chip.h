@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "passes/target.h"
+#include "analysis/target.h"
 
 namespace kiln::gpu {
 
@@ -41,6 +41,6 @@ struct Chip {
 // The widest access of one thread. Every buffer is aligned to it.
 inline constexpr int kAccessBytes = 16;
 
-passes::Target describe(const Chip& chip);
+Target describe(const Chip& chip);
 
 }  // namespace kiln::gpu

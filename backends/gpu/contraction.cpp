@@ -1,27 +1,27 @@
 // Matrix products, however they are spelled. A workgroup takes a block of the results.
 //
 //   start filling the first stages of shared memory
-//   for each block of the depth {
+//   for each block of K {
 //     wait for its stage
 //     start filling the stage that was used last, with a later block
-//     totals += tile of the row factor * tile of the column factor
+//     accumulators += tile of the row operand * tile of the column operand
 //   }
-//   pass the totals through shared memory to the epilogue
+//   pass the accumulators through shared memory to the epilogue
 //
-// All the dimensions that one factor has to itself count as its lines, so a convolution fills its
-// tiles as well as a product does. Where blocks are too few to keep the cores busy the depth is cut
+// All the dimensions that one operand has to itself count as its lines, so a convolution fills its
+// tiles as well as a product does. Where blocks are too few to keep the cores busy K is cut
 // into parts, which a second kernel adds in order.
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <cmath>
 
+#include "analysis/cost.h"
+#include "analysis/dependence.h"
 #include "gpu/multiplier.h"
 #include "gpu/writers.h"
 #include "ir/bounds.h"
 #include "ir/combiner.h"
-#include "passes/cost.h"
-#include "passes/dependence.h"
 
 namespace kiln::gpu {
 
@@ -30,10 +30,10 @@ using passes::Stage;
 
 namespace {
 
-constexpr int kRowBlocksTogether = 8;  // their workgroups share the column factor in the cache
+constexpr int kRowBlocksTogether = 8;  // their workgroups share the column operand in the cache
 
-// One factor, and the shared dimensions that it has to itself.
-struct FactorSide {
+// One operand, and the shared dimensions that it has to itself.
+struct OperandSide {
   Region region;
   std::vector<int> dimensions;
   bool is_along_steps = true;
@@ -43,37 +43,37 @@ struct FactorSide {
 struct Product {
   explicit Product(const Job& job) : stage(job.schedule.stages[0]) {
     const Op& op = stage.op();
-    const passes::Contraction& contraction = *job.schedule.contraction;
-    const passes::Dependence dependence(op);
-    rows.region = backward_slice(op.body(), contraction.row_factor);
-    columns.region = backward_slice(op.body(), contraction.column_factor);
+    const analysis::Contraction& contraction = *job.schedule.contraction;
+    const analysis::Dependence dependence(op);
+    rows.region = backward_slice(op.body(), contraction.row_operand);
+    columns.region = backward_slice(op.body(), contraction.column_operand);
     for (int d = 0; d < job.schedule.shared_count(); ++d) {
-      const bool in_rows = dependence.depends(contraction.row_factor, stage.loops[d]);
-      const bool in_columns = dependence.depends(contraction.column_factor, stage.loops[d]);
+      const bool in_rows = dependence.depends(contraction.row_operand, stage.loops[d]);
+      const bool in_columns = dependence.depends(contraction.column_operand, stage.loops[d]);
       (in_rows == in_columns ? batch : in_rows ? rows.dimensions : columns.dimensions).push_back(d);
     }
-    for (FactorSide* side : {&rows, &columns}) {
+    for (OperandSide* side : {&rows, &columns}) {
       const auto along = [&](int loop) {
         return touches_along(job, stage, op.loops[loop], stage.pattern.extent(loop), &side->region);
       };
       const Touches by_lines = along(stage.loops[side->dimensions.back()]);
-      const Touches by_steps = along(stage.depth.back());
+      const Touches by_steps = along(stage.k_loops.back());
       // A window is contiguous both ways, but far longer along its lines.
-      const bool is_short = likely_size(stage.pattern.extent(stage.depth.back())) < 8;
+      const bool is_short = likely_size(stage.pattern.extent(stage.k_loops.back())) < 8;
       const double lead = contiguous_bytes(by_steps) - contiguous_bytes(by_lines);
       side->is_along_steps =
           lead > 0 || (lead == 0 && (!is_short || contiguous_bytes(by_lines) == 0));
       side->touches = side->is_along_steps ? by_steps : by_lines;
     }
-    for (const int loop : stage.depth) depth.push_back(max(stage.pattern.extent(loop), 0));
+    for (const int loop : stage.k_loops) k_extents.push_back(max(stage.pattern.extent(loop), 0));
     results = touches_of_all(job, columns.dimensions.back());
   }
 
   const Stage& stage;
-  FactorSide rows;
-  FactorSide columns;
+  OperandSide rows;
+  OperandSide columns;
   std::vector<int> batch;
-  Shape depth;
+  Shape k_extents;
   Touches results;
 };
 
@@ -97,14 +97,14 @@ struct ProductPlan {
   int second_width = 1;
   int stages = 2;
   Expr parts = 1;
-  Expr blocks_in_part;  // of the depth
+  Expr blocks_in_part;  // of K
 };
 
 // `rows` is how many to plan for.
 BlockShape preferred_block(const Job& job, const Product& product, double rows, int largest) {
   const Chip& chip = job.chip();
   const double columns = likely_size(ir::product(extents_of(job, product.columns.dimensions)));
-  const double batch = passes::estimate(extents_of(job, product.batch));
+  const double batch = analysis::estimate(extents_of(job, product.batch));
   BlockShape block{power_of_two_for(rows, kSmallestBlock, largest),
                    power_of_two_for(columns, kSmallestBlock, largest)};
   const auto is_too_few = [&] {
@@ -135,22 +135,22 @@ BlockShape choose_block(const Job& job, const Product& product, double rows, int
 
 ProductPlan plan_product(const Job& job, const Product& product, double rows) {
   const Chip& chip = job.chip();
-  const DType total = product.stage.op().result()->element();
+  const DType accumulator = product.stage.op().result()->element();
   const auto narrow =
       choose_matrix_type(job, {product.rows.region.yields[0], product.columns.region.yields[0]});
-  const DType type = narrow.value_or(total);
+  const DType type = narrow.value_or(accumulator);
   const int widest = kAccessBytes / size_of(type);
   ProductPlan plan;
   plan.first_width = std::min(run_width(job, product.rows.touches), widest);
   plan.second_width = std::min(run_width(job, product.columns.touches), widest);
 
-  // Narrow runs, wide totals and long computations all take more registers.
+  // Narrow runs, wide accumulators and long computations all take more registers.
   const bool is_lean = std::min(plan.first_width, plan.second_width) == widest &&
-                       size_of(total) == 4 &&
-                       passes::cost(product.stage.op().body()) <= kLeanProduct;
+                       size_of(accumulator) == 4 &&
+                       analysis::cost(product.stage.op().body()) <= kLeanProduct;
   plan.block =
       choose_block(job, product, rows, is_lean ? kLargestBlock : kMediumBlock, narrow.has_value());
-  const Expr depth = job.sized(ir::product(product.depth));
+  const Expr k_size = job.sized(ir::product(product.k_extents));
   const bool is_large = plan.block.rows + plan.block.columns > kLargestBlock + kMediumBlock;
   const auto lay_out = [&](int steps) {
     plan.first = plan.block.tile(chip, type, plan.block.rows, steps, product.rows.is_along_steps);
@@ -165,7 +165,7 @@ ProductPlan plan_product(const Job& job, const Product& product, double rows) {
       "block_k", passes::Range::powers_of_two(shortest, longest),
       [&] {
         if (!narrow) return shortest;
-        return is_large || !is_lean ? 32 : power_of_two_for(likely_size(depth), shortest, longest);
+        return is_large || !is_lean ? 32 : power_of_two_for(likely_size(k_size), shortest, longest);
       },
       "two stages must fit in shared memory");
   const int most_stages = std::clamp(lay_out(steps), 2, chip.has_async_copy ? kMostStages : 2);
@@ -176,13 +176,13 @@ ProductPlan plan_product(const Job& job, const Product& product, double rows) {
       },
       "they must fit in shared memory");
 
-  const Expr blocks = ceildiv(depth, steps);
+  const Expr blocks = ceildiv(k_size, steps);
   std::tie(plan.blocks_in_part, plan.parts) = choose_parts(job, blocks, [&]() -> Expr {
     const Expr blocks_in_row = blocks_across(job, product, plan.block.columns);
     // A block with few rows is light, so a core holds several.
     const int busy = chip.cores * (plan.block.rows < kMediumBlock ? 4 : 1);
-    if (2 * passes::estimate(blocks_in_row) * std::ceil(rows / plan.block.rows) > busy ||
-        range(depth).high < 2 * kFewestStepsInPart)
+    if (2 * analysis::estimate(blocks_in_row) * std::ceil(rows / plan.block.rows) > busy ||
+        range(k_size).high < 2 * kFewestStepsInPart)
       return 0;
     const Expr all_rows = ir::product(extents_of(job, product.rows.dimensions));
     const Expr tasks = blocks_in_row * ceildiv(all_rows, plan.block.rows);
@@ -193,8 +193,8 @@ ProductPlan plan_product(const Job& job, const Product& product, double rows) {
 }
 
 // The first stage's value, at the point where it is entered.
-Val with_initial(ThreadWriter& w, const Stage& stage, Val total) {
-  return w.b.scalar(Opcode::add, {w.compute(stage.op().regions[0]), total});
+Val with_initial(ThreadWriter& w, const Stage& stage, Val accumulator) {
+  return w.b.scalar(Opcode::add, {w.compute(stage.op().regions[0]), accumulator});
 }
 
 class ProductWriter : public ThreadWriter {
@@ -206,7 +206,7 @@ class ProductWriter : public ThreadWriter {
         partials_(partials),
         rows_(extents_of(job, product.rows.dimensions)),
         columns_(extents_of(job, product.columns.dimensions)),
-        depth_(map(product.depth)),
+        k_extents_(map(product.k_extents)),
         filler_(*this) {}
 
   void write() {
@@ -234,38 +234,38 @@ class ProductWriter : public ThreadWriter {
     return fmt::format(
         "{}; {} in blocks of {} by {} by {}, {} stages{}", job.schedule.describe_nests(false),
         block.uses_matrices ? "matrix instructions" : "multiply-adds", block.rows, block.columns,
-        plan_.first.steps, plan_.stages, partials_ ? "; depth in parts" : "");
+        plan_.first.steps, plan_.stages, partials_ ? "; K in parts" : "");
   }
 
-  void go_along(const FactorSide& side, const Shape& extents, const Expr& line, int width,
+  void go_along(const OperandSide& side, const Shape& extents, const Expr& line, int width,
                 Position& position) {
     const Position own = locate(extents, line, width);
     for (std::size_t k = 0; k < own.size(); ++k) position[side.dimensions[k]] = own[k];
   }
 
-  // Steps past the end of the depth would add +0, which shows if the sum can start from -0.
+  // Steps past the end of K would add +0, which shows if the sum can start from -0.
   bool could_lose_minus_zero() const {
     const Val start = product_.stage.op().regions[0].yields[0];
     const Scalar minus_zero = identity(Opcode::add, start->element());
     const Expr part = (plan_.parts == 1 ? 1 : plan_.blocks_in_part) * plan_.first.steps;
-    return mod(job.sized(product(product_.depth)), part) != 0 && is_float(start->element()) &&
+    return mod(job.sized(product(product_.k_extents)), part) != 0 && is_float(start->element()) &&
            start->as_constant().value_or(minus_zero) == minus_zero;
   }
 
   void start_filling(const Expr& number) {
     const Expr first_step = (part_ * plan_.blocks_in_part + number) * plan_.first.steps;
-    const auto source = [&](const FactorSide& side, const Shape& extents, const Expr& first_line,
+    const auto source = [&](const OperandSide& side, const Shape& extents, const Expr& first_line,
                             int width) {
       const auto move_to = [&, this](const Expr& line, int line_width, const Expr& step,
                                      int step_width) -> Source::Enter {
         Position position = origin_;
         go_along(side, extents, first_line + line, line_width, position);
         reads = both(less(first_line + line, product(extents)), less(first_step + step, end_));
-        return [this, position, steps = locate(depth_, first_step + step, step_width)] {
+        return [this, position, steps = locate(k_extents_, first_step + step, step_width)] {
           const Stage& stage = product_.stage;
           enter(stage, position);
           for (std::size_t k = 0; k < steps.size(); ++k)
-            place(stage.op().loops[stage.depth[k]], steps[k]);
+            place(stage.op().loops[stage.k_loops[k]], steps[k]);
         };
       };
       return Source{&side.region, width, move_to};
@@ -289,8 +289,8 @@ class ProductWriter : public ThreadWriter {
     const int size = plan_.stages * (plan_.first.size() + plan_.second.size());
     stages_ = b.alloc(plan_.first.type, {size}, "stages");
     const int steps = plan_.first.steps;
-    end_ = partials_ ? named(min((part_ + 1) * plan_.blocks_in_part * steps, product(depth_)))
-                     : product(depth_);
+    end_ = partials_ ? named(min((part_ + 1) * plan_.blocks_in_part * steps, product(k_extents_)))
+                     : product(k_extents_);
 
     // Each block is a batch of copies.
     const int ahead = plan_.stages - 1;
@@ -299,7 +299,7 @@ class ProductWriter : public ThreadWriter {
       start_filling(number);
       filler_.finish();
     }
-    const Vals totals = b.for_loop(
+    const Vals accumulators = b.for_loop(
         0, plan_.blocks_in_part, 1, multiplier.zeros(op.result()->element()),
         [&](Val number, std::span<const Val> before) {
           b.barrier(ahead - 1);
@@ -310,7 +310,7 @@ class ProductWriter : public ThreadWriter {
           return after;
         });
     const int width = std::min(run_width(job, product_.results), 8);
-    multiplier.hand_out(totals, size * size_of(plan_.first.type), width,
+    multiplier.hand_out(accumulators, size * size_of(plan_.first.type), width,
                         [&](const Spot& spot, Val run) { finish_run(spot, run); });
   }
 
@@ -326,9 +326,10 @@ class ProductWriter : public ThreadWriter {
     const Stage& stage = product_.stage;
     for_each_lane(width, [&](int lane) {
       enter(stage, position);
-      const Val total = element_of(run, lane);
-      if (!partials_) return finish_point(position, with_initial(*this, stage, total));
-      store(partials_, total, stage.pattern.store(), {}, part_ * map(product(job.schedule.shape)));
+      const Val accumulator = element_of(run, lane);
+      if (!partials_) return finish_point(position, with_initial(*this, stage, accumulator));
+      store(partials_, accumulator, stage.pattern.store(), {},
+            part_ * map(product(job.schedule.shape)));
     });
   }
 
@@ -337,13 +338,13 @@ class ProductWriter : public ThreadWriter {
   Val partials_;
   Shape rows_;
   Shape columns_;
-  Shape depth_;
+  Shape k_extents_;
   TileFiller filler_;
   Position origin_;  // along the batch
   Expr part_;
   Expr first_row_;
   Expr first_column_;
-  Expr end_;  // of this part of the depth
+  Expr end_;  // of this part of K
   Val stages_ = nullptr;
 };
 
@@ -363,7 +364,7 @@ void write_product(const Job& job, const Product& product, double rows) {
   write_merging_points(
       job, size * size_of(type), 4, [&](ThreadWriter& w, int width, const Position& at) {
         const Vals zeros(width, w.b.constant(identity(Opcode::add, type)));
-        Vals totals =
+        Vals accumulators =
             w.b.for_loop(0, plan.parts, 1, zeros, [&](Val part, std::span<const Val> before) {
               Vals after;
               w.for_each_lane(width, [&](int lane) {
@@ -375,9 +376,9 @@ void write_product(const Job& job, const Product& product, double rows) {
             });
         w.for_each_lane(width, [&](int lane) {
           w.enter(stage, at);
-          totals[lane] = with_initial(w, stage, totals[lane]);
+          accumulators[lane] = with_initial(w, stage, accumulators[lane]);
         });
-        return totals;
+        return accumulators;
       });
 }
 
@@ -397,7 +398,7 @@ void write_contraction(const Job& job) {
   };
   serve_up_to(kFewRows, kFewRows);
   // Large blocks leave cores idle until the rows are many, unless the columns fill them anyway.
-  if (passes::estimate(blocks_across(job, product, kLargestBlock)) < job.chip().cores)
+  if (analysis::estimate(blocks_across(job, product, kLargestBlock)) < job.chip().cores)
     serve_up_to(kSomeRows, kMediumBlock);
   write_product(rest, product, likely_size(rows));
   if (variants.size() > 1) write_product(variants[1], product, likely_size(rows));

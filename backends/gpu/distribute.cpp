@@ -15,7 +15,7 @@
 #include <algorithm>
 
 #include "gpu/writers.h"
-#include "passes/groups.h"
+#include "passes/tile/groups.h"
 
 namespace kiln::gpu {
 namespace {
@@ -30,7 +30,10 @@ void lower_for_gpu(const passes::GroupToLower& group) {
     return stage.is_elementwise() && std::ssize(stage.loops) == schedule.shared_count();
   };
   if (schedule.attention) return write_attention(job);
-  if (schedule.contraction) return write_contraction(job);
+  if (schedule.contraction) {
+    group.schedule.form_epilogue(/*has_lanes_along_rows=*/false);
+    return write_contraction(job);
+  }
   if (std::ranges::all_of(schedule.stages, is_pointwise)) return write_points(job);
   write_teams(job);
 }

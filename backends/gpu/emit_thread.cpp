@@ -15,7 +15,7 @@
 #include "gpu/alignment.h"
 #include "gpu/vendor.h"
 #include "ir/bounds.h"
-#include "passes/plan_memory.h"
+#include "passes/kernel/plan_memory.h"
 
 namespace kiln::gpu {
 namespace {

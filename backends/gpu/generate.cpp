@@ -43,7 +43,7 @@ void emit_kernels(llvm::Module& module, std::span<const ir::Function> functions,
 
 }  // namespace
 
-passes::Target describe(const Chip& chip) {
+Target describe(const Chip& chip) {
   return {.chip = &chip,
           .vector_bytes = 128,
           .has_fma = true,

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "analysis/cost.h"
 #include "gpu/alignment.h"
 #include "ir/bounds.h"
-#include "passes/cost.h"
 
 namespace kiln::gpu {
 
@@ -29,9 +29,9 @@ Touches streamed(Touches touches) {
   std::erase_if(touches, [](const Touch& touch) { return steps_per_element(touch) == 0; });
   double largest = 0;
   for (const Touch& touch : touches)
-    largest = std::max(largest, passes::estimate(touch.tensor->type.shape));
+    largest = std::max(largest, analysis::estimate(touch.tensor->type.shape));
   std::erase_if(touches, [&](const Touch& touch) {
-    return 4 * passes::estimate(touch.tensor->type.shape) < largest;
+    return 4 * analysis::estimate(touch.tensor->type.shape) < largest;
   });
   return touches;
 }
@@ -88,9 +88,9 @@ std::pair<Job, Job> Job::split_at(const Expr& size, std::int64_t limit) const {
 }
 
 int Job::cost() const {
-  int total = 0;
-  for (const passes::Stage& stage : schedule.stages) total += passes::cost(stage.op().body());
-  return total;
+  int sum = 0;
+  for (const passes::Stage& stage : schedule.stages) sum += analysis::cost(stage.op().body());
+  return sum;
 }
 
 bool Job::writes(Val buffer) const {
@@ -107,7 +107,7 @@ Touches touches_along(const Job& job, const passes::Stage& stage, Val loop, cons
     }
     touches.push_back({tensor, std::move(offset), loop, extent});
   };
-  for (const passes::Access& access : stage.pattern.reads()) {
+  for (const analysis::Access& access : stage.pattern.reads()) {
     if (access.in_body && !job.schedule.producer_of(access.tensor()) &&
         (!part || std::ranges::count(part->ops, access.read) > 0))
       add(access.tensor(), access.offset);
@@ -131,7 +131,7 @@ Touches touches_along(const Job& job, std::span<const passes::Stage* const> stag
 double contiguous_bytes(const Touches& touches) {
   double bytes = 0;
   for (const Touch& touch : streamed(touches))
-    bytes += passes::estimate(touch.tensor->type.shape) * size_of(touch.tensor->element());
+    bytes += analysis::estimate(touch.tensor->type.shape) * size_of(touch.tensor->element());
   return bytes;
 }
 
@@ -197,7 +197,7 @@ double likely_size(const Expr& size) {
   constexpr std::int64_t kNoRealBound = std::int64_t{1} << 30;
   const std::int64_t bound = range(size).high;
   return size.as_constant() || bound < kNoRealBound ? static_cast<double>(bound)
-                                                    : passes::estimate(size);
+                                                    : analysis::estimate(size);
 }
 
 }  // namespace kiln::gpu

@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "gpu/chip.h"
-#include "gpu/limits.h"
+#include "gpu/constants.h"
 #include "ir/rewriter.h"
 #include "passes/passes.h"
-#include "passes/scheduled_group.h"
+#include "passes/tile/scheduled_group.h"
 
 namespace kiln::gpu {
 

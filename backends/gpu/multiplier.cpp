@@ -13,7 +13,7 @@ namespace {
 constexpr int kSide = Fragment::kSide;
 constexpr int kGridSide = 16;
 constexpr int kColumnsInFragment = kSide / Fragment::kThreadsInRow;  // of one thread
-constexpr int kTotalsPadding = 8;
+constexpr int kAccumulatorsPadding = 8;
 
 bool is_exact_in(Val value, DType type) {
   if (value->element() != f32 || !value->def || value->def->operands.empty()) return false;
@@ -34,12 +34,12 @@ int band_rows(const BlockShape& shape, DType type, bool are_rows_along_steps) {
                              : kGridSide * grid_run(type, shape.rows, are_rows_along_steps);
 }
 
-std::optional<DType> matrix_type(const Job& job, std::initializer_list<Val> factors) {
+std::optional<DType> matrix_type(const Job& job, std::initializer_list<Val> operands) {
   if (job.chip().fragment.run == 0 || job.options.strict_fp) return std::nullopt;
   // No 8-bit float is subnormal as a bf16, where a chip might flush it.
   for (const DType type : {bf16, f16}) {
     if (type == f16 && job.chip().flushes_f16) continue;
-    if (std::ranges::all_of(factors, [&](Val factor) { return is_exact_in(factor, type); }))
+    if (std::ranges::all_of(operands, [&](Val operand) { return is_exact_in(operand, type); }))
       return type;
   }
   return std::nullopt;
@@ -47,8 +47,8 @@ std::optional<DType> matrix_type(const Job& job, std::initializer_list<Val> fact
 
 }  // namespace
 
-std::optional<DType> choose_matrix_type(const Job& job, std::initializer_list<Val> factors) {
-  const std::optional<DType> type = matrix_type(job, factors);
+std::optional<DType> choose_matrix_type(const Job& job, std::initializer_list<Val> operands) {
+  const std::optional<DType> type = matrix_type(job, operands);
   return job.choices().flag("matrix_instructions", type.has_value(), [] { return true; })
              ? type
              : std::nullopt;
@@ -67,7 +67,8 @@ TileShape BlockShape::tile(const Chip& chip, DType type, int lines, int steps,
 }
 
 int BlockShape::band_bytes(DType type, bool are_rows_along_steps) const {
-  return band_rows(*this, type, are_rows_along_steps) * (columns + kTotalsPadding) * size_of(type);
+  return band_rows(*this, type, are_rows_along_steps) * (columns + kAccumulatorsPadding) *
+         size_of(type);
 }
 
 Multiplier::Multiplier(ThreadWriter& writer, const BlockShape& shape, const TileShape& first,
@@ -110,7 +111,7 @@ void Multiplier::lay_out_fragments() {
   row_mates = {fragment_.column_stride, 2 * fragment_.column_stride};
 }
 
-// Where an element of a fragment is among totals that have `in_row` to a row.
+// Where an element of a fragment is among accumulators that have `in_row` to a row.
 std::size_t Multiplier::slot_of(int down, int across, int element, std::size_t in_row) const {
   const int height = rows_in_fragment(w_.job.chip());
   const int row = down * height + element / run_ % height;
@@ -141,7 +142,8 @@ Val Multiplier::load_fragment(const Tile& tile, const Expr& line, int step) cons
   return w_.b.join(elements);
 }
 
-Vals Multiplier::multiply_fragments(Vals totals, const Fragments& first, const Tile& second) const {
+Vals Multiplier::multiply_fragments(Vals accumulators, const Fragments& first,
+                                    const Tile& second) const {
   const int elements = rows_in_fragment(w_.job.chip()) * kColumnsInFragment;
   const int spacing = kSide * shape_.subgroups_across;
   for (int step = 0; step < second.steps; step += kSide) {
@@ -150,22 +152,22 @@ Vals Multiplier::multiply_fragments(Vals totals, const Fragments& first, const T
     for (int across = 0; across < shape_.columns / spacing; ++across) {
       const Val other = load_fragment(second, first_column_ + across * spacing, step);
       for (int down = 0; down < std::ssize(firsts); ++down) {
-        const auto total = [&](int k) -> Val& {
-          return totals[slot_of(down, across, k, columns.size())];
+        const auto accumulator = [&](int k) -> Val& {
+          return accumulators[slot_of(down, across, k, columns.size())];
         };
         Vals before;
-        for (int k = 0; k < elements; ++k) before.push_back(total(k));
+        for (int k = 0; k < elements; ++k) before.push_back(accumulator(k));
         const Val after =
             w_.b.append({.code = Opcode::mma, .operands = {firsts[down], other, w_.b.join(before)}},
                         {Type::scalar(f32, elements)})[0];
-        for (int k = 0; k < elements; ++k) total(k) = w_.element_of(after, k);
+        for (int k = 0; k < elements; ++k) accumulator(k) = w_.element_of(after, k);
       }
     }
   }
-  return totals;
+  return accumulators;
 }
 
-Vals Multiplier::add_product(Vals totals, const Vals& first, const Tile& second) const {
+Vals Multiplier::add_product(Vals accumulators, const Vals& first, const Tile& second) const {
   const auto held = [&](int down, int step) {
     Vals elements;
     for (int k = 0; k < rows_in_fragment(w_.job.chip()) * kColumnsInFragment; ++k) {
@@ -174,7 +176,7 @@ Vals Multiplier::add_product(Vals totals, const Vals& first, const Tile& second)
     }
     return w_.b.join(elements);
   };
-  return multiply_fragments(std::move(totals), held, second);
+  return multiply_fragments(std::move(accumulators), held, second);
 }
 
 // ---- Multiply-adds ----
@@ -193,7 +195,7 @@ void Multiplier::lay_out_grid(const TileShape& first, const TileShape& second) {
   for (int mask = 1; mask < kGridSide; mask *= 2) row_mates.push_back(mask);
 }
 
-// For each of a few steps, the factor at each of `lines`.
+// For each of a few steps, the operand at each of `lines`.
 std::vector<Vals> Multiplier::load_lines(const Tile& tile, const std::vector<Expr>& lines,
                                          const Expr& step) const {
   const int steps = kAccessBytes / size_of(tile.type);
@@ -213,32 +215,34 @@ std::vector<Vals> Multiplier::load_lines(const Tile& tile, const std::vector<Exp
   return values;
 }
 
-Vals Multiplier::add_product(Vals totals, const Tile& first, const Tile& second) const {
+Vals Multiplier::add_product(Vals accumulators, const Tile& first, const Tile& second) const {
   Builder& b = w_.b;
   if (shape_.uses_matrices) {
     const auto loaded = [&](int down, int step) {
       return load_fragment(first, first_row_ + down * band_, step);
     };
-    return multiply_fragments(std::move(totals), loaded, second);
+    return multiply_fragments(std::move(accumulators), loaded, second);
   }
   const int steps = kAccessBytes / size_of(first.type);
-  return b.for_loop(0, first.steps / steps, 1, totals, [&](Val index, std::span<const Val> before) {
-    const std::vector<Vals> xs = load_lines(first, rows, Expr(index) * steps);
-    const std::vector<Vals> ys = load_lines(second, columns, Expr(index) * steps);
-    Vals after(before.begin(), before.end());
-    for (int k = 0; k < steps; ++k) {
-      auto total = after.begin();
-      for (const Val x : xs[k]) {
-        for (const Val y : ys[k]) {
-          *total = combiner_ == Opcode::fma
-                       ? b.scalar(Opcode::fma, {x, y, *total})
-                       : b.scalar(Opcode::add, {*total, b.scalar(Opcode::mul, {x, y})});
-          ++total;
+  return b.for_loop(
+      0, first.steps / steps, 1, accumulators, [&](Val index, std::span<const Val> before) {
+        const std::vector<Vals> xs = load_lines(first, rows, Expr(index) * steps);
+        const std::vector<Vals> ys = load_lines(second, columns, Expr(index) * steps);
+        Vals after(before.begin(), before.end());
+        for (int k = 0; k < steps; ++k) {
+          auto accumulator = after.begin();
+          for (const Val x : xs[k]) {
+            for (const Val y : ys[k]) {
+              *accumulator =
+                  combiner_ == Opcode::fma
+                      ? b.scalar(Opcode::fma, {x, y, *accumulator})
+                      : b.scalar(Opcode::add, {*accumulator, b.scalar(Opcode::mul, {x, y})});
+              ++accumulator;
+            }
+          }
         }
-      }
-    }
-    return after;
-  });
+        return after;
+      });
 }
 
 // ---- Results ----
@@ -253,18 +257,18 @@ void Multiplier::store(const Vals& values, const Tile& tile, int first, int coun
   }
 }
 
-void Multiplier::hand_out(const Vals& totals, int bytes, int width, const Take& take) const {
+void Multiplier::hand_out(const Vals& accumulators, int bytes, int width, const Take& take) const {
   Builder& b = w_.b;
   // The threads that store at once have four rows with runs of 2, and eight with runs of 4.
-  Tile slice{
-      {totals[0]->element(), band_, shape_.columns, true, kTotalsPadding / (run_ == 4 ? 2 : 1)}};
+  Tile slice{{accumulators[0]->element(), band_, shape_.columns, true,
+              kAccumulatorsPadding / (run_ == 4 ? 2 : 1)}};
   while (slice.lines < shape_.rows && 2 * slice.bytes() <= bytes) slice.lines *= 2;
-  slice.buffer = b.alloc(slice.type, {slice.size()}, "totals");
+  slice.buffer = b.alloc(slice.type, {slice.size()}, "accumulators");
   const int own_rows = static_cast<int>(rows.size()) * slice.lines / shape_.rows;
   for (int number = 0; number < shape_.rows / slice.lines; ++number) {
     slice.start = -number * slice.size();
     b.barrier(0);
-    store(totals, slice, number * own_rows, own_rows);
+    store(accumulators, slice, number * own_rows, own_rows);
     b.barrier();
     w_.cover(slice.lines, slice.steps, width, 1, [&](std::span<const ThreadWriter::Spot> spots) {
       ThreadWriter::Spot spot = spots[0];

@@ -1,7 +1,8 @@
-// A workgroup's block of totals, in registers, and the products of tiles that are added to it.
+// A workgroup's block of accumulators, in registers, and the products of tiles that are added to
+// it.
 //
-// Each thread holds the totals at a few rows times a few columns. With matrix instructions those
-// are its elements of some fragments. Without, the threads form a 16 by 16 grid.
+// Each thread holds the accumulators at a few rows times a few columns. With matrix instructions
+// those are its elements of some fragments. Without, the threads form a 16 by 16 grid.
 #pragma once
 
 #include <initializer_list>
@@ -11,8 +12,9 @@
 
 namespace kiln::gpu {
 
-// The type in which matrix instructions take the factors, which it holds exactly, if they are used.
-std::optional<DType> choose_matrix_type(const Job& job, std::initializer_list<ir::Val> factors);
+// The type in which matrix instructions take the operands, which it holds exactly, if they are
+// used.
+std::optional<DType> choose_matrix_type(const Job& job, std::initializer_list<ir::Val> operands);
 
 struct BlockShape {
   int rows = 0;
@@ -23,7 +25,7 @@ struct BlockShape {
 
   int threads(const Chip& chip) const;
 
-  // A tile of a factor, padded for the way in which this block reads it.
+  // A tile of an operand, padded for the way in which this block reads it.
   TileShape tile(const Chip& chip, DType type, int lines, int steps, bool is_along_steps) const;
 
   // The shared memory that `Multiplier::hand_out` needs at least.
@@ -32,11 +34,11 @@ struct BlockShape {
 
 class Multiplier {
  public:
-  // The shapes of the tiles decide which thread has which total.
+  // The shapes of the tiles decide which thread has which accumulator.
   Multiplier(ThreadWriter& writer, const BlockShape& shape, const TileShape& first,
              const TileShape& second, ir::Opcode combiner = ir::Opcode::fma);
 
-  // Of this thread. Its totals are listed by row.
+  // Of this thread. Its accumulators are listed by row.
   std::vector<ir::Expr> rows;
   std::vector<ir::Expr> columns;
 
@@ -44,18 +46,21 @@ class Multiplier {
   std::vector<int> row_mates;
 
   ir::Vals zeros(DType type) const;
-  ir::Vals add_product(ir::Vals totals, const Tile& first, const Tile& second) const;
+  ir::Vals add_product(ir::Vals accumulators, const Tile& first, const Tile& second) const;
 
-  // With matrix instructions, the totals of another block can be the first factor as they lie.
-  ir::Vals add_product(ir::Vals totals, const ir::Vals& first, const Tile& second) const;
+  // With matrix instructions, the accumulators of another block can be the first operand as they
+  // lie.
+  ir::Vals add_product(ir::Vals accumulators, const ir::Vals& first, const Tile& second) const;
 
-  // Stores `values`, which are laid out as totals, for this thread's rows [first, first + count).
+  // Stores `values`, which are laid out as accumulators, for this thread's rows [first, first +
+  // count).
   void store(const ir::Vals& values, const Tile& tile, int first, int count) const;
 
-  // Passes the totals through about `bytes` of shared memory, so that `take` gets them in runs that
-  // adjacent threads can store together. It waits first until all are done with their tiles.
+  // Passes the accumulators through about `bytes` of shared memory, so that `take` gets them in
+  // runs that adjacent threads can store together. It waits first until all are done with their
+  // tiles.
   using Take = std::function<void(const ThreadWriter::Spot&, ir::Val run)>;
-  void hand_out(const ir::Vals& totals, int bytes, int width, const Take& take) const;
+  void hand_out(const ir::Vals& accumulators, int bytes, int width, const Take& take) const;
 
  private:
   using Fragments = std::function<ir::Val(int number, int step)>;
@@ -64,7 +69,8 @@ class Multiplier {
   void lay_out_grid(const TileShape& first, const TileShape& second);
   std::size_t slot_of(int down, int across, int element, std::size_t in_row) const;
   ir::Val load_fragment(const Tile& tile, const ir::Expr& line, int step) const;
-  ir::Vals multiply_fragments(ir::Vals totals, const Fragments& first, const Tile& second) const;
+  ir::Vals multiply_fragments(ir::Vals accumulators, const Fragments& first,
+                              const Tile& second) const;
   std::vector<ir::Vals> load_lines(const Tile& tile, const std::vector<ir::Expr>& lines,
                                    const ir::Expr& step) const;
 

@@ -79,7 +79,7 @@ class SquareWriter : public ThreadWriter {
     Touches all = touches_of_all(job, job.schedule.transposed_dimension);
     std::erase_if(all, [&](const Touch& touch) {
       return std::ranges::count(job.schedule.transposed_reads, touch.tensor,
-                                &passes::Access::tensor) == 0;
+                                &analysis::Access::tensor) == 0;
     });
     return all;
   }
@@ -118,7 +118,7 @@ class SquareWriter : public ThreadWriter {
   void fill_squares() {
     int bytes = 0;
     for (const Stage& stage : job.schedule.stages) {
-      for (const passes::Access& access : stage.pattern.reads()) {
+      for (const analysis::Access& access : stage.pattern.reads()) {
         if (std::ranges::count(job.schedule.transposed_reads, &access) == 0) continue;
         const DType element = access.tensor()->element();
         bytes += side_ * (side_ + 4) * size_of(element);
@@ -129,7 +129,7 @@ class SquareWriter : public ThreadWriter {
     }
   }
 
-  void fill(const Stage& stage, const passes::Access& access, Val square) {
+  void fill(const Stage& stage, const analysis::Access& access, Val square) {
     cover(side_, side_, read_width_, 4, [&](std::span<const Spot> spots) {
       std::vector<Vals> runs;
       for (const Spot& spot : spots) {
@@ -178,7 +178,7 @@ Touches touches_of_all(const Job& job, int dimension) {
     // The reads of a contraction or an attention belong to its blocks.
     Touches own = touches_along(job, stage, stage.op().loops[stage.loops[dimension]],
                                 stage.extent(dimension));
-    if (!stage.depth.empty())
+    if (!stage.k_loops.empty())
       std::erase_if(own, [&](const Touch& touch) { return touch.tensor->def != &stage.op(); });
     all.insert(all.end(), own.begin(), own.end());
   }

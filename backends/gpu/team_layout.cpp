@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "analysis/cost.h"
 #include "gpu/alignment.h"
 #include "ir/bounds.h"
 #include "ir/running_total.h"
-#include "passes/cost.h"
 
 namespace kiln::gpu {
 
@@ -88,14 +88,14 @@ class LayoutChooser {
       : schedule_(job.schedule),
         shared_(schedule_.shared_count()),
         leader_(*std::ranges::max_element(schedule_.nests, {}, [&](const Nest& nest) {
-          return std::pair(passes::points(nest.stages[0]->op()), own_loops(nest, shared_));
+          return std::pair(analysis::points(nest.stages[0]->op()), own_loops(nest, shared_));
         })) {
     const int fastest = best_position(job, leader_, 0, end_of(leader_));
     is_by_columns_ = fastest >= 0 && fastest < shared_;
     for (const Nest& nest : schedule_.nests) {
       const int p = is_by_columns_ ? fastest : best_position(job, nest, shared_, end_of(nest));
       fastest_.push_back(p);
-      if (p >= 0 && 4 * passes::points(nest.stages[0]->op()) >= leader_points()) {
+      if (p >= 0 && 4 * analysis::points(nest.stages[0]->op()) >= leader_points()) {
         const Touches own = touches_along(job, nest.stages, p);
         touches_.insert(touches_.end(), own.begin(), own.end());
       }
@@ -125,7 +125,7 @@ class LayoutChooser {
 
  private:
   static int end_of(const Nest& nest) { return static_cast<int>(nest.stages[0]->loops.size()); }
-  double leader_points() const { return passes::points(leader_.stages[0]->op()); }
+  double leader_points() const { return analysis::points(leader_.stages[0]->op()); }
 
   bool allows_runs(const Job& job, const Nest& nest, int position, int width) const {
     return position >= 0 && std::ranges::all_of(nest.stages, [&](const Stage* stage) {
@@ -144,7 +144,7 @@ class LayoutChooser {
 
   int team_for(const Job& job, int width) const {
     const double row = likely_size(row_);
-    const double rows = passes::estimate(schedule_.shape);
+    const double rows = analysis::estimate(schedule_.shape);
     const double busy = static_cast<double>(job.chip().cores) * kBusyThreads;
     if (is_by_columns_) {
       return power_of_two_for(std::min(busy * width / rows, row / 4), 1,

@@ -5,13 +5,14 @@
 // shared dimension is, as in a sum down columns, adjacent threads are in different teams, and each
 // team takes a run of columns.
 //
-// The turns over a short row are written out, so the builder merges the loads and the arithmetic
+// The turns over a short row are unrolled, so the builder merges the loads and the arithmetic
 // that several stages repeat: the row stays in registers.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 
+#include "analysis/cost.h"
 #include "gpu/compiler.h"
 #include "gpu/team.h"
 #include "gpu/team_layout.h"
@@ -20,18 +21,17 @@
 #include "ir/places.h"
 #include "ir/running_total.h"
 #include "passes/combine.h"
-#include "passes/cost.h"
 
 namespace kiln::gpu {
 
 using namespace ir;
-using passes::Access;
+using analysis::Access;
 using passes::Nest;
 using passes::Stage;
 
 namespace {
 
-constexpr int kWrittenOutCost = 2048;  // instructions
+constexpr int kUnrolledCost = 2048;  // instructions
 constexpr int kBatchCost = 256;
 constexpr int kLargestBatch = 4;
 
@@ -102,8 +102,8 @@ class TeamWriter : public ThreadWriter {
   }
 
  private:
-  using Totals = Vals;  // of each reduction in the nest, for each result that the thread has
-  using Turn = std::function<Totals(Val is_inside, const Totals&)>;
+  using Accumulators = Vals;  // of each reduction in the nest, for each result that the thread has
+  using Turn = std::function<Accumulators(Val is_inside, const Accumulators&)>;
 
   // Loops that some threads take turns at.
   struct Turns {
@@ -130,7 +130,8 @@ class TeamWriter : public ThreadWriter {
 
   // ---- Loops ----
 
-  Totals take_turns(const Turns& turns, Val is_active, const Totals& initial, const Turn& turn) {
+  Accumulators take_turns(const Turns& turns, Val is_active, const Accumulators& initial,
+                          const Turn& turn) {
     const Stage& first = *nest_->nest->stages[0];
     Shape extents;
     for_each_lane(results_, [&](int number) {
@@ -141,7 +142,7 @@ class TeamWriter : public ThreadWriter {
     const Expr count = product(extents);
     const int stride = turns.threads * turns.width;
 
-    const auto take = [&](const Expr& start, std::int64_t batch, Totals totals) {
+    const auto take = [&](const Expr& start, std::int64_t batch, Accumulators accumulators) {
       const auto go_to = [&](std::int64_t number) {
         const Expr point = (start + number) * stride + turns.member * turns.width;
         move(turns.positions, extents, point, turns.width);
@@ -151,23 +152,23 @@ class TeamWriter : public ThreadWriter {
         reads = both(is_active, go_to(k));
         for_each_point([&](const Stage& stage, int) { preload(stage); });
       }
-      for (std::int64_t k = 0; k < batch; ++k) totals = turn(go_to(k), totals);
+      for (std::int64_t k = 0; k < batch; ++k) accumulators = turn(go_to(k), accumulators);
       for (const int p : turns.positions) at_[p] = 0;
-      return totals;
+      return accumulators;
     };
     int cost = 1;
-    for (const Stage* stage : nest_->nest->stages) cost += passes::cost(stage->op().body());
+    for (const Stage* stage : nest_->nest->stages) cost += analysis::cost(stage->op().body());
     cost *= run_;
     const Expr trips = ceildiv(count, stride);
     const std::int64_t most = std::max<std::int64_t>(range(trips).high, 0);
     if (most <= 1 ||
-        (turns.is_innermost && most <= kPointsInRegisters / run_ && most * cost <= kWrittenOutCost))
+        (turns.is_innermost && most <= kPointsInRegisters / run_ && most * cost <= kUnrolledCost))
       return take(0, most, initial);
     const int batch = turns.is_innermost ? std::clamp(kBatchCost / cost, 1, kLargestBatch) : 1;
-    return b.for_loop(0, ceildiv(trips, batch), 1, initial,
-                      [&](Val index, std::span<const Val> totals) {
-                        return take(Expr(index) * batch, batch, {totals.begin(), totals.end()});
-                      });
+    return b.for_loop(
+        0, ceildiv(trips, batch), 1, initial, [&](Val index, std::span<const Val> accumulators) {
+          return take(Expr(index) * batch, batch, {accumulators.begin(), accumulators.end()});
+        });
   }
 
   // Visits each stage at each point of the run, with the number of the result that it is for.
@@ -183,7 +184,7 @@ class TeamWriter : public ThreadWriter {
   void for_each_reduction(const std::function<void(const Stage&)>& visit) {
     for_each_lane(results_, [&](int) {
       for (const Stage* stage : nest_->nest->stages) {
-        if (stage->totals().empty()) continue;
+        if (stage->accumulators().empty()) continue;
         enter(*stage, at_);
         visit(*stage);
       }
@@ -207,7 +208,7 @@ class TeamWriter : public ThreadWriter {
         std::ranges::all_of(nest.nest->stages, [](auto* stage) { return stage->is_elementwise(); });
     const Turns outer{nest.parallel, across, repeats ? 1 : layout_.team / nest.sharers,
                       repeats ? 0 : floordiv(member_, nest.sharers), is_elementwise};
-    take_turns(outer, is_active, {}, [&](Val is_inside, const Totals&) {
+    take_turns(outer, is_active, {}, [&](Val is_inside, const Accumulators&) {
       results_ = run_ / along;
       reads = both(is_active, is_inside);
       writes = both(reads, is_first);
@@ -218,7 +219,7 @@ class TeamWriter : public ThreadWriter {
       } else {
         reduce(along);
       }
-      return Totals{};
+      return Accumulators{};
     });
 
     const auto is_awaited = [&](const Stage* stage) {
@@ -236,50 +237,51 @@ class TeamWriter : public ThreadWriter {
     const Val may_write = writes;
     const Expr sharer = mod(member_, nest_->sharers);
     const Turns inner{nest_->reduced, width, nest_->sharers, sharer, true};
-    Totals totals = take_turns(inner, may_read, start(), [&](Val is_inside, const Totals& before) {
-      reads = both(may_read, is_inside);
-      writes = both(may_write, is_inside);
-      Totals after = step(before);
-      for (std::size_t k = 0; k < after.size(); ++k)
-        after[k] = b.select(is_inside, after[k], before[k]);
-      return after;
-    });
-    if (nest_->sharers > 1) totals = join_totals(totals);
+    Accumulators accumulators =
+        take_turns(inner, may_read, start(), [&](Val is_inside, const Accumulators& before) {
+          reads = both(may_read, is_inside);
+          writes = both(may_write, is_inside);
+          Accumulators after = step(before);
+          for (std::size_t k = 0; k < after.size(); ++k)
+            after[k] = b.select(is_inside, after[k], before[k]);
+          return after;
+        });
+    if (nest_->sharers > 1) accumulators = join_accumulators(accumulators);
     writes = both(may_write, less(sharer, 1));
     reads = routes_.is_in_place ? writes : may_read;
-    finish(totals);
+    finish(accumulators);
   }
 
   // ---- Bodies ----
 
   // Threads that share a reduction start from nothing, and count its initial value at the end.
-  Totals start() {
-    Totals totals;
+  Accumulators start() {
+    Accumulators accumulators;
     for_each_reduction([&](const Stage& stage) {
       const Op& op = stage.op();
       const Vals first = nest_->sharers > 1
                              ? Vals{b.constant(identity(op.combiners[0], op.result()->element()))}
                              : inline_region(op.regions[0]);
-      totals.insert(totals.end(), first.begin(), first.end());
+      accumulators.insert(accumulators.end(), first.begin(), first.end());
       if (!is_arg_reduction(op)) return;
       const bool is_short = range(op.loops.back()->end).high <= (1 << 30);
-      totals.push_back(b.integer(is_short ? i32 : i64, -1));
+      accumulators.push_back(b.integer(is_short ? i32 : i64, -1));
     });
-    return totals;
+    return accumulators;
   }
 
   static bool is_arg_reduction(const Op& op) {
     return op.code == Opcode::reduce && is_arg_combiner(op.combiners[0]);
   }
 
-  Totals step(Totals totals) {
+  Accumulators step(Accumulators accumulators) {
     std::size_t next = 0;
     for_each_point([&](const Stage& stage, int result) {
       const Op& op = stage.op();
-      if (&stage == nest_->nest->stages[0]) next = result * totals.size() / results_;
+      if (&stage == nest_->nest->stages[0]) next = result * accumulators.size() / results_;
       if (op.code == Opcode::scatter) return update_element(stage);
       if (stage.is_elementwise()) return hand_on(stage, op.result(), element(stage));
-      const auto own = std::span(totals).subspan(next, op.results.size());
+      const auto own = std::span(accumulators).subspan(next, op.results.size());
       next += own.size();
       bind(op.body().args, own);
       Vals values = inline_region(op.body());
@@ -293,11 +295,11 @@ class TeamWriter : public ThreadWriter {
         store_result(stage, op.results[k], values[k]);
       std::ranges::copy(values, own.begin());
     });
-    return totals;
+    return accumulators;
   }
 
-  void finish(const Totals& totals) {
-    auto next = totals.begin();
+  void finish(const Accumulators& accumulators) {
+    auto next = accumulators.begin();
     for_each_reduction([&](const Stage& stage) {
       const Op& op = stage.op();
       Vals values(next, next + std::ssize(op.results));
@@ -344,8 +346,8 @@ class TeamWriter : public ThreadWriter {
 
   // ---- Between the members of a team ----
 
-  Totals merge(const Totals& x, const Totals& y, Val is_swapped) {
-    Totals merged;
+  Accumulators merge(const Accumulators& x, const Accumulators& y, Val is_swapped) {
+    Accumulators merged;
     for_each_reduction([&](const Stage& stage) {
       const Opcode combiner = merging(stage.op().combiners[0]);
       const std::size_t k = merged.size();
@@ -368,14 +370,15 @@ class TeamWriter : public ThreadWriter {
     return merged;
   }
 
-  Totals join_totals(const Totals& totals) {
+  Accumulators join_accumulators(const Accumulators& accumulators) {
     Team team(*this, nest_->sharers, member_stride_);
     const bool is_memory_free = !has_used_shared_memory_;
     has_used_shared_memory_ |= team.spans_subgroups();
-    return team.join(totals, std::bind_front(&TeamWriter::merge, this), is_memory_free);
+    return team.join(accumulators, std::bind_front(&TeamWriter::merge, this), is_memory_free);
   }
 
-  // At each turn a thread totals its run, and the team then works out what came before each run.
+  // At each turn a thread accumulators its run, and the team then works out what came before each
+  // run.
   void scan_together(const Stage& scan, int width) {
     const Op& op = scan.op();
     const RunningTotal running = *as_running_total(op);
@@ -390,7 +393,7 @@ class TeamWriter : public ThreadWriter {
     enter(scan, at_);
     const Val initial = running.first ? nothing : compute(op.regions[0]);
     const Turns turns{nest_->reduced, width, nest_->sharers, member_, true};
-    take_turns(turns, is_active, {initial}, [&](Val is_inside, const Totals& so_far) {
+    take_turns(turns, is_active, {initial}, [&](Val is_inside, const Accumulators& so_far) {
       activate(both(is_active, is_inside));
       Vals own{nothing};
       for_each_point([&](const Stage& stage, int) {
@@ -408,7 +411,7 @@ class TeamWriter : public ThreadWriter {
         enter(scan, at_);
         store_result(scan, op.result(), combined(before, own[number + 1]));
       });
-      return Totals{combined(so_far[0], prefix.all)};
+      return Accumulators{combined(so_far[0], prefix.all)};
     });
   }
 
@@ -423,7 +426,7 @@ class TeamWriter : public ThreadWriter {
   const NestLayout* nest_ = nullptr;
   Position at_;
   int run_ = 1;      // the points that a thread takes at once
-  int results_ = 1;  // how many of those have totals of their own
+  int results_ = 1;  // how many of those have accumulators of their own
 };
 
 }  // namespace

@@ -10,7 +10,7 @@
 namespace kiln::gpu {
 
 using namespace ir;
-using passes::Access;
+using analysis::Access;
 using passes::Stage;
 
 namespace {
@@ -194,12 +194,12 @@ Vals ThreadWriter::rewrite(const Op& op) {
 Vals ThreadWriter::sum_in_order(const Op& op) {
   const Val loop = op.loops[0];
   return b.for_loop(map(loop->begin), map(loop->end), 1, map(op.operands),
-                    [&](Val index, std::span<const Val> totals) {
+                    [&](Val index, std::span<const Val> accumulators) {
                       place(loop, index);
                       Vals next = inline_region(op.body());
                       for (std::size_t k = 0; k < next.size(); ++k)
-                        next[k] =
-                            passes::combine(b, op.combiners[k], totals.subspan(k), next[k])[0];
+                        next[k] = passes::combine(b, op.combiners[k], accumulators.subspan(k),
+                                                  next[k])[0];
                       return next;
                     });
 }

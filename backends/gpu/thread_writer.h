@@ -17,7 +17,7 @@
 #include <unordered_set>
 
 #include "gpu/job.h"
-#include "passes/workload.h"
+#include "passes/tile/workload.h"
 
 namespace kiln::gpu {
 
@@ -90,9 +90,9 @@ class ThreadWriter : public ir::Rewriter {
 
   // ---- Memory. Accesses are those of the entered stage; a displacement is added as it is. ----
 
-  ir::Val load(ir::Val buffer, const passes::Access& access, const Position& subscripts,
+  ir::Val load(ir::Val buffer, const analysis::Access& access, const Position& subscripts,
                const ir::Expr& displacement = 0);
-  void store(ir::Val buffer, ir::Val value, const passes::Access& access,
+  void store(ir::Val buffer, ir::Val value, const analysis::Access& access,
              const Position& subscripts = {}, const ir::Expr& displacement = 0);
   void store_result(const passes::Stage& stage, ir::Val result, ir::Val value);
 
@@ -108,7 +108,7 @@ class ThreadWriter : public ir::Rewriter {
   ir::Vals rewrite(const ir::Op& op) override;
 
   // The element of another stage's result, supposing that it is in range.
-  virtual ir::Val read_member(const passes::Access& access);
+  virtual ir::Val read_member(const analysis::Access& access);
 
   int lane_number() const { return lane_; }
 
@@ -123,19 +123,19 @@ class ThreadWriter : public ir::Rewriter {
   };
 
   ir::Vals sum_in_order(const ir::Op& op);
-  ir::Val read(const passes::Access& access);
+  ir::Val read(const analysis::Access& access);
   bool varies(ir::Val original) const;
   std::optional<ir::Expr> in_every_lane(const ir::Expr& original) const;
-  std::optional<ir::Expr> run_offset(ir::Val buffer, const passes::Access& access,
+  std::optional<ir::Expr> run_offset(ir::Val buffer, const analysis::Access& access,
                                      const Position& subscripts) const;
-  ir::Val in_bounds(const ir::Shape& shape, const passes::Access& access,
+  ir::Val in_bounds(const ir::Shape& shape, const analysis::Access& access,
                     const Position& subscripts);
-  ir::Val load_guard(ir::Val buffer, const passes::Access& access, const Position& subscripts,
+  ir::Val load_guard(ir::Val buffer, const analysis::Access& access, const Position& subscripts,
                      const ir::Expr& first, int count);
-  ir::Vals load_run(ir::Val buffer, const passes::Access& access, const Position& subscripts,
+  ir::Vals load_run(ir::Val buffer, const analysis::Access& access, const Position& subscripts,
                     const ir::Expr& displacement);
 
-  std::unordered_map<const ir::Op*, const passes::Access*> accesses_;
+  std::unordered_map<const ir::Op*, const analysis::Access*> accesses_;
   std::unordered_map<const passes::Stage*, ir::Region> early_reads_;
   std::map<int, ir::Val> lanes_;  // by width
 
@@ -145,7 +145,7 @@ class ThreadWriter : public ir::Rewriter {
   int nesting_ = 0;                               // of control flow within a body
   std::unordered_map<ir::Val, ir::Expr> places_;  // of the loops that differ between lanes
   std::unordered_set<ir::Val> varying_;           // the values that are computed from those
-  std::unordered_map<const passes::Access*, ir::Vals> loaded_;
+  std::unordered_map<const analysis::Access*, ir::Vals> loaded_;
   std::unordered_map<ir::Val, PendingStore> pending_;  // by buffer
 };
 

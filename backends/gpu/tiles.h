@@ -1,12 +1,12 @@
-// Blocks of a factor in shared memory, and how they get there.
+// Blocks of an operand in shared memory, and how they get there.
 #pragma once
 
 #include "gpu/thread_writer.h"
 
 namespace kiln::gpu {
 
-// The shape of a block: a line is a row of the first factor or a column of the second, and a step
-// goes along the sum. A block keeps the orientation that its factor has in memory.
+// The shape of a block: a line is a row of the first operand or a column of the second, and a step
+// goes along the sum. A block keeps the orientation that its operand has in memory.
 struct TileShape {
   DType type = f32;
   int lines = 0;
@@ -30,7 +30,7 @@ struct Tile : TileShape {
   }
 };
 
-// A factor, as a computation at any line and step.
+// An operand, as a computation at any line and step.
 struct Source {
   const ir::Region* region = nullptr;
   int width = 1;  // of the runs in which it is read
@@ -44,12 +44,12 @@ struct Source {
   bool pads_with_minus_zero = false;
 };
 
-// Fills tiles while the threads multiply others. What lies outside a factor becomes zero.
+// Fills tiles while the threads multiply others. What lies outside an operand becomes zero.
 class TileFiller {
  public:
   explicit TileFiller(ThreadWriter& writer) : w_(writer) {}
 
-  // No thread may still need what `tile` holds. A factor that is simply read is copied
+  // No thread may still need what `tile` holds. An operand that is simply read is copied
   // asynchronously where the chip can. Otherwise its values wait in registers.
   void start(const Tile& tile, const Source& source);
 

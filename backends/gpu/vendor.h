@@ -41,7 +41,7 @@ class Vendor {
   virtual void barrier(Builder& b, std::optional<int> pending) const = 0;
   virtual llvm::Value* exchange(Builder& b, llvm::Value* word, int mask, int subgroup) const = 0;
   virtual llvm::Value* mma(Builder& b, DType type, llvm::Value* x, llvm::Value* y,
-                           llvm::Value* totals) const = 0;
+                           llvm::Value* accumulators) const = 0;
 
   // An f32 as a narrower float, in a way that LLVM cannot merge with the op that gave it.
   virtual llvm::Value* narrow(Builder& b, llvm::Value* x, llvm::Type* type) const = 0;

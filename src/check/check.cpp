@@ -235,7 +235,7 @@ CheckReport check_entry(const Program& program, std::optional<std::vector<Array>
   ir::Function function = driver::select_function(program, options.entry);
   driver::Backend backend = driver::find_backend(options.target, options.strict_fp);
   backend.options.steering = driver::steering_for(program, options.schedule);
-  const passes::Target& target = backend.options.target;
+  const Target& target = backend.options.target;
   Compiler compiler{driver::pipeline(target), backend};
   if (options.from == kCodegen) {
     driver::require_form(function, driver::Form::planned, kCodegen);

@@ -13,7 +13,7 @@
 #include "codegen/emit_memory.h"
 #include "codegen/emit_scalar.h"
 #include "ir/bounds.h"
-#include "passes/plan_memory.h"
+#include "passes/kernel/plan_memory.h"
 
 namespace kiln::codegen {
 namespace {

@@ -5,8 +5,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "analysis/weights.h"
 #include "ir/rewriter.h"
-#include "passes/weights.h"
 
 namespace kiln::driver {
 namespace {
@@ -16,7 +16,7 @@ using ir::Val;
 using KnownTensors = std::unordered_map<Val, Constants::Blob>;
 
 // The ops behind the prepared tensors that a call still reads, in order.
-std::vector<const Op*> ops_to_fold(const ir::Function& function, const passes::Weights& weights) {
+std::vector<const Op*> ops_to_fold(const ir::Function& function, const analysis::Weights& weights) {
   std::unordered_set<Val> needed;
   const auto read_in_call = [&](Val value) {
     if (weights.is_prepared(value)) needed.insert(value);
@@ -55,7 +55,7 @@ Extents static_shape(Val tensor) {
 
 class ConstantWriter : public ir::Rewriter {
  public:
-  ConstantWriter(ir::Builder& builder, const passes::Weights& weights, const KnownTensors& known)
+  ConstantWriter(ir::Builder& builder, const analysis::Weights& weights, const KnownTensors& known)
       : Rewriter(builder), weights_(weights), known_(known) {}
 
  private:
@@ -68,7 +68,7 @@ class ConstantWriter : public ir::Rewriter {
     return tensors;
   }
 
-  const passes::Weights& weights_;
+  const analysis::Weights& weights_;
   const KnownTensors& known_;
 };
 
@@ -82,7 +82,7 @@ struct ConstantFolder::Step {
 };
 
 ir::Function ConstantFolder::fold(const ir::Function& function) {
-  const passes::Weights weights(function, {});
+  const analysis::Weights weights(function, {});
   std::vector<Step> steps;
   for (const Op* op : ops_to_fold(function, weights)) steps.push_back({op, structure_of(*op)});
   if (steps.empty()) return function;

@@ -4,8 +4,8 @@
 // becomes
 //   %p = dense f32[N / 16, K, 16] ...                                   ... %p[p, k, l] ...
 //
-// `passes::Weights` says which tensors are worth it. Each op is compiled for this machine and run,
-// one at a time, so a model's weights are never all held in both forms.
+// `analysis::Weights` says which tensors are worth it. Each op is compiled for this machine and
+// run, one at a time, so a model's weights are never all held in both forms.
 #pragma once
 
 #include <functional>

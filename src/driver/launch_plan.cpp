@@ -10,7 +10,7 @@
 #include "ir/bounds.h"
 #include "ir/places.h"
 #include "ir/print.h"
-#include "passes/plan_memory.h"
+#include "passes/kernel/plan_memory.h"
 
 namespace kiln::driver {
 namespace {

@@ -5,6 +5,7 @@
 #include <map>
 #include <variant>
 
+#include "analysis/cost.h"
 #include "driver/constant_folder.h"
 #include "driver/launch_plan.h"
 #include "driver/llvm_lifetime.h"
@@ -12,7 +13,6 @@
 #include "driver/strided.h"
 #include "driver/weight_splitter.h"
 #include "ir/print.h"
-#include "passes/cost.h"
 
 namespace kiln::driver {
 namespace {
@@ -23,7 +23,7 @@ std::int64_t bytes_to_compile(const ir::Function& function) {
   constexpr std::int64_t kBytesPerInstruction = 4 << 10;
   std::int64_t bytes = 0;
   ir::walk(function.body, [&](const ir::Op& op) {
-    bytes += kBytesPerOp + (op.regions.empty() ? kBytesPerInstruction * passes::cost(op) : 0);
+    bytes += kBytesPerOp + (op.regions.empty() ? kBytesPerInstruction * analysis::cost(op) : 0);
   });
   return bytes;
 }
@@ -48,12 +48,12 @@ void share_kernels(ir::Function& function, runtime::Plan& plan) {
 }
 
 // Rounding is decided for a function as a whole, so parts are taken out of it only after that.
-std::span<const Pass> passes_on_whole(const passes::Target& target) {
+std::span<const Pass> passes_on_whole(const Target& target) {
   const std::span<const Pass> all = pipeline(target);
   return all.first(&find_pass("relax-arithmetic", target) + 1 - all.data());
 }
 
-std::span<const Pass> passes_on_parts(const passes::Target& target) {
+std::span<const Pass> passes_on_parts(const Target& target) {
   return pipeline(target).subspan(passes_on_whole(target).size());
 }
 
@@ -68,7 +68,7 @@ Module load_on_host(std::vector<ir::Function> routines, bool strict_fp) {
 
 Lowered lower(std::vector<ir::Function> functions, const CompileOptions& options,
               const passes::Steering& steering, const Toolchain* toolchain, Constants& constants) {
-  passes::Options pass_options{toolchain ? toolchain->target : passes::Target(), options.strict_fp,
+  passes::Options pass_options{toolchain ? toolchain->target : Target(), options.strict_fp,
                                options.data_tiling, options.weights};
   pass_options.steering = steering;
   const auto after_pass = [&](const Pass& pass, const ir::Function& function) {

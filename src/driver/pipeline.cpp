@@ -62,13 +62,13 @@ bool has_form(const ir::Function& function, Form form) {
   return fits;
 }
 
-std::span<const Pass> pipeline(const passes::Target& target) {
+std::span<const Pass> pipeline(const Target& target) {
   static const auto& for_cpus = *new auto(passes_for(Targets::cpus));
   static const auto& for_gpus = *new auto(passes_for(Targets::gpus));
   return target.chip ? for_gpus : for_cpus;
 }
 
-const Pass& find_pass(std::string_view name, const passes::Target& target) {
+const Pass& find_pass(std::string_view name, const Target& target) {
   std::vector<std::string_view> names;
   for (const Pass& pass : pipeline(target)) {
     if (pass.name == name) return pass;

@@ -40,10 +40,10 @@ struct Pass {
 };
 
 // Every pass for this kind of target, in order.
-std::span<const Pass> pipeline(const passes::Target& target = {});
+std::span<const Pass> pipeline(const Target& target = {});
 
 // Throws, and lists the passes, if there is none of this name.
-const Pass& find_pass(std::string_view name, const passes::Target& target = {});
+const Pass& find_pass(std::string_view name, const Target& target = {});
 
 bool is_gpu_pass(std::string_view name);
 

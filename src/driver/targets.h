@@ -7,9 +7,9 @@
 #include <string>
 #include <string_view>
 
+#include "analysis/target.h"
 #include "codegen/module.h"
 #include "ir/ir.h"
-#include "passes/target.h"
 #include "runtime/variant.h"
 
 namespace kiln::driver {
@@ -18,7 +18,7 @@ namespace kiln::driver {
 struct Toolchain {
   using Functions = std::span<const ir::Function>;
 
-  passes::Target target;
+  Target target;
   std::string identity;  // all about the machine that decides the code, for the cache
   std::function<std::string(Functions, codegen::Format)> emit;
   std::function<runtime::Code(Functions)> compile;

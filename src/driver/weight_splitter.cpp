@@ -14,7 +14,7 @@ namespace kiln::driver {
 namespace {
 
 using namespace ir;
-using passes::Weights;
+using analysis::Weights;
 
 // Builds a function over fixed tensors of another.
 class Excerpt : public Rewriter {

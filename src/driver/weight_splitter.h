@@ -15,8 +15,8 @@
 #include <utility>
 #include <vector>
 
+#include "analysis/weights.h"
 #include "ir/ir.h"
-#include "passes/weights.h"
 #include "runtime/binding.h"
 
 namespace kiln::driver {
@@ -38,7 +38,7 @@ class WeightSplitter {
   using Numbers = std::unordered_map<ir::Val, int>;
 
   Numbers number_weights(const ir::Function& function) const;
-  void add_step(const ir::Function& function, const ir::Op& op, const passes::Weights& weights,
+  void add_step(const ir::Function& function, const ir::Op& op, const analysis::Weights& weights,
                 Numbers& numbers);
   ir::Function put_first(const ir::Function& declared, ir::Function main, const Numbers& numbers);
 

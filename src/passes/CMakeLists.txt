@@ -1,3 +1,3 @@
 kiln_component(passes
-  USES ir
+  USES analysis ir
   PRIVATE fmt::fmt)

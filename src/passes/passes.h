@@ -6,10 +6,10 @@
 #include <string_view>
 #include <vector>
 
+#include "analysis/target.h"
 #include "ir/ir.h"
 #include "ir/schedule.h"
-#include "passes/choices.h"
-#include "passes/target.h"
+#include "passes/tile/choices.h"
 
 namespace kiln::passes {
 
@@ -37,7 +37,7 @@ struct Steering {
 struct Options {
   Target target;
   bool strict_fp = false;
-  bool data_tiling = true;  // whether contractions may work on packed copies of their factors
+  bool data_tiling = true;  // whether contractions may work on packed copies of their operands
   std::vector<std::string> weights = {};  // the parameters that `bind` fixes
   std::function<void(const Remark&)> remark = [](const Remark&) {};
   Steering steering = {};

@@ -4,8 +4,8 @@
 #include <bit>
 #include <cmath>
 
+#include "analysis/cost.h"
 #include "driver/schedule.h"
-#include "passes/cost.h"
 
 namespace kiln::tuning {
 namespace {
@@ -17,7 +17,7 @@ constexpr std::int64_t kAsPreferred = -2;  // stands for a number that depends o
 // How much later than a doubling a change to `to` is tried, or none if it is too like another.
 std::optional<double> distance(const passes::Range& range, const ir::Expr& from, std::int64_t to) {
   const double now =
-      from.as_constant() ? static_cast<double>(from.constant_term()) : passes::estimate(from);
+      from.as_constant() ? static_cast<double>(from.constant_term()) : analysis::estimate(from);
   const auto wanted = static_cast<double>(to);
   if (from == to) return std::nullopt;
   if (!range.only.empty()) return now > 0 && to > 0 ? std::abs(std::log2(wanted / now)) - 1 : 0;
@@ -53,7 +53,7 @@ std::vector<std::pair<ir::Choice, double>> neighbours(const passes::Question& qu
 double work_of(const ir::Op& group) {
   double work = 1;
   for (const ir::Op* member : group.body().ops)
-    work += passes::points(*member) * (passes::cost(member->body()) + 1);
+    work += analysis::points(*member) * (analysis::cost(member->body()) + 1);
   return work;
 }
 

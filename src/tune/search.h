@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "kiln/compile.h"
-#include "passes/choices.h"
+#include "passes/tile/choices.h"
 
 namespace kiln::tuning {
 

@@ -185,7 +185,7 @@ TEST_CASE("one term dropped from thousands is blamed on vectorize") {
       %total = reduce add (i < 16; j < 8001) from f32(0) { %x[i, j] }
       return %total
     })",
-                                           "vectorize", spoil_input<passes::vectorize, drop_tail>);
+                                           "vectorize", spoil_input<cpu::vectorize, drop_tail>);
   CHECK_THAT(report.text, has("written by kernel "));
   CHECK(report.reproducer->inputs[0].shape().count() < 64);
 }
@@ -228,7 +228,7 @@ TEST_CASE("a liberty is wrong in an exact pass, and under strict floating point"
 
 TEST_CASE("an access outside a buffer is blamed on tile") {
   const CheckReport report =
-      check_planted(kLoss, "tile", spoil_output<passes::tile, load_one_further>);
+      check_planted(kLoss, "tile", spoil_output<cpu::tile, load_one_further>);
   CHECK_THAT(report.text, has("'load' reaches element"));
 }
 

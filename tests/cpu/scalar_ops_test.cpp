@@ -31,7 +31,7 @@ struct Use {
 };
 
 // By the types of their operands.
-std::map<Types, std::vector<Use>> legal_uses(const passes::Target& target) {
+std::map<Types, std::vector<Use>> legal_uses(const Target& target) {
   std::map<Types, std::vector<Use>> uses;
   for (int row = 0; ir::is_scalar_op(static_cast<Opcode>(row)); ++row) {
     const auto code = static_cast<Opcode>(row);

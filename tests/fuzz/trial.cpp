@@ -273,9 +273,9 @@ class Trial {
   void lower() {
     ir::verify(program_.function, ir::Level::graph);
     stages_.push_back({"input", program_.function});
-    const passes::Target target = setting_.gpu.empty()
-                                      ? setting_.machine.target
-                                      : driver::find_backend(setting_.gpu, false).options.target;
+    const Target target = setting_.gpu.empty()
+                              ? setting_.machine.target
+                              : driver::find_backend(setting_.gpu, false).options.target;
     // Weights change only how tensors are laid out, so no `bind` is needed.
     passes::Options options{target, setting_.strict_fp};
     if (Random(~seed_).one_in(2)) options.steering = random_steering(seed_);

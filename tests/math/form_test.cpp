@@ -12,7 +12,7 @@ namespace {
 
 using ir::Opcode;
 
-bool may_remain(const ir::Op& op, const passes::Target& target) {
+bool may_remain(const ir::Op& op, const Target& target) {
   if (!ir::is_scalar_op(op.code) || op.code == Opcode::select || op.code == Opcode::bitcast)
     return true;
   const DType from = op.operands[0]->element();

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "analysis/target.h"
 #include "math/accuracy.h"
-#include "passes/target.h"
 
 namespace kiln::test {
 
@@ -13,7 +13,7 @@ using Column = std::vector<ir::Scalar>;
 
 struct Machine {
   std::string name;
-  passes::Target target;
+  Target target;
 };
 
 // One for each set of instructions that a real processor has.

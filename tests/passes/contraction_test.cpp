@@ -105,10 +105,10 @@ TEST_CASE("without data tiling nothing is packed, and the results are the same")
 }
 
 TEST_CASE("narrow factors use the target's dot product") {
-  const auto [flag, code] = GENERATE(std::pair(&passes::Target::has_dot_i16, Opcode::dot_i16),
-                                     std::pair(&passes::Target::has_dot_i8, Opcode::dot_i8),
-                                     std::pair(&passes::Target::has_dot_u8i8, Opcode::dot_u8i8),
-                                     std::pair(&passes::Target::has_dot_bf16, Opcode::dot_bf16));
+  const auto [flag, code] = GENERATE(std::pair(&Target::has_dot_i16, Opcode::dot_i16),
+                                     std::pair(&Target::has_dot_i8, Opcode::dot_i8),
+                                     std::pair(&Target::has_dot_u8i8, Opcode::dot_u8i8),
+                                     std::pair(&Target::has_dot_bf16, Opcode::dot_bf16));
   passes::Options options = options_for();
   options.target.*flag = true;
   std::vector<Sizes> cases = kEdges;

@@ -11,10 +11,10 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "analysis/cost.h"
 #include "cpu/compiler.h"
 #include "driver/emit.h"
 #include "harness.h"
-#include "passes/cost.h"
 
 namespace kiln::test {
 namespace {
@@ -98,7 +98,7 @@ class WorkCounter {
         values_[op->result()] = result_of(*op);
       if (op->code == Opcode::transpose)
         work += static_cast<double>(value_of(op->indices[4] * op->indices[5])) / 2;
-      work += op->loops.empty() ? passes::cost(*op) : run_loop(*op);
+      work += op->loops.empty() ? analysis::cost(*op) : run_loop(*op);
     }
     return work;
   }

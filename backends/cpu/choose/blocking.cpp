@@ -1,0 +1,565 @@
+#include "cpu/choose/blocking.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "analysis/body_part.h"
+#include "analysis/cost.h"
+#include "cpu/lower/register_block.h"
+
+namespace kiln::cpu {
+namespace {
+
+using namespace ir;
+using namespace analysis;
+using namespace passes;
+
+struct Widening {
+  Opcode code = Opcode::constant;
+  DType from = i8;
+};
+
+// An instruction that adds several products of narrow numbers to each lane.
+struct DotProduct {
+  Opcode code;
+  int steps = 1;  // in each 32-bit word
+  DType accumulator = i32;
+  bool Target::* is_present = nullptr;
+  std::array<Widening, 3> operands = {};  // each operand must be one of these
+};
+
+// Each is better than those before it.
+constexpr DotProduct kDotProducts[] = {
+    {Opcode::dot_bf16, 2, f32, &Target::has_dot_bf16, {{{Opcode::fcast, bf16}}}},
+    {Opcode::dot_i16,
+     2,
+     i32,
+     &Target::has_dot_i16,
+     {{{Opcode::sext, i8}, {Opcode::zext, i8}, {Opcode::sext, i16}}}},
+    {Opcode::dot_u8i8, 4, i32, &Target::has_dot_u8i8, {{{Opcode::sext, i8}}}},
+    {Opcode::dot_i8, 4, i32, &Target::has_dot_i8, {{{Opcode::sext, i8}}}},
+};
+
+Expr clamp(const Expr& value, const Expr& low, const Expr& high) {
+  return min(max(value, low), high);
+}
+
+// The size, a multiple of `unit`, of each of `parts` nearly equal parts.
+Expr share(const Expr& whole, const Expr& parts, std::int64_t unit) {
+  return max(ceildiv(ceildiv(whole, unit), max(parts, 1)), 1) * unit;
+}
+
+// The size of a tile, a multiple of `unit`, for about `parts` of them. Known sizes are evened out;
+// for others that would make the expression slow to compile.
+Expr part_size(const Expr& whole, const Expr& parts, std::int64_t least, std::int64_t most,
+               std::int64_t unit) {
+  Expr size =
+      clamp(ceildiv(ceildiv(whole, unit), parts), ceildiv(least, unit), ceildiv(most, unit)) * unit;
+  if (!size.as_constant() || !whole.as_constant()) return size;
+  return share(whole, min(ceildiv(whole, size), max(floordiv(whole, least), ceildiv(whole, most))),
+               unit);
+}
+
+class Chooser {
+ public:
+  Chooser(const ScheduledGroup& schedule, const Buffers& outputs, const Options& options,
+          Choices& choices)
+      : schedule_(schedule),
+        outputs_(outputs),
+        choices_(choices),
+        stage_(schedule.stages[0]),
+        contraction_(*schedule.contraction),
+        target_(options.target),
+        may_pack_(options.data_tiling),
+        type_(stage_.op().result()->element()),
+        rows_(contraction_.row < 0 ? Expr(1) : schedule.shape[contraction_.row]),
+        columns_(schedule.shape[contraction_.column]),
+        panel_(panel_width(type_, columns_, target_)) {
+    for (int d = 0; d < schedule.shared_count(); ++d) {
+      if (d != contraction_.row && d != contraction_.column) batch_ = batch_ * schedule.shape[d];
+    }
+    common_.k_size = 1;
+    for (const int loop : stage_.k_loops)
+      common_.k_size = common_.k_size * max(stage_.pattern.extent(loop), 0);
+    common_.rows = describe_operand(contraction_.row_operand, contraction_.row);
+    common_.columns = describe_operand(contraction_.column_operand, contraction_.column);
+    common_.rows_share_a_set = has_rows_whole_pages_apart();
+    common_.transposes_results =
+        contraction_.row >= 0 && schedule.nests[0].lane == contraction_.row;
+    common_.reads_panels = is_in_panels();
+    common_.multiply_add = stage_.op().combiners[0];
+    common_.tile.assign(schedule.shared_count(), 1);
+  }
+
+  std::vector<Blocking> choose() const {
+    if (is_in_panels() && common_.columns.is_plain) return {in_panels(/*packs=*/false)};
+    if (!may_pack_) return {streaming()};
+    const int few = choices_.number("streamed_up_to", {0, kMostStreamedRows}, [&] {
+      if (!common_.columns.runs_along_k) return kFewRowsAlongColumns;
+      return estimate(common_.k_size) >= 4 * target_.lanes() ? kFewRowsAlongK : 0;
+    });
+    if (range(rows_).high <= few) return {streaming()};
+    if (range(rows_).low > few || few == 0) return {in_panels(/*packs=*/true)};
+    choices_.in("streamed.");
+    std::vector<Blocking> both{streaming()};
+    choices_.in("");
+    both.push_back(in_panels(/*packs=*/true));
+    both[1].applies = clamp(rows_ - few, 0, 1);
+    both[0].applies = 1 - both[1].applies;
+    return both;
+  }
+
+ private:
+  // ---- The operands ----
+
+  // The read that moves the most memory.
+  const Access* largest_read(Val operand) const {
+    const std::vector<Access>& reads = stage_.pattern.reads();
+    const auto found = std::ranges::find(
+        reads, BodyPart(stage_.op().body(), operand).largest_read(), &Access::read);
+    return found == reads.end() ? nullptr : &*found;
+  }
+
+  static Expr last_subscript(const Access& access) {
+    return analysis::last_subscript(*access.read);
+  }
+
+  Operand describe_operand(Val value, int dimension) const {
+    const Access* read = largest_read(value);
+    return {value,
+            dimension < 0 || stage_.pattern.is_flattened(stage_.loops[dimension]) ||
+                (read && !last_subscript(*read).uses(stage_.op().loops[stage_.loops[dimension]])),
+            read, value->is(Opcode::read) && read->unproven.empty() && !read->is_gather()};
+  }
+
+  // Whether a register block can read the operand where it lies: it touches few pages, or finds
+  // each of its lines in a cache.
+  bool is_quick_in_place(const Operand& operand) const {
+    if (!operand.is_plain || stage_.k_loops.size() != 1) return false;
+    if (operand.runs_along_k) return true;
+    const auto stride = stage_.pattern.stride(*operand.largest_read, stage_.k_loops[0]);
+    if (!stride) return false;
+    const Expr step = *stride * size_of(type_);
+    return range(step).high <= kNearStepBytes ||
+           (step.as_constant() > 0 && mod(step, kCollidingStepBytes) != 0 &&
+            range(step * common_.k_size * batch_).high <=
+                kCachedOperandCaches * target_.core_cache_bytes);
+  }
+
+  bool has_rows_whole_pages_apart() const {
+    const Access* read = common_.rows.largest_read;
+    if (!read || contraction_.row < 0) return false;
+    const auto stride = stage_.pattern.stride(*read, stage_.loops[contraction_.row]);
+    return stride && mod(*stride * size_of(read->tensor()->element()), kPageBytes) == 0;
+  }
+
+  // Whether the operand is a read whose first and last steps bound the subscripts of all the
+  // others.
+  bool has_rising_subscripts(const Operand& operand) const {
+    const Access* read = operand.largest_read;
+    if (!operand.value->is(Opcode::read) || read->is_gather() || range(common_.k_size).low < 1)
+      return false;
+    return std::ranges::all_of(read->unproven, [&](int axis) {
+      return std::ranges::all_of(stage_.op().reduced_loops(), [&](Val loop) {
+        const Expr& subscript = read->read->indices[axis];
+        const auto stride = subscript.stride(loop);
+        return stride && stride->as_constant() >= 0 && range(subscript).is_bounded();
+      });
+    });
+  }
+
+  bool is_in_panels() const {
+    const Access* read = common_.columns.largest_read;
+    return read && !read->is_gather() &&
+           last_subscript(*read) ==
+               mod(stage_.op().loops[stage_.loops[contraction_.column]], panel_) &&
+           !stage_.pattern.stride(*read, stage_.loops[contraction_.column]);
+  }
+
+  // Whether the column operand has short rows, one right after the other.
+  bool is_like_panels() const {
+    const Operand& operand = common_.columns;
+    if (!operand.is_plain || mod(columns_, target_.lanes()) != 0 ||
+        range(columns_ * size_of(type_)).high > kNearStepBytes)
+      return false;
+    Expr expected = 1;
+    const auto continues = [&](int loop) {
+      return stage_.pattern.stride(*operand.largest_read, loop) ==
+             std::exchange(expected, expected * stage_.pattern.extent(loop));
+    };
+    return continues(stage_.loops[contraction_.column]) &&
+           std::all_of(stage_.k_loops.rbegin(), stage_.k_loops.rend(), continues);
+  }
+
+  // Few rows do not repay packing an operand that the caches hold: the smaller it is, the more rows
+  // may read it where it lies.
+  bool is_read_too_seldom_to_pack() const {
+    const Operand& operand = common_.columns;
+    const auto bytes = (batch_ * common_.k_size * columns_ * size_of(type_)).as_constant();
+    if (!operand.is_plain || !bytes || stage_.k_loops.size() != 1 ||
+        stage_.pattern.stride(*operand.largest_read, stage_.loops[contraction_.column]) != Expr(1))
+      return false;
+    const std::int64_t caches = ceildiv(*bytes, target_.core_cache_bytes).constant_term();
+    const std::int64_t rows = range(rows_).high;
+    return rows <= kRowsInPlaceForEachLane * target_.lanes() / std::max<std::int64_t>(caches, 1) &&
+           (rows <= kRowsInPlaceUnderMask || mod(columns_, target_.lanes()) == 0);
+  }
+
+  bool shares_elements_in_pairs() const {
+    const Access* read = common_.columns.largest_read;
+    return read && mod(common_.k_size, 2) == 0 &&
+           last_subscript(*read) == floordiv(stage_.op().loops[stage_.k_loops.back()], 2) &&
+           mod(stage_.pattern.extent(stage_.k_loops.back()), 2) == 0;
+  }
+
+  // The instructions that could do the multiply-adds, with the best last.
+  std::vector<DotProduct> dot_products() const {
+    std::vector<DotProduct> possible{{common_.multiply_add}};
+    for (const DotProduct& dot : kDotProducts) {
+      const auto fits = [&](Val operand) {
+        return std::ranges::any_of(dot.operands, [&](const Widening& widening) {
+          return widening.code != Opcode::constant && operand->is(widening.code) &&
+                 operand->def->operands[0]->element() == widening.from;
+        });
+      };
+      if (target_.*dot.is_present && type_ == dot.accumulator && fits(contraction_.row_operand) &&
+          fits(contraction_.column_operand))
+        possible.push_back(dot);
+    }
+    return possible;
+  }
+
+  void choose_instruction(Blocking& blocking) const {
+    const std::vector<DotProduct> possible = dot_products();
+    std::vector<std::string> names;
+    for (const DotProduct& dot : possible) names.emplace_back(name_of(dot.code));
+    const std::string name = choices_.word("instruction", names, [&] { return names.back(); });
+    const DotProduct& chosen = possible[std::ranges::find(names, name) - names.begin()];
+    blocking.multiply_add = chosen.code;
+    blocking.steps_per_word = chosen.steps;
+  }
+
+  void choose_row_packing(Blocking& blocking) const {
+    Operand read = blocking.rows;
+    bool must_pack = blocking.steps_per_word > 1 || blocking.steps_per_lane > 1;
+    if (blocking.multiply_add == Opcode::dot_bf16) {
+      // Two neighbours in a row are a word already.
+      read = describe_operand(contraction_.row_operand->def->operands[0], contraction_.row);
+      must_pack = !is_quick_in_place(read) || !read.runs_along_k || mod(blocking.k_size, 2) != 0;
+    }
+    blocking.rows.is_packed =
+        must_pack || choices_.flag("pack_a", may_pack_, [&] { return !is_quick_in_place(read); });
+  }
+
+  // ---- The strategies ----
+
+  // A known number of rows is shared evenly between blocks.
+  void choose_block_rows(Blocking& blocking, int usual) const {
+    const std::int64_t most = std::clamp<std::int64_t>(range(rows_).high, 1, kTallestBlock);
+    blocking.block.rows = choices_.number("block_rows", {1, most}, [&]() -> std::int64_t {
+      const auto rows = rows_.as_constant();
+      if (!rows) return usual;
+      const std::int64_t blocks = std::max<std::int64_t>((*rows + usual - 1) / usual, 1);
+      return std::max<std::int64_t>((*rows + blocks - 1) / blocks, 1);
+    });
+  }
+
+  // Up to `edge_rows` last rows get a shorter block of their own, if there may be so few.
+  void choose_edge(Blocking& blocking, RegisterBlock edge, int edge_rows, bool is_wanted) const {
+    const std::int64_t rest = mod(rows_, blocking.block.rows).as_constant().value_or(1);
+    const bool is_possible = rest > 0 && rest <= edge_rows && edge.rows <= blocking.block.rows;
+    if (!choices_.flag("short_last_block", is_possible, [&] { return is_wanted; })) return;
+    blocking.edge_block = edge;
+    blocking.edge_rows = edge_rows;
+  }
+
+  void choose_block_k(Blocking& blocking, std::int64_t unit,
+                      const std::function<Expr()>& prefer) const {
+    const std::int64_t most =
+        share(blocking.k_size.as_constant().value_or(kLargestTile), 1, unit).constant_term();
+    blocking.block_k = choices_.size("block_k", {unit, most + unit, unit}, prefer,
+                                     "a block holds whole words and whole runs");
+  }
+
+  void choose_tile(Blocking& blocking, const std::function<Expr()>& prefer_columns,
+                   const std::function<Expr(const Expr& columns)>& prefer_rows) const {
+    const auto up_to = [](const Expr& size, std::int64_t unit) {
+      return Range{unit,
+                   share(size.as_constant().value_or(kLargestTile), 1, unit).constant_term() + unit,
+                   unit};
+    };
+    const Expr columns = blocking.tile[contraction_.column] =
+        choices_.size("tile_columns", up_to(columns_, std::max(blocking.panel, 1)), prefer_columns,
+                      "a tile holds whole panels");
+    if (contraction_.row < 0) return;
+    blocking.tile[contraction_.row] = choices_.size(
+        "tile_rows", up_to(rows_, blocking.group_rows()), [&] { return prefer_rows(columns); },
+        "a tile holds whole groups of blocks");
+  }
+
+  // For each matrix of the batch.
+  Expr parts_of(const Expr& tasks) const { return ceildiv(tasks, max(batch_, 1)); }
+
+  // The expression stays short: a size that the call decides counts as its estimate.
+  std::int64_t wanted_tasks(std::int64_t task_products) const {
+    const double products = estimate(Shape{batch_, rows_, columns_, common_.k_size});
+    return static_cast<std::int64_t>(std::clamp<double>(
+        products / static_cast<double>(task_products), kFewestTasks, kMostTasks));
+  }
+
+  Blocking in_panels(bool packs) const {
+    Blocking blocking = common_;
+    if (packs) choose_instruction(blocking);
+    choose_row_packing(blocking);
+    blocking.columns.is_packed = blocking.steps_per_word > 1 || choices_.flag("pack_b", packs, [&] {
+      return !is_like_panels() && !is_read_too_seldom_to_pack();
+    });
+    const Range widths = Range::powers_of_two(target_.lanes(), 8 * target_.lanes());
+    blocking.panel = choices_.number("block_columns", is_in_panels() ? Range::of({panel_}) : widths,
+                                     [&] { return panel_; });
+    // A panel of one register leaves room for more rows, unless they would evict each other.
+    const bool is_tall = blocking.panel * size_of(type_) <= target_.vector_bytes &&
+                         (!blocking.rows_share_a_set || blocking.rows.is_packed);
+    choose_block_rows(blocking, is_tall ? 2 * kShortBlockRows : kBlockRows);
+    // With nothing to pack, the edge also serves a single row. Among many rows, or beside the
+    // packing, it saves too little for its code.
+    const int edge = packs ? kShortBlockRows : 1;
+    choose_edge(blocking, {edge}, std::max(edge, 2),
+                range(rows_).low < kRowsWithoutEdge && (!packs || rows_.as_constant()));
+    choose_k_of_panels(blocking);
+    blocking.group_blocks =
+        choices_.number("group_blocks", {1, contraction_.row < 0 ? 1 : kMostGroupBlocks}, [&] {
+          const bool is_grouped = blocking.transposes_results ||
+                                  (blocking.rows.is_packed && !blocking.rows.runs_along_k);
+          return is_grouped ? kGroupBlocks : 1;
+        });
+    divide_panels(blocking);
+    choose_epilogue(blocking);
+    return blocking;
+  }
+
+  void choose_k_of_panels(Blocking& blocking) const {
+    const int per_word = blocking.steps_per_word;
+    std::int64_t words = target_.core_cache_bytes / 2 / kUsualTileColumns / size_of(type_);
+    if (const auto k_size = blocking.k_size.as_constant()) {
+      const std::int64_t all = (*k_size + per_word - 1) / per_word;
+      words = share(all, (all - words / 8 + words - 1) / words, target_.lanes()).constant_term();
+    }
+    // Whole runs along the last reduced loop pack quickest.
+    const std::int64_t steps =
+        stage_.pattern.extent(stage_.k_loops.back()).as_constant().value_or(0);
+    const std::int64_t run = steps % per_word == 0 ? steps / per_word : 0;
+    if (choices_.flag("whole_runs", stage_.k_loops.size() > 1 && run > 0,
+                      [&] { return run <= words; }))
+      blocking.run = run;
+    blocking.has_plain_windows = choices_.flag(
+        "windows_in_place",
+        blocking.run > 0 && blocking.block.rows > 1 && has_rising_subscripts(blocking.rows),
+        [&] { return run >= kShortestPlainRun; });
+    const std::int64_t unit = std::max<std::int64_t>(blocking.run, 1);
+    choose_block_k(blocking, unit * per_word, [&] { return share(words, 1, unit) * per_word; });
+  }
+
+  // Tasks first divide the columns into strips, which costs nothing unless the rows have to be
+  // packed for each, and then the rows. The panels of a strip take half of the core's cache.
+  void divide_panels(Blocking& blocking) const {
+    const std::int64_t half_cache = target_.core_cache_bytes / 2;
+    const std::int64_t panel = blocking.panel;
+    const bool packs_rows = blocking.rows.is_packed;
+    const std::int64_t fewest_rows =
+        blocking.columns.is_packed && !packs_rows ? kFewestTileRows : kFewestTileRows / 2;
+    const std::int64_t tasks = wanted_tasks(kTaskProducts);
+    const auto prefer_columns = [&] {
+      const std::int64_t column_bytes =
+          range(blocking.block_k).high / blocking.steps_per_word * size_of(type_);
+      const std::int64_t widest =
+          std::clamp(half_cache / column_bytes, panel, kMostTileColumns) / panel * panel;
+      // After a short sum it is the results that take the time, and they want long runs.
+      const std::int64_t narrowest =
+          std::clamp(std::max(packs_rows ? kUsualTileColumns : 0, kFewestStripBytes / column_bytes),
+                     panel, widest);
+      const Expr strips =
+          max(std::min(kWantedStrips, tasks), ceildiv(tasks, max(ceildiv(rows_, fewest_rows), 1)));
+      return part_size(columns_, parts_of(strips), narrowest,
+                       widest + (packs_rows && columns_.as_constant() ? panel : 0), panel);
+    };
+    // With several blocks of K, the accumulators of all the rows wait in the cache too.
+    const bool keeps_accumulators = range(blocking.k_size - blocking.block_k).high > 0;
+    const auto tallest = [&](const Expr& columns) {
+      return keeps_accumulators ? half_cache / (range(columns).high * size_of(type_))
+                                : kMaxDimension;
+    };
+    choose_tile(blocking, prefer_columns, [&](const Expr& columns) {
+      return rows_.as_constant() && columns.as_constant() && batch_.as_constant()
+                 ? part_size(rows_, ceildiv(parts_of(tasks), max(ceildiv(columns_, columns), 1)),
+                             fewest_rows, std::max(tallest(columns), fewest_rows),
+                             blocking.group_rows())
+                 : share(fewest_rows, 1, blocking.group_rows());
+    });
+    if (contraction_.row < 0) return;
+    const Expr& rows = blocking.tile[contraction_.row];
+    const Expr joined = choices_.size("joined", {0, kLargestTile}, [&] {
+      return keeps_accumulators
+                 ? max(floordiv(tallest(blocking.tile[contraction_.column]), rows), 1)
+                 : 0;
+    });
+    blocking.most_joined = max(joined == 0 ? floordiv(kMaxDimension, rows) : joined, 1);
+  }
+
+  // Each row then has its own copy of the epilogue, which must be harmless to repeat on the last.
+  void choose_epilogue(Blocking& blocking) const {
+    const bool is_possible =
+        contraction_.row >= 0 && blocking.k_blocks() == 1 && schedule_.nests.size() == 1 &&
+        schedule_.nests[0].lane == contraction_.column &&
+        std::ranges::none_of(outputs_,
+                             [&](const auto& output) { return schedule_.reads(output.second); });
+    blocking.finishes_in_registers = choices_.flag("epilogue_in_registers", is_possible, [&] {
+      int work = 0;
+      for (const Stage& stage : schedule_.stages)
+        work += cost(&stage == &stage_ ? stage.op().regions[0] : stage.op().body());
+      // A last panel that is not whole then runs in pieces, which only a short sum can afford. One
+      // that padding would make whole loses the most, and needs many columns beside it.
+      const bool is_nearly_whole =
+          range(mod(columns_, blocking.panel)).low > blocking.panel - target_.lanes();
+      const double affordable = is_nearly_whole
+                                    ? std::min(kShortSum, estimate(columns_) / kColumnsForEachStep)
+                                    : kShortSum;
+      const bool suits_edge = mod(columns_, blocking.panel) == 0 ||
+                              (blocking.padded_columns(columns_, target_) < blocking.panel &&
+                               estimate(blocking.k_size) <= affordable);
+      return suits_edge && work <= kLightEpilogue;
+    });
+  }
+
+  // Memory is quickest to deliver one run of addresses after the other. That outweighs sharing the
+  // loads of a single row, if it stays in the first-level cache and the columns take many bytes.
+  bool waits_for_memory() const {
+    const Access* read = common_.columns.largest_read;
+    if (!read || rows_ != 1) return false;
+    const int size = size_of(read->tensor()->element());
+    const double k_size = estimate(common_.k_size);
+    return size * target_.lanes() >= kLineBytes / 2 && k_size * size >= kShortestStream &&
+           k_size * size_of(type_) <= kRowBlockBytes;
+  }
+
+  Blocking streaming() const {
+    Blocking blocking = common_;
+    blocking.has_lanes_along_k =
+        choices_.flag("vector_along_k", true, [&] { return blocking.columns.runs_along_k; });
+    const bool has_pairs = blocking.has_lanes_along_k && may_pack_ && shares_elements_in_pairs();
+    if (choices_.flag("pair_steps", has_pairs, [] { return true; })) blocking.steps_per_lane = 2;
+    choose_row_packing(blocking);
+    // All the rows, unless packing is off and they are many.
+    const auto rows = [&](const Expr&) {
+      return share(std::min(range(rows_).high, kFewestTileRows), 1, blocking.block.rows);
+    };
+    if (blocking.has_lanes_along_k) {
+      choose_dot_block(blocking);
+      choose_tile(blocking, [&] { return columns_of_dots(blocking); }, rows);
+      return blocking;
+    }
+    choose_block_rows(blocking, kShortBlockRows);
+    choose_edge(blocking, {1}, is_in_panels() ? 1 : 2, true);
+    choose_block_k(blocking, 1,
+                   [&] { return is_in_panels() ? max(blocking.k_size, 1) : kStreamedSteps; });
+    blocking.panel = is_in_panels() ? panel_ : 0;
+    const auto columns = [&] {
+      if (!is_in_panels())
+        return part_size(columns_, parts_of(kFewestTasks / 2), kShortestRun, kLongestRun,
+                         4 * target_.lanes());
+      // Nothing is shared between panels, and small tasks divide evenly between threads.
+      const auto fitting =
+          static_cast<std::int64_t>(kStreamedTaskPoints / estimate(blocking.k_size));
+      return min(share(fitting, 1, panel_), share(kMostTileColumns / 4, 1, panel_));
+    };
+    choose_tile(blocking, columns, rows);
+    if (is_in_panels()) choose_epilogue(blocking);
+    return blocking;
+  }
+
+  // Each load of one operand serves several multiply-adds, and the registers are full.
+  void choose_dot_block(Blocking& blocking) const {
+    const int wide = cost(stage_.op().body()) > kLightBody ? 2 : waits_for_memory() ? 1 : 4;
+    const bool has_room = target_.vector_registers >= 32 && size_of(type_) == 4;
+    choose_block_rows(blocking, has_room ? kBlockRows : kShortBlockRows);
+    blocking.block.columns = choices_.number("block_columns", {1, kWidestBlock}, [&] {
+      const int registers =
+          target_.vector_registers * 3 / 4 / (size_of(type_) / 4) / blocking.steps_per_lane;
+      return std::clamp(registers / blocking.block.rows, 1, wide);
+    });
+    choose_edge(blocking, {1, wide}, 2, true);
+    choose_block_k(blocking, blocking.steps_per_lane, [&] {
+      // A block of rows is read for every few columns, so it has to stay in the first-level cache.
+      const std::int64_t steps = kRowBlockBytes / size_of(type_) / blocking.block.rows;
+      const auto k_size = blocking.k_size.as_constant();
+      return blocking.block.rows > 1 && k_size > steps && stage_.k_loops.size() == 1
+                 ? share(*k_size, ceildiv(*k_size, steps), kBlockKUnit)
+                 : max(blocking.k_size, 1);
+    });
+  }
+
+  Expr columns_of_dots(const Blocking& blocking) const {
+    constexpr int kUnit = 12;  // whole blocks of either shape
+    // Each block of rows reads the tile again, so with several it has to stay in the cache.
+    const Access* read = blocking.columns.largest_read;
+    const double column_bytes = estimate(blocking.block_k) *
+                                size_of(read ? read->tensor()->element() : type_) /
+                                blocking.steps_per_lane;
+    const auto fitting =
+        range(rows_).high <= blocking.block.rows
+            ? kMostTileColumns / 4
+            : static_cast<std::int64_t>(target_.core_cache_bytes / 2.0 / column_bytes);
+    // Each task packs the rows again.
+    const std::int64_t fewest = blocking.rows.is_packed ? 4 * kUnit : kUnit;
+    return part_size(columns_, parts_of(wanted_tasks(kTaskProductsStreamed)), fewest,
+                     std::clamp(fitting, fewest, kMostTileColumns), kUnit);
+  }
+
+  const ScheduledGroup& schedule_;
+  const Buffers& outputs_;
+  Choices& choices_;
+  const Stage& stage_;
+  const Contraction& contraction_;
+  const Target& target_;
+  bool may_pack_;
+  DType type_;
+  Expr rows_;
+  Expr columns_;
+  Expr batch_ = 1;
+  int panel_;
+  Blocking common_;
+};
+
+}  // namespace
+
+Expr Blocking::k_blocks() const {
+  return block_k == max(k_size, 1) ? 1 : max(ceildiv(k_size, block_k), 1);
+}
+
+// Half of a narrow panel would save too little to repay a second copy of the register block.
+int Blocking::padded_columns(const Expr& tile_columns, const Target& target) const {
+  const int lanes = target.lanes();
+  if (!columns.is_packed) return mod(tile_columns, lanes) == 0 ? lanes : 1;
+  return panel <= 2 * lanes ? panel : lanes;
+}
+
+std::string Blocking::describe(const ScheduledGroup& schedule) const {
+  const std::string shape =
+      has_lanes_along_k ? fmt::format("streams {}x{} dot products", block.rows, block.columns)
+      : panel == 0      ? fmt::format("streams {} rows", block.rows)
+                        : fmt::format("{}x{} blocks of {} panels", block.rows, panel,
+                                      columns.is_packed ? "packed" : "ready");
+  return fmt::format("{}; {}{}; tile {}", schedule.describe_nests(), shape,
+                     steps_per_word > 1 ? fmt::format(" by {}", name_of(multiply_add)) : "",
+                     describe_sizes(tile));
+}
+
+std::vector<Blocking> choose_blockings(const ScheduledGroup& schedule, const Buffers& outputs,
+                                       const Options& options, Choices& choices) {
+  return Chooser(schedule, outputs, options, choices).choose();
+}
+
+}  // namespace kiln::cpu

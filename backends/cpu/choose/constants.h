@@ -1,0 +1,138 @@
+// The constants behind the CPU's schedules, each with its reason. Those under "Legal" bound what a
+// schedule may say. The others only set what kiln prefers, and so affect speed, never meaning.
+#pragma once
+
+#include <cstdint>
+
+namespace kiln::cpu {
+
+// ---- Legal: beyond these, code or scratch memory grows and nothing gets faster ----
+
+inline constexpr std::int64_t kLargestTile = 1 << 16;  // along a dynamic size
+inline constexpr std::int64_t kMostTilePoints = 1 << 30;
+inline constexpr std::int64_t kMostUnrolledPoints = 256;
+inline constexpr std::int64_t kMostCutPieces = 16;
+inline constexpr std::int64_t kLongestReductionBlock = 64;
+inline constexpr std::int64_t kFarthestPrefetchSteps = 4096;
+inline constexpr std::int64_t kFarthestPrefetchTiles = 4;
+inline constexpr int kTallestBlock = 16;
+inline constexpr int kWidestBlock = 8;  // of dot products
+inline constexpr int kMostGroupBlocks = 16;
+inline constexpr int kMostStreamedRows = 64;
+inline constexpr int kMostBlockKeys = 512;
+inline constexpr int kMostJoinedPanels = 256;
+
+// ---- Tiles of loop nests ----
+
+// A tile that several nests pass over in turn should stay in the first-level cache.
+inline constexpr std::int64_t kRevisitedPoints = 1024;
+inline constexpr std::int64_t kMostRows = 256;          // more would leave too few tasks
+inline constexpr std::int64_t kStripAlignment = 64;     // whole cache lines, even of bytes
+inline constexpr std::int64_t kFewestRowsInLanes = 16;  // fill a register of any width
+inline constexpr std::int64_t kStripPoints = 65536;     // passed over again, so in the core's cache
+inline constexpr std::int64_t kFewTasks = 16;           // wide strips must leave at least so many
+inline constexpr std::int64_t kShortLoop = 32;          // a few vectors: its set-up counts
+inline constexpr std::int64_t kFewestLanes = 4;         // with fewer, scalar code is as quick
+
+// Each side of a transposed tile is at least this long, and the tile fits the first-level cache.
+inline constexpr std::int64_t kTransposeBytes = 128;
+inline constexpr std::int64_t kTransposeElements = 32;
+inline constexpr double kLongTransposedRow = 1024;  // many tiles, so they need not finish it first
+
+// ---- Inside a nest ----
+
+inline constexpr std::int64_t kReductionBlock = 4;  // rows that the hardware prefetches at once
+inline constexpr int kMostUnrolledCost = 512;       // instructions; more only slow the compiler
+// Each piece of a cut loop is another copy of its body.
+inline constexpr std::size_t kMostCuts = 4;
+inline constexpr int kLargestCutBody = 96;
+inline constexpr std::int64_t kFewestInnerRows = 4;  // repay computing a gather's offsets once
+
+// ---- Prefetching ----
+
+inline constexpr double kFewestPrefetchedPoints = 1 << 18;  // fewer are likely to be in a cache
+inline constexpr std::int64_t kElementsAhead = 512;         // cover the latency of busy memory
+inline constexpr std::int64_t kNarrowStrip = 512;  // ends before the hardware has noticed it
+inline constexpr std::int64_t kShortTile = 2048;   // points, done before the memory has answered
+
+// ---- Contractions: which loops are rows ----
+
+inline constexpr std::int64_t kManyRows = 512;         // they fill the tallest tile unflattened
+inline constexpr double kFewestTransposedRows = 48;    // fill the vectors of an epilogue along them
+inline constexpr std::int64_t kMostSwappedRows = 128;  // more repay packing the other operand
+
+// ---- Contractions: register blocks ----
+
+inline constexpr int kBlockRows = 6;       // of a panel: they fill three quarters of the registers
+inline constexpr int kShortBlockRows = 4;  // still hide a multiply-add's latency
+inline constexpr int kLightBody = 12;      // a heavier one needs registers, and gets fewer columns
+inline constexpr std::int64_t kRowsWithoutEdge = 384;  // a short last block then saves under 1%
+inline constexpr int kGroupBlocks = 8;                 // their rows fill whole vectors
+
+// Up to so many rows, streaming beats packing.
+inline constexpr int kFewRowsAlongK = 18;
+inline constexpr int kFewRowsAlongColumns = 12;
+
+// An epilogue in registers is repeated for each row, and makes a last panel run in pieces.
+inline constexpr int kLightEpilogue = 8;
+inline constexpr double kShortSum = 128;
+inline constexpr double kColumnsForEachStep = 3;
+
+// ---- Contractions: packing and caches ----
+
+inline constexpr std::int64_t kNearStepBytes = 256;       // the hardware follows such steps
+inline constexpr std::int64_t kCollidingStepBytes = 512;  // its multiples use few sets of a cache
+inline constexpr std::int64_t kCachedOperandCaches = 4;   // cores' caches, or the last level
+inline constexpr std::int64_t kPageBytes = 4096;
+inline constexpr std::int64_t kShortestPlainRun = 4;  // repays a loop over the window's runs
+
+// Up to so many rows, an operand that fits a core's cache is quicker to read in place than to pack.
+// Wider vectors shorten the products, and so more rows are needed to repay the packing.
+inline constexpr std::int64_t kRowsInPlaceForEachLane = 4;
+inline constexpr std::int64_t kRowsInPlaceUnderMask = 24;
+
+inline constexpr std::int64_t kFewestTileRows = 48;  // with fewer, packing again costs too much
+inline constexpr std::int64_t kFewestStripBytes = 32 << 10;  // less is all set-up
+inline constexpr std::int64_t kMostTileColumns = 512;        // a row of accumulators stays near
+inline constexpr std::int64_t kUsualTileColumns = 128;    // their panels set the length of block_k
+inline constexpr std::int64_t kRowBlockBytes = 24 << 10;  // three quarters of a first-level cache
+inline constexpr double kShortestStream = 4096;           // bytes: a page
+inline constexpr std::int64_t kBlockKUnit = 256;          // keeps groups of quantized weights whole
+
+// Streaming along the columns reads so many rows of the operand side by side, in runs this long.
+inline constexpr std::int64_t kStreamedSteps = 8;
+inline constexpr std::int64_t kShortestRun = 256;
+inline constexpr std::int64_t kLongestRun = 2048;
+
+// ---- Contractions: tasks ----
+
+// Three tasks for each of 64 cores leave none of them idle for long. A smaller product has fewer,
+// each of about so many multiply-adds.
+inline constexpr std::int64_t kMostTasks = 192;
+inline constexpr std::int64_t kFewestTasks = 8;
+inline constexpr std::int64_t kTaskProducts = 1 << 21;
+inline constexpr std::int64_t kTaskProductsStreamed = 1 << 17;
+inline constexpr double kStreamedTaskPoints = 16384;
+
+// A worker packs a strip again for each run of its tasks that it is handed. With several strips
+// each, two workers hardly notice.
+inline constexpr std::int64_t kWantedStrips = 16;
+
+// ---- Attention ----
+
+inline constexpr int kFewAttentionRows = 8;  // more fill half a panel
+inline constexpr int kStreamedKeys = 64;     // repay rescaling the accumulators
+inline constexpr int kStreamedDots = 8;      // side by side, they hide a multiply-add's latency
+
+// The scores of a block stay in the first-level cache, beside a panel of queries.
+inline constexpr int kPanelScoreBytes = 16 << 10;
+inline constexpr int kMostPanelKeys = 96;
+inline constexpr int kMostJoinedRows = 1024;  // their accumulators stay in the core's cache
+
+// With fewer tiles than the first, the keys are split towards the second, in parts that repay
+// their merging.
+inline constexpr std::int64_t kFewestRowTiles = 32;
+inline constexpr std::int64_t kWantedAttentionTasks = 128;
+inline constexpr std::int64_t kFewestBlocksInPart = 4;
+
+}  // namespace kiln::cpu

@@ -1,0 +1,416 @@
+#include "cpu/choose/nests.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "analysis/cost.h"
+#include "cpu/choose/constants.h"
+#include "cpu/lower/register_block.h"
+
+namespace kiln::cpu {
+namespace {
+
+using namespace ir;
+using namespace analysis;
+using namespace passes;
+using Numbers = Choices::Numbers;
+
+// ---- Unrolling ----
+
+// Whether some access that is strided along the lanes is contiguous along the loop at `position`,
+// or stays within a short record, such as a 3x3 matrix.
+bool runs_across_lanes(const Nest& nest, int position) {
+  return std::ranges::any_of(nest.stages, [&](const Stage* stage) {
+    const auto runs_across = [&](const Access& access) {
+      const auto step = stage->pattern.stride(access, stage->loops[nest.lane]);
+      const auto across = stage->pattern.stride(access, stage->loops[position]);
+      if (!stage->pattern.can_interleave(access) || !step || !across || *step == 0 || *step == 1)
+        return false;
+      return *across == 1 || (across->as_constant() > 0 && range(*step).high <= kMostUnrolled &&
+                              range(*step - *across * stage->extent(position)).low >= 0);
+    };
+    return runs_across(stage->pattern.store()) ||
+           std::ranges::any_of(stage->pattern.reads(), runs_across);
+  });
+}
+
+// Copies bring strided accesses side by side, where interleaving.h finds them.
+Numbers preferred_unrolling(const Nest& nest, const Target& target) {
+  const Stage& first = *nest.stages[0];
+  const int count = static_cast<int>(first.loops.size());
+  Numbers copies(count, 1);
+
+  int work = 0;
+  for (const Stage* stage : nest.stages) {
+    // Gathers wait for memory, and more of them overlap in a short loop.
+    if (stage->op().code == Opcode::scatter ||
+        (nest.lane >= 0 && stage->pattern.gathers_along(stage->loops[nest.lane])))
+      return copies;
+    work += cost(stage->op().body()) + 1;
+  }
+  const auto take = [&](int position, std::int64_t wanted) {
+    if (wanted * work > kMostUnrolledCost) return false;
+    copies[position] = wanted;
+    work *= static_cast<int>(wanted);
+    return true;
+  };
+  if (nest.lane < 0) {
+    const std::int64_t steps =
+        count > nest.parallel_count ? first.extent(count - 1).as_constant().value_or(0) : 0;
+    if (steps > 1 && steps <= kMostUnrolled) take(count - 1, steps);
+    return copies;
+  }
+  for (const Stage* stage : nest.stages) {
+    if (copies[nest.lane] == 1) take(nest.lane, stage->pattern.period(stage->loops[nest.lane]));
+  }
+  for (int position = count - 1; position >= 0; --position) {
+    if (position == nest.lane || !runs_across_lanes(nest, position)) continue;
+    // The copies share the loops inside them, and so their lengths.
+    if (first.pattern.sets_an_extent(first.loops[position])) continue;
+    const auto extent = first.extent(position).as_constant();
+    if (extent && *extent <= kMostUnrolled) {
+      take(position, std::max<std::int64_t>(*extent, 1));
+    } else if (position == count - 1 && position >= nest.parallel_count &&
+               nest.lane < nest.parallel_count) {
+      // Each lane walks along a row of its own, so square blocks are transposed in registers.
+      for (int side = target.lanes() / (size_of(first.op().results[0]->element()) > 4 ? 2 : 1);
+           side >= 4 && !take(position, side);)
+        side /= 2;
+    }
+  }
+  return copies;
+}
+
+Range legal_unrolling(const ScheduledGroup& schedule, const Nest& nest, int position) {
+  const Stage& first = *nest.stages[0];
+  const Expr& extent = first.extent(position);
+  const bool is_reduced = position >= nest.parallel_count;
+  if (nest.reduction_block > 0 || first.op().code == Opcode::scatter ||
+      first.pattern.sets_an_extent(first.loops[position]) || (is_reduced && position == nest.lane))
+    return {1, 1};
+  if (is_reduced) return {1, std::clamp<std::int64_t>(range(extent).high, 1, kMostUnrolled)};
+  Range counts = Range::of({1});
+  for (int count = 2; count <= kMostUnrolled; ++count) {
+    const bool fits_loop = position == nest.lane
+                               ? count <= kLongestPeriod && mod(extent, count) == 0
+                               : extent == count;
+    if (fits_loop &&
+        (position >= schedule.shared_count() || mod(schedule.tile[position], count) == 0))
+      counts.only.push_back(count);
+  }
+  return counts;
+}
+
+// ---- The tile ----
+
+// The iterations of `stage` for one position along the shared dimensions.
+Expr own_points(const Stage& stage, int shared) {
+  Expr count = 1;
+  for (int position = shared; position < std::ssize(stage.loops); ++position)
+    count = count * stage.extent(position);
+  return max(
+      count.substitute([](Val value) { return value->role == Role::loop ? Expr(0) : Expr(value); }),
+      1);
+}
+
+bool is_own_loop_nest(const Nest& nest, int shared) {
+  return std::ssize(nest.stages[0]->loops) > shared;
+}
+
+// Whether the stage's lanes read different rows, along which its last loop runs. The windows of a
+// filter are such rows, but they overlap.
+bool walks_rows(const Stage& stage, bool may_overlap = true) {
+  return std::ranges::any_of(stage.pattern.reads(), [&](const Access& access) {
+    const auto step = stage.pattern.stride(access, stage.loops[stage.lane]);
+    return stage.pattern.stride(access, stage.loops.back()) == Expr(1) && step != Expr(0) &&
+           (may_overlap || step != Expr(1));
+  });
+}
+
+// The tile along a shared dimension that holds the lanes. Wide strips read memory in long runs.
+Expr strip_width(const ScheduledGroup& schedule, int lane, const Expr& own, bool revisits,
+                 const Expr& budget) {
+  if (own == 1) return ceildiv(budget, kStripAlignment) * kStripAlignment;
+  // Short rows, one in each lane, lie together in memory anyway.
+  if (range(own).high <= kShortLoop / 2) return ceildiv(budget, kStripAlignment) * kStripAlignment;
+  // Where each lane walks along a long row of its own, more of them make no longer runs.
+  const Stage& leader = schedule.heaviest();
+  if (leader.op().code != Opcode::generic && walks_rows(leader, /*may_overlap=*/false))
+    return kFewestRowsInLanes;
+  // Nor do they where each has a record of its own.
+  const auto is_record = [&](const Access& access) {
+    const auto step = leader.pattern.stride(access, leader.loops[lane]);
+    return step && range(*step).high <= 2 * kShortLoop && *step != 1;
+  };
+  if (std::ranges::all_of(leader.pattern.reads(), is_record)) return kStripAlignment;
+  Expr others = 1;
+  for (int dimension = 0; dimension < schedule.shared_count(); ++dimension) {
+    if (dimension != lane) others = others * schedule.shape[dimension];
+  }
+  Expr width = revisits ? floordiv(kStripPoints, own) : Expr(kTilePoints);
+  width = min(width, ceildiv(schedule.shape[lane], ceildiv(kFewTasks, max(others, 1))));
+  width = min(max(width, max(budget, kStripAlignment)), kTilePoints);
+  return ceildiv(width, kStripAlignment) * kStripAlignment;
+}
+
+int shared_lane(const ScheduledGroup& schedule) {
+  const int lane = schedule.heaviest().lane;
+  return lane < schedule.shared_count() ? lane : -1;
+}
+
+Shape transposed_tile(const ScheduledGroup& schedule) {
+  int widest = 1;
+  for (const Access* access : schedule.transposed_reads)
+    widest = std::max(widest, size_of(access->tensor()->element()));
+  Shape tile(schedule.shared_count(), 1);
+  tile[shared_lane(schedule)] = tile[schedule.transposed_dimension] =
+      std::max(kTransposeBytes / widest, kTransposeElements);
+  return tile;
+}
+
+Shape plain_tile(const ScheduledGroup& schedule, const Target& target) {
+  const int shared = schedule.shared_count();
+  const Stage& leader = schedule.heaviest();
+  const int lane = shared_lane(schedule);
+  const bool revisits = std::ranges::count_if(schedule.nests, [&](const Nest& nest) {
+                          return is_own_loop_nest(nest, shared);
+                        }) > 1;
+  const Expr own = own_points(leader, shared);
+  Shape tile(shared, 1);
+  Expr budget = max(floordiv(revisits ? kRevisitedPoints : kTilePoints, own), 1);
+  const auto take = [&](int dimension, const Expr& size) {
+    tile[dimension] = size;
+    budget = max(floordiv(budget, max(min(size, schedule.shape[dimension]), 1)), 1);
+  };
+  const Nest& leading = *std::ranges::find_if(
+      schedule.nests, [&](const Nest& nest) { return std::ranges::count(nest.stages, &leader); });
+  const Numbers copies = preferred_unrolling(leading, target);
+  for (int dimension = 0; dimension < shared; ++dimension) {
+    if (dimension != lane && copies[dimension] > 1) take(dimension, copies[dimension]);
+  }
+  // Another nest may have its lanes across the leader's, as after a transposition.
+  for (const Nest& nest : schedule.nests) {
+    const bool matters = lane >= 0 || points(nest.stages[0]->op()) >= points(leader.op());
+    if (matters && nest.lane >= 0 && nest.lane < shared && nest.lane != lane &&
+        tile[nest.lane] == 1)
+      take(nest.lane, kShortLoop);
+  }
+  if (lane >= 0)
+    take(lane,
+         strip_width(schedule, lane, own, revisits, ceildiv(budget, copies[lane])) * copies[lane]);
+  for (int dimension = shared - 1; dimension >= 0; --dimension) {
+    // The parts of a split reduction are tasks already.
+    if (dimension == lane || tile[dimension] != 1 ||
+        leader.pattern.sets_an_extent(leader.loops[dimension]))
+      continue;
+    take(dimension, min(budget, kMostRows));
+    if (!tile[dimension].as_constant()) break;  // a second one would not repay its code
+  }
+  return tile;
+}
+
+// Long runs matter more to reads than to writes, unless few tiles complete the results' rows.
+bool follows_transposed_reads(const ScheduledGroup& schedule) {
+  const int lane = shared_lane(schedule);
+  bool splits_lines = false;  // neighbouring tiles share cache lines of a source
+  for (const Stage& stage : schedule.stages) {
+    for (const Access& access : stage.pattern.reads()) {
+      if (std::ranges::count(schedule.transposed_reads, &access) == 0) continue;
+      const Expr row = stage.pattern.stride(access, stage.loops[lane]).value_or(0);
+      splits_lines |=
+          row.as_constant().value_or(0) * size_of(access.tensor()->element()) % kLineBytes != 0;
+    }
+  }
+  return splits_lines || estimate(schedule.shape[lane]) >= kLongTransposedRow;
+}
+
+void choose_tile(ScheduledGroup& schedule, const Target& target, Choices& choices) {
+  const int shared = schedule.shared_count();
+  const bool transposes = !schedule.transposed_reads.empty();
+  Question question{.name = "tile", .most_product = kMostTilePoints};
+  if (transposes) question.rule = "a transposed tile has two dimensions";
+  for (int d = 0; d < shared; ++d) {
+    const bool is_flat =
+        transposes && d != schedule.transposed_dimension && d != shared_lane(schedule);
+    question.ranges.push_back(
+        {1, is_flat ? 1 : schedule.shape[d].as_constant().value_or(kLargestTile)});
+    question.ranges.back().most = std::max<std::int64_t>(question.ranges.back().most, 1);
+  }
+  schedule.tile = choices.sizes(question, [&] {
+    Shape tile = transposes ? transposed_tile(schedule) : plain_tile(schedule, target);
+    for (int d = 0; d < shared; ++d) {
+      const auto size = schedule.shape[d].as_constant();
+      if (size && range(tile[d]).low >= *size) tile[d] = std::max<std::int64_t>(*size, 1);
+    }
+    return tile;
+  });
+  if (shared < 2) return;
+  schedule.fastest_dimension = choices.number("fastest", {0, shared - 1}, [&] {
+    return transposes && follows_transposed_reads(schedule) ? schedule.transposed_dimension
+                                                            : shared - 1;
+  });
+}
+
+// ---- Inside each nest ----
+
+const Expr& lane_width(const ScheduledGroup& schedule, const Nest& nest) {
+  return nest.lane < schedule.shared_count() ? schedule.tile[nest.lane]
+                                             : nest.stages[0]->extent(nest.lane);
+}
+
+bool has_parallel_lanes(const Nest& nest) {
+  return nest.lane >= 0 && nest.lane < nest.parallel_count;
+}
+
+int work_of(const Nest& nest) {
+  int work = 0;
+  for (const Stage* stage : nest.stages) work += cost(stage->op().body());
+  return work;
+}
+
+bool reduces_long_columns(const ScheduledGroup& schedule, const Nest& nest) {
+  // If each lane walks along its own row, it should go on to the end of it.
+  return range(lane_width(schedule, nest)).high > kShortLoop &&
+         range(own_points(*nest.stages[0], nest.parallel_count)).high > kShortLoop &&
+         std::ranges::none_of(nest.stages, [](const Stage* stage) { return walks_rows(*stage); });
+}
+
+std::set<std::int64_t> possible_cuts(const ScheduledGroup& schedule, const Nest& nest) {
+  if (!has_parallel_lanes(nest) || nest.unroll_of(nest.lane) > 1) return {};
+  const Expr& extent = nest.stages[0]->extent(nest.lane);
+  if (!extent.as_constant() || lane_width(schedule, nest) != extent) return {};
+  std::set<std::int64_t> cuts;
+  for (const Stage* stage : nest.stages)
+    cuts.merge(stage->pattern.turning_points(stage->loops[nest.lane]));
+  return std::ssize(cuts) < kMostCutPieces ? cuts : std::set<std::int64_t>();
+}
+
+bool rows_repeat_a_gather(const Nest& nest) {
+  return std::ranges::any_of(nest.stages, [&](const Stage* stage) {
+    return std::ranges::any_of(stage->pattern.reads(), [&](const Access& access) {
+      return stage->pattern.repeats_gather(access, stage->loops[nest.lane],
+                                           stage->loops[nest.lane - 1]);
+    });
+  });
+}
+
+void choose_loops(ScheduledGroup& schedule, Nest& nest, const Target& target, Choices& choices) {
+  const int shared = schedule.shared_count();
+  const Stage& first = *nest.stages[0];
+  const int count = static_cast<int>(first.loops.size());
+
+  // Per-row work between the passes over long rows has too few rows to fill a vector.
+  const bool is_across = nest.lane >= 0 && nest.lane < shared && nest.lane != shared_lane(schedule);
+  const bool is_scalar = choices.flag(
+      "scalar", is_across, [&] { return range(schedule.tile[nest.lane]).low < kFewestLanes; });
+  if (is_scalar) nest.lane = -1;
+
+  const bool reduces_columns = has_parallel_lanes(nest) && nest.parallel_count < count;
+  nest.reduction_block =
+      choices.number("reduction_block", {0, reduces_columns ? kLongestReductionBlock : 0},
+                     [&] { return reduces_long_columns(schedule, nest) ? kReductionBlock : 0; });
+  for (const Stage* stage : nest.stages) {
+    for (const Val accumulator : nest.reduction_block > 0 ? stage->accumulators() : Vals())
+      schedule.in_scratch.insert(accumulator);
+  }
+
+  Question unroll{.name = "unroll",
+                  .most_product = kMostUnrolledPoints,
+                  .rule = "a parallel loop leaves no rest in any tile"};
+  for (int p = 0; p < count; ++p) unroll.ranges.push_back(legal_unrolling(schedule, nest, p));
+  const Numbers copies = choices.numbers(unroll, [&] {
+    if (is_scalar || !schedule.transposed_reads.empty()) return Numbers(count, 1);
+    Numbers wanted = preferred_unrolling(nest, target);
+    for (int p = 0; p < count; ++p) {
+      if (!unroll.ranges[p].admits(wanted[p])) wanted[p] = 1;
+    }
+    return wanted;
+  });
+  nest.unroll.assign(copies.begin(), copies.end());
+
+  const std::set<std::int64_t> cuts = possible_cuts(schedule, nest);
+  if (choices.flag("cut", !cuts.empty(), [&] {
+        return range(first.extent(nest.lane)).low >= kShortLoop && cuts.size() <= kMostCuts &&
+               work_of(nest) <= kLargestCutBody;
+      }))
+    nest.cuts = cuts;
+
+  const int rows = nest.lane - 1;
+  const bool has_rows =
+      rows >= 0 && nest.lane < shared && schedule.tile[rows] != 1 && nest.reduction_block == 0;
+  if (choices.flag("rows_inside", has_rows, [&] {
+        return range(schedule.tile[rows]).high >= kFewestInnerRows && rows_repeat_a_gather(nest);
+      }))
+    nest.inner_rows = rows;
+}
+
+// ---- Prefetching ----
+
+bool is_large(const Nest& nest) { return points(nest.stages[0]->op()) >= kFewestPrefetchedPoints; }
+
+// While a later nest works on rows that are in the cache, memory would otherwise stand idle.
+// Returns the busiest such nest, and how many tiles ahead it should ask.
+std::pair<const Nest*, int> later_pass(const ScheduledGroup& schedule) {
+  // The processor's own prefetching does not follow a transposed tile.
+  if (!schedule.transposed_reads.empty())
+    return {&schedule.nests.back(), is_large(schedule.nests[0]) ? 2 : 0};
+  const int shared = schedule.shared_count();
+  const Nest* first = nullptr;
+  const Nest* busiest = nullptr;
+  for (const Nest& nest : schedule.nests) {
+    const Stage& stage = *nest.stages[0];
+    if (shared == 0 || nest.lane < shared - 1 || std::ssize(stage.loops) != shared + 1) continue;
+    if (!first) {
+      first = &nest;
+    } else if (stage.extent(shared) == first->stages[0]->extent(shared) &&
+               work_of(nest) > (busiest ? work_of(*busiest) : 0)) {
+      busiest = &nest;
+    }
+  }
+  if (!busiest || !is_large(*first)) return {nullptr, 0};
+  const Expr tile_points = schedule.tile.back() * first->stages[0]->extent(shared);
+  return {busiest, range(tile_points).high < kShortTile ? 2 : 1};
+}
+
+std::int64_t preferred_steps_ahead(const ScheduledGroup& schedule, const Nest& nest) {
+  if (!schedule.transposed_reads.empty() || !is_large(nest)) return 0;
+  if (nest.reduction_block > 0 && range(lane_width(schedule, nest)).high <= kNarrowStrip)
+    return 2 * nest.reduction_block;
+  // The processor follows a plain run, but not far enough ahead when the memory is busy.
+  const bool is_plain_run = nest.lane + 1 == std::ssize(nest.stages[0]->loops);
+  return is_plain_run && &nest == schedule.nests.data() && !later_pass(schedule).first
+             ? kElementsAhead
+             : 0;
+}
+
+void choose_prefetching(const ScheduledGroup& schedule, Nest& nest, Choices& choices) {
+  const auto up_to = [&](bool is_possible, std::int64_t most) {
+    return Range{0, is_possible && nest.lane >= 0 ? most : 0};
+  };
+  const bool has_loops =
+      nest.lane >= 0 && nest.stages[0]->loops.size() >= schedule.heaviest().loops.size();
+  nest.steps_prefetched =
+      choices.number("prefetch_steps", up_to(has_loops || is_large(nest), kFarthestPrefetchSteps),
+                     [&] { return preferred_steps_ahead(schedule, nest); });
+  const bool follows = &nest != schedule.nests.data() || !schedule.transposed_reads.empty();
+  nest.tiles_prefetched = choices.number(
+      "prefetch_tiles", up_to(follows && schedule.shared_count() > 0, kFarthestPrefetchTiles), [&] {
+        const auto [asking, tiles] = later_pass(schedule);
+        return asking == &nest ? tiles : 0;
+      });
+}
+
+}  // namespace
+
+void choose_nests(ScheduledGroup& schedule, const Target& target, Choices& choices) {
+  choose_tile(schedule, target, choices);
+  const auto of = [&](const Nest& nest) -> Choices& {
+    return choices.in(
+        schedule.nests.size() == 1 ? "" : fmt::format("nest{}.", &nest - schedule.nests.data()));
+  };
+  for (Nest& nest : schedule.nests) choose_loops(schedule, nest, target, of(nest));
+  for (Nest& nest : schedule.nests) choose_prefetching(schedule, nest, of(nest));
+}
+
+}  // namespace kiln::cpu

@@ -1,0 +1,135 @@
+// Computes a contraction's operands into scratch memory, in the order of its register blocks.
+#include "cpu/lower/contraction_writer.h"
+
+namespace kiln::cpu {
+
+using namespace ir;
+using namespace analysis;
+using namespace passes;
+
+namespace {
+
+// How far ahead packing asks for the column operand.
+constexpr std::int64_t kPrefetchSteps = 8;
+constexpr std::int64_t kPrefetchColumns = 2;
+
+}  // namespace
+
+void ContractionWriter::pack_columns_along_columns(const Words& words) {
+  const int width = blocking_.panel;
+  const Expr whole = named(floordiv(size_[column_], width));
+  repeat(b, words.count, [&](const Expr& index) {
+    const auto pack = [&](const Expr& panel, const Expr& count) {
+      in_lanes(count, [&](const Expr& lane) {
+        b.store(packed_columns_, word_at(blocking_.columns, 0, panel * width + lane, words, index),
+                panel_offset(panel, words.first + index) + lane);
+        // Each step reads a short run of another page, which the hardware does not foresee.
+        for (int part = 0; part < words.steps; ++part) {
+          prefetch(blocking_.columns, 0, panel * width + lane,
+                   words.step(index + kPrefetchSteps, part));
+        }
+      });
+    };
+    repeat(b, whole, [&](const Expr& panel) { pack(panel, width); });
+    const Expr rest = mod(size_[column_], width);
+    if_positive(b, rest, [&] {
+      // Stale bits could be subnormal numbers, which are slow.
+      in_lanes(width, [&](const Expr& lane) {
+        b.store(packed_columns_, b.constant({type_, 0}),
+                panel_offset(whole, words.first + index) + lane);
+      });
+      pack(whole, rest);
+    });
+  });
+}
+
+// A vector's worth of columns at a time, so that the transposition writes whole lines.
+void ContractionWriter::pack_columns_along_k() {
+  const int lanes = target_.lanes();
+  const int width = blocking_.panel;
+  const Expr columns = size_[column_];
+  const auto transpose_part = [&](const Expr& part, Val from, const Expr& offset,
+                                  const Expr& stride) {
+    transpose(b, packed_columns_,
+              panel_offset(floordiv(part, width / lanes), 0) + mod(part, width / lanes) * lanes,
+              width, from, offset, stride, word_count_, lanes);
+  };
+  const Operand& operand = blocking_.columns;
+  const auto stride_along = [&](int loop) {
+    return product_.pattern.stride(*operand.largest_read, loop);
+  };
+  const bool is_direct = operand.is_plain && product_.k_loops.size() == 1 &&
+                         mod(columns, lanes) == 0 && stride_along(product_.k_loops[0]) == Expr(1) &&
+                         stride_along(product_.loops[column_]);
+  const int unit = padded_columns();
+  repeat(b, ceildiv(columns, unit) * (unit / lanes), [&](const Expr& part) {
+    if (is_direct) {
+      move_to(0, named(min(part * lanes, columns - lanes)), 0);
+      return transpose_part(part, outer_.map(operand.largest_read->tensor()),
+                            map(operand.largest_read->offset),
+                            map(*stride_along(product_.loops[column_])));
+    }
+    const Expr stride = word_capacity_ + kRowPadding;
+    repeat(b, lanes, [&](const Expr& own) {
+      const Expr wanted = part * lanes + own;
+      const Expr column = mod(columns, unit) == 0 ? wanted : named(min(wanted, columns - 1));
+      for (const Words& words : words_) {
+        in_lanes(words.count, [&](const Expr& index) {
+          b.store(staged_columns_, word_at(operand, 0, column, words, index),
+                  own * stride + words.first + index);
+          prefetch(operand, 0, column + kPrefetchColumns, index * words.steps);
+        });
+      }
+    });
+    transpose_part(part, staged_columns_, 0, stride);
+  });
+}
+
+void ContractionWriter::pack_columns() {
+  if (blocking_.columns.runs_along_k) {
+    pack_columns_along_k();
+  } else {
+    for (const Words& words : words_) pack_columns_along_columns(words);
+  }
+  if (!corrections_) return;
+  repeat(b, ceildiv(size_[column_], blocking_.panel), [&](const Expr& panel) {
+    in_lanes(blocking_.panel, [&](const Expr& lane) {
+      const Vals sum = b.for_loop(
+          0, word_count_, 1, {b.integer(i32, 0)}, [&](Val index, std::span<const Val> accumulator) {
+            return Vals{multiply_add(b, blocking_.multiply_add, accumulator[0],
+                                     b.integer(i32, kSignBits),
+                                     b.load(packed_columns_, panel_offset(panel, index) + lane))};
+          });
+      b.store(corrections_, sum[0], panel * blocking_.panel + lane);
+    });
+  });
+}
+
+void ContractionWriter::pack_rows() {
+  for (const Words& words : words_) {
+    const Expr run = blocking_.run > 0 ? Expr(blocking_.run) : words.count;
+    repeat(b, row_count_, [&](const Expr& row) {
+      repeat(b, blocking_.run > 0 ? floordiv(words.count, run) : 1, [&](const Expr& number) {
+        in_lanes(run, [&](const Expr& own) {
+          const Expr index = number * run + own;
+          b.store(packed_rows_, word_at(blocking_.rows, first_row_ + row, 0, words, index),
+                  packed_row_offset(row, words.first + index));
+        });
+      });
+    });
+  }
+}
+
+// For rows that lie side by side.
+void ContractionWriter::pack_group() {
+  for (const Words& words : words_) {
+    repeat(b, words.count, [&](const Expr& index) {
+      in_lanes(group_count_, [&](const Expr& row) {
+        b.store(packed_rows_, word_at(blocking_.rows, group_row_ + row, 0, words, index),
+                packed_row_offset(row, words.first + index));
+      });
+    });
+  }
+}
+
+}  // namespace kiln::cpu

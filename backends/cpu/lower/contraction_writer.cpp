@@ -1,0 +1,476 @@
+#include "cpu/lower/contraction_writer.h"
+
+#include <numeric>
+
+namespace kiln::cpu {
+
+using namespace ir;
+using namespace analysis;
+using namespace passes;
+
+namespace {
+
+constexpr int kStepsForOneRow = 4;
+
+// An epilogue's stores drain while the next register block runs, unless they are many. It takes
+// at least this many columns at once, so that it writes whole cache lines.
+constexpr int kStripColumns = 64;
+
+}  // namespace
+
+ContractionWriter::ContractionWriter(Builder& builder, Rewriter& outer,
+                                     const ScheduledGroup& schedule, const Buffers& outputs,
+                                     const Target& target, const Blocking& blocking)
+    : KernelWriter(builder, outer, schedule, outputs, target),
+      blocking_(blocking),
+      product_(schedule.stages[0]),
+      row_(schedule.contraction->row),
+      column_(schedule.contraction->column),
+      type_(product_.op().result()->element()),
+      start_(product_.op().regions[0].yields[0]->as_constant()) {}
+
+// The tiles of one strip are the shares of a tile that has all the rows.
+void ContractionWriter::write() {
+  Shape tile = blocking_.tile;
+  Shares shares{.most_joined = blocking_.most_joined, .held = tile};
+  if (row_ >= 0) {
+    shares.count = max(ceildiv(schedule_.shape[row_], tile[row_]), 0);
+    shares.held[row_] = blocking_.group_rows();
+    tile[row_] = max(schedule_.shape[row_], 1);
+  }
+  write_shares(tile, shares, blocking_.applies, estimate_workload(schedule_, target_),
+               blocking_.describe(schedule_));
+}
+
+// ---- Loops ----
+
+void ContractionWriter::in_lanes(const Expr& count, const LoopBody& body) {
+  b.lanes(count, {}, {}, [&](Val index) {
+    body(index);
+    return Vals{};
+  });
+}
+
+// The length of one of the pieces of `size` that `length` is cut into. What divides both stays
+// visible.
+Expr ContractionWriter::piece_of(const Expr& length, const Expr& index, std::int64_t size) {
+  std::int64_t unit = std::gcd(size, length.constant_term());
+  for (const Term& term : length.terms()) unit = std::gcd(unit, term.coefficient);
+  if (unit == size) return size;
+  return named(min(size / unit, floordiv(length, unit) - index * (size / unit))) * unit;
+}
+
+// ---- Operands. Rows and columns count from the tile's start, and steps from the block's. ----
+
+void ContractionWriter::move_to(const Expr& row, const Expr& column, const Expr& step) {
+  at_.assign(schedule_.shared_count(), 0);
+  if (row_ >= 0) at_[row_] = row;
+  at_[column_] = column;
+  enter(product_, at_);
+  // The reduced loops are walked as one.
+  const Expr position = k_block_ * blocking_.block_k + step;
+  Expr stride = 1;
+  for (auto loop = product_.k_loops.rbegin(); loop != product_.k_loops.rend(); ++loop) {
+    const Expr& extent = product_.pattern.extent(*loop);
+    const Expr index = floordiv(position, stride);
+    bind_index(product_.op().loops[*loop],
+               *loop == product_.k_loops.front() ? index : mod(index, extent));
+    stride = stride * extent;
+  }
+}
+
+Val ContractionWriter::operand_at(const Operand& operand, const Expr& row, const Expr& column,
+                                  const Expr& step) {
+  move_to(row, column, step);
+  return inline_region({.ops = product_.op().body().ops, .yields = {operand.value}})[0];
+}
+
+Val ContractionWriter::word_at(const Operand& operand, const Expr& row, const Expr& column,
+                               const Words& words, const Expr& index) {
+  if (blocking_.steps_per_word == 1) return operand_at(operand, row, column, words.step(index));
+  const int width = 32 / blocking_.steps_per_word;
+  const Operand narrow{type_ == f32 ? operand.value->def->operands[0] : operand.value};
+  // The empty half of a pair must give a product of -0, which changes no sum.
+  const bool has_minus_zero = type_ == f32 && words.steps == 1 && &operand == &blocking_.rows;
+  Val word = b.integer(i32, has_minus_zero ? INT32_MIN : 0);
+  for (int part = 0; part < words.steps; ++part) {
+    Val bits = operand_at(narrow, row, column, words.step(index, part));
+    if (type_ == f32) bits = b.convert(Opcode::zext, b.convert(Opcode::bitcast, bits, i16), i32);
+    bits = b.scalar(Opcode::bit_and, {bits, b.integer(i32, (1 << width) - 1)});
+    word = b.scalar(Opcode::bit_or,
+                    {word, b.scalar(Opcode::shl, {bits, b.integer(i32, part * width)})});
+  }
+  if (blocking_.multiply_add == Opcode::dot_u8i8 && &operand == &blocking_.rows)
+    word = b.scalar(Opcode::bit_xor, {word, b.integer(i32, kSignBits)});
+  return b.convert(Opcode::bitcast, word, type_);
+}
+
+// `row` counts from the start of the block of rows.
+Val ContractionWriter::row_word(const Expr& row, const Expr& index) {
+  if (reads_in_place_) {
+    const Access& read = *blocking_.rows.largest_read;
+    move_to(first_row_ + row, 0, index);
+    return b.load(outer_.map(read.tensor()), rejoin(map(read.offset)));
+  }
+  if (!blocking_.rows.is_packed)
+    return word_at(blocking_.rows, first_row_ + row, 0, words_[0], index);
+  return b.load(packed_rows_, packed_row_offset(row, index));
+}
+
+int ContractionWriter::packed_row_capacity() const {
+  if (blocking_.rows.runs_along_k) return blocking_.block.rows;
+  return (blocking_.group_rows() + target_.lanes() - 1) / target_.lanes() * target_.lanes();
+}
+
+// The packed rows keep the order of the operand.
+Expr ContractionWriter::packed_row_offset(const Expr& row, const Expr& index) const {
+  return blocking_.rows.runs_along_k
+             ? row * (word_capacity_ + kRowPadding) + index
+             : index * packed_row_capacity() + first_row_ - group_row_ + row;
+}
+
+Expr ContractionWriter::panel_offset(const Expr& panel, const Expr& index) const {
+  return (panel * word_capacity_ + index) * blocking_.panel;
+}
+
+int ContractionWriter::padded_columns() const {
+  return blocking_.padded_columns(size_[column_], target_);
+}
+
+// With one block of K, every group of rows can use the same accumulators.
+Expr ContractionWriter::accumulators_offset(const Expr& row, const Expr& column) const {
+  return (group_row_ * min(k_blocks_ - 1, 1) + first_row_ - group_row_ + row) *
+             (tile_[column_] + kRowPadding) +
+         column;
+}
+
+// ---- Register blocks ----
+
+void ContractionWriter::block_along_columns(const std::vector<Expr>& rows, const Expr& first_row,
+                                            const Expr& panel, const Expr& width) {
+  const Val start = b.constant(start_.value_or(identity(Opcode::add, type_)));
+  const Val continues = b.scalar(Opcode::sgt, {b.index(k_block_), b.integer(i64, 0)});
+  const Prefetcher prefetch_ahead = panel_prefetcher(panel, static_cast<int>(rows.size()));
+  in_lanes(width, [&](const Expr& lane) {
+    const Expr column = panel * blocking_.panel + lane;
+    const auto offset = [&](std::size_t row) {
+      return accumulators_offset(first_row + static_cast<int>(row), column);
+    };
+    Vals accumulators;
+    for (std::size_t row = 0; row < rows.size(); ++row) {
+      // A guard alone gives zeros, and is cheaper than a choice in every register.
+      Val accumulator = k_block_ == 0 ? start : b.load(accumulators_, offset(row), continues);
+      if (start->def->bits != 0) accumulator = b.select(continues, accumulator, start);
+      accumulators.push_back(
+          corrections_ ? b.scalar(Opcode::sub, {accumulator, b.load(corrections_, column)})
+                       : accumulator);
+    }
+    // With more accumulators than rows, a trip takes several steps.
+    const auto accumulate = [&](const Expr& first, const Expr& begin, const Expr& end, int steps) {
+      accumulators =
+          add_products(b, blocking_.multiply_add, accumulators, begin, end, [&](const Expr& trip) {
+            if (prefetch_ahead) prefetch_ahead(first + trip * steps, steps);
+            BlockOperands operands;
+            for (Expr index = first + trip * steps; operands.size() < accumulators.size();
+                 index = index + 1) {
+              const Val word = blocking_.columns.is_packed
+                                   ? b.load(packed_columns_, panel_offset(panel, index) + lane)
+                                   : operand_at(blocking_.columns, 0, column, index);
+              for (const Expr& row : rows) operands.emplace_back(row_word(row, index), word);
+            }
+            return operands;
+          });
+    };
+    // One row of a panel has too few accumulators to hide the latency of a multiply-add.
+    const int steps = rows.size() == 1 && blocking_.panel > 0 ? kStepsForOneRow : 1;
+    const Expr trips = floordiv(word_count_, steps);
+    accumulators.resize(rows.size() * steps, b.constant(identity(Opcode::add, type_)));
+    if (blocking_.panel > 0 && rows.size() > 1) {
+      // What comes next is asked for a little at a time, between chunks of the sum.
+      const std::int64_t words = reads_in_place_ ? blocking_.run : chunk_words();
+      accumulators =
+          b.for_loop(0, ceildiv(word_count_, words), 1, accumulators,
+                     [&](Val chunk, std::span<const Val> before) {
+                       accumulators.assign(before.begin(), before.end());
+                       prefetch_rows(chunk, panel);
+                       prefetch_epilogue(chunk, static_cast<int>(rows.size()), column);
+                       accumulate(Expr(chunk) * words, 0,
+                                  reads_in_place_ ? words : piece_of(word_count_, chunk, words), 1);
+                       return accumulators;
+                     });
+    } else {
+      accumulate(0, 0, trips, steps);
+    }
+    for (; accumulators.size() > rows.size(); accumulators.pop_back())
+      accumulators[0] = b.scalar(Opcode::add, {accumulators[0], accumulators.back()});
+    accumulate(0, trips * steps, word_count_, 1);
+    for (std::size_t row = 0; row < rows.size(); ++row) {
+      if (!blocking_.finishes_in_registers) {
+        b.store(accumulators_, accumulators[row], offset(row));
+        continue;
+      }
+      at_.assign(schedule_.shared_count(), 0);
+      at_[row_] = first_row_ + rows[row];
+      at_[column_] = column;
+      finished_accumulator_ = accumulators[row];
+      write_point(schedule_.nests[0]);
+    }
+  });
+}
+
+void ContractionWriter::block_along_k(const std::vector<Expr>& rows, const Expr& first_row,
+                                      int columns, const Expr& first_column) {
+  const int results = static_cast<int>(rows.size()) * columns;
+  const auto offset = [&](int k) {
+    return accumulators_offset(first_row + k / columns, first_column + k % columns);
+  };
+  Vals start(results, b.constant(start_.value_or(identity(Opcode::add, type_))));
+  const Val continues = b.scalar(Opcode::sgt, {b.index(k_block_), b.integer(i64, 0)});
+  for (int k = 0; k_block_ != 0 && k < results; ++k)
+    start[k] = b.select(continues, b.load(accumulators_, offset(k)), start[k]);
+  for (int own = 0; own < columns; ++own) prefetch_scales(first_column + columns + own);
+  start.resize(results * words_.size(), b.constant(identity(Opcode::add, type_)));
+  Vals accumulators = b.lanes(
+      words_[0].count, std::vector(start.size(), blocking_.multiply_add), start, [&](Val index) {
+        Vals products;
+        for (const Words& words : words_) {
+          Vals column_words;
+          for (int own = 0; own < columns; ++own) {
+            const Expr wanted = first_column + own;
+            const Expr column = own == 0 || mod(size_[column_], columns) == 0
+                                    ? wanted
+                                    : named(min(wanted, size_[column_] - 1));
+            column_words.push_back(word_at(blocking_.columns, 0, column, words, index));
+            if (&words == words_.data())
+              prefetch(blocking_.columns, 0, column + columns, Expr(index) * words.stride);
+          }
+          for (const Expr& row : rows) {
+            const Val row_value = row_word(row, words.first + index);
+            for (const Val word : column_words)
+              products.push_back(b.scalar(Opcode::mul, {row_value, word}));
+          }
+        }
+        return products;
+      });
+  for (int k = results; k < std::ssize(accumulators); ++k)
+    accumulators[k % results] = b.scalar(Opcode::add, {accumulators[k % results], accumulators[k]});
+  for (int k = 0; k < results; ++k) b.store(accumulators_, accumulators[k], offset(k));
+}
+
+// Rows past the edge repeat the last one; their accumulators are never read.
+void ContractionWriter::write_block(RegisterBlock block, const Expr& first_row) {
+  std::vector<Expr> rows{first_row};
+  for (int row = 1; row < block.rows; ++row)
+    rows.push_back(named(min(first_row + row, row_count_ - 1)));
+  const Expr& columns = size_[column_];
+  if (blocking_.has_lanes_along_k) {
+    repeat(b, ceildiv(columns, block.columns), [&](const Expr& index) {
+      block_along_k(rows, first_row, block.columns, index * block.columns);
+    });
+  } else if (const int width = blocking_.panel; width == 0) {
+    block_along_columns(rows, first_row, 0, columns);
+  } else {
+    const int unit = blocking_.finishes_in_registers && mod(columns, padded_columns()) != 0
+                         ? 1
+                         : padded_columns();
+    repeat(b, width >= kStripColumns ? 1 : ceildiv(column_count_, width), [&](const Expr& own) {
+      const Expr left = column_count_ - own * width;
+      block_along_columns(rows, first_row, floordiv(first_column_, width) + own,
+                          unit == width || mod(columns, width) == 0
+                              ? Expr(width)
+                              : named(min(width / unit, ceildiv(left, unit))) * unit);
+    });
+  }
+}
+
+// ---- The task ----
+
+Val ContractionWriter::element(const Stage& stage) {
+  if (&stage != &product_) return KernelWriter::element(stage);
+  const Expr row = row_ < 0 ? Expr(0) : at_[row_];
+  Val accumulator = finished_accumulator_;
+  if (transposed_results_) {
+    accumulator =
+        b.load(transposed_results_, at_[column_] * transposed_results_->type.shape[1] + row);
+  } else if (!blocking_.finishes_in_registers) {
+    accumulator = b.load(accumulators_, accumulators_offset(row, first_column_ + at_[column_]));
+  }
+  return start_ ? accumulator
+                : b.scalar(Opcode::add, {inline_region(stage.op().regions[0])[0], accumulator});
+}
+
+// 1 if the block has all its rows, and none of their windows reaches into the padding.
+Expr ContractionWriter::has_inner_windows() {
+  const Access& read = *blocking_.rows.largest_read;
+  Val is_inside = b.scalar(Opcode::eq, {b.index(row_count_), b.integer(i64, blocking_.block.rows)});
+  for (int row = 0; row < blocking_.block.rows; ++row) {
+    for (const Expr& step : {Expr(0), blocking_.k_size - 1}) {
+      move_to(first_row_ + row, 0, step - k_block_ * blocking_.block_k);
+      for (const int axis : read.unproven) {
+        const Expr size = max(read.tensor()->type.shape[axis], 0);
+        is_inside =
+            b.scalar(Opcode::bit_and, {is_inside, b.in_range(map(read.read->indices[axis]), size)});
+      }
+    }
+  }
+  return b.convert(Opcode::zext, is_inside, i64);
+}
+
+void ContractionWriter::multiply_strip(const Expr& is_inner) {
+  if_positive(b, is_inner, [&] {
+    reads_in_place_ = true;
+    write_block(blocking_.block, 0);
+    reads_in_place_ = false;
+  });
+  if_positive(b, 1 - is_inner, [&] {
+    if_positive(b, blocking_.edge_rows == 0 ? Expr(1) : row_count_ - blocking_.edge_rows,
+                [&] { write_block(blocking_.block, 0); });
+    if (blocking_.edge_rows == 0) return;
+    const int step = blocking_.edge_block.rows;
+    if_positive(b, blocking_.edge_rows + 1 - row_count_, [&] {
+      repeat(b, step >= blocking_.edge_rows ? Expr(1) : ceildiv(row_count_, step),
+             [&](const Expr& index) { write_block(blocking_.edge_block, index * step); });
+    });
+  });
+}
+
+// The epilogue sees this block as its tile, while its accumulators are in the first-level cache.
+void ContractionWriter::run_epilogue(const Expr& first_row, const Expr& rows) {
+  const Shape origin = origin_;
+  const Shape size = size_;
+  if (row_ >= 0) {
+    origin_[row_] = origin_[row_] + first_row;
+    size_[row_] = rows;
+  }
+  origin_[column_] = origin_[column_] + first_column_;
+  size_[column_] = column_count_;
+  for (const Nest& nest : schedule_.nests) write_nest(nest);
+  origin_ = origin;
+  size_ = size;
+}
+
+void ContractionWriter::write_rows() {
+  const Expr is_inner = blocking_.has_plain_windows ? has_inner_windows() : 0;
+  if (blocking_.rows.is_packed && blocking_.rows.runs_along_k)
+    if_positive(b, 1 - is_inner, [&] { pack_rows(); });
+  const Expr columns = size_[column_];
+  const int strip = std::max(blocking_.panel, kStripColumns);
+  const bool is_one_strip = blocking_.panel == 0 || range(columns).high <= strip;
+  repeat(b, is_one_strip ? 1 : ceildiv(columns, strip), [&](const Expr& index) {
+    first_column_ = index * strip;
+    column_count_ = is_one_strip ? columns : piece_of(columns, index, strip);
+    multiply_strip(is_inner);
+    if (!transposed_results_ && !blocking_.finishes_in_registers)
+      if_positive(b, k_block_ + 2 - k_blocks_, [&] { run_epilogue(first_row_, row_count_); });
+  });
+}
+
+void ContractionWriter::write_group() {
+  const int block_rows = blocking_.block.rows;
+  first_row_ = group_row_;
+  if (blocking_.rows.is_packed && !blocking_.rows.runs_along_k) pack_group();
+  const bool is_one_block = blocking_.group_blocks == 1;
+  repeat(b, is_one_block ? 1 : ceildiv(group_count_, block_rows), [&](const Expr& index) {
+    first_row_ = group_row_ + index * block_rows;
+    row_count_ = is_one_block ? group_count_ : piece_of(group_count_, index, block_rows);
+    write_rows();
+  });
+  if (!transposed_results_) return;
+  if_positive(b, k_block_ + 2 - k_blocks_, [&] {
+    first_row_ = group_row_;
+    first_column_ = 0;
+    column_count_ = size_[column_];
+    // Both matrices are padded, so whole vectors will do.
+    const auto whole = [&](const Expr& count) {
+      return named(ceildiv(count, target_.lanes())) * target_.lanes();
+    };
+    transpose(b, transposed_results_, 0, named(transposed_results_->type.shape[1]), accumulators_,
+              accumulators_offset(0, 0), tile_[column_] + kRowPadding, whole(column_count_),
+              whole(group_count_));
+    run_epilogue(group_row_, group_count_);
+  });
+}
+
+void ContractionWriter::allocate() {
+  // Steps that do not fill a word take one each.
+  const int per_word = blocking_.steps_per_word;
+  word_capacity_ = floordiv(blocking_.block_k, per_word) +
+                   (mod(blocking_.k_size, per_word) == 0 ? 0 : per_word - 1);
+  k_blocks_ = blocking_.k_blocks();
+
+  const Expr& columns = blocking_.tile[column_];
+  int block_rows = blocking_.group_rows();
+  if (blocking_.transposes_results) {
+    block_rows = (block_rows + target_.lanes() - 1) / target_.lanes() * target_.lanes();
+    transposed_results_ = b.alloc(type_, {columns + kRowPadding, block_rows}, "transposed");
+  }
+  const Expr tallest =
+      row_ < 0 ? 0
+               : min(blocking_.tile[row_] * blocking_.most_joined, max(schedule_.shape[row_], 0));
+  const Expr held_rows = tallest * min(k_blocks_ - 1, 1) + block_rows;
+  accumulators_ = b.alloc(type_, {held_rows, columns + kRowPadding}, "accumulators");
+  if (blocking_.rows.is_packed)
+    packed_rows_ = b.alloc(type_, {packed_row_capacity(), word_capacity_ + kRowPadding}, "rows");
+  if (blocking_.columns.is_packed) {
+    packed_columns_ = b.alloc(type_, {columns, word_capacity_}, "panels");
+    staged_columns_ = b.alloc(type_, {target_.lanes(), word_capacity_ + kRowPadding}, "columns");
+  }
+  if (blocking_.multiply_add == Opcode::dot_u8i8)
+    corrections_ = b.alloc(i32, {columns}, "corrections");
+  k_blocks_ = named(k_blocks_);
+}
+
+void ContractionWriter::enter_k_block(const Expr& block) {
+  k_block_ = block;
+  const Expr& full = blocking_.block_k;
+  const bool is_whole = full.as_constant() && blocking_.k_size.as_constant() &&
+                        blocking_.k_size != 0 && mod(blocking_.k_size, full) == 0;
+  const Expr steps = k_blocks_ == 1 ? blocking_.k_size
+                     : is_whole     ? full
+                                    : named(min(full, blocking_.k_size - block * full));
+  const int per_word = blocking_.steps_per_word;
+  const Expr whole = named(floordiv(steps, per_word));
+  const Expr rest = mod(blocking_.k_size, per_word) == 0 ? Expr(0) : named(mod(steps, per_word));
+  const int per_lane = blocking_.steps_per_lane;
+  const Expr count = floordiv(whole, per_lane);
+  words_.clear();
+  // A word takes steps that lie far apart, so that packing reads each operand contiguously. Rows
+  // that are read in place need neighbours instead, whose loads LLVM merges.
+  const bool takes_neighbours = per_word > 1 && !blocking_.rows.is_packed;
+  const Expr spacing = takes_neighbours ? 1 : blocking_.run > 0 ? blocking_.run : count;
+  for (int part = 0; part < per_lane; ++part) {
+    words_.push_back({count * part, count, part, per_word, takes_neighbours ? per_word : per_lane,
+                      spacing, blocking_.run});
+  }
+  if (rest != 0) words_.push_back({whole, rest, whole * per_word, 1});
+  word_count_ = whole + rest;
+}
+
+void ContractionWriter::write_task() {
+  allocate();
+  if (row_ >= 0) {
+    const Expr& all = schedule_.shape[row_];
+    const Expr& unit = blocking_.tile[row_];
+    origin_[row_] = share_ * unit;
+    // Rows that fill whole blocks keep that visible.
+    const int whole = mod(all, blocking_.block.rows) == 0 ? blocking_.block.rows : 1;
+    size_[row_] =
+        range(all - unit).high <= 0
+            ? all
+            : named(min(joined_ * floordiv(unit, whole), floordiv(all - origin_[row_], whole))) *
+                  whole;
+  }
+  const Expr rows = row_ < 0 ? Expr(1) : size_[row_];
+  const int group_rows = blocking_.group_rows();
+  repeat(b, k_blocks_, [&](const Expr& block) {
+    enter_k_block(block);
+    if (blocking_.columns.is_packed) pack_columns();
+    repeat(b, ceildiv(rows, group_rows), [&](const Expr& index) {
+      group_row_ = index * group_rows;
+      group_count_ = piece_of(rows, index, group_rows);
+      write_group();
+    });
+  });
+}
+
+}  // namespace kiln::cpu

@@ -1,0 +1,130 @@
+// Writes the kernel for one group, as its schedule says.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <tuple>
+#include <unordered_map>
+
+#include "ir/rewriter.h"
+#include "passes/tile/scheduled_group.h"
+#include "passes/tile/workload.h"
+
+namespace kiln::cpu {
+
+class KernelWriter : public ir::Rewriter {
+ public:
+  // `outer` knows the buffers of the tensors that the group reads.
+  KernelWriter(ir::Builder& builder, ir::Rewriter& outer, const passes::ScheduledGroup& schedule,
+               const passes::Buffers& outputs, const Target& target);
+
+  // The kernel has a task per tile if `applies` is 1, and none if it is 0.
+  void write(const ir::Shape& tile, const ir::Expr& applies, const std::string& description);
+
+ protected:
+  // The tasks of each tile. They may be small enough for many workers: one that holds several in a
+  // row joins them, and so packs what they share only once.
+  struct Shares {
+    ir::Expr count = 1;
+    ir::Expr most_joined = 1;
+    ir::Shape held;  // the part of the tile that its nests see at a time; if empty, all of it
+  };
+  void write_shares(const ir::Shape& tile, const Shares& shares, const ir::Expr& applies,
+                    const passes::Workload& work, const std::string& description);
+
+  virtual void write_task();
+  ir::Vals rewrite(const ir::Op& op) override;
+
+  // The value of an elementwise stage at the current point.
+  virtual ir::Val element(const passes::Stage& stage);
+
+  void write_nest(const passes::Nest& nest);
+  void write_point(const passes::Nest& nest);  // of an elementwise nest, at `at_`
+
+  // Makes `stage` the current one, at the given position in the tile.
+  void enter(const passes::Stage& stage, const std::vector<ir::Expr>& position);
+
+  // Computes `expr` once, so that addresses in the loops stay simple. Its divisor stays visible.
+  ir::Expr named(const ir::Expr& expr);
+
+  ir::Rewriter& outer_;
+  const passes::ScheduledGroup& schedule_;
+  const Target& target_;
+  const passes::Buffers& outputs_;
+  bool skips_work_ = false;  // whether the kernel being written decides how much to do as it runs
+  ir::Expr streams_;         // positive if the results are to bypass the caches
+
+  ir::Expr task_;
+  ir::Expr share_;   // which of its tile's tasks it is
+  ir::Expr joined_;  // how many run together, from that one on
+
+  // Along each shared dimension: the size of a full tile, and the start and size of this one.
+  ir::Shape tile_;
+  ir::Shape origin_;
+  ir::Shape size_;
+
+  std::vector<ir::Expr> at_;  // the index of each of the nest's loops, from the tile's start
+
+ private:
+  using Accumulators = ir::Vals;  // the running results of the nest's reductions, one after another
+
+  ir::Shape origin_of(const ir::Expr& index);
+  void locate_tile(const ir::Expr& index, const ir::Shape& tile);
+  ir::Shape tile_shape(const passes::Stage& stage, ir::Val value, const ir::Shape& tile) const;
+  void prepare_buffers(const ir::Shape& tile);
+  void transpose_tile(const passes::Stage& stage, const analysis::Access& access);
+
+  ir::Expr extent(int p);
+  Accumulators loops(std::span<const int> positions, const Accumulators& accumulators,
+                     const std::function<Accumulators(const Accumulators&)>& step);
+  void for_each_lane(const std::function<void()>& body);
+
+  // The parallel loops at `copied` are unrolled inside all others. Each of their points has its
+  // own accumulators, and those of all lie one after another.
+  ir::Vals of_each_copy(std::span<const int> copied, const std::function<ir::Vals()>& values);
+  Accumulators run_copies(std::span<const int> copied, std::span<const int> reduced,
+                          const Accumulators& initial);
+  void finish_copies(std::span<const int> copied, const Accumulators& accumulators);
+
+  void reduce_across_lanes(std::span<const int> copied, std::span<const int> reduced);
+  void reduce_in_blocks(std::span<const int> reduced);
+
+  void for_each_reduction(const std::function<void(const ir::Op&)>& visit);
+  void run_bodies(const std::function<void(const ir::Op&)>& reduction);
+  Accumulators start();
+  Accumulators step(const Accumulators& accumulators);
+  // Stores the accumulators of the current point, and returns any that follow them.
+  Accumulators finish(const Accumulators& accumulators, bool is_final = true, bool is_kept = true);
+
+  ir::Expr streams(ir::Val result);
+  void store_result(ir::Val result, ir::Val value, bool is_final = true, bool is_kept = true);
+  void update_element();
+  ir::Val in_bounds(const analysis::Access& access, ir::Val tensor,
+                    const std::vector<ir::Expr>& subscripts);
+  ir::Expr scratch_offset(const passes::Stage& producer, ir::Val value,
+                          const std::vector<ir::Expr>& subscripts);
+  ir::Expr own_scratch_offset(ir::Val value);
+
+  // ---- kernel_prefetch.cpp ----
+
+  void request(ir::Val buffer, const ir::Expr& offset);
+  bool runs_along_lanes(const passes::Stage& stage, const analysis::Access& access) const;
+  void prefetch(const passes::Stage& stage, const analysis::Access& access,
+                const std::vector<ir::Expr>& position);
+  void prefetch_runs(const passes::Nest& nest, const std::vector<ir::Expr>& position);
+  void prefetch_results(const passes::Nest& nest, const std::vector<ir::Expr>& position);
+  void prefetch_ahead();
+
+  ir::Shape counts_;  // of the tiles along each shared dimension
+  std::unordered_map<const ir::Op*, const analysis::Access*> accesses_;
+  passes::Buffers scratch_;
+  std::map<std::tuple<int, ir::Expr, ir::Expr>, ir::Val> tile_copies_;
+  std::unordered_map<const analysis::Access*, ir::Val> transposed_;
+
+  const passes::Nest* nest_ = nullptr;
+  const passes::Stage* stage_ = nullptr;
+  std::unordered_map<ir::Val, ir::Val> in_registers_;
+  std::vector<std::pair<ir::Val, ir::Expr>> requested_;  // by the prefetches at this point
+};
+
+}  // namespace kiln::cpu

@@ -1,0 +1,257 @@
+#include "cpu/vectorize/interleaving.h"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <numeric>
+#include <set>
+
+#include "analysis/lane_pattern.h"
+
+namespace kiln::cpu {
+
+using namespace ir;
+using namespace analysis;
+using namespace passes;
+
+namespace {
+
+std::vector<int> lane_numbers(int lanes, const std::function<int(int lane)>& number) {
+  std::vector<int> numbers(lanes);
+  for (int lane = 0; lane < lanes; ++lane) numbers[lane] = number(lane);
+  return numbers;
+}
+
+// In lane l, vector k of the result is vector `k + direction * l` of these, counted around.
+Vals rotate_by_lane(Builder& b, Vals vectors, int direction) {
+  const int count = static_cast<int>(vectors.size());
+  const int lanes = vectors[0]->type.lanes;
+  for (int distance = 1; distance < std::min(count, lanes); distance *= 2) {
+    const std::vector<int> blend =
+        lane_numbers(lanes, [&](int l) { return (l % count & distance) != 0 ? lanes + l : l; });
+    const Vals before = vectors;
+    for (int k = 0; k < count; ++k)
+      vectors[k] = b.shuffle(before[k], before[(k + count + direction * distance) % count], blend);
+  }
+  return vectors;
+}
+
+// From vectors of consecutive elements to as many vectors, each with every n-th element.
+Vals deinterleave(Builder& b, const Vals& mixed) {
+  const int count = static_cast<int>(mixed.size());
+  const int lanes = mixed[0]->type.lanes;
+  Vals parted(count);
+  if (count % 2 != 0) {
+    // With an odd count, each lane holds one element of every sequence, so blends can sort them.
+    for (int k = 0; k < count; ++k) parted[k * lanes % count] = mixed[k];
+    parted = rotate_by_lane(b, parted, -1);
+    for (int k = 0; k < count; ++k) {
+      parted[k] = pick_lanes(b, {parted[k]},
+                             lane_numbers(lanes, [&](int l) { return (count * l + k) % lanes; }));
+    }
+    return parted;
+  }
+  for (const int parity : {0, 1}) {
+    Vals half;
+    for (int k = 0; k < count; k += 2) {
+      half.push_back(b.shuffle(mixed[k], mixed[k + 1],
+                               lane_numbers(lanes, [&](int l) { return 2 * l + parity; })));
+    }
+    half = deinterleave(b, half);
+    for (int k = parity; k < count; k += 2) parted[k] = half[k / 2];
+  }
+  return parted;
+}
+
+Vals interleave(Builder& b, const Vals& parted) {
+  const int count = static_cast<int>(parted.size());
+  const int lanes = parted[0]->type.lanes;
+  Vals mixed;
+  if (count % 2 != 0) {
+    Vals sorted;
+    for (int k = 0; k < count; ++k) {
+      std::vector<int> picks(lanes);
+      for (int l = 0; l < lanes; ++l) picks[(count * l + k) % lanes] = l;
+      sorted.push_back(pick_lanes(b, {parted[k]}, picks));
+    }
+    sorted = rotate_by_lane(b, sorted, 1);
+    for (int k = 0; k < count; ++k) mixed.push_back(sorted[k * lanes % count]);
+    return mixed;
+  }
+  Vals halves[2];
+  for (int k = 0; k < count; ++k) halves[k % 2].push_back(parted[k]);
+  for (Vals& half : halves) half = interleave(b, half);
+  for (int k = 0; k < count; ++k) {
+    mixed.push_back(b.shuffle(halves[0][k / 2], halves[1][k / 2], lane_numbers(lanes, [&](int l) {
+                                return l % 2 * lanes + (k % 2 * lanes + l) / 2;
+                              })));
+  }
+  return mixed;
+}
+
+// How the elements of a run lie in memory: whole vectors, or else a short piece for each lane.
+struct Pieces {
+  Pieces(int count, int lanes, const Expr& stride)
+      : are_whole(stride == count),
+        length(are_whole ? lanes : count),
+        spacing(are_whole ? lanes : stride) {}
+
+  bool are_whole;
+  int length;
+  Expr spacing;
+};
+
+Val concatenate(Builder& b, std::span<const Val> pieces) {
+  if (pieces.size() == 1) return pieces[0];
+  const Val front = concatenate(b, pieces.first(pieces.size() / 2));
+  const Val back = concatenate(b, pieces.last(pieces.size() / 2));
+  return b.shuffle(front, back, lane_numbers(2 * front->type.lanes, [](int lane) { return lane; }));
+}
+
+}  // namespace
+
+Val pick_lanes(Builder& b, const Vals& sources, std::span<const int> picks) {
+  const int length = sources[0]->type.lanes;
+  const int lanes = static_cast<int>(picks.size());
+  if (sources.size() <= 2) {
+    const bool changes_nothing =
+        lanes == length && std::ranges::equal(picks, lane_numbers(lanes, std::identity()));
+    return changes_nothing ? sources[0]
+                           : b.shuffle(sources[0], sources.back(), {picks.begin(), picks.end()});
+  }
+  // Each shuffle takes in one more source.
+  Val picked = b.shuffle(sources[0], sources[1], lane_numbers(length, [&](int lane) {
+                           return picks[lane] < 2 * length ? picks[lane] : lane;
+                         }));
+  for (int k = 2; k < std::ssize(sources); ++k) {
+    picked = b.shuffle(picked, sources[k], lane_numbers(length, [&](int lane) {
+                         return picks[lane] / length == k ? length + picks[lane] % length : lane;
+                       }));
+  }
+  return picked;
+}
+
+Val load_compact(Builder& b, Val buffer, const Expr& first, std::span<const std::int64_t> amounts,
+                 Val guard) {
+  std::vector<int> picks(amounts.size());
+  if (!is_one_run(amounts)) {
+    const auto half = static_cast<int>(amounts.size() / 2);
+    const Val front = b.broadcast(load_compact(b, buffer, first, amounts.first(half), guard), half);
+    const Val back = b.broadcast(load_compact(b, buffer, first, amounts.last(half), guard), half);
+    std::iota(picks.begin(), picks.end(), 0);
+    return b.shuffle(front, back, std::move(picks));
+  }
+  const auto [low, high] = std::ranges::minmax(amounts);
+  const auto span = static_cast<int>(high - low + 1);
+  const auto count = static_cast<int>(std::min(amounts.size(), std::bit_floor<std::size_t>(span)));
+  if (count == 1) return b.load(buffer, first + low, guard);
+  // The last load ends at the last element that is needed, so that it stays in the buffer.
+  const auto start_of = [&](int load) { return std::min(load * count, span - count); };
+  Vals loads;
+  for (int load = 0; load * count < span; ++load)
+    loads.push_back(b.load(buffer, first + (low + start_of(load)), guard, count));
+  for (std::size_t lane = 0; lane < picks.size(); ++lane) {
+    const auto position = static_cast<int>(amounts[lane] - low);
+    picks[lane] = position / count * count + position - start_of(position / count);
+  }
+  return pick_lanes(b, loads, picks);
+}
+
+bool updates(const Op& loop, Val buffer) {
+  bool loads = false;
+  bool stores = false;
+  walk(loop.body(), [&](const Op& op) {
+    loads |= op.code == Opcode::load && op.operands[0] == buffer;
+    stores |= op.code == Opcode::store && op.operands[0] == buffer;
+  });
+  return loads && stores;
+}
+
+Interleaving::Interleaving(Builder& builder, const Op& loop, int lanes)
+    : b(builder), loop_(loop), lanes_(lanes) {
+  find_runs(loop.body());
+  walk(loop.body(), [&](const Op& op) {
+    if (op.code == Opcode::for_loop) find_runs(op.body());
+  });
+}
+
+void Interleaving::find_runs(const Region& region) {
+  std::map<std::pair<int, Expr>, std::vector<const Op*>> alike;  // but for a constant in the offset
+  for (const Op* op : region.ops) {
+    const bool is_unguarded = (op->code == Opcode::load && op->operands.size() == 1) ||
+                              (op->code == Opcode::store && op->operands.size() == 2);
+    if (!is_unguarded || op->operands[0]->element() == i1) continue;
+    const Expr& offset = op->indices[0];
+    alike[{op->operands[0]->id, offset - offset.constant_term()}].push_back(op);
+  }
+  for (const auto& [key, accesses] : alike) {
+    const std::optional<Expr> stride = key.second.stride(loop_.loops[0]);
+    if (accesses.size() == 1 || !stride || *stride == 0 || *stride == 1) continue;
+    // A run is loaded early or stored late, so it must not pass another access to its buffer.
+    const Val buffer = accesses[0]->operands[0];
+    std::size_t stores = 0;
+    walk(region,
+         [&](const Op& op) { stores += op.code == Opcode::store && op.operands[0] == buffer; });
+    if (!updates(loop_, buffer) && stores <= accesses.size()) add_runs(accesses, *stride);
+  }
+}
+
+void Interleaving::add_runs(const std::vector<const Op*>& accesses, const Expr& stride) {
+  std::set<std::int64_t> left;  // the constants of the offsets that are in no run yet
+  for (const Op* op : accesses) left.insert(op->indices[0].constant_term());
+  const std::int64_t step = stride.as_constant().value_or(0);
+  while (!left.empty()) {
+    const std::int64_t first = *left.begin();
+    int length = 1;
+    while (left.contains(first + length)) ++length;
+    const bool is_dense =
+        step > 1 && step <= length && 2 * shuffles_to_interleave(static_cast<int>(step)) <= lanes_;
+    const auto count =
+        static_cast<int>(is_dense ? step : std::bit_floor<unsigned>(std::min(length, lanes_)));
+    left.erase(left.begin(), left.lower_bound(first + count));
+    if (count == 1) continue;
+    Run& run = runs_.emplace_back(Run{.count = count, .vectors = Vals(count)});
+    for (const Op* op : accesses) {
+      const std::int64_t constant = op->indices[0].constant_term();
+      if (constant < first || constant >= first + count) continue;
+      places_[op] = {&run, static_cast<int>(constant - first)};
+      if (!run.earliest) run.earliest = op;
+      run.latest = op;
+    }
+  }
+}
+
+Val Interleaving::load(const Op& op, Val buffer, const Expr& first, const Expr& stride) {
+  const auto [run, place] = places_.at(&op);
+  if (&op == run->earliest) {
+    const Pieces pieces(run->count, lanes_, stride);
+    Vals loads;
+    for (int k = 0; k < run->count * lanes_ / pieces.length; ++k)
+      loads.push_back(b.load(buffer, first - place + pieces.spacing * k, {}, pieces.length));
+    const int per_vector = lanes_ / pieces.length;
+    Vals mixed;
+    for (std::size_t k = 0; k < loads.size(); k += per_vector)
+      mixed.push_back(concatenate(b, std::span(loads).subspan(k, per_vector)));
+    run->vectors = deinterleave(b, mixed);
+  }
+  return run->vectors[place];
+}
+
+void Interleaving::store(const Op& op, Val buffer, Val value, const Expr& first, const Expr& stride,
+                         const Expr& stream) {
+  const auto [run, place] = places_.at(&op);
+  run->vectors[place] = value;
+  if (&op != run->latest) return;
+  const Pieces pieces(run->count, lanes_, stride);
+  Expr offset = first - place;
+  for (const Val mixed : interleave(b, run->vectors)) {
+    for (int start = 0; start < lanes_; start += pieces.length) {
+      const Val piece = pick_lanes(
+          b, {mixed}, lane_numbers(pieces.length, [&](int lane) { return start + lane; }));
+      b.store(buffer, piece, offset, nullptr, 1, pieces.are_whole ? stream : 0);
+      offset = offset + pieces.spacing;
+    }
+  }
+}
+
+}  // namespace kiln::cpu

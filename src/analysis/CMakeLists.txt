@@ -1,0 +1,2 @@
+kiln_component(analysis
+  USES ir)

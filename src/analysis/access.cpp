@@ -1,0 +1,306 @@
+#include "analysis/access.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "analysis/cost.h"
+#include "analysis/lane_pattern.h"
+#include "ir/fold.h"
+#include "ir/places.h"
+
+namespace kiln::analysis {
+
+using namespace ir;
+
+namespace {
+
+// In instructions.
+constexpr double kLoopCost = 4;
+constexpr double kEdgeCost = 6;
+constexpr double kHorizontalCost = 16;
+constexpr double kCompactCost = 2;
+constexpr double kTransposeCost = 5;
+constexpr double kStridedLaneCost = 1.5;
+constexpr double kGatherLaneCost = 4;
+
+constexpr int kLightLookupBody = 12;
+
+constexpr double kFarStride = 256;
+constexpr std::int64_t kShortRow = 64;
+
+}  // namespace
+
+bool Access::is_gather() const {
+  bool is_computed = false;
+  offset.for_each_value([&](Val value) {
+    is_computed |= value->role == Role::result || value->role == Role::carried;
+  });
+  return is_computed;
+}
+
+AccessPattern::AccessPattern(const Op& nest, const Prover& prover)
+    : nest_(&nest), dependence_(nest), extents_(ir::extents(nest.loops)) {
+  const auto unproven = [&](const std::vector<Expr>& subscripts, const Shape& shape) {
+    std::vector<int> axes;
+    for (int axis = 0; axis < std::ssize(shape); ++axis) {
+      if (!prover.within(subscripts[axis], shape[axis])) axes.push_back(axis);
+    }
+    return axes;
+  };
+  const bool scatters = nest.code == Opcode::scatter;
+  const std::vector<Expr> place = written_subscripts(nest);
+  store_.offset = linearize(place, nest.result()->type.shape);
+  store_.in_body = nest.code == Opcode::generic || nest.code == Opcode::scan || scatters;
+  if (scatters) store_.unproven = unproven(place, nest.result()->type.shape);
+  for (const Region& region : nest.regions) {
+    walk(region, [&](const Op& op) {
+      if (op.code != Opcode::read) return;
+      const Shape& shape = op.operands[0]->type.shape;
+      reads_.push_back({&op, linearize(op.indices, shape), unproven(op.indices, shape),
+                        scatters || &region == &nest.body()});
+    });
+  }
+}
+
+std::optional<Expr> AccessPattern::stride(const Access& access, int loop) const {
+  bool is_computed = is_flattened(loop);
+  access.offset.for_each_value([&](Val value) {
+    is_computed |= value != nest_->loops[loop] && dependence_.depends(value, loop);
+  });
+  return is_computed ? std::nullopt : access.offset.stride(nest_->loops[loop]);
+}
+
+bool AccessPattern::sets_an_extent(int loop) const {
+  return std::ranges::any_of(extents_,
+                             [&](const Expr& extent) { return extent.uses(nest_->loops[loop]); });
+}
+
+bool AccessPattern::can_merge(int outer, int inner) const {
+  if ((outer < nest_->rank) != (inner < nest_->rank) || sets_an_extent(outer) ||
+      sets_an_extent(inner))
+    return false;
+  for (const int loop : {outer, inner}) {
+    if (!Prover().non_negative(extents_[loop]) && loop >= nest_->rank) return false;  // -1 * -1
+  }
+
+  // The indices may only appear in subscripts that need no check.
+  bool is_observed = false;
+  const auto observe = [&](Val value) {
+    is_observed |= value == nest_->loops[outer] || value == nest_->loops[inner];
+  };
+  for (const Region& region : nest_->regions) {
+    std::ranges::for_each(region.yields, observe);
+    for (const Op* op : region.ops) {
+      if (op->code != Opcode::read) for_each_use(*op, observe);
+    }
+  }
+  for (const Access& access : reads_) {
+    for (const int axis : access.unproven) access.read->indices[axis].for_each_value(observe);
+  }
+
+  const auto continues = [&](const Access& access) {
+    const auto far = stride(access, outer);
+    const auto near = stride(access, inner);
+    return far && near && *far == *near * extents_[inner];
+  };
+  return !is_observed && continues(store_) && std::ranges::all_of(reads_, continues);
+}
+
+void AccessPattern::merge(int outer, int inner) {
+  extents_[inner] = extents_[outer] * extents_[inner];
+  extents_[outer] = 1;
+}
+
+void AccessPattern::flatten(int outer, int inner) {
+  if (flattened_.empty()) flattened_.emplace_back(flat_loop_ = inner, extents_[inner]);
+  flattened_.emplace_back(outer, extents_[outer]);
+  merge(outer, inner);
+}
+
+int AccessPattern::transposed_along(const Access& access, int lane) const {
+  constexpr double kShortest = 8;
+  const auto step = stride(access, lane);
+  if (nest_->code != Opcode::generic || !access.read || !access.unproven.empty() || !step ||
+      *step == 0 || *step == 1 || estimate(extents_[lane]) < kShortest) {
+    return -1;
+  }
+  // The block is copied before the body runs, so its address cannot come from the body.
+  if (access.is_gather()) return -1;
+  for (int loop = 0; loop < nest_->rank; ++loop) {
+    if (stride(access, loop) == Expr(1) && estimate(extents_[loop]) >= kShortest &&
+        !step->uses(nest_->loops[loop]))
+      return loop;
+  }
+  return -1;
+}
+
+std::set<std::int64_t> AccessPattern::turning_points(int loop) const {
+  std::set<std::int64_t> points;
+  const auto add_crossing = [&](const Expr& moving, const Expr& bound) {
+    const auto point = (Expr(nest_->loops[loop]) - moving + bound).as_constant();
+    if (point && *point > 0 && *point < range(extents_[loop]).low) points.insert(*point);
+  };
+  for (const Access& access : reads_) {
+    for (const int axis : access.unproven) {
+      for (const Expr& edge : {Expr(0), access.tensor()->type.shape[axis]})
+        add_crossing(access.read->indices[axis], edge);
+    }
+  }
+  for (const Op* op : nest_->body().ops) {
+    using enum Opcode;
+    if ((op->code != slt && op->code != sge && op->code != ult) ||
+        op->operands[0]->element() != i64)
+      continue;
+    const Expr moving = lift_arithmetic(op->operands[0]);
+    const Expr bound = lift_arithmetic(op->operands[1]);
+    if (!range(moving).is_bounded() || !range(bound).is_bounded()) continue;
+    add_crossing(moving, bound);
+    if (op->code == ult) add_crossing(moving, 0);
+  }
+  return points;
+}
+
+bool AccessPattern::repeats_gather(const Access& access, int lane, int loop) const {
+  bool is_gathered = false;
+  bool changes = false;
+  access.offset.for_each_value([&](Val value) {
+    if (value->role != Role::result || !dependence_.depends(value, lane)) return;
+    is_gathered = true;
+    changes |= dependence_.depends(value, loop);
+  });
+  return is_gathered && !changes;
+}
+
+bool AccessPattern::can_interleave(const Access& access) const {
+  // Beside a long reduction, what it starts from and stores is not worth the copies.
+  const bool is_frequent =
+      access.in_body || estimate(std::span(extents_).subspan(nest_->rank)) <= kMostUnrolled;
+  return is_frequent && (access.read ? access.tensor() : nest_->result())->element() != i1;
+}
+
+int AccessPattern::period(int loop) const {
+  std::int64_t found = 1;
+  if (loop >= nest_->rank || is_flattened(loop)) return 1;
+  walk(nest_->body(), [&](const Op& op) {
+    for (const Expr& index : op.indices) {
+      for (const Term& term : index.terms()) {
+        const Atom& atom = term.factors[0];
+        if (atom.kind != Atom::Kind::mod || !(atom.lhs() - nest_->loops[loop]).as_constant())
+          continue;
+        const std::int64_t n = atom.rhs().as_constant().value_or(1);
+        if (n > found && n <= kLongestPeriod && mod(extents_[loop], n) == 0) found = n;
+      }
+    }
+  });
+  return static_cast<int>(found);
+}
+
+bool AccessPattern::can_be_lanes(int loop) const {
+  if (extents_[loop] == 1 || sets_an_extent(loop) ||
+      (!nest_->body().args.empty() && loop >= nest_->rank) ||
+      (nest_->code == Opcode::scatter && !stride(store_, loop)))
+    return false;
+  // Lanes run in step, so all must agree on the trip count of a loop in the body.
+  bool diverges = false;
+  for (const Region& region : nest_->regions) {
+    walk(region, [&](const Op& op) {
+      for (const Val inner : op.loops) {
+        for (const Expr& bound : {inner->begin, inner->end}) {
+          bound.for_each_value([&](Val value) { diverges |= dependence_.depends(value, loop); });
+        }
+      }
+    });
+  }
+  return !diverges;
+}
+
+bool AccessPattern::sums_columns_first(int lane) const {
+  return lane >= nest_->rank && range(extents_[lane]).high <= kShortRow &&
+         std::ranges::none_of(nest_->reduced_loops(),
+                              [&](Val loop) { return extents_[lane].uses(loop); });
+}
+
+// For each vector, beyond what a contiguous access costs.
+double AccessPattern::access_cost(const Access& access, int lane, int lanes) const {
+  const auto step = stride(access, lane);
+  if (step == Expr(0) || step == Expr(1)) return 0;
+  const Val index = nest_->loops[lane];
+  const int repeat = period(lane);
+  const bool is_plain_read =
+      access.read && !access.is_gather() && (access.unproven.empty() || repeat > 1);
+  if (is_plain_read &&
+      has_compact_lanes(access.offset.substitute(index, Expr(index) * repeat), index, lanes))
+    return kCompactCost;
+  if (!step) return kGatherLaneCost * lanes;
+  if (transposed_along(access, lane) >= 0) return kTransposeCost;
+
+  for (int loop = 0; loop < std::ssize(extents_); ++loop) {
+    if (!can_interleave(access) || !access.unproven.empty() || stride(access, loop) != Expr(1))
+      continue;
+    const std::int64_t run = extents_[loop].as_constant().value_or(kMaxDimension);
+    if (run > 1 && run <= kMostUnrolled) {
+      // Runs with gaps between them are loaded one by one.
+      const double pieces = range(*step).high > run ? lanes / static_cast<double>(run) : 0;
+      return shuffles_to_interleave(static_cast<int>(run)) + pieces;
+    }
+    if (run > 1 && lane < nest_->rank && loop >= nest_->rank && !can_be_lanes(loop))
+      return kTransposeCost;
+  }
+  // Rows that lie far apart tend to share a cache set, and stores suffer most from that. So does
+  // a read whose place is looked up, as no run of later reads is sure to use the rest of its lines.
+  const bool is_scattered = (!access.read || access.is_gather()) && estimate(*step) >= kFarStride;
+  return (is_scattered ? kGatherLaneCost : kStridedLaneCost) * lanes;
+}
+
+double AccessPattern::cost_per_point(int lane, int lanes) const {
+  const double work = cost(nest_->body()) + 1;
+  if (lane < 0) return work;
+  if (nest_->result()->element() == f64) lanes = std::max(lanes / 2, 1);
+
+  const double reduced_points = estimate(std::span(extents_).subspan(nest_->rank));
+  const auto extra_cost = [&](const Access& access) {
+    return access_cost(access, lane, lanes) / (access.in_body ? 1 : reduced_points);
+  };
+  double per_vector = work + 2 * extra_cost(store_);
+  for (const Access& access : reads_) per_vector += extra_cost(access);
+
+  const double extent = estimate(extents_[lane]);
+  // The mask of a single trip is a constant.
+  const bool has_edge = std::fmod(extent, lanes) != 0 && range(extents_[lane]).high > lanes;
+  const double overhead =
+      kLoopCost + (has_edge ? kEdgeCost : 0) + (lane >= nest_->rank ? kHorizontalCost : 0);
+  // The loops inside share that. A long sum in one vector would wait on itself instead.
+  const bool has_short_sum = lane < nest_->rank && reduced_points <= kMostUnrolled;
+  const double rows = has_short_sum              ? reduced_points
+                      : sums_columns_first(lane) ? reduced_points / extent
+                                                 : 1;
+  return (per_vector * std::ceil(extent / lanes) + overhead / rows) / extent;
+}
+
+bool AccessPattern::gathers_along(int lane) const {
+  return std::ranges::any_of(
+      reads_, [&](const Access& access) { return access.is_gather() && !stride(access, lane); });
+}
+
+// Vectors that are all filled a lane at a time do not repay a little arithmetic.
+bool AccessPattern::is_all_lookups(int lane) const {
+  const auto is_whole = [&](const Access& access) { return stride(access, lane) == Expr(1); };
+  return gathers_along(lane) && nest_->code == Opcode::reduce &&
+         cost(nest_->body()) <= kLightLookupBody &&
+         (std::ranges::none_of(reads_, is_whole) || range(extents_[lane]).high < kMostUnrolled);
+}
+
+int AccessPattern::lane_loop(int lanes) const {
+  int best = -1;
+  double best_cost = 2 * cost_per_point(-1, lanes);  // scalar loops pay for counting, too
+  for (int loop = 0; loop < std::ssize(extents_); ++loop) {
+    if (!can_be_lanes(loop) || is_all_lookups(loop)) continue;
+    if (const double loop_cost = cost_per_point(loop, lanes); loop_cost <= best_cost) {
+      best = loop;
+      best_cost = loop_cost;
+    }
+  }
+  return best;
+}
+
+}  // namespace kiln::analysis

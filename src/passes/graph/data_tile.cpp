@@ -1,0 +1,200 @@
+// Stores the weights of a contraction in the order in which its kernel reads them.
+//
+//   %y = reduce add (m < M, n < N; k < K) from %zero { %x[m, k] * fcast<f32>(%w[n, k]) }
+// becomes, for panels of 32 columns,
+//   %p = generic (p < (N + 31) / 32, k < K, l < 32) { %w[32*p + l, k] }
+//   %y = reduce add (m < M, n < N; k < K) from %zero { %x[m, k] * fcast<f32>(%p[n / 32, k, n % 32])
+//   }
+//
+// %p depends only on weights, so it is computed once. It keeps the weight's element type: a
+// conversion or a dequantization stays in the contraction, and each tensor that it reads is packed.
+#include <algorithm>
+#include <map>
+#include <tuple>
+#include <unordered_map>
+
+#include "analysis/body_part.h"
+#include "analysis/contraction.h"
+#include "analysis/cost.h"
+#include "analysis/dependence.h"
+#include "analysis/weights.h"
+#include "ir/bounds.h"
+#include "ir/rewriter.h"
+#include "passes/graph/tied_weights.h"
+#include "passes/passes.h"
+
+namespace kiln::passes {
+namespace {
+
+using namespace ir;
+using namespace analysis;
+
+// Overlapping windows would store each element many times.
+constexpr double kMostGrowth = 2;
+
+// An axis of the packed tensor, other than the two that the columns become.
+struct Axis {
+  Expr size;
+  Expr subscript;  // in the contraction
+  int loop = 0;    // the last that the subscript depends on, which orders the axes
+  int whole = -1;  // the axis of the weight that this is, or -1 if it is a loop of the contraction
+};
+
+class DataTiler : public Rewriter {
+ public:
+  DataTiler(Builder& builder, const Function& function, const Options& options)
+      : Rewriter(builder),
+        options_(options),
+        weights_(function, options.weights),
+        prover_(function) {
+    for (int axis = 0; axis < kMaxRank; ++axis) positions_.push_back(b.dimension({}));
+  }
+
+ private:
+  struct Read {
+    Val tensor;
+    std::vector<Expr> subscripts;
+  };
+
+  Vals rewrite(const Op& op) override {
+    if (const auto packed = packed_reads_.find(&op); packed != packed_reads_.end())
+      return {b.read(packed->second.tensor, map(packed->second.subscripts))};
+    if (const auto contraction = as_contraction(op); contraction && contraction->row >= 0) {
+      const Dependence dependence(op);
+      // A filter is small and its steps lie far apart, so it is packed even at every call.
+      const bool is_filter = BodyPart(op.body(), contraction->row_operand).has_window(op);
+      for (const Op* read : backward_slice(op.body(), contraction->column_operand).ops) {
+        if (read->code == Opcode::read && (is_filter || weights_.is_held(read->operands[0])) &&
+            dependence.depends(read->result(), contraction->column) &&
+            dependence.innermost(read->result()) >= op.rank) {
+          pack(op, *read, contraction->column, dependence);
+        }
+      }
+    }
+    return copy(op);
+  }
+
+  // Whether `subscript` is a sum of loops of `nest`, with strides, extents and an offset that are
+  // known at `bind`.
+  bool is_regular(const Op& nest, Expr subscript) const {
+    for (const Val loop : nest.loops) {
+      if (!subscript.uses(loop)) continue;
+      const std::optional<Expr> stride = subscript.stride(loop);
+      if (!stride || !weights_.is_fixed(*stride) || !weights_.is_fixed(loop->end)) return false;
+      subscript = subscript.substitute(loop, 0);
+    }
+    return weights_.is_fixed(subscript);
+  }
+
+  // Regular subscripts give an axis to each of their loops. Any other, such as `k / 2` or a gather,
+  // keeps its axis whole. Nothing if the column is in one of those.
+  std::optional<std::vector<Axis>> choose_axes(const Op& nest, const Op& read, int column,
+                                               const Dependence& dependence) const {
+    std::vector<Axis> axes;
+    for (int axis = 0; axis < std::ssize(read.indices); ++axis) {
+      const Expr& subscript = read.indices[axis];
+      const bool regular = is_regular(nest, subscript);
+      std::vector<int> loops;
+      for (int loop = 0; loop < std::ssize(nest.loops); ++loop) {
+        bool used = false;
+        subscript.for_each_value([&](Val value) { used |= dependence.depends(value, loop); });
+        if (used) loops.push_back(loop);
+      }
+      if (regular) {
+        for (const int loop : loops) {
+          const Val index = nest.loops[loop];
+          if (loop != column && std::ranges::count(axes, Expr(index), &Axis::subscript) == 0)
+            axes.push_back({index->end, index, loop});
+        }
+        continue;
+      }
+      const Expr& size = read.operands[0]->type.shape[axis];
+      if (std::ranges::count(loops, column) > 0 || !weights_.is_fixed(size)) return std::nullopt;
+      axes.push_back({size, subscript, loops.empty() ? -1 : loops.back(), axis});
+    }
+    std::ranges::sort(axes, {}, [](const Axis& axis) { return std::pair(axis.loop, axis.whole); });
+    return axes;
+  }
+
+  void pack(const Op& nest, const Op& read, int column, const Dependence& dependence) {
+    const auto decline = [&](std::string_view reason) {
+      options_.remark({nest, "reads a weight that is not packed", reason});
+    };
+    auto axes = choose_axes(nest, read, column, dependence);
+    if (!axes) return decline("its columns are not evenly spaced, or not known at bind");
+    if (std::ssize(*axes) + 2 > kMaxRank) return decline("its panels would have too many axes");
+    const Val n = nest.loops[column];
+    double elements = estimate(n->end);
+    for (const Axis& axis : *axes) elements *= estimate(axis.size);
+    if (elements > kMostGrowth * estimate(read.operands[0]->type.shape))
+      return decline("its panels would repeat its elements");
+
+    const int width = panel_width(nest.result()->element(), n->end, options_.target);
+    const auto panel =
+        std::ranges::count_if(*axes, [&](const Axis& a) { return a.loop < nest.rank; });
+    axes->insert(axes->begin() + panel, {ceildiv(n->end, width), floordiv(n, width)});
+    axes->push_back({width, mod(n, width)});
+
+    // The weight's subscripts, and the column, at a position in the packed tensor.
+    const Expr source_column = Expr(positions_[panel]) * width + positions_[axes->size() - 1];
+    std::vector<Expr> source = read.indices;
+    for (Expr& subscript : source) subscript = subscript.substitute(n, source_column);
+    Shape shape;
+    Read packed;
+    for (const Axis& axis : *axes) {
+      const Val position = positions_[shape.size()];
+      if (axis.whole >= 0) {
+        source[axis.whole] = position;  // which needs a guard only if the original did
+      } else if (!prover_.within(axis.subscript, axis.size)) {
+        return decline("a read of its panels would need a guard");
+      } else if (const Val loop = axis.subscript.as_value()) {
+        for (Expr& subscript : source) subscript = subscript.substitute(loop, position);
+      }
+      shape.push_back(axis.size);
+      packed.subscripts.push_back(axis.subscript);
+    }
+
+    const Val weight = map(read.operands[0]);
+    Val& tensor = packs_[{weight, shape, source, n->end}];
+    if (!tensor) tensor = build_panels(weight, shape, source, source_column, n->end);
+    packed.tensor = tensor;
+    packed_reads_[&read] = std::move(packed);
+  }
+
+  Val build_panels(Val weight, const Shape& shape, const std::vector<Expr>& source,
+                   const Expr& column, const Expr& columns) {
+    // A read past the end of the weight gives zero by itself, but one past a slice does not.
+    bool is_padded = mod(columns, shape.back()) == 0;
+    for (std::size_t axis = 0; axis < source.size(); ++axis)
+      is_padded |= source[axis] == column && weight->type.shape[axis] == columns;
+
+    const Val panels = b.generic(shape, [&](std::span<const Val> loops) {
+      Rewriter at(b);
+      at.bind(std::span(positions_).first(loops.size()), loops);
+      const Val element = b.read(weight, at.map(source));
+      if (is_padded) return element;
+      return b.select(b.in_range(at.map(column), max(columns, 0)), element,
+                      b.constant({weight->element(), 0}));
+    });
+    b.suggest_name(panels, weight->name.empty() ? "panels" : weight->name + ".panels");
+    return panels;
+  }
+
+  const Options& options_;
+  Weights weights_;
+  Prover prover_;
+  Vals positions_;  // stand for the loops of any pack, so that equal packs have equal keys
+  std::map<std::tuple<Val, Shape, std::vector<Expr>, Expr>, Val> packs_;
+  std::unordered_map<const Op*, Read> packed_reads_;
+};
+
+}  // namespace
+
+Function data_tile(const Function& function, const Options& options) {
+  if (!options.data_tiling) return function;
+  Builder builder(function);
+  const Function packed = DataTiler(builder, function, options).run(function);
+  return gather_from_panels(packed, Weights(packed, options.weights));
+}
+
+}  // namespace kiln::passes

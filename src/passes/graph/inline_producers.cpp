@@ -1,0 +1,270 @@
+// Computes a generic's elements where they are read, instead of storing them.
+//
+//   %t = generic (i < M, j < N) { exp(%x[i, j]) }
+//   %s = reduce add (j < N; i < M) from %zero { %t[i, j] }
+// becomes
+//   %s = reduce add (j < N; i < M) from %zero { exp(%x[i, j]) }
+//
+// A producer stays if inlining would repeat much work: under a broadcast, or when it is expensive
+// and read several times. Its cost includes what was inlined into it, so diamonds cannot blow up,
+// and the links of a chain share one allowance for repeated work.
+// What `bind` can compute once is not inlined into what every call computes, unless it is a view.
+// Nor does a read of a tensor move past the scatter that overwrites it, which would cost a copy.
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "analysis/contraction.h"
+#include "analysis/cost.h"
+#include "analysis/dependence.h"
+#include "analysis/updates.h"
+#include "analysis/weights.h"
+#include "ir/bounds.h"
+#include "ir/fold.h"
+#include "ir/rewriter.h"
+#include "passes/passes.h"
+
+namespace kiln::passes {
+namespace {
+
+using namespace ir;
+using namespace analysis;
+
+constexpr int kViewCost = 1;        // one read: never worth storing
+constexpr int kTrivialCost = 3;     // a read and a conversion
+constexpr int kRepeatedCost = 64;   // what may be repeated per element, to save a trip to memory
+constexpr int kLargestBody = 96;    // ops; bounds the copying along a long chain
+constexpr int kLongestIndex = 128;  // atoms; a chain of reshapes can double them at each step
+constexpr int kDeepestIndex = 8;
+constexpr int kMaskCost = 16;
+constexpr double kManyReads = 2;
+constexpr double kFewRepeats = 1.125;  // as at the border of a padded image
+
+bool has_short_indices(const Region& body) {
+  bool are_short = true;
+  walk(body, [&](const Op& op) {
+    for (const Expr& index : op.indices)
+      are_short &= is_manageable(index, kLongestIndex, kDeepestIndex);
+  });
+  return are_short;
+}
+
+// As the table of positions is with which frontends roll an axis. Inlined, it is part of a
+// subscript.
+bool is_index_arithmetic(const Op& generic) {
+  const Val element = generic.body().yields[0];
+  if (element->element() != i64) return false;
+  bool uses_data = false;
+  lift_arithmetic(element).for_each_value(
+      [&](Val value) { uses_data |= value->role != Role::loop && value->role != Role::dimension; });
+  return !uses_data;
+}
+
+bool sets_a_trip_count(const Op& generic, int axis) {
+  const Dependence dependence(generic);
+  bool found = false;
+  walk(generic.body(), [&](const Op& op) {
+    for (const Val loop : op.loops) {
+      (loop->end - loop->begin).for_each_value([&](Val value) {
+        found |= dependence.depends(value, axis);
+      });
+    }
+  });
+  return found;
+}
+
+class Inliner : public Rewriter {
+ public:
+  Inliner(Builder& builder, const Function& function, const Options& options)
+      : Rewriter(builder),
+        options_(options),
+        prover_(function),
+        weights_(function, options.weights),
+        overwrites_(find_overwrites(function)),
+        stored_(function.body.yields.begin(), function.body.yields.end()) {
+    for (const Op* op : function.body.ops) {
+      stored_.insert(op->operands.begin(), op->operands.end());
+      const auto contraction = as_contraction(*op);
+      const auto dependence = contraction ? std::optional<Dependence>(*op) : std::nullopt;
+      const auto is_epilogue = [&] {
+        return op->code == Opcode::generic && std::ranges::any_of(captures(*op), [&](Val used) {
+                 return epilogues_.contains(used);
+               });
+      };
+      const bool is_attention = op->code == Opcode::attention;
+      if (contraction || is_attention || is_epilogue()) epilogues_.insert(op->result());
+      for (std::size_t region = 0; region < op->regions.size(); ++region) {
+        const bool is_body = region + 1 == op->regions.size();
+        const double count = is_body || op->code == Opcode::scatter
+                                 ? points(*op)
+                                 : estimate(extents(op->parallel_loops()));
+        walk(op->regions[region], [&](const Op& inner) {
+          if (inner.code != Opcode::read) return;
+          // The column factor is computed once for many rows: as it is packed, or in registers.
+          // So are keys and values, and a mask is cheaper to compute than to store.
+          const Val tensor = inner.operands[0];
+          const bool is_packed =
+              is_body && !epilogues_.contains(tensor) &&
+              (is_attention ||
+               (contraction && dependence->depends(inner.result(), contraction->column)));
+          reads_[tensor].in_attention += is_attention;
+          reads_[tensor].add(is_packed ? std::min(count, estimate(tensor->type.shape)) : count);
+        });
+      }
+    }
+    count_reads_through_views(function);
+  }
+
+ private:
+  struct Reads {
+    int places = 0;
+    double elements = 0;
+    double behind_views = 1;   // the most times that an element is read through one view
+    double behind_slices = 1;  // the same, through views that repeat no element
+    int in_attention = 0;      // of the places: in an attention, or in a view that only those read
+
+    void add(double count) {
+      ++places;
+      elements += count;
+    }
+  };
+
+  void count_reads_through_views(const Function& function) {
+    for (auto op = function.body.ops.rbegin(); op != function.body.ops.rend(); ++op) {
+      if ((*op)->code != Opcode::generic || cost((*op)->body()) > kViewCost) continue;
+      const Reads own = reads_[(*op)->result()];
+      const double repeats = own.elements / points(**op) / std::max(own.places, 1);
+      for (const Val source : captures(**op)) {
+        Reads& reads = reads_[source];
+        // Storing the source computes all of it, however small a slice of it the view is.
+        const double share = std::min(points(**op) / estimate(source->type.shape), 1.0);
+        reads.behind_views =
+            std::max({reads.behind_views, repeats * share, own.behind_views * share});
+        if (points(**op) <= estimate(source->type.shape))
+          reads.behind_slices = std::max({reads.behind_slices, repeats, own.behind_slices});
+        reads.in_attention += own.in_attention == own.places;
+      }
+    }
+  }
+
+  // An attention skips the keys that its mask rules out, but only if it sees the formula.
+  bool is_cheap_mask(Val original, const Op& producer) {
+    const Val element = producer.body().yields[0];
+    const bool is_mask = element->element() == i1 ||
+                         (element->is(Opcode::select) && element->def->operands[1]->as_constant() &&
+                          element->def->operands[2]->as_constant());
+    const Reads& reads = reads_[original];
+    return is_mask && reads.in_attention == reads.places && cost(producer.body()) <= kMaskCost;
+  }
+
+  // As the sum of a layer's result and its input does, in a network with residual connections.
+  static bool joins_a_contraction(const Op& producer) {
+    Vals inputs = captures(producer);
+    std::erase_if(inputs, [&](Val input) {
+      return !input->type.is_tensor || estimate(input->type.shape) < points(producer);
+    });
+    return inputs.size() > 1 && std::ranges::any_of(inputs, [](Val input) {
+             return input->def && as_contraction(*input->def);
+           });
+  }
+
+  Vals rewrite(const Op& op) override {
+    if (op.code == Opcode::read && inlined_.contains(op.operands[0]) &&
+        !is_left_to_bind(op.operands[0]) && !reads_overwritten(map(op.operands[0])))
+      return {element_at(op)};
+    if (is_loop_nest(op)) reader_ = &op;
+    if (op.code == Opcode::scatter && overwrites_.contains(&op))
+      overwritten_.insert(map(op.operands[0]));
+    Vals results = copy(op);
+    if (op.code == Opcode::generic && should_inline(op.result(), *results[0]->def))
+      inlined_.insert(op.result());
+    return results;
+  }
+
+  bool is_left_to_bind(Val producer) {
+    return weights_.is_prepared(producer) && !weights_.is_prepared(reader_->result()) &&
+           cost(map(producer)->def->body()) > kViewCost;
+  }
+
+  bool reads_overwritten(Val producer) const {
+    return !overwritten_.empty() && std::ranges::any_of(captures(*producer->def), [&](Val used) {
+      return overwritten_.contains(used) &&
+             estimate(producer->type.shape) <= estimate(used->type.shape);
+    });
+  }
+
+  bool should_inline(Val original, const Op& producer) {
+    const int body_cost = cost(producer.body());
+    const auto decline = [&](std::string_view reason) {
+      options_.remark({*original->def, "is not inlined", reason});
+      return false;
+    };
+    for (const Val source : captures(*original->def)) {
+      if (inlined_.contains(source) && estimate(source->type.shape) >= points(producer))
+        repeated_[original] = std::max(repeated_[original], repeated_[source]);
+    }
+    if (!has_short_indices(producer.body())) return decline("its subscripts are too long");
+    if (body_cost <= kViewCost) return true;
+    if (stored_.contains(original)) return false;
+    if (std::ssize(producer.body().ops) > kLargestBody) return decline("its body is too long");
+    if (is_cheap_mask(original, producer) || is_index_arithmetic(producer)) return true;
+    if ((reads_[original].places > 1 && joins_a_contraction(producer)) ||
+        (epilogues_.contains(original) && reads_[original].behind_slices > kManyReads))
+      return decline("a contraction can store it in place of its own result");
+    const Reads reads = reads_[original];
+    // A single element is loop-invariant wherever it is read, so only its code is repeated.
+    const double repeats = points(producer) == 1 ? reads.places : reads.elements / points(producer);
+    const bool is_trivial =
+        body_cost <= kTrivialCost && (repeats <= reads.places || !epilogues_.contains(original));
+    if (is_trivial || (reads.places == 1 && repeats <= 1)) return true;
+    if (repeats > kFewRepeats * reads.places)
+      return decline("a reader would compute each element many times");
+    if (reads.behind_views > kManyReads)
+      return decline("one of its readers needs it stored anyway");
+    repeated_[original] += (reads.places - 1) * body_cost;
+    return repeated_[original] <= kRepeatedCost ||
+           decline("it is expensive, and read in several places");
+  }
+
+  Val element_at(const Op& read) {
+    const Op& producer = *map(read.operands[0])->def;
+    Rewriter body(b);
+    Val inside = b.integer(i1, 1);
+    for (int axis = 0; axis < producer.rank; ++axis) {
+      Expr subscript = lift_arithmetic(map(read.indices[axis]));
+      const Expr& size = producer.loops[axis]->end;
+      if (!prover_.within(subscript, size)) {
+        inside = b.scalar(Opcode::bit_and, {inside, b.in_range(subscript, max(size, 0))});
+        if (may_wrap(subscript)) subscript = b.index(subscript);
+        // The element is computed even when it is discarded, so a wild subscript must not set the
+        // length of a loop.
+        if (sets_a_trip_count(producer, axis)) subscript = min(max(subscript, 0), size);
+      }
+      body.bind_index(producer.loops[axis], subscript);
+    }
+    const Val element = body.inline_region(producer.body())[0];
+    return b.select(inside, element, b.constant({element->element(), 0}));
+  }
+
+  const Options& options_;
+  Prover prover_;
+  Weights weights_;
+  Overwrites overwrites_;
+  std::unordered_set<Val> overwritten_;  // by the scatters so far, in the new function
+  const Op* reader_ = nullptr;           // the nest being rewritten
+  std::unordered_set<Val> stored_;       // needed as whole tensors anyway
+  std::unordered_set<Val> epilogues_;  // contractions, and what is better computed in their kernel
+  std::unordered_map<Val, Reads> reads_;
+  std::unordered_set<Val> inlined_;
+  std::unordered_map<Val, int> repeated_;  // the cost that inlining has added along its chain
+};
+
+}  // namespace
+
+Function inline_producers(const Function& function, const Options& options) {
+  const Function ordered = with_readers_first(function);
+  Builder builder(ordered);
+  return Inliner(builder, ordered, options).run(ordered);
+}
+
+}  // namespace kiln::passes
