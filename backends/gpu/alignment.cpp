@@ -19,7 +19,7 @@ std::int64_t alignment_of_atom(const ir::Atom& atom) {
   if (atom.kind == Kind::floordiv) return 1;
   if (atom.kind != Kind::value) return std::min(alignment_of(atom.lhs()), alignment_of(atom.rhs()));
   const auto constant = atom.value->as_constant();
-  return constant ? lowest_bit(constant->as_signed()) : 1;
+  return constant ? lowest_bit(constant->as_signed()) : lowest_bit(atom.value->declared.divisor);
 }
 
 }  // namespace

@@ -8,8 +8,12 @@ using namespace ir;
 
 double estimate(const Expr& size) {
   constexpr std::int64_t kTypicalSize = 1024;
-  const std::int64_t guess =
-      size.evaluate([](Val value) { return value->role == Role::loop ? 0 : kTypicalSize; });
+  const std::int64_t guess = size.evaluate([&](Val value) -> std::int64_t {
+    const auto [most, divisor] = value->declared;
+    return value->role == Role::loop
+               ? 0
+               : std::max(std::min(kTypicalSize, most) / divisor, std::int64_t{1}) * divisor;
+  });
   // The guesses may cancel, as in M - N, where the real sizes do not.
   return static_cast<double>(guess > 0 ? guess : size.as_constant() ? 1 : kTypicalSize);
 }

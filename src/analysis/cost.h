@@ -7,7 +7,7 @@
 
 namespace kiln::analysis {
 
-// A size, taking each dynamic dimension to be fairly large.
+// A size, taking each dynamic dimension to be fairly large, or as large as it is declared to be.
 double estimate(const ir::Expr& size);
 double estimate(std::span<const ir::Expr> shape);
 

@@ -45,6 +45,8 @@ void tune(const Request& request) {
       runner::make_inputs(driver::plan_signature(function), sources, request.call.sizes);
   std::vector<ConstView> views;
   for (const OwnedTensor& input : inputs) views.emplace_back(input.view());
+  stop_on(SIGINT);
+  stop_on(SIGTERM);
   // A file that cannot be written should not cost a whole search.
   runner::Outputs outputs;
   runtime::OutputFile& output = outputs.add(request.file);
@@ -54,8 +56,6 @@ void tune(const Request& request) {
     if (is_shown) fmt::print(stderr, "\r\x1b[Ktuning: {}", describe(state));
     return is_interrupted == 0;
   };
-  stop_on(SIGINT);
-  stop_on(SIGTERM);
   const Tuning tuned = kiln::tune(
       program, views, {request.options, request.seconds, request.call.threads, progress});
   fmt::print(stderr, "{}{}: {}\n", is_shown ? "\r\x1b[K" : "",

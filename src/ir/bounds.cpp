@@ -82,7 +82,7 @@ class RangeFinder {
   }
 
   Interval range_of(const Value& value) {
-    if (value.role == Role::dimension) return {0, kMaxDimension};
+    if (value.role == Role::dimension) return {0, value.declared.most};
     if (value.is(Opcode::index)) return follow(value.def->indices[0]);
     if (value.role != Role::loop) return {};
     const std::int64_t low = follow(value.begin).low;

@@ -72,8 +72,10 @@ void Builder::suggest_name(Val value, const std::string& name) {
     arena_->values[value->id - first_id_].name = name;
 }
 
-Val Builder::dimension(std::string name) {
-  return new_value(Role::dimension, Type::scalar(i64), std::move(name));
+Val Builder::dimension(std::string name, Declared declared) {
+  const Val symbol = new_value(Role::dimension, Type::scalar(i64), std::move(name));
+  arena_->values.back().declared = declared;
+  return symbol;
 }
 
 Val Builder::parameter(std::string name, DType element, Shape shape) {
@@ -96,10 +98,13 @@ void Builder::require(Relation relation, const Expr& lhs, const Expr& rhs, std::
     if (holds(relation, lhs.constant_term(), rhs.constant_term())) return;
     fail(describe_violation(requirement, lhs.constant_term(), rhs.constant_term()));
   }
-  if (lhs == rhs || (relation == Relation::at_most && Prover().non_negative(rhs - lhs)) ||
-      (relation == Relation::multiple_of && mod(lhs, rhs) == 0)) {
-    return;
-  }
+  // What a dimension carries is true only because its requirement is checked.
+  bool is_relied_on = false;
+  lhs.for_each_value([&](Val value) { is_relied_on |= value->declared != Declared(); });
+  const bool always_holds = lhs == rhs ||
+                            (relation == Relation::at_most && Prover().non_negative(rhs - lhs)) ||
+                            (relation == Relation::multiple_of && mod(lhs, rhs) == 0);
+  if (always_holds && !is_relied_on) return;
   const bool known = std::ranges::any_of(function_.requirements, [&](const Requirement& other) {
     return other.relation == relation && other.lhs == lhs && other.rhs == rhs;
   });

@@ -37,7 +37,7 @@ class Builder {
 
   // ---- The signature ----
 
-  Val dimension(std::string name);
+  Val dimension(std::string name, Declared declared = {});
   Val parameter(std::string name, DType element, Shape shape);
   Val element_symbol(Val parameter, const Expr& offset, std::string name = {});
 

@@ -314,11 +314,28 @@ Expr floordiv(const Expr& a, const Expr& b) {
   return quotient + make_atom(Atom::Kind::floordiv, rest, b);
 }
 
+namespace {
+
+Expr without_declared_multiples(const Expr& expr, std::int64_t divisor) {
+  Expr rest = expr;
+  for (const Term& term : expr.terms()) {
+    std::int64_t missing = divisor / std::gcd(divisor, term.coefficient % divisor);
+    for (const Atom& atom : term.factors) {
+      if (atom.value) missing /= std::gcd(missing, atom.value->declared.divisor);
+    }
+    if (missing == 1) rest = rest - Expr(term);
+  }
+  return rest;
+}
+
+}  // namespace
+
 Expr mod(const Expr& a, const Expr& b) {
   if (a.as_constant() && b.as_constant())
     return fold(Atom::Kind::mod, a.constant_term(), b.constant_term());
   if (b == 0) return a;
   Expr rest = divide_terms(a, b).rest;
+  if (b.as_constant() > 0) rest = without_declared_multiples(rest, b.constant_term());
   if (rest == 0 || Prover().within(rest, b)) return rest;
   if (const auto common = common_factor(rest, b)) {
     return mod(common->second.quotient, b.constant_term() / common->first) * common->first +

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <numeric>
 #include <unordered_set>
 
 #include "ir/combiner.h"
@@ -40,6 +41,32 @@ void check_room_for_op(const Arena& arena, const Location& location) {
   throw Error(Error::Kind::program,
               fmt::format("the function is too large: it may have at most {} ops", kMaxOps),
               location.source());
+}
+
+std::vector<std::pair<Val, Declared>> declared_sizes(const Function& function) {
+  constexpr std::int64_t kLargestDivisor = 1 << 20;
+  std::vector<std::pair<Val, Declared>> found;
+  for (const Requirement& requirement : function.requirements) {
+    // N + 1 <= 9 is how a frontend writes N < 9.
+    const std::int64_t offset = requirement.lhs.constant_term();
+    const std::int64_t bound = requirement.rhs.as_constant().value_or(0);
+    if (offset < 0 || bound <= offset || bound > kMaxDimension) continue;
+    const Val symbol = (requirement.lhs - offset).as_value();
+    if (!symbol || symbol->role != Role::dimension) continue;
+    auto entry = std::ranges::find(found, symbol, &std::pair<Val, Declared>::first);
+    Declared declared = entry == found.end() ? Declared() : entry->second;
+    if (requirement.relation == Relation::at_most)
+      declared.most = std::min(declared.most, bound - offset);
+    if (requirement.relation == Relation::multiple_of && offset == 0 && bound <= kLargestDivisor &&
+        declared.divisor <= kLargestDivisor)
+      declared.divisor = std::lcm(declared.divisor, bound);
+    if (entry != found.end()) {
+      entry->second = declared;
+    } else if (declared != Declared()) {
+      found.emplace_back(symbol, declared);
+    }
+  }
+  return found;
 }
 
 bool is_loop_nest(const Op& op) { return op.code >= Opcode::generic && op.code <= Opcode::scatter; }

@@ -58,6 +58,15 @@ enum class Role : std::uint8_t {
 class Blob;
 struct Op;
 
+// What a function's requirements say of a dimension. From `unify-sizes` on, the dimension carries
+// it, so that index arithmetic and every estimate can rely on it.
+struct Declared {
+  std::int64_t most = kMaxDimension;
+  std::int64_t divisor = 1;
+
+  bool operator==(const Declared&) const = default;
+};
+
 struct Value {
   int id = 0;  // unique within a function, and rising in order of creation
   Role role = Role::result;
@@ -66,6 +75,7 @@ struct Value {
   const Op* def = nullptr;
   Expr begin;
   Expr end;
+  Declared declared = {};  // of a dimension
 
   DType element() const { return type.element; }
   bool is(Opcode code) const;
@@ -147,6 +157,9 @@ struct Choice {
 
 using Schedule = std::vector<Choice>;
 
+// In a choice that is given to a back end, a number that is left to it.
+inline constexpr std::int64_t kAuto = -kMaxDimension;
+
 // Owns the values and ops that one builder made, and keeps those of their ancestors alive.
 struct Arena {
   std::shared_ptr<const Arena> parent;
@@ -172,6 +185,9 @@ struct Function {
 
   int position_of(Val parameter) const;
 };
+
+// For each dimension that a requirement compares with a constant, in order of first mention.
+std::vector<std::pair<Val, Declared>> declared_sizes(const Function& function);
 
 // Whether `op` computes tensors from a body over its loops, as a generic does.
 bool is_loop_nest(const Op& op);

@@ -50,6 +50,11 @@ class FunctionParser : ExpressionParser {
     function_.arena = arena;
     verify(function_, level_of(function_));
     check_results(end, promised);
+    // A schedule was chosen after `unify-sizes`, and counts on what that made known.
+    if (!function_.schedules.empty()) {
+      for (const auto& [symbol, declared] : declared_sizes(function_))
+        arena->values[symbol->id].declared = declared;
+    }
     if (lost_update)
       in.fail(*lost_update, "a scatter leaves its operand as it is: name its result, and use that");
     return std::move(function_);

@@ -102,7 +102,7 @@ std::string spell(const Type& type, const NameOf& name_of) {
 std::string spell(const Choice& choice, const NameOf& name_of) {
   if (!choice.word.empty()) return choice.name + " = " + print_word(choice.word);
   const std::string numbers =
-      listed(choice.numbers, [&](const Expr& number) { return spell(number, name_of); });
+      listed(choice.numbers, [&](const Expr& number) { return number == kAuto ? "auto" : spell(number, name_of); });
   return choice.name + " = " + (choice.is_list ? '[' + numbers + ']' : numbers);
 }
 
@@ -164,7 +164,7 @@ class Names {
   bool is_taken(const std::string& name) const {
     const std::optional<Opcode> code = opcode_named(name);
     return taken_.contains(name) || (code && !is_scalar_op(*code)) || name == "yield" ||
-           name == "return" || name == "fill";
+           name == "return" || name == "fill" || name == "auto";
   }
 
   std::string preferred(Val value) {

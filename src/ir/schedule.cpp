@@ -74,8 +74,10 @@ ScheduleFile parse_schedule_file(std::string_view text, const std::string& file_
 Schedule with_symbols(Schedule schedule, const SymbolNames& symbols) {
   for (Choice& choice : schedule) {
     for (Expr& number : choice.numbers) {
+      const bool is_alone = number.as_value() != nullptr;
       number = number.substitute([&](Val named) {
         if (const Val symbol = symbols.find(named->name)) return Expr(symbol);
+        if (is_alone && named->name == "auto") return Expr(kAuto);
         throw Error(
             Error::Kind::argument,
             fmt::format("the function has no size '{}'; a word goes in quotes", named->name),

@@ -36,7 +36,7 @@ class Encoder {
     if (!is_new) return;
     const Type& type = value->type;
     add(type.element, type.lanes, type.is_tensor, type.shape, value->begin, value->end);
-    if (!type.is_tensor) add(value->role);
+    if (!type.is_tensor) add(value->role, value->declared.most, value->declared.divisor);
   }
 
   void encode(const Atom& atom) {

@@ -12,7 +12,6 @@ namespace {
 
 constexpr int kMostRepeats = 200;  // in a row, after which little can be left
 constexpr int kMostMovesAtOnce = 3;
-constexpr std::int64_t kAsPreferred = -2;  // stands for a number that depends on symbols
 
 // How much later than a doubling a change to `to` is tried, or none if it is too like another.
 std::optional<double> distance(const passes::Range& range, const ir::Expr& from, std::int64_t to) {
@@ -60,7 +59,7 @@ double work_of(const ir::Op& group) {
 // Symbols die with the function that was lowered, so only constants are kept.
 ir::Choice without_symbols(ir::Choice choice) {
   for (ir::Expr& number : choice.numbers) {
-    if (!number.as_constant()) number = kAsPreferred;
+    if (!number.as_constant()) number = ir::kAuto;
   }
   return choice;
 }
@@ -83,10 +82,7 @@ Search::Point Search::visit(const Overrides& overrides) {
     const Key key{group, question.name};
     ir::Choice answer = preferred;
     if (const auto found = overrides.find(key); found != overrides.end()) {
-      ir::Choice wanted = found->second;
-      for (std::size_t k = 0; k < std::min(wanted.numbers.size(), preferred.numbers.size()); ++k) {
-        if (wanted.numbers[k] == kAsPreferred) wanted.numbers[k] = preferred.numbers[k];
-      }
+      const ir::Choice wanted = passes::completed(found->second, preferred);
       // An earlier choice may have made it illegal.
       if (question.objection(wanted, &preferred).empty()) {
         answer = wanted;

@@ -1,4 +1,4 @@
-// What a debugger and a profiler learn of kernels.
+// What a debugger and a profiler learn of kernels, and tuning from the command line.
 #include <string>
 
 #include "cli/shell.h"
@@ -41,6 +41,28 @@ TEST_CASE_METHOD(Observed, "both commands write a map for perf, and only on requ
   };
   CHECK(map_after("").empty());
   CHECK_THAT(map_after(" --perf-map"), has(" norm_0_y\n"));
+}
+
+TEST_CASE_METHOD(Observed, "tune writes a schedule that every command takes") {
+  CHECK_THAT(run("kiln tune norm.kiln --seconds 0.2 -o s.txt" + inputs).err, has("tuned: "));
+  CHECK_THAT(read("s.txt"), has("schedule @norm {"));
+  for (const std::string& command : {"run" + inputs, std::string("compile -o m.kmod"),
+                                     std::string("explain"), std::string("check")})
+    output_of("kiln " + command + " norm.kiln --schedule s.txt");
+  CHECK_THAT(error_of("kiln run m.kmod --schedule s.txt" + inputs), has("--schedule cannot apply"));
+  CHECK_THAT(error_of("kiln compile norm.kiln --schedule s.txt -o s.txt"), has("s.txt"));
+  CHECK_THAT(error_of("kiln tune norm.kiln -o norm.kiln" + inputs), has("norm.kiln"));
+  CHECK_THAT(error_of("kiln tune norm.kiln -o missing/s.txt" + inputs), has("missing/s.txt"));
+}
+
+TEST_CASE_METHOD(Observed, "an interrupted search keeps its best schedule") {
+  // Its temporary file shows that the search is under way.
+  const Outcome outcome =
+      run("mkdir out; kiln tune norm.kiln --seconds 3600 -o out/s.txt" + inputs +
+          " & while kill -0 $! && [ -z \"$(ls -A out)\" ]; do sleep 0.05; done; kill $!; wait $!");
+  CHECK(outcome.status == 0);
+  CHECK_THAT(outcome.err, has("interrupted: "));
+  output_of("kiln run norm.kiln --schedule out/s.txt" + inputs);
 }
 
 }  // namespace

@@ -761,7 +761,28 @@ class Generator {
 
 }  // namespace
 
-Case generate(std::uint64_t seed) { return Generator(seed).run(); }
+Case generate(std::uint64_t seed) {
+  Case program = Generator(seed).run();
+  // Some dimensions get a bound or a divisor, which the passes then rely on.
+  Random random(~seed * 3);
+  for (const Val parameter : program.function.parameters) {
+    for (const Expr& size : parameter->type.shape) {
+      if (!size.as_value() || !random.one_in(4)) continue;
+      const std::int64_t actual = program.sizes.at(size.as_value()->name);
+      const bool is_bound = random.one_in(2);
+      const std::int64_t number =
+          is_bound ? actual + random.pick({0, 0, 1, 40}) : std::gcd(actual, 96);
+      program.function.requirements.push_back(
+          {is_bound ? Relation::at_most : Relation::multiple_of, size, number, "declared"});
+      try {
+        verify(program.function, Level::graph);
+      } catch (const Error&) {
+        program.function.requirements.pop_back();  // it proves that a read is always outside
+      }
+    }
+  }
+  return program;
+}
 
 std::vector<interp::Array> make_arguments(const Case& program, std::uint64_t seed) {
   Random random(seed);

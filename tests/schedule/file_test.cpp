@@ -92,6 +92,11 @@ TEST_CASE("a partial schedule is completed around what it says") {
   CHECK_THAT(kernels(kRowSums, choosing(kRowSums, "tile = [min(max(N / 7, 1), 9)]")), has("N / 7"));
 }
 
+TEST_CASE("a long formula is written as auto, which leaves that number to kiln") {
+  CHECK_THAT(schedule_of(Program::parse(kRowSums), kAvx2).text(), has("tile = [auto"));
+  CHECK(kernels(kProduct, choosing(kProduct, "tile_rows = auto")) == kernels(kProduct, kAvx2));
+}
+
 TEST_CASE("an illegal schedule is refused with its place and the reason") {
   const auto [choices, reason] = GENERATE(table<std::string, std::string>({
       {"tile_rows = 7",
@@ -109,6 +114,16 @@ TEST_CASE("an illegal schedule is refused with its place and the reason") {
       {"block_k = ", "expected an index or a size"},
   }));
   CHECK_THROWS_WITH(kernels(kProduct, choosing(kProduct, choices)), has(reason));
+}
+
+TEST_CASE("an epilogue cannot run along flattened rows that lie apart in the result") {
+  constexpr std::string_view kImage = R"(
+    func @f(%a: f32[5, 7, 8], %b: f32[8, 32]) -> f32[7, 5, 32] {
+      %c = reduce add (w < 7, h < 5, n < 32; k < 8) from f32(0) { %a[h, w, k] * %b[k, n] }
+      return %c
+    })";
+  CHECK_NOTHROW(kernels(kImage, choosing(kImage, "flatten = 1, transpose_results = true")));
+  CHECK_THROWS_WITH(kernels(kImage, choosing(kImage, "flatten = 2, transpose_results = true")), has("it must be false"));
 }
 
 TEST_CASE("a stale schedule is refused") {

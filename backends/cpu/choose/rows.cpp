@@ -82,7 +82,8 @@ bool choose_rows(ScheduledGroup& schedule, Contraction& contraction, Choices& ch
     --inner;
     schedule.shape[inner] = first.extent(inner);
   }
-  return choices.flag("transpose_results", true, [&] {
+  // Flattened rows have a stride only where they are contiguous.
+  return choices.flag("transpose_results", is_contiguous || dimensions.size() == 1, [&] {
     return is_contiguous && estimate(first.extent(inner)) >= kFewestTransposedRows;
   });
 }

@@ -4,6 +4,8 @@
 // becomes
 //   func @f(%x: f32[M, N], %bias: f32[N]) { ... }
 //
+// A dimension with a required bound or divisor is then replaced by one that carries those.
+//
 // Nothing goes unchecked: a call compares every dimension with the signature. And since later
 // passes may never allocate an intermediate tensor, that its sizes are not negative becomes a
 // requirement here.
@@ -79,16 +81,11 @@ Function with_sizes_checked(const Function& function) {
   return checked;
 }
 
-Function with_equalities_solved(const Function& function) {
-  Solver solver(function);
-  for (const Requirement& requirement : function.requirements) {
-    if (requirement.relation == Relation::equal) solver.equate(requirement.lhs, requirement.rhs);
-  }
-  if (solver.solutions().empty()) return function;
-
-  Builder b(function);
+Function with_sizes_replaced(const Function& function, Builder& b,
+                             const std::map<Val, Expr>& sizes) {
+  if (sizes.empty()) return function;
   Rewriter rewriter(b);
-  for (const auto& [symbol, solution] : solver.solutions()) rewriter.bind_index(symbol, solution);
+  for (const auto& [symbol, size] : sizes) rewriter.bind_index(symbol, size);
 
   b.function().parameters.clear();
   for (const Val parameter : function.parameters) {
@@ -108,10 +105,27 @@ Function with_equalities_solved(const Function& function) {
   return rewriter.run(function);
 }
 
+Function with_equalities_solved(const Function& function) {
+  Solver solver(function);
+  for (const Requirement& requirement : function.requirements) {
+    if (requirement.relation == Relation::equal) solver.equate(requirement.lhs, requirement.rhs);
+  }
+  Builder b(function);
+  return with_sizes_replaced(function, b, solver.solutions());
+}
+
+Function with_bounds_declared(const Function& function) {
+  Builder b(function);
+  std::map<Val, Expr> sizes;
+  for (const auto& [symbol, declared] : declared_sizes(function))
+    sizes[symbol] = b.dimension(symbol->name, declared);
+  return with_sizes_replaced(function, b, sizes);
+}
+
 }  // namespace
 
 Function unify_sizes(const Function& function, const Options& /*options*/) {
-  return with_sizes_checked(with_equalities_solved(function));
+  return with_sizes_checked(with_bounds_declared(with_equalities_solved(function)));
 }
 
 }  // namespace kiln::passes

@@ -96,6 +96,13 @@ std::string Question::objection(const Choice& answer, const Choice* preferred) c
   return {};
 }
 
+Choice completed(Choice answer, const Choice& preferred) {
+  for (std::size_t k = 0; k < std::min(answer.numbers.size(), preferred.numbers.size()); ++k) {
+    if (answer.numbers[k] == kAuto) answer.numbers[k] = preferred.numbers[k];
+  }
+  return answer;
+}
+
 Choices::Choices(Schedule given, Propose propose)
     : given_(std::move(given)), propose_(std::move(propose)) {}
 
@@ -112,6 +119,7 @@ Choice Choices::ask(Question question, const Preference<Choice>& prefer) {
   if (given != given_.end()) {
     if (!question.objection(*given).empty()) {
       const Choice preferred = is_open ? prefer() : *answer;
+      *given = completed(*given, preferred);
       if (const std::string why = question.objection(*given, &preferred); !why.empty()) {
         throw Error(Error::Kind::argument, fmt::format("{} is not legal: {}", print(*given), why),
                     given->location.source());

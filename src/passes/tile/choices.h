@@ -43,6 +43,9 @@ struct Question {
   std::string objection(const ir::Choice& answer, const ir::Choice* preferred = nullptr) const;
 };
 
+// `answer`, with the preferred number in the place of each `kAuto`.
+ir::Choice completed(ir::Choice answer, const ir::Choice& preferred);
+
 class Choices {
  public:
   template <class T>

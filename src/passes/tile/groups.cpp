@@ -67,6 +67,18 @@ class GroupLowerer : public Rewriter {
   LowerGroup lower_;
 };
 
+// A long formula of the back end's own tells a reader nothing.
+Choice shortened(Choice choice, const Schedule& given) {
+  constexpr std::size_t kLongestFormula = 40;
+  const auto stated = std::ranges::find(given, choice.name, &Choice::name);
+  for (std::size_t k = 0; k < choice.numbers.size(); ++k) {
+    if ((stated == given.end() || stated->numbers[k] == kAuto) &&
+        print(choice.numbers[k]).size() > kLongestFormula)
+      choice.numbers[k] = kAuto;
+  }
+  return choice;
+}
+
 // What it builds is thrown away: choices need to know only which results share a buffer.
 class Scheduler : public GroupLowerer {
  public:
@@ -104,10 +116,10 @@ class Scheduler : public GroupLowerer {
     const bool is_observed = seen_.insert(name).second && steering.observe;
     PrintedSchedule printed{function.name, name};
     const Schedule& made = scheduled_.schedules[&group] =
-        lower(group, outputs, Choices(std::move(given), std::move(propose)), /*is_written=*/false,
+        lower(group, outputs, Choices(given, std::move(propose)), /*is_written=*/false,
               is_observed ? &printed.comments : nullptr);
     if (!is_observed) return;
-    for (const Choice& choice : made) printed.choices.push_back(print(choice, symbols_));
+    for (const Choice& choice : made) printed.choices.push_back(print(shortened(choice, given), symbols_));
     steering.observe(group, std::move(printed));
   }
 

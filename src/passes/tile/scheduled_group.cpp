@@ -303,10 +303,10 @@ std::vector<std::string> ScheduledGroup::outline() const {
     const Stage& first = *nest.stages[0];
     std::string loops;
     const auto add = [&](int loop, bool starts_reduction) {
-      loops += (starts_reduction ? "; "
-                : loops.empty()  ? ""
-                                 : ", ") +
-               print(first.pattern.extent(loop));
+      constexpr std::size_t kLongestExtent = 16;
+      const std::string extent = print(first.pattern.extent(loop));
+      loops += starts_reduction ? "; " : loops.empty() ? "" : ", ";
+      loops += extent.size() <= kLongestExtent ? extent : "?";
     };
     for (int p = 0; p < std::ssize(first.loops); ++p) add(first.loops[p], p == nest.parallel_count);
     for (const int loop : first.k_loops) add(loop, loop == first.k_loops[0]);
