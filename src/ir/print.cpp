@@ -101,8 +101,9 @@ std::string spell(const Type& type, const NameOf& name_of) {
 
 std::string spell(const Choice& choice, const NameOf& name_of) {
   if (!choice.word.empty()) return choice.name + " = " + print_word(choice.word);
-  const std::string numbers =
-      listed(choice.numbers, [&](const Expr& number) { return number == kAuto ? "auto" : spell(number, name_of); });
+  const std::string numbers = listed(choice.numbers, [&](const Expr& number) {
+    return number == kAuto ? "auto" : spell(number, name_of);
+  });
   return choice.name + " = " + (choice.is_list ? '[' + numbers + ']' : numbers);
 }
 

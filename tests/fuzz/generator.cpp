@@ -13,6 +13,7 @@
 #include "ir/combiner.h"
 #include "ir/indexing.h"
 #include "ir/places.h"
+#include "passes/passes.h"
 
 namespace kiln::fuzz {
 namespace {
@@ -775,7 +776,7 @@ Case generate(std::uint64_t seed) {
       program.function.requirements.push_back(
           {is_bound ? Relation::at_most : Relation::multiple_of, size, number, "declared"});
       try {
-        verify(program.function, Level::graph);
+        passes::check_indices(program.function, {});
       } catch (const Error&) {
         program.function.requirements.pop_back();  // it proves that a read is always outside
       }

@@ -123,7 +123,8 @@ TEST_CASE("an epilogue cannot run along flattened rows that lie apart in the res
       return %c
     })";
   CHECK_NOTHROW(kernels(kImage, choosing(kImage, "flatten = 1, transpose_results = true")));
-  CHECK_THROWS_WITH(kernels(kImage, choosing(kImage, "flatten = 2, transpose_results = true")), has("it must be false"));
+  CHECK_THROWS_WITH(kernels(kImage, choosing(kImage, "flatten = 2, transpose_results = true")),
+                    has("it must be false"));
 }
 
 TEST_CASE("a stale schedule is refused") {

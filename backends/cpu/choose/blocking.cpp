@@ -461,10 +461,17 @@ class Chooser {
       choose_tile(blocking, [&] { return columns_of_dots(blocking); }, rows);
       return blocking;
     }
-    choose_block_rows(blocking, kShortBlockRows);
+    // Rows that fit one register leave room for many, and a small operand is no stream.
+    const bool is_narrow = range(columns_ * size_of(type_)).high <= target_.vector_bytes;
+    const bool is_small =
+        stage_.k_loops.size() == 1 &&
+        range(blocking.k_size).high <=
+            kSmallOperandBytes / size_of(type_) / std::max<std::int64_t>(range(columns_).high, 1);
+    choose_block_rows(blocking, is_narrow ? kFewRowsAlongColumns : kShortBlockRows);
     choose_edge(blocking, {1}, is_in_panels() ? 1 : 2, true);
-    choose_block_k(blocking, 1,
-                   [&] { return is_in_panels() ? max(blocking.k_size, 1) : kStreamedSteps; });
+    choose_block_k(blocking, 1, [&] {
+      return is_in_panels() || is_small ? max(blocking.k_size, 1) : kStreamedSteps;
+    });
     blocking.panel = is_in_panels() ? panel_ : 0;
     const auto columns = [&] {
       if (!is_in_panels())

@@ -43,6 +43,8 @@ inline constexpr double kLongTransposedRow = 1024;  // many tiles, so they need 
 
 inline constexpr std::int64_t kReductionBlock = 4;  // rows that the hardware prefetches at once
 inline constexpr int kMostUnrolledCost = 512;       // instructions; more only slow the compiler
+inline constexpr int kHeavyBody = 24;               // instructions: they outlast a load and a store
+inline constexpr std::int64_t kLargestRecord = 16;  // vectors; more spill as they are shuffled
 // Each piece of a cut loop is another copy of its body.
 inline constexpr std::size_t kMostCuts = 4;
 inline constexpr int kLargestCutBody = 96;
@@ -96,6 +98,7 @@ inline constexpr std::int64_t kFewestStripBytes = 32 << 10;  // less is all set-
 inline constexpr std::int64_t kMostTileColumns = 512;        // a row of accumulators stays near
 inline constexpr std::int64_t kUsualTileColumns = 128;    // their panels set the length of block_k
 inline constexpr std::int64_t kRowBlockBytes = 24 << 10;  // three quarters of a first-level cache
+inline constexpr std::int64_t kSmallOperandBytes = 4096;  // one page, which any order reads alike
 inline constexpr double kShortestStream = 4096;           // bytes: a page
 inline constexpr std::int64_t kBlockKUnit = 256;          // keeps groups of quantized weights whole
 

@@ -35,6 +35,22 @@ bool runs_across_lanes(const Nest& nest, int position) {
   });
 }
 
+// The most elements of one operand that a lane reads in the unrolled body.
+std::int64_t largest_record(const Nest& nest, const Numbers& copies) {
+  std::int64_t largest = 1;
+  for (const Stage* stage : nest.stages) {
+    for (const Access& access : stage->pattern.reads()) {
+      std::int64_t elements = 1;
+      for (int p = 0; p < std::ssize(copies); ++p) {
+        if (stage->pattern.stride(access, stage->loops[p]) != Expr(0)) elements *= copies[p];
+      }
+      if (stage->pattern.stride(access, stage->loops[nest.lane]) != Expr(0))
+        largest = std::max(largest, elements);
+    }
+  }
+  return largest;
+}
+
 // Copies bring strided accesses side by side, where interleaving.h finds them.
 Numbers preferred_unrolling(const Nest& nest, const Target& target) {
   const Stage& first = *nest.stages[0];
@@ -79,6 +95,10 @@ Numbers preferred_unrolling(const Nest& nest, const Target& target) {
         side /= 2;
     }
   }
+  // A record is taken apart in registers, so a large one is summed a part at a time.
+  while (count > nest.parallel_count && copies.back() % 2 == 0 &&
+         largest_record(nest, copies) > std::max(kLargestRecord, copies.back()))
+    copies.back() /= 2;
   return copies;
 }
 
@@ -132,7 +152,10 @@ bool walks_rows(const Stage& stage, bool may_overlap = true) {
 Expr strip_width(const ScheduledGroup& schedule, int lane, const Expr& own, bool revisits,
                  const Expr& budget) {
   if (own == 1) return ceildiv(budget, kStripAlignment) * kStripAlignment;
-  // Short rows, one in each lane, lie together in memory anyway.
+  // Short rows, one in each lane, lie together in memory anyway. Nothing prefetches them, so the
+  // passes over them must alternate quickly, or the memory stands idle.
+  if (revisits && range(own).high <= kShortLoop / 2)
+    return max(ceildiv(budget, 4 * kShortLoop), 1) * kShortLoop;
   if (range(own).high <= kShortLoop / 2) return ceildiv(budget, kStripAlignment) * kStripAlignment;
   // Where each lane walks along a long row of its own, more of them make no longer runs.
   const Stage& leader = schedule.heaviest();
@@ -189,12 +212,17 @@ Shape plain_tile(const ScheduledGroup& schedule, const Target& target) {
   for (int dimension = 0; dimension < shared; ++dimension) {
     if (dimension != lane && copies[dimension] > 1) take(dimension, copies[dimension]);
   }
-  // Another nest may have its lanes across the leader's, as after a transposition.
+  // Another nest may have its lanes across the leader's, as after a transposition. Even a small one
+  // takes as long as the leader if it has too few rows to fill them.
   for (const Nest& nest : schedule.nests) {
-    const bool matters = lane >= 0 || points(nest.stages[0]->op()) >= points(leader.op());
-    if (matters && nest.lane >= 0 && nest.lane < shared && nest.lane != lane &&
-        tile[nest.lane] == 1)
+    if (nest.lane < 0 || nest.lane >= shared || nest.lane == lane || tile[nest.lane] != 1) continue;
+    const double share = points(nest.stages[0]->op()) / points(leader.op());
+    if (lane >= 0 || share >= 1) {
       take(nest.lane, kShortLoop);
+    } else if (share * kShortLoop >= 1 && range(budget).high < target.lanes() &&
+               estimate(schedule.shape) >= kFewTasks * kShortLoop) {
+      take(nest.lane, target.lanes());
+    }
   }
   if (lane >= 0)
     take(lane,
@@ -276,6 +304,20 @@ bool reduces_long_columns(const ScheduledGroup& schedule, const Nest& nest) {
          std::ranges::none_of(nest.stages, [](const Stage* stage) { return walks_rows(*stage); });
 }
 
+// A heavy body hardly notices the loads and stores of its accumulators, and gains more from having
+// no inner loop. Otherwise the streams of all operands count together.
+std::int64_t rows_at_once(const ScheduledGroup& schedule, const Nest& nest) {
+  if (work_of(nest) >= kHeavyBody) return 1;
+  std::set<Val> streams;
+  for (const Stage* stage : nest.stages) {
+    for (const Access& access : stage->pattern.reads()) {
+      if (!schedule.producer_of(access.tensor()) && is_streamed(access.tensor(), stage->op()))
+        streams.insert(access.tensor());
+    }
+  }
+  return streams.size() > 1 ? kReductionBlock / 2 : kReductionBlock;
+}
+
 std::set<std::int64_t> possible_cuts(const ScheduledGroup& schedule, const Nest& nest) {
   if (!has_parallel_lanes(nest) || nest.unroll_of(nest.lane) > 1) return {};
   const Expr& extent = nest.stages[0]->extent(nest.lane);
@@ -307,9 +349,9 @@ void choose_loops(ScheduledGroup& schedule, Nest& nest, const Target& target, Ch
   if (is_scalar) nest.lane = -1;
 
   const bool reduces_columns = has_parallel_lanes(nest) && nest.parallel_count < count;
-  nest.reduction_block =
-      choices.number("reduction_block", {0, reduces_columns ? kLongestReductionBlock : 0},
-                     [&] { return reduces_long_columns(schedule, nest) ? kReductionBlock : 0; });
+  nest.reduction_block = choices.number(
+      "reduction_block", {0, reduces_columns ? kLongestReductionBlock : 0},
+      [&] { return reduces_long_columns(schedule, nest) ? rows_at_once(schedule, nest) : 0; });
   for (const Stage* stage : nest.stages) {
     for (const Val accumulator : nest.reduction_block > 0 ? stage->accumulators() : Vals())
       schedule.in_scratch.insert(accumulator);

@@ -119,7 +119,8 @@ class Scheduler : public GroupLowerer {
         lower(group, outputs, Choices(given, std::move(propose)), /*is_written=*/false,
               is_observed ? &printed.comments : nullptr);
     if (!is_observed) return;
-    for (const Choice& choice : made) printed.choices.push_back(print(shortened(choice, given), symbols_));
+    for (const Choice& choice : made)
+      printed.choices.push_back(print(shortened(choice, given), symbols_));
     steering.observe(group, std::move(printed));
   }
 
