@@ -1,5 +1,6 @@
 // The `kiln` command: its flags and its exit status.
 #include <CLI/CLI.hpp>
+#include <cstdlib>
 #include <iostream>
 
 #include "cli/commands.h"
@@ -165,7 +166,9 @@ int run_command_line(int argc, char** argv) {
   add_input_options(tuning, request);
   tuning.add_option("--seconds", request.seconds, "How long to search; default: 30")
       ->type_name("S")
-      ->check(CLI::NonNegativeNumber.description(""));
+      ->check([](const std::string& text) {
+        return std::strtod(text.c_str(), nullptr) >= 0 ? "" : "it must be a number, 0 or more";
+      });
   add_output_option(tuning, request);
 
   CLI::App& checking = add_command(app, "check", "Find the pass that changes the answer", request);

@@ -54,7 +54,7 @@ Schedule schedule_of(const Program& program, const CompileOptions& options) {
       entries.push_back(std::move(entry));
     };
     driver::observe_schedules(program, options, steering);
-    return Schedule::parse(ir::print_schedule_file(entries));
+    return driver::assemble_schedule(std::move(entries), options);
   });
 }
 
@@ -82,6 +82,19 @@ void observe_schedules(const Program& program, const CompileOptions& options,
   steering.file = steering_for(program, options.schedule).file;
   Constants constants;
   lower(select_functions(program, options.entry), options, steering, &*toolchain, constants);
+}
+
+Schedule assemble_schedule(std::vector<ir::PrintedSchedule> entries,
+                           const CompileOptions& options) {
+  const ir::ScheduleFile* const file = ScheduleAccess::file(options.schedule);
+  for (std::size_t k = 0; file && !options.entry.empty() && k < file->entries.size(); ++k) {
+    const ir::ScheduleFile::Entry& entry = file->entries[k];
+    if (entry.function == options.entry) continue;
+    ir::PrintedSchedule& kept =
+        entries.emplace_back(ir::PrintedSchedule{entry.function, entry.fingerprint});
+    for (const ir::Choice& choice : entry.schedule) kept.choices.push_back(ir::print(choice));
+  }
+  return Schedule::parse(ir::print_schedule_file(entries));
 }
 
 }  // namespace driver

@@ -13,4 +13,7 @@ passes::Steering steering_for(const Program& program, const Schedule& schedule);
 void observe_schedules(const Program& program, const CompileOptions& options,
                        passes::Steering steering);
 
+// `entries`, and what the schedule in `options` says of the functions that were not compiled.
+Schedule assemble_schedule(std::vector<ir::PrintedSchedule> entries, const CompileOptions& options);
+
 }  // namespace kiln::driver

@@ -48,8 +48,8 @@ class ScheduleFileParser : ExpressionParser {
 
 }  // namespace
 
-std::string fingerprint(const Op& group, const SymbolNames& symbols) {
-  std::string text;
+std::string fingerprint(const Op& group, const SymbolNames& symbols, std::string_view backend) {
+  std::string text(backend);
   for (const std::int64_t number : structure_of(group)) text += fmt::format("{} ", number);
   const auto add_symbol = [&](Val value) {
     if (value->is_symbol()) text += symbols.of(value) + ' ';

@@ -13,7 +13,7 @@
 namespace kiln::ir {
 
 // Names a group by what it computes, so equal groups share a schedule and an edit makes it stale.
-std::string fingerprint(const Op& group, const SymbolNames& symbols);
+std::string fingerprint(const Op& group, const SymbolNames& symbols, std::string_view backend);
 
 struct ScheduleFile {
   struct Entry {

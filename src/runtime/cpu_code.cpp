@@ -74,7 +74,7 @@ std::vector<Entry> load_on_cpu(const Variant& variant) {
       kernels.push_back(code.kernels[next]);
       infos.push_back(info_of(variant.code, next));
     }
-    entries.push_back({plan, make_cpu_executor(std::move(kernels), code.owner, std::move(infos))});
+    entries.push_back({plan, make_cpu_executor(kernels, code.owner, std::move(infos))});
   }
   return entries;
 }

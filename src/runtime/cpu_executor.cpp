@@ -180,7 +180,7 @@ class CpuExecutor final : public Executor {
 
 }  // namespace
 
-std::unique_ptr<const Executor> make_cpu_executor(std::vector<CpuKernel> kernels,
+std::unique_ptr<const Executor> make_cpu_executor(const std::vector<CpuKernel>& kernels,
                                                   std::shared_ptr<void> code,
                                                   std::vector<KernelInfo> infos) {
   infos.resize(kernels.size());

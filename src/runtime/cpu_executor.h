@@ -24,7 +24,7 @@ struct KernelInfo {
 };
 
 // `code` keeps the kernels loaded. `infos` has an entry for each, or is empty.
-std::unique_ptr<const Executor> make_cpu_executor(std::vector<CpuKernel> kernels,
+std::unique_ptr<const Executor> make_cpu_executor(const std::vector<CpuKernel>& kernels,
                                                   std::shared_ptr<void> code,
                                                   std::vector<KernelInfo> infos = {});
 

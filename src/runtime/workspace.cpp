@@ -18,8 +18,8 @@ void Workspace::trim() noexcept {
   touched_ = std::max(touched_, needed_);
   recent_[calls_++ % recent_.size()] = std::exchange(needed_, 0);
   if (touched_ <= kAlwaysKept) return;
-  std::array<std::int64_t, 2> largest{};
-  std::ranges::partial_sort_copy(recent_, largest, std::greater());
+  auto largest = recent_;
+  std::ranges::nth_element(largest, largest.begin() + 1, std::greater());
   const std::int64_t kept = std::max(largest[1], kAlwaysKept);
   // The margin spares a sequence that lengthens on every call.
   if (touched_ - kept <= kept / 8) return;

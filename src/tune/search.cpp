@@ -84,7 +84,8 @@ Search::Point Search::visit(const Overrides& overrides) {
     if (const auto found = overrides.find(key); found != overrides.end()) {
       const ir::Choice wanted = passes::completed(found->second, preferred);
       // An earlier choice may have made it illegal.
-      if (question.objection(wanted, &preferred).empty()) {
+      const bool differs = wanted.word != preferred.word || wanted.numbers != preferred.numbers;
+      if (differs && question.objection(wanted, &preferred).empty()) {
         answer = wanted;
         point.overrides.insert(*found);
       }
@@ -96,14 +97,14 @@ Search::Point Search::visit(const Overrides& overrides) {
   };
   steering.observe = [&](const ir::Op& group, ir::PrintedSchedule entry) {
     work[entry.fingerprint] = work_of(group);
-    const auto& usual = untuned_.try_emplace(entry.fingerprint, entry.choices).first->second;
     for (std::string& choice : entry.choices) {
-      if (std::ranges::count(usual, choice) == 0) choice += "  // tuned";
+      if (point.overrides.contains({entry.fingerprint, choice.substr(0, choice.find(' '))}))
+        choice += "  // tuned";
     }
     entries.push_back(std::move(entry));
   };
   driver::observe_schedules(program_, options_, steering);
-  point.schedule = Schedule::parse(ir::print_schedule_file(entries));
+  point.schedule = driver::assemble_schedule(std::move(entries), options_);
   for (Move& move : point.moves) move.rank -= std::log2(work[move.key.first]) / 2;
   return point;
 }

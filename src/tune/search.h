@@ -46,7 +46,6 @@ class Search {
 
   const Program& program_;
   const CompileOptions& options_;
-  std::map<std::string, std::vector<std::string>> untuned_;  // each group's choices, as text
   Point best_;
   Point last_;
   std::size_t next_move_ = 0;

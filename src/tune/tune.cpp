@@ -25,8 +25,7 @@ constexpr double kRoundsInBudget = 200;  // of a slow function; fewer rounds mus
 Tuning search(const Program& program, std::span<const ConstView> inputs, const TuneOptions& given) {
   const auto start = std::chrono::steady_clock::now();
   if (!(given.seconds >= 0) || given.threads < 0)
-    throw Error(Error::Kind::argument,
-                "the seconds and the threads of a search cannot be negative");
+    throw Error(Error::Kind::argument, "the seconds and the threads of a search must be 0 or more");
   CompileOptions options = given.compile;
   options.entry = driver::select_function(program, options.entry).name;
   options.cache.clear();

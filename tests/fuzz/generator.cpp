@@ -13,7 +13,6 @@
 #include "ir/combiner.h"
 #include "ir/indexing.h"
 #include "ir/places.h"
-#include "passes/passes.h"
 
 namespace kiln::fuzz {
 namespace {
@@ -775,11 +774,6 @@ Case generate(std::uint64_t seed) {
           is_bound ? actual + random.pick({0, 0, 1, 40}) : std::gcd(actual, 96);
       program.function.requirements.push_back(
           {is_bound ? Relation::at_most : Relation::multiple_of, size, number, "declared"});
-      try {
-        passes::check_indices(program.function, {});
-      } catch (const Error&) {
-        program.function.requirements.pop_back();  // it proves that a read is always outside
-      }
     }
   }
   return program;

@@ -73,11 +73,12 @@ TEST_CASE("deeply nested text is parsed, printed, compiled, checked and run on a
   const std::string target = GENERATE("cpu", "interp", "sim:sm_90");
   std::vector<float> y;
   bool passed = false;
-  CHECK(on_small_stack([&] {
-          const Program program = Program::parse(Program::parse(text).text());
-          y = call_on_ones(compile(program, {.target = target}), 3);
-          passed = check_randomly(program, {.target = "interp"}).passed;
-        }) == "");
+  const std::string failure = on_small_stack([&] {
+    const Program program = Program::parse(Program::parse(text).text());
+    y = call_on_ones(compile(program, {.target = target}), 3);
+    passed = check_randomly(program, {.target = "interp"}).passed;
+  });
+  CHECK_THAT(failure, Catch::Matchers::Equals(""));
   CHECK(y == std::vector<float>(3, 1));
   CHECK(passed);
 }
@@ -99,21 +100,22 @@ TEST_CASE("errors and callbacks reach the thread with the small stack") {
 
 TEST_CASE("the builder takes long chains and deep subscripts on a small stack") {
   std::vector<float> y;
-  CHECK(on_small_stack(
-            [&] {
-              Builder b("f");
-              const Index n = b.dim("N");
-              const Tensor x = b.input("x", f32, {n});
-              Index size = n;
-              for (int step = 0; step < 190; ++step) size = (size + 1) % n;
-              b.output(generic({n}, [&](Index i) {
-                Scalar sum = x(i) + x(size % n);
-                for (int step = 0; step < 3000; ++step) sum = sum + 1;
-                return sum;
-              }));
-              y = call_on_ones(compile(b.finish(), {.target = "interp"}), 3);
-            },
-            256) == "");
+  const std::string failure = on_small_stack(
+      [&] {
+        Builder b("f");
+        const Index n = b.dim("N");
+        const Tensor x = b.input("x", f32, {n});
+        Index size = n;
+        for (int step = 0; step < 190; ++step) size = (size + 1) % n;
+        b.output(generic({n}, [&](Index i) {
+          Scalar sum = x(i) + x(size % n);
+          for (int step = 0; step < 3000; ++step) sum = sum + 1;
+          return sum;
+        }));
+        y = call_on_ones(compile(b.finish(), {.target = "interp"}), 3);
+      },
+      256);
+  CHECK_THAT(failure, Catch::Matchers::Equals(""));
   CHECK(y == std::vector<float>(3, 3002));
 }
 
@@ -125,8 +127,9 @@ TEST_CASE("a kernel that spills more than the stack holds runs on a small one") 
       repeated(kValues, "%s{0} = %v{2} - %s{1}\n") + "yield %s2500")));
   const Module module = Module::from_bytes(compiled.to_bytes());
   std::vector<float> y;
-  CHECK(on_small_stack([&] { y = call_on_ones(module, 1000); }) == "");
-  CHECK(y == std::vector<float>(1000, 1 + kValues / 2));
+  const std::string failure = on_small_stack([&] { y = call_on_ones(module, 1000); });
+  CHECK_THAT(failure, Catch::Matchers::Equals(""));
+  CHECK(y == std::vector<float>(1000, 1 + kValues / 2.0F));
 }
 
 }  // namespace

@@ -76,6 +76,17 @@ TEST_CASE("what was declared is still checked, in a call and in bind") {
   CHECK_THROWS_WITH(unbound.bind({Weight{"b", view(weights, {4, 17})}}), has("17 is more than 16"));
 }
 
+TEST_CASE("a bound that leaves a padding no inside is no error") {
+  const std::string text = R"(
+    func @f(%x: f32[N]) -> f32[N] {
+      require N <= 1
+      %y = generic (i < N) { %x[i] + %x[i - 1] }
+      return %y
+    })";
+  const auto arguments = random_arguments(parse_one(text), {{"N", 1}});
+  CHECK(checking::call(compile(Program::parse(text)).function("f"), arguments) == arguments);
+}
+
 TEST_CASE("a scheduled dump keeps what was declared") {
   const passes::Options options = driver::find_backend("cpu:x86-64-v3", false).options;
   const driver::Pass& tile = driver::find_pass("tile");

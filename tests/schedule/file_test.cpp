@@ -135,6 +135,9 @@ TEST_CASE("a stale schedule is refused") {
   CHECK_THROWS_WITH(check_randomly(Program::parse(edited), {.schedule = options.schedule}),
                     has("is stale"));
 
+  CHECK_THROWS_WITH(kernels(kProduct, {.target = "cuda:sm_90", .schedule = options.schedule}),
+                    has("is stale"));
+
   edited.replace(edited.find("@f"), 2, "@g");
   CHECK_THROWS_WITH(kernels(edited, options), has("is for 'f', but the program has only: g"));
   CHECK_THROWS_WITH(

@@ -159,7 +159,7 @@ void try_compiled(const std::string& target, int first_seed, int seeds) {
               driver::observe_schedules(program, options, steering);
               options.schedule = Schedule::parse(ir::print_schedule_file(entries));
               UNSCOPED_INFO(options.schedule.text());
-              const std::vector<interp::Array> results =
+              std::vector<interp::Array> results =
                   checking::call(compile(program, options).function("f"), arguments);
               if (schedule_of(program, options).text() != options.schedule.text())
                 FAIL_CHECK("it was not obeyed");

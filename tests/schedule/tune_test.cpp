@@ -76,10 +76,27 @@ TEST_CASE("with no time, tuning gives kiln's own schedule") {
   const std::vector<ConstView> inputs{view(sums, {3}), view(weights, {40, 3})};
   CHECK(tune(program, inputs, {.seconds = 0}).schedule.text() == schedule_of(program).text());
   CHECK_THROWS_WITH(tune(program, {inputs[0]}), has("f: needs 2 inputs, but got 1"));
-  CHECK_THROWS_WITH(tune(program, inputs, {.seconds = NAN}), has("cannot be negative"));
+  CHECK_THROWS_WITH(tune(program, inputs, {.seconds = NAN}), has("must be 0 or more"));
   CHECK_THROWS_WITH(tune(program, inputs, {{.target = "interp"}}), has("has no schedule"));
   CHECK_THROWS_WITH(tune(program, inputs, {{.target = "sim:sm_90"}}),
                     has("its speed says nothing"));
+}
+
+TEST_CASE("tuning one function keeps the schedules of the others") {
+  std::string other = kAccumulate;
+  other.replace(other.find("@f"), 2, "@g");
+  const Program program = Program::join({Program::parse(kAccumulate), Program::parse(other)});
+  std::string text = schedule_of(program, {.entry = "g"}).text();
+  text.erase(text.find("{\n", text.find("group")));
+  const CompileOptions options{.entry = "f",
+                               .schedule = Schedule::parse(text + "{ tile = [min(N, 7) + 1] } }")};
+  const std::vector<float> sums(3);
+  const std::vector<float> weights(120);
+  const Tuning tuned = tune(program, {view(sums, {3}), view(weights, {40, 3})}, {options, 0});
+  for (const Schedule& schedule : {tuned.schedule, schedule_of(program, options)}) {
+    CHECK_THAT(schedule.text(), has("schedule @f"));
+    CHECK_THAT(schedule_of(program, {.schedule = schedule}).text(), has("tile = [min(7, N) + 1]"));
+  }
 }
 
 TEST_CASE("a candidate's results may differ by rounding, and by no more") {

@@ -66,10 +66,14 @@ class IndexChecker {
       b.location = access->location;
       const std::vector<Expr> subscripts = subscripts_of(*access);
       const Shape& shape = access->operands[0]->type.shape;
-      if (const auto axis = indexing.axis_always_outside(*access, prover_)) {
-        refuse(fmt::format("{}: the index is {}, which is always outside the size {}",
-                           describe_stray_index(*access, *axis),
-                           print(lift_arithmetic(subscripts[*axis])), print(shape[*axis])));
+      // A required bound may leave a padding no inside, which is no mistake.
+      const auto outside = indexing.axis_always_outside(*access, Prover());
+      if (outside && indexing.axis_always_outside(*access, prover_)) {
+        refuse(
+            fmt::format("{}: the index is {}, which is always outside the size {}; if that is "
+                        "meant, say what to do instead with 'else' or 'at_or'",
+                        describe_stray_index(*access, *outside),
+                        print(lift_arithmetic(subscripts[*outside])), print(shape[*outside])));
       }
       for (const int axis : indexing.data_axes(*access)) {
         if (is_within(subscripts[axis], shape[axis])) continue;

@@ -106,7 +106,8 @@ class Scheduler : public GroupLowerer {
   void visit(const Op& group, const Buffers& outputs) override {
     const Steering& steering = options.steering;
     const bool is_steered = !entries_.empty() || steering.propose || steering.observe;
-    const std::string name = is_steered ? fingerprint(group, symbols_) : "";
+    const std::string name =
+        is_steered ? fingerprint(group, symbols_, options.target.chip ? "gpu" : "cpu") : "";
     Schedule given = schedule_of(group);
     if (const auto entry = entries_.find(name); entry != entries_.end())
       given = with_symbols(entry->second->schedule, symbols_);
