@@ -17,10 +17,10 @@ using test::has;
 
 namespace {
 
-CompiledFunction with_kernels(const char* text, std::vector<CpuKernel> kernels) {
+CompiledFunction with_kernels(const char* text, const std::vector<CpuKernel>& kernels) {
   std::vector<Entry> entries;
   entries.push_back({driver::plan_launches(ir::parse(text, "plan.kiln")[0]),
-                     make_cpu_executor(std::move(kernels), nullptr)});
+                     make_cpu_executor(kernels, nullptr)});
   return make_module(std::move(entries)).function("f");
 }
 
