@@ -462,9 +462,10 @@ class Chooser {
       return blocking;
     }
     // Rows that fit one register leave room for many, and a small operand is no stream.
-    const bool is_narrow = range(columns_ * size_of(type_)).high <= target_.vector_bytes;
+    const bool is_narrow = target_.vector_registers >= 32 &&
+                           range(columns_ * size_of(type_)).high <= target_.vector_bytes;
     const bool is_small =
-        stage_.k_loops.size() == 1 &&
+        is_narrow && stage_.k_loops.size() == 1 &&
         range(blocking.k_size).high <=
             kSmallOperandBytes / size_of(type_) / std::max<std::int64_t>(range(columns_).high, 1);
     choose_block_rows(blocking, is_narrow ? kFewRowsAlongColumns : kShortBlockRows);

@@ -149,12 +149,13 @@ bool walks_rows(const Stage& stage, bool may_overlap = true) {
 }
 
 // The tile along a shared dimension that holds the lanes. Wide strips read memory in long runs.
-Expr strip_width(const ScheduledGroup& schedule, int lane, const Expr& own, bool revisits,
-                 const Expr& budget) {
+Expr strip_width(const ScheduledGroup& schedule, const Target& target, int lane, const Expr& own,
+                 bool revisits, const Expr& budget) {
   if (own == 1) return ceildiv(budget, kStripAlignment) * kStripAlignment;
   // Short rows, one in each lane, lie together in memory anyway. Nothing prefetches them, so the
-  // passes over them must alternate quickly, or the memory stands idle.
-  if (revisits && range(own).high <= kShortLoop / 2)
+  // passes over them must alternate quickly, or the memory stands idle. With narrower vectors
+  // the arithmetic takes longer, and small tiles lose as often as they gain.
+  if (revisits && target.vector_bytes >= 64 && range(own).high <= kShortLoop / 2)
     return max(ceildiv(budget, 4 * kShortLoop), 1) * kShortLoop;
   if (range(own).high <= kShortLoop / 2) return ceildiv(budget, kStripAlignment) * kStripAlignment;
   // Where each lane walks along a long row of its own, more of them make no longer runs.
@@ -225,8 +226,8 @@ Shape plain_tile(const ScheduledGroup& schedule, const Target& target) {
     }
   }
   if (lane >= 0)
-    take(lane,
-         strip_width(schedule, lane, own, revisits, ceildiv(budget, copies[lane])) * copies[lane]);
+    take(lane, strip_width(schedule, target, lane, own, revisits, ceildiv(budget, copies[lane])) *
+                   copies[lane]);
   for (int dimension = shared - 1; dimension >= 0; --dimension) {
     // The parts of a split reduction are tasks already.
     if (dimension == lane || tile[dimension] != 1 ||
