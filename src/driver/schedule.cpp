@@ -47,15 +47,7 @@ void Schedule::save(const std::filesystem::path& file) const {
 std::string Schedule::text() const { return state_ ? state_->text : ""; }
 
 Schedule schedule_of(const Program& program, const CompileOptions& options) {
-  return runtime::as_compiler([&] {
-    std::vector<ir::PrintedSchedule> entries;
-    passes::Steering steering;
-    steering.observe = [&](const ir::Op&, ir::PrintedSchedule entry) {
-      entries.push_back(std::move(entry));
-    };
-    driver::observe_schedules(program, options, steering);
-    return driver::assemble_schedule(std::move(entries), options);
-  });
+  return runtime::as_compiler([&] { return driver::steered_schedule(program, options, {}); });
 }
 
 namespace driver {
@@ -74,19 +66,20 @@ passes::Steering steering_for(const Program& program, const Schedule& schedule) 
   return {file};
 }
 
-void observe_schedules(const Program& program, const CompileOptions& options,
-                       passes::Steering steering) {
+Schedule steered_schedule(const Program& program, const CompileOptions& options,
+                          passes::Steering steering, const Annotate& annotate) {
   const std::optional<Toolchain> toolchain = find_one_toolchain(options.target);
   if (!toolchain)
     throw Error(Error::Kind::argument, "the target interp makes no kernels, so it has no schedule");
-  steering.file = steering_for(program, options.schedule).file;
+  const ir::ScheduleFile* const file = steering.file = steering_for(program, options.schedule).file;
+  std::vector<ir::PrintedSchedule> entries;
+  steering.observe = [&](const ir::Op& group, ir::PrintedSchedule entry) {
+    if (annotate) annotate(group, entry);
+    entries.push_back(std::move(entry));
+  };
   Constants constants;
   lower(select_functions(program, options.entry), options, steering, &*toolchain, constants);
-}
 
-Schedule assemble_schedule(std::vector<ir::PrintedSchedule> entries,
-                           const CompileOptions& options) {
-  const ir::ScheduleFile* const file = ScheduleAccess::file(options.schedule);
   for (std::size_t k = 0; file && !options.entry.empty() && k < file->entries.size(); ++k) {
     const ir::ScheduleFile::Entry& entry = file->entries[k];
     if (entry.function == options.entry) continue;

@@ -9,11 +9,11 @@ namespace kiln::driver {
 // Points into `schedule`. Throws if that names a function which the program lacks.
 passes::Steering steering_for(const Program& program, const Schedule& schedule);
 
-// Runs the passes, and tells `steering.observe` of each schedule in the program's own functions.
-void observe_schedules(const Program& program, const CompileOptions& options,
-                       passes::Steering steering);
+using Annotate = std::function<void(const ir::Op& group, ir::PrintedSchedule&)>;
 
-// `entries`, and what the schedule in `options` says of the functions that were not compiled.
-Schedule assemble_schedule(std::vector<ir::PrintedSchedule> entries, const CompileOptions& options);
+// Runs the passes, and returns every choice made for the program's own functions, with what the
+// schedule in `options` says of those that were not compiled. `annotate` may edit each entry.
+Schedule steered_schedule(const Program& program, const CompileOptions& options,
+                          passes::Steering steering, const Annotate& annotate = {});
 
 }  // namespace kiln::driver

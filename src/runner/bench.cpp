@@ -5,9 +5,12 @@
 #include <vector>
 
 #include "runtime/access.h"
+#include "runtime/median.h"
 
 namespace kiln::runner {
 namespace {
+
+using runtime::median;
 
 constexpr double kWarmUpSeconds = 0.05;
 constexpr double kTimingSeconds = 0.4;
@@ -27,12 +30,6 @@ std::vector<double> sample(double seconds, std::size_t least, const Action& acti
     spent += times.emplace_back(elapsed.count());
   }
   return times;
-}
-
-double median(std::vector<double> values) {
-  const auto middle = values.begin() + std::ssize(values) / 2;
-  std::ranges::nth_element(values, middle);
-  return *middle;
 }
 
 }  // namespace

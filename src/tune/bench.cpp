@@ -10,9 +10,12 @@
 #include "driver/emit.h"
 #include "runtime/access.h"
 #include "runtime/device.h"
+#include "runtime/median.h"
 
 namespace kiln::tuning {
 namespace {
+
+using runtime::median;
 
 constexpr double kRoundSeconds = 1e-3;  // hides the clock, and the change of function
 constexpr int kMostRestores = 8;        // in a round; each may take far longer than the call
@@ -21,12 +24,6 @@ double element(const OwnedTensor& tensor, std::int64_t offset) {
   ir::Scalar value{tensor.type()};
   std::memcpy(&value.bits, tensor.data() + offset * size_of(value.type), size_of(value.type));
   return value.as_double();
-}
-
-double median(std::vector<double> values) {
-  const auto middle = values.begin() + std::ssize(values) / 2;
-  std::ranges::nth_element(values, middle);
-  return *middle;
 }
 
 // Of the largest element. Attention by `dot_bf16` rounds its weights, even for results in f32.

@@ -73,7 +73,6 @@ Search::Search(const Program& program, const CompileOptions& options)
 
 Search::Point Search::visit(const Overrides& overrides) {
   Point point;
-  std::vector<ir::PrintedSchedule> entries;
   std::map<std::string, double> work;
   std::set<Key> asked;
   passes::Steering steering;
@@ -95,16 +94,14 @@ Search::Point Search::visit(const Overrides& overrides) {
       point.moves.push_back({key, without_symbols(other), rank});
     return answer;
   };
-  steering.observe = [&](const ir::Op& group, ir::PrintedSchedule entry) {
+  const auto annotate = [&](const ir::Op& group, ir::PrintedSchedule& entry) {
     work[entry.fingerprint] = work_of(group);
     for (std::string& choice : entry.choices) {
       if (point.overrides.contains({entry.fingerprint, choice.substr(0, choice.find(' '))}))
         choice += "  // tuned";
     }
-    entries.push_back(std::move(entry));
   };
-  driver::observe_schedules(program_, options_, steering);
-  point.schedule = driver::assemble_schedule(std::move(entries), options_);
+  point.schedule = driver::steered_schedule(program_, options_, steering, annotate);
   for (Move& move : point.moves) move.rank -= std::log2(work[move.key.first]) / 2;
   return point;
 }

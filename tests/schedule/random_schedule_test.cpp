@@ -151,13 +151,8 @@ void try_compiled(const std::string& target, int first_seed, int seeds) {
             [&](const std::string& text, const auto& arguments, fuzz::Random& random) {
               const Program program = Program::parse(text);
               CompileOptions options{.target = target};
-              passes::Steering steering = fuzz::random_steering(random.bits());
-              std::vector<ir::PrintedSchedule> entries;
-              steering.observe = [&](const ir::Op&, const ir::PrintedSchedule& entry) {
-                entries.push_back(entry);
-              };
-              driver::observe_schedules(program, options, steering);
-              options.schedule = Schedule::parse(ir::print_schedule_file(entries));
+              options.schedule =
+                  driver::steered_schedule(program, options, fuzz::random_steering(random.bits()));
               UNSCOPED_INFO(options.schedule.text());
               std::vector<interp::Array> results =
                   checking::call(compile(program, options).function("f"), arguments);
