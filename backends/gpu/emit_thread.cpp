@@ -315,7 +315,7 @@ class ThreadEmitter {
         return vendor_.copy(b, address(op.operands[0], op.indices[0]),
                             address(op.operands[1], op.indices[1]), guard(op, 2));
       case Opcode::load_matrices:
-        return vendor_.load_matrices(b, address(op.operands[0], op.indices[0]), op.bits != 0);
+        return vendor_.load_matrices(b, address(op.operands[0], op.indices[0]), op.is_transposed);
       case Opcode::broadcast: return b.CreateVectorSplat(op.result()->type.lanes, x[0]);
       case Opcode::shuffle: return b.CreateExtractElement(x[0], op.axes[0]);
       case Opcode::join: return join(x);

@@ -129,7 +129,7 @@ Val Multiplier::load_fragment(const Tile& tile, const Expr& line, int step) cons
                   .operands = {tile.buffer},
                   .indices = {tile.is_along_steps ? tile.offset(down + row, across)
                                                   : tile.offset(down, across + row)},
-                  .bits = tile.is_along_steps ? 0U : 1U};
+                  .is_transposed = !tile.is_along_steps};
     return w_.b.append(load, {Type::scalar(tile.type, 8)})[0];
   }
   // Such a chip's threads each hold one run.

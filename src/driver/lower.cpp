@@ -83,7 +83,7 @@ Lowered lower(std::vector<ir::Function> functions, const CompileOptions& options
   });
   for (ir::Function& function : functions) {
     const ir::Level level = ir::level_of(function);
-    if (level == ir::Level::kernel && toolchain) {
+    if (level != ir::Level::graph && toolchain) {
       throw Error(Error::Kind::program,
                   fmt::format("'{}' is written at the kernel level, where no access is checked, so "
                               "it runs only on the target interp",

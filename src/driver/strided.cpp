@@ -22,7 +22,7 @@ const StridedInput* find_strided(std::span<const StridedInput> strided, const st
 
 void check_parameter(const ir::Function& function, ir::Val parameter, const StridedInput& input) {
   const int rank = parameter->type.rank();
-  if (ir::level_of(function) == ir::Level::kernel)
+  if (ir::level_of(function) != ir::Level::graph)
     refuse_strided(input.name, "its function is written at the kernel level");
   if (std::ranges::count(function.elements, parameter, &ir::ElementSymbol::parameter) > 0)
     refuse_strided(input.name, "a size is read from it");

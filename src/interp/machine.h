@@ -1,4 +1,4 @@
-// Runs a function of either level. What a scalar is, is up to the domain: plain bits for the
+// Runs a function of any level. What a scalar is, is up to the domain: plain bits for the
 // interpreter, and the set of permitted values for the oracle. A domain has:
 //
 //   Cell                  one scalar
@@ -125,10 +125,21 @@ class Machine {
   // All at once, since a loop may yield its own arguments in another order.
   void assign(std::span<const Val> to, std::span<const Val> from) {
     in_flight_.clear();
-    for (const Val value : from)
+    std::vector<Buffer> tiles;
+    for (const Val value : from) {
+      if (value->type.is_tensor) {
+        tiles.push_back(buffer(value));
+        continue;
+      }
       in_flight_.insert(in_flight_.end(), lanes_of(value), lanes_of(value) + value->type.lanes);
+    }
     const Cell* next = in_flight_.data();
+    auto tile = tiles.begin();
     for (const Val value : to) {
+      if (value->type.is_tensor) {
+        buffer(value) = std::move(*tile++);
+        continue;
+      }
       std::copy_n(next, value->type.lanes, lanes_of(value));
       next += value->type.lanes;
     }
@@ -173,7 +184,7 @@ class Machine {
   }
 
   void run(const Op& op) {
-    if (is_loop_nest(op)) {
+    if (is_loop_nest(op) && !is_in_kernel_) {
       checks_indices_ = strays_.watch(op);
       execute(op);
       checks_indices_ = false;
@@ -210,8 +221,22 @@ class Machine {
     }
     if (Domain::is_known(steering)) execute(op);
     for (const Val result : op.results) {
+      if (result->type.is_tensor) {
+        steer_elements(result, steering);
+        continue;
+      }
       for (Cell& lane : std::span(lanes_of(result), result->type.lanes))
         Domain::steer(lane, result->element(), steering);
+    }
+  }
+
+  void steer_elements(Val value, const Cell& steering) {
+    Buffer& tensor = buffer(value) =
+        Domain::is_known(steering) ? copy_of(buffer(value), {}) : allocated(value);
+    for (std::int64_t offset = 0; offset < tensor.count; ++offset) {
+      Cell cell = Domain::get(tensor, offset);
+      Domain::steer(cell, tensor.type, steering);
+      Domain::set(tensor, offset, cell);
     }
   }
 
@@ -236,6 +261,9 @@ class Machine {
       case Opcode::read: *lanes_of(op.result()) = read(op); return;
       case Opcode::group: return run_group(op);
       case Opcode::assertion: return run_assertion(op);
+      case Opcode::contract: return run_contract(op);
+      case Opcode::slice:
+      case Opcode::insert: return move_rows(op);
       case Opcode::alloc:  // done on entry to its region
       case Opcode::prefetch: return;
       case Opcode::kernel: return run_kernel(op);
@@ -324,8 +352,10 @@ class Machine {
     std::int64_t offset = 0;
     for (std::size_t axis = 0; axis < op.indices.size(); ++axis) {
       const std::int64_t subscript = index(op.indices[axis]);
-      if (subscript < 0 || subscript >= tensor.shape[axis])
+      if (subscript < 0 || subscript >= tensor.shape[axis]) {
+        if (is_in_kernel_) checked(op, op.operands[0], -1);
         return Domain::outside(op, axis, subscript, tensor.shape[axis]);
+      }
       offset = advance(subscript, offset, tensor.shape[axis]);
     }
     return Domain::get(tensor, offset);
@@ -417,23 +447,21 @@ class Machine {
       scatter_point(op, tensor);
     });
     // A place that is in doubt may be any.
-    if constexpr (Domain::kHasDoubt) {
-      for (std::int64_t offset = 0; offset < tensor.count; ++offset) {
-        Cell cell = Domain::get(tensor, offset);
-        Domain::steer(cell, tensor.type, steering);
-        Domain::set(tensor, offset, cell);
-      }
-    }
+    if constexpr (Domain::kHasDoubt) steer_elements(op.result(), steering);
+  }
+
+  Buffer allocated(Val value) {
+    Buffer tensor = sized(value);
+    tensor.place_in(allocate(Domain::bytes(tensor), value->def->location));
+    return tensor;
   }
 
   void allocate_results(const Op& op) {
-    for (const Val result : op.results) {
-      Buffer& tensor = buffer(result) = sized(result);
-      tensor.place_in(allocate(Domain::bytes(tensor), op.location));
-    }
+    for (const Val result : op.results) buffer(result) = allocated(result);
   }
 
   void run_nest(const Op& op) {
+    if (op.results.empty()) return each_point(op.loops, [&] { run(op.body()); });
     allocate_results(op);
     if (buffer(op.result()).count == 0) return;
     std::int64_t offset = 0;
@@ -480,11 +508,55 @@ class Machine {
   }
 
   void run_group(const Op& op) {
+    if (!op.indices.empty() && index(op.indices[0]) != 1) return;
     run(op.body());
+    for (std::size_t i = 0; i < op.operands.size(); ++i) {
+      const Val computed = op.body().yields[i];
+      for (std::int64_t offset = 0; offset < buffer(computed).count; ++offset)
+        Domain::set(buffer(op.operands[i]), offset, load(op, computed, offset));
+    }
     for (std::size_t i = 0; i < op.results.size(); ++i)
       buffer(op.results[i]) = buffer(op.body().yields[i]);
     for (const Op* member : op.body().ops) {
       for (const Val result : member->results) buffer(result) = {};
+    }
+  }
+
+  // ---- Tile level ----
+
+  void run_contract(const Op& op) {
+    const Buffer sums = allocated(op.result());
+    const Buffer& a = buffer(op.operands[0]);
+    const Buffer& b = buffer(op.operands[1]);
+    const std::int64_t columns = sums.shape[1];
+    const std::int64_t steps = a.shape[1];
+    Op& multiply = multiplies_.try_emplace(&op, op).first->second;
+    multiply.code = Opcode::mul;
+    for (std::int64_t at = 0; at < sums.count; ++at) {
+      const std::int64_t column = at % columns;
+      Total total(domain_, op, op.combiners[0], sums.type, load(op, op.operands[2], at));
+      for (std::int64_t k = 0; k < steps; ++k) {
+        const Cell x = Domain::get(a, at / columns * steps + k);
+        const Cell y = Domain::get(b, op.is_transposed ? column * steps + k : k * columns + column);
+        total.take(domain_.compute(multiply, std::array{&x, &y}), k);
+      }
+      Domain::set(sums, at, total.value());
+    }
+    buffer(op.result()) = sums;
+  }
+
+  void move_rows(const Op& op) {
+    const Val whole = op.operands[0];
+    const bool inserts = op.code == Opcode::insert;
+    buffer(op.result()) = inserts ? copy_of(buffer(whole), op.location) : allocated(op.result());
+    const Buffer& rows = buffer(inserts ? op.operands[1] : op.result());
+    for (std::int64_t offset = 0; offset < rows.count; ++offset) {
+      const std::int64_t place = advance(offset, index(op.indices[0]), rows.count / rows.shape[0]);
+      if (inserts) {
+        Domain::set(checked(op, op.result(), place), place, Domain::get(rows, offset));
+      } else {
+        Domain::set(rows, offset, load(op, whole, place));
+      }
     }
   }
 
@@ -535,7 +607,9 @@ class Machine {
   std::int64_t run_tasks(const Op& op, std::int64_t offered) {
     const Region& body = op.body();
     if (!body.args.empty()) *lanes_of(body.args[0]) = integer_cell(offered);
+    is_in_kernel_ = true;
     run(body);
+    is_in_kernel_ = false;
     const std::int64_t taken = body.args.empty() ? 1 : integer(body.yields[0]);
     if (taken >= 1 && taken <= offered) return taken;
     throw Error(Error::Kind::program,
@@ -644,6 +718,8 @@ class Machine {
   std::vector<Cell> in_flight_;
   StrayIndices strays_{[this](Val value) { return known(value); }};
   bool checks_indices_ = false;  // in the nest that is running
+  bool is_in_kernel_ = false;
+  std::unordered_map<const Op*, Op> multiplies_;  // for each contract, the op behind its products
 };
 
 }  // namespace kiln::interp::machine

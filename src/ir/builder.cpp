@@ -121,6 +121,12 @@ Val Builder::index(const Expr& expr) {
   return append({.code = Opcode::index, .indices = {expr}}, {Type::scalar(i64)})[0];
 }
 
+Expr Builder::named(const Expr& expr) {
+  if (expr.as_constant()) return expr;
+  const std::int64_t divisor = visible_divisor(expr);
+  return Expr(index(floordiv(expr, divisor))) * divisor;
+}
+
 Val Builder::scalar(Opcode code, Vals operands) {
   if (operands.empty()) fail(fmt::format("'{}' has no operands", name_of(code)));
   const DType types[] = {operands.front()->element(), operands.back()->element()};
@@ -289,6 +295,25 @@ void Builder::assertion(Val condition, std::string message) {
   append({.code = Opcode::assertion, .operands = {condition}, .text = std::move(message)}, {});
 }
 
+Val Builder::contract(Opcode combiner, Val a, Val b, Val c, bool is_transposed) {
+  return append({.code = Opcode::contract,
+                 .operands = {a, b, c},
+                 .combiners = {combiner},
+                 .is_transposed = is_transposed},
+                {c->type})[0];
+}
+
+Val Builder::slice(Val tile, const Expr& first, const Expr& rows) {
+  Type type = tile->type;
+  type.shape[0] = rows;
+  return append({.code = Opcode::slice, .operands = {tile}, .indices = {first, rows}}, {type})[0];
+}
+
+Val Builder::insert(Val tile, Val rows, const Expr& first) {
+  return append({.code = Opcode::insert, .operands = {tile, rows}, .indices = {first}},
+                {tile->type})[0];
+}
+
 Val Builder::alloc(DType element, Shape shape, std::string name) {
   const Val buffer = append({.code = Opcode::alloc}, {Type::tensor(element, std::move(shape))})[0];
   arena_->values.back().name = std::move(name);
@@ -415,6 +440,9 @@ int Builder::frozen_depth(Val buffer) const {
 // The depth of the scope that `op` goes into.
 int Builder::placement(const Op& op) const {
   const int here = static_cast<int>(scopes_.size()) - 1;
+  const bool in_kernel = here > 0 && scopes_[1].owner == Opcode::kernel;
+  if (in_kernel && (is_loop_nest(op) || (op.code >= Opcode::contract && op.code <= Opcode::insert)))
+    return here;
   if (is_tensor_op(op)) return here > 0 && scopes_[1].owner == Opcode::group ? 1 : 0;
   if (has_effect(op) || !op.loops.empty() || op.code == Opcode::alloc) return here;
 
@@ -423,7 +451,9 @@ int Builder::placement(const Op& op) const {
   const auto need = [&](Val value) { needed = std::max(needed, depth_of(value)); };
   if (op.code == Opcode::if_else) {
     std::ranges::for_each(captures(op), need);
-    walk(op.body(), [&](const Op& inner) { needed = is_memory_read(inner) ? here : needed; });
+    walk(op.body(), [&](const Op& inner) {
+      if (is_memory_read(inner) || is_loop_nest(inner)) needed = here;
+    });
   } else {
     for_each_use(op, need);
   }

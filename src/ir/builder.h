@@ -50,6 +50,8 @@ class Builder {
   Val integer(DType type, std::int64_t value) { return constant(Scalar::integer(type, value)); }
   Val real(DType type, double value) { return constant(Scalar::real(type, value)); }
   Val index(const Expr& expr);
+  // Computes `expr` once, so that addresses in loops stay simple. Its divisor stays visible.
+  Expr named(const Expr& expr);
   Val scalar(Opcode code, Vals operands);
   Val convert(Opcode code, Val operand, DType to);
   Val cast(Val operand, DType to, bool is_signed);  // by whichever conversion fits the types
@@ -97,6 +99,12 @@ class Builder {
   Val read(Val tensor, std::vector<Expr> subscripts, bool is_checked = false);
   void assertion(Val condition, std::string message);
 
+  // ---- Tile level. In a kernel, a generic or a reduce stays where it is built. ----
+
+  Val contract(Opcode combiner, Val a, Val b, Val c, bool is_transposed = false);
+  Val slice(Val tile, const Expr& first, const Expr& rows);
+  Val insert(Val tile, Val rows, const Expr& first);
+
   // ---- Kernel level ----
 
   Val alloc(DType element, Shape shape, std::string name = {});
@@ -134,6 +142,9 @@ class Builder {
 
   // Adds a loop nest; its result types follow from its loops and yields.
   Vals append_nest(Op op);
+
+  // Gives the group that was appended last its schedule.
+  void schedule(Schedule choices) { function_.schedules[&arena_->ops.back()] = std::move(choices); }
 
   // Sets the name of a value that this builder made, unless it has one.
   void suggest_name(Val value, const std::string& name);

@@ -377,6 +377,12 @@ bool is_manageable(const Expr& expr, int most_atoms, int deepest) {
   return fits(expr, deepest, most_atoms);
 }
 
+std::int64_t visible_divisor(const Expr& expr) {
+  std::int64_t divisor = std::abs(expr.constant_term());
+  for (const Term& term : expr.terms()) divisor = std::gcd(divisor, term.coefficient);
+  return divisor;
+}
+
 int count_divisions(const Expr& expr) {
   int count = 0;
   for (const Term& term : expr.terms()) {

@@ -106,6 +106,9 @@ Expr sum_of(std::vector<Expr> parts);
 
 Expr product(std::span<const Expr> factors);
 
+// The greatest common divisor of its coefficients; 0 for 0.
+std::int64_t visible_divisor(const Expr& expr);
+
 int count_divisions(const Expr& expr);  // quotients and remainders
 
 // Puts together again what a reshape took apart: `N * (k / N) + k % N` is `k`.

@@ -93,6 +93,10 @@ bool has_effect(const Op& op) {
     case Opcode::copy:
     case Opcode::barrier:
     case Opcode::transpose: return true;
+    case Opcode::group:
+    case Opcode::generic:
+      return op.results.empty() && !op.regions.empty() &&
+             (op.body().yields.empty() || !op.operands.empty());
     case Opcode::kernel:
     case Opcode::for_loop:
     case Opcode::lanes:
@@ -124,6 +128,9 @@ void for_each_use(const Op& op, const std::function<void(Val)>& visit) {
   for (const Val loop : op.loops) {
     loop->begin.for_each_value(visit);
     loop->end.for_each_value(visit);
+  }
+  for (const Choice& attribute : op.attributes) {
+    for (const Expr& number : attribute.numbers) number.for_each_value(visit);
   }
   if (op.code == Opcode::alloc) {
     for (const Expr& size : op.result()->type.shape) size.for_each_value(visit);

@@ -1,4 +1,4 @@
-// The SSA core that the graph level and the kernel level share.
+// The SSA core that the graph, tile and kernel levels share.
 //
 // Ops and values never change once built. A pass reads one function and builds another, which may
 // share its parameters and symbols. Bodies use the values of enclosing regions directly.
@@ -91,6 +91,20 @@ struct Region {
   Vals yields;
 };
 
+// One decision about how a group runs: a word, or numbers, which may depend on symbols.
+struct Choice {
+  std::string name = {};
+  std::string word = {};
+  std::vector<Expr> numbers = {};
+  bool is_list = false;
+  Location location = {};
+};
+
+using Schedule = std::vector<Choice>;
+
+// In a choice that is given to a back end, a number that is left to it.
+inline constexpr std::int64_t kAuto = -kMaxDimension;
+
 // opcode.h says which fields each operation uses.
 struct Op {
   Opcode code = Opcode::constant;
@@ -106,7 +120,9 @@ struct Op {
   int slot = -1;
   bool is_partial = false;  // a reduce made by splitting: its loops must stay parallel
   bool is_checked = false;  // a read or a scatter whose subscripts must be in range: see indexing.h
+  bool is_transposed = false;
   std::string text;
+  Schedule attributes;
   std::shared_ptr<const Blob> data;
   Location location;
   Vals results;
@@ -145,20 +161,6 @@ struct Alias {
   int result = 0;
   Val parameter = nullptr;
 };
-
-// One decision about how a group runs: a word, or numbers, which may depend on symbols.
-struct Choice {
-  std::string name = {};
-  std::string word = {};
-  std::vector<Expr> numbers = {};
-  bool is_list = false;
-  Location location = {};
-};
-
-using Schedule = std::vector<Choice>;
-
-// In a choice that is given to a back end, a number that is left to it.
-inline constexpr std::int64_t kAuto = -kMaxDimension;
 
 // Owns the values and ops that one builder made, and keeps those of their ancestors alive.
 struct Arena {

@@ -1,4 +1,4 @@
-// Every operation of both levels of the IR, and the fields of `Op` that each one uses.
+// Every operation of every level of the IR, and the fields of `Op` that each one uses.
 #pragma once
 
 #include <cstdint>
@@ -61,6 +61,21 @@ enum class Opcode : std::uint8_t {
   // the rank-0 i64 tensor `operands[1]` and `indices[0]`, the message adds that index and size.
   assertion,
 
+  // ---- Tile level: kernels that compute on small tensors, which are values ----
+  //
+  // A kernel here also holds `generic` and `reduce`, whose extents may be any index expressions,
+  // and its `for` and `if` carry tiles. Their bodies `read` tiles, in range, and `load` from
+  // buffers. A generic that yields nothing has no result, and may `store`. A `group` that is left
+  // has no results either: it writes its yields to the buffers `operands`, if `indices[0]` is 1.
+
+  // c + a * b, for the tiles {a[M, K], b[K, N], c[M, N]}; with `is_transposed`, b is [N, K]. The
+  // products are added by `combiners[0]`, which is `add` or `fma`.
+  contract,
+  // The `indices[1]` rows of the tile `operands[0]` from row `indices[0]` on.
+  slice,
+  // The tile `operands[0]` with the rows of `operands[1]` in place of those from `indices[0]` on.
+  insert,
+
   // ---- Kernel level: buffers, addressed by row-major element offset ----
 
   // A buffer. One that the function returns is the caller's memory, and one inside a kernel is
@@ -70,6 +85,7 @@ enum class Opcode : std::uint8_t {
   // `indices` are estimates of its {instructions, bytes moved, flops}; `text` describes it.
   // If the region has an argument, that is how many tasks the worker holds from this one on, and
   // the region yields how many of them it ran: at least one.
+  // At the tile level, its `attributes` tell the back end how to lower it.
   // On a GPU the worker is a workgroup, whose threads are `loops[1]` and share its buffers.
   kernel,
   // A loop over `loops[0]` whose iterations are independent: each may be a vector lane. Yield k of
@@ -96,7 +112,7 @@ enum class Opcode : std::uint8_t {
   copy,
   // A subgroup loads four 8x8 matrices of 16-bit elements from `operands[0]`. Thread 8j + r gives
   // the offset `indices[0]` of row r of matrix j. Lanes 2j and 2j + 1 of thread t's result are
-  // elements 2t and 2t + 1 of matrix j or, if `bits` is 1, of its transpose.
+  // elements 2t and 2t + 1 of matrix j or, with `is_transposed`, of its transpose.
   load_matrices,
   // Waits for the workgroup's threads and their stores. With `indices[0]`, it also closes a batch
   // of `copy` ops, and waits until at most that many batches are unfinished.

@@ -170,7 +170,7 @@ class FunctionParser : ExpressionParser {
       const bool says_yield = !find(in.peek()) && in.accept("yield");
       if (before_last && !says_yield && !in.at("}")) refuse_continuation(*before_last);
       in.list_until("}",
-                    [&] { yields.push_back(op.code == Opcode::group ? named_value() : scalar()); });
+                    [&] { yields.push_back(op.code == Opcode::group ? named_value() : value()); });
       return yields;
     });
   }
@@ -193,6 +193,12 @@ class FunctionParser : ExpressionParser {
     in.fail(first,
             "a line that starts with '-' is ambiguous: to subtract, move the '-' to the end of the "
             "line before; to yield a negation, write 'yield -'");
+  }
+
+  // A scalar or, in a kernel, a tile.
+  Val value() {
+    const Val named = in_kernel_ && in.at(Kind::value) ? find(in.peek()) : nullptr;
+    return named && named->type.is_tensor && in.peek(1).text != "[" ? named_value() : scalar();
   }
 
   // Whether `%a, %b =` comes next.
@@ -226,15 +232,17 @@ class FunctionParser : ExpressionParser {
     return Vals();
   }
 
+  void choices(Schedule& schedule) {
+    in.expect("(");
+    in.list_until(")", [&] { choice(schedule); });
+  }
+
   Vals operation() {
     Op op{.code = *keyword()};
     const Token& word = in.next();
     const std::size_t names = mark();
     std::optional<Schedule> schedule;
-    if (op.code == Opcode::group && in.accept("schedule")) {
-      in.expect("(");
-      in.list_until(")", [&, &choices = schedule.emplace()] { choice(choices); });
-    }
+    if (op.code == Opcode::group && in.accept("schedule")) choices(schedule.emplace());
     const Types types = word.text == "fill" ? fill(op, word) : parts_of(op);
     release(names);
     Vals results = append(word, std::move(op), types);
@@ -248,7 +256,7 @@ class FunctionParser : ExpressionParser {
         op.operands = {scalar()};
         in.expect("else");
         in.expect("(");
-        in.list_until(")", [&] { op.operands.push_back(scalar()); });
+        in.list_until(")", [&] { op.operands.push_back(value()); });
         block(op);
         return types_of(std::span(op.operands).subspan(1));
       case Opcode::for_loop: return for_loop(op);
@@ -259,7 +267,10 @@ class FunctionParser : ExpressionParser {
       case Opcode::scan:
       case Opcode::fold: return nest(op);
       case Opcode::scatter: return scatter(op);
-      case Opcode::group: block(op); return types_of(op.body().yields);
+      case Opcode::group: return group(op);
+      case Opcode::contract:
+      case Opcode::slice:
+      case Opcode::insert: return {tile_op(op)};
       case Opcode::assertion:
         op.operands = {named_value()};
         op.text = in.unquoted(in.expect(Kind::string, "a message in quotes"));
@@ -327,7 +338,7 @@ class FunctionParser : ExpressionParser {
     in.expect("(");
     in.list_until(")", [&] {
       names.push_back(&in.expect(Kind::value, "a name such as %sum"));
-      if (in.accept("=")) first.push_back(scalar());
+      if (in.accept("=")) first.push_back(value());
     });
     return first;
   }
@@ -389,6 +400,7 @@ class FunctionParser : ExpressionParser {
         in.fail(in.peek(), fmt::format("a scan of {} loops has no such axis", op.loops.size()));
     }
     shared_axes(op);
+    if (in_kernel_ && in.accept("with")) choices(op.attributes);
   }
 
   void shared_axes(Op& op) {
@@ -417,7 +429,8 @@ class FunctionParser : ExpressionParser {
     carrying_block(
         op, carried,
         op.code == Opcode::fold || op.code == Opcode::scan ? op.regions[0].yields : Vals());
-    if (op.body().yields.empty()) in.fail(body, "this body yields nothing");
+    if (op.body().yields.empty() && !(in_kernel_ && op.code == Opcode::generic))
+      in.fail(body, "this body yields nothing");
     return nest_types(op);
   }
 
@@ -465,6 +478,39 @@ class FunctionParser : ExpressionParser {
     return nest_types(op);
   }
 
+  Types group(Op& op) {
+    if (in.accept("into")) {
+      do op.operands.push_back(named_value());
+      while (in.accept(","));
+      op.indices = {in.accept("if") ? index() : 1};
+    }
+    block(op);
+    return op.operands.empty() ? types_of(op.body().yields) : Types();
+  }
+
+  // ---- Tile level ----
+
+  Type tile_op(Op& op) {
+    if (op.code == Opcode::contract) {
+      op.combiners = {combiner()};
+      op.operands = {named_value()};
+      in.expect(",");
+      op.is_transposed = in.accept("transposed");
+      op.operands.push_back(named_value());
+      in.expect("from");
+      return op.operands.emplace_back(named_value())->type;
+    }
+    address(op);
+    Type type = op.operands[0]->type;
+    in.expect(op.code == Opcode::slice ? "rows" : "=");
+    if (op.code == Opcode::insert) {
+      op.operands.push_back(named_value());
+    } else if (op.indices.push_back(index()); type.rank() > 0) {
+      type.shape[0] = op.indices[1];
+    }
+    return type;
+  }
+
   // ---- Kernel level ----
 
   void indices_in_parentheses(std::vector<Expr>& indices) {
@@ -482,7 +528,10 @@ class FunctionParser : ExpressionParser {
     }
     if (in.at(Kind::string)) op.text = in.unquoted(in.next());
     if (in.accept("cost")) indices_in_parentheses(op.indices);
+    if (in.accept("with")) choices(op.attributes);
+    in_kernel_ = true;
     block(op, std::move(offered));
+    in_kernel_ = false;
     return {};
   }
 
@@ -532,7 +581,7 @@ class FunctionParser : ExpressionParser {
       address(op);
       op.indices.emplace_back(lanes);
     } else if (op.code == Opcode::load_matrices) {
-      op.bits = in.accept_in_line("transposed") ? 1 : 0;
+      op.is_transposed = in.accept_in_line("transposed");
       return {Type::scalar(op.operands[0]->element(), 8)};
     } else if (op.code == Opcode::store) {
       in.expect("=");
@@ -546,6 +595,7 @@ class FunctionParser : ExpressionParser {
   }
 
   Function function_;
+  bool in_kernel_ = false;
 };
 
 }  // namespace

@@ -246,7 +246,7 @@ class Printer {
   void find_fills(const Function& function) {
     const Prover prover(function);
     walk(function.body, [&](const Op& op) {
-      if (!is_loop_nest(op)) return;
+      if (!is_loop_nest(op) || op.results.empty()) return;
       const Indexing indexing(op);
       for (const Op* access : indexing.accesses()) {
         if (!access->is_checked &&
@@ -381,6 +381,7 @@ class Printer {
     if (op.code == Opcode::scan && op.bits + 1 != op.loops.size())
       text += fmt::format(" axis {}", op.bits);
     text += shared_axes(op);
+    if (!op.attributes.empty()) text += " with " + choices(op.attributes);
     if (op.code != Opcode::generic) {
       const Block initial = block(op.regions[0]);
       const bool brief = initial.statements.empty();
@@ -403,6 +404,7 @@ class Printer {
       text += fmt::format("{} {} from {}", i ? "," : "", name_of(op.combiners[i]), first[i]);
     if (!op.text.empty()) text += ' ' + quote(op.text);
     if (!op.indices.empty()) text += " cost (" + indices(op.indices) + ')';
+    if (!op.attributes.empty()) text += " with " + choices(op.attributes);
     return text + body(op);
   }
 
@@ -451,11 +453,17 @@ class Printer {
     }
   }
 
-  std::string schedule(const Op& group) const {
-    const auto found = schedules_->find(&group);
-    if (found == schedules_->end()) return {};
-    const auto choice = [&](const Choice& made) { return spell(made, name_of_); };
-    return fmt::format(" schedule({})", listed(found->second, choice));
+  std::string choices(const Schedule& schedule) const {
+    return '(' + listed(schedule, [&](const Choice& made) { return spell(made, name_of_); }) + ')';
+  }
+
+  std::string group(const Op& op) {
+    std::string text = "group";
+    if (const auto found = schedules_->find(&op); found != schedules_->end())
+      text += " schedule" + choices(found->second);
+    if (!op.operands.empty()) text += " into " + operands(op.operands);
+    if (!op.indices.empty() && op.indices[0] != 1) text += " if " + indices(op.indices);
+    return text + body(op);
   }
 
   std::string tight_phrase(const Op& op) {
@@ -485,7 +493,14 @@ class Printer {
       case Opcode::read:
         return fmt::format("{}[{}{}]", operand(in[0]), indices(at),
                            filled_.contains(&op) ? "; else 0" : "");
-      case Opcode::group: return "group" + schedule(op) + body(op);
+      case Opcode::group: return group(op);
+      case Opcode::contract:
+        return fmt::format("contract {} {}, {}{} from {}", name_of(op.combiners[0]), operand(in[0]),
+                           op.is_transposed ? "transposed " : "", operand(in[1]), operand(in[2]));
+      case Opcode::slice:
+        return fmt::format("slice {} rows {}", address(in[0], at[0]), index(at[1]));
+      case Opcode::insert:
+        return fmt::format("insert {} = {}", address(in[0], at[0]), operand(in[1]));
       case Opcode::assertion:
         return fmt::format("assert {} {}", operand(in[0]), quote(op.text)) +
                (at.empty() ? "" : fmt::format(" index {} size {}", operand(in[1]), indices(at)));
@@ -508,7 +523,7 @@ class Printer {
         return fmt::format("copy<{}> {} = {}{}", index(at[2]), address(in[0], at[0]),
                            address(in[1], at[1]), guard(op, 2));
       case Opcode::load_matrices:
-        return "load_matrices " + address(in[0], at[0]) + (op.bits ? " transposed" : "");
+        return "load_matrices " + address(in[0], at[0]) + (op.is_transposed ? " transposed" : "");
       case Opcode::barrier: return at.empty() ? "barrier" : "barrier pending " + indices(at);
       case Opcode::broadcast: return fmt::format("broadcast<{}>({})", result.lanes, operands(in));
       case Opcode::iota: return fmt::format("iota<{}, {}>()", element, result.lanes);

@@ -44,6 +44,11 @@ std::vector<Expr> Rewriter::map(const std::vector<Expr>& originals) const {
   return mapped;
 }
 
+Type Rewriter::map(Type original) const {
+  original.shape = map(original.shape);
+  return original;
+}
+
 Vals Rewriter::inline_region(const Region& region) {
   const Location outer = b.location;
   for (const Op* op : region.ops) {
@@ -63,6 +68,7 @@ Op Rewriter::copy_header(const Op& op) {
   header.results.clear();
   header.operands = map(op.operands);
   header.indices = map(op.indices);
+  for (Choice& attribute : header.attributes) attribute.numbers = map(attribute.numbers);
   for (Val& loop : header.loops) {
     const Val original = loop;
     loop = b.loop(map(original->begin), map(original->end), original->name);
@@ -74,7 +80,7 @@ Op Rewriter::copy_header(const Op& op) {
 void Rewriter::copy_regions(const Op& from, Op& to) {
   for (const Region& region : from.regions) {
     Vals args;
-    for (const Val arg : region.args) args.push_back(b.carried(arg->type, arg->name));
+    for (const Val arg : region.args) args.push_back(b.carried(map(arg->type), arg->name));
     bind(region.args, args);
     b.add_region(to, args, [&] { return inline_region(region); });
   }
@@ -91,10 +97,7 @@ Vals Rewriter::copy(const Op& op) {
   Op copied = copy_header(op);
   copy_regions(op, copied);
   std::vector<Type> types;
-  for (const Val result : op.results) {
-    types.push_back(result->type);
-    types.back().shape = map(result->type.shape);
-  }
+  for (const Val result : op.results) types.push_back(map(result->type));
   return b.append(std::move(copied), types);
 }
 

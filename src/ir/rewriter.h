@@ -25,6 +25,7 @@ class Rewriter {
   Vals map(const Vals& originals);
   Expr map(const Expr& original) const;
   std::vector<Expr> map(const std::vector<Expr>& originals) const;
+  Type map(Type original) const;
 
   // Rewrites the ops of `region` into the builder's open region, and returns its yields.
   Vals inline_region(const Region& region);

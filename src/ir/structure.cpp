@@ -51,6 +51,7 @@ class Encoder {
   void encode(const Op* op) {
     add(op->code, op->operands, op->indices, op->loops, op->rank, op->step, op->combiners, op->axes,
         op->regions, op->bits, op->slot, op->is_partial, op->results);
+    if (op->is_transposed) add(true);
   }
 
   std::unordered_map<Val, std::size_t> values_;

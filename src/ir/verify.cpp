@@ -15,6 +15,7 @@
 //            Kernel level: a function holds constants, buffers, kernels and assertions. Only a
 //            kernel holds scalars, vectors and memory accesses. Its buffers are made at its top, it
 //            writes only to buffers and aliased parameters, and it writes nothing under an `if`.
+//            Tile level: as the kernel level, but a function also holds groups, and a kernel tiles.
 // Nests      Loops begin at 0. A parallel extent is over symbols; a reduced one may also use the
 //            parallel loops, except in a scan or a scatter.
 // Groups     The members agree on the extents of the shared dimensions, and read each other only at
@@ -36,7 +37,15 @@
 namespace kiln::ir {
 namespace {
 
-enum class Place : std::uint8_t { function, group, body, kernel, kernel_loop, kernel_branch };
+enum class Place : std::uint8_t {
+  function,
+  group,
+  body,
+  tile_body,
+  kernel,
+  kernel_loop,
+  kernel_branch,
+};
 
 using Types = std::vector<Type>;
 
@@ -50,21 +59,27 @@ std::string describe(Val value) { return print(Expr(value)); }
 
 bool may_stand(const Op& op, Place place, Level level) {
   const bool in_kernel = place >= Place::kernel;
+  const bool holds_tiles = in_kernel && level == Level::tile;
+  const bool holds_nests = level == Level::graph ? place <= Place::group : place == Place::group;
   switch (op.code) {
     case Opcode::dense:
     case Opcode::assertion: return place == Place::function;
     case Opcode::generic:
-    case Opcode::reduce:
+    case Opcode::reduce: return holds_nests || holds_tiles;
     case Opcode::attention:
     case Opcode::scan:
     case Opcode::scatter:
-    case Opcode::fold: return level == Level::graph && place <= Place::group;
-    case Opcode::group: return level == Level::graph && place == Place::function;
-    case Opcode::read: return place == Place::body;
+    case Opcode::fold: return holds_nests;
+    case Opcode::group: return level != Level::kernel && place == Place::function;
+    case Opcode::read: return place == Place::body || place == Place::tile_body || holds_tiles;
+    case Opcode::contract:
+    case Opcode::slice:
+    case Opcode::insert: return holds_tiles;
     case Opcode::alloc:
-      return level == Level::kernel && (place == Place::function || place == Place::kernel);
-    case Opcode::kernel: return level == Level::kernel && place == Place::function;
-    case Opcode::store:
+      return level != Level::graph && (place == Place::function || place == Place::kernel);
+    case Opcode::kernel: return level != Level::graph && place == Place::function;
+    case Opcode::load: return place >= Place::tile_body;
+    case Opcode::store: return place >= Place::tile_body && place != Place::kernel_branch;
     case Opcode::copy:
     case Opcode::barrier:
     case Opcode::transpose: return in_kernel && place != Place::kernel_branch;
@@ -145,7 +160,7 @@ class Verifier {
       if (value && value->role == Role::dimension && !state(value).value)
         fail("no parameter has {} as a whole dimension, so nothing sets it", describe(value));
       use(value);
-      if (!value->is_symbol() && std::ranges::count(allowed_loops, value) == 0)
+      if (!value->is_symbol() && std::ranges::count(allowed_loops, value) == 0 && !sizes_tiles_)
         fail("the size {} may not depend on {}", print(expr), describe(value));
     });
   }
@@ -229,7 +244,7 @@ class Verifier {
     op_ = owner;
     for (const Val yield : region.yields) {
       use(yield);
-      if (yield->type.is_tensor && place > Place::group)
+      if (yield->type.is_tensor && place > Place::group && !(sizes_tiles_ && place > Place::kernel))
         fail("its body must yield scalars, but {} is a tensor", describe(yield));
     }
     hide(region.args);
@@ -239,14 +254,13 @@ class Verifier {
 
   void check_op(const Op& op, Place place) {
     if (!may_stand(op, place, level_) && !(is_in_attention_ && op.code == Opcode::lanes)) {
-      constexpr const char* kPlaces[] = {"directly in a function",
-                                         "in a group",
-                                         "in the body of a tensor op",
-                                         "in a kernel",
-                                         "in a loop",
-                                         "under an 'if'"};
+      constexpr const char* kPlaces[] = {
+          "directly in a function", "in a group",  "in the body of a tensor op",
+          "in the body of a tile",  "in a kernel", "in a loop",
+          "under an 'if'"};
+      constexpr const char* kLevels[] = {"graph", "tile", "kernel"};
       fail("it cannot stand {} at the {} level", kPlaces[static_cast<int>(place)],
-           level_ == Level::graph ? "graph" : "kernel");
+           kLevels[static_cast<int>(level_)]);
     }
     for (const Val operand : op.operands) use(operand);
     for (const Expr& index : op.indices) use(index);
@@ -254,7 +268,13 @@ class Verifier {
       fail("its step cannot be {}", op.step);
     if (std::ranges::count(op.results, nullptr) > 0) fail("a result is missing");
 
+    for (const Choice& attribute : op.attributes) {
+      for (const Expr& number : attribute.numbers) use_size(number);
+    }
+    const bool sized_tiles = std::exchange(
+        sizes_tiles_, sizes_tiles_ || (op.code == Opcode::kernel && level_ == Level::tile));
     expect_types("its results", op.results, result_types(op, place));
+    sizes_tiles_ = sized_tiles;
     hide(op.loops);
     for (const Val result : op.results) {
       define(result, Role::result);
@@ -337,7 +357,11 @@ class Verifier {
       case Opcode::read:
         expect_parts(op, {.operands = 1, .indices = op.indices.size()});
         expect_count("subscripts", op.indices.size(), tensor(op.operands[0]).shape.size());
+        if (sizes_tiles_) tile(op.operands[0]);
         return {Type::scalar(op.operands[0]->element())};
+      case Opcode::contract:
+      case Opcode::slice:
+      case Opcode::insert: return {check_tile_op(op)};
       case Opcode::group: return check_group(op);
       case Opcode::assertion: check_assertion(op); return {};
       case Opcode::alloc:
@@ -349,7 +373,9 @@ class Verifier {
       case Opcode::prefetch:
       case Opcode::copy:
       case Opcode::load_matrices:
-      case Opcode::transpose: return check_access(op);
+      case Opcode::transpose:
+        if (!op.operands.empty() && is_tile(op.operands[0])) fail("it takes a buffer, not a tile");
+        return check_access(op);
       case Opcode::barrier: expect_parts(op, {.indices = op.indices.empty() ? 0U : 1U}); return {};
       case Opcode::join:
       case Opcode::exchange:
@@ -389,7 +415,7 @@ class Verifier {
     expect_parts(op, {.operands = std::max<std::size_t>(op.operands.size(), 1), .regions = 1});
     expect_types("its condition", std::span(op.operands).first(1), {Type::scalar(i1)});
     Types types = types_of(std::span(op.operands).subspan(1));
-    check_body(op.body(), place == Place::body ? place : Place::kernel_branch, {});
+    check_body(op.body(), place < Place::kernel ? place : Place::kernel_branch, {});
     expect_types("what it yields", op.body().yields, types);
     return types;
   }
@@ -498,13 +524,19 @@ class Verifier {
     expect_parts(op, {.loops = op.loops.size(), .regions = is_generic ? 1U : 2U});
     check_loop_counts(op);
 
+    const Place inside = sizes_tiles_ ? Place::tile_body : Place::body;
     define_nest_loops(op.parallel_loops(), {});
-    if (!is_generic) check_body(op.regions[0], Place::body, {});
+    if (!is_generic) check_body(op.regions[0], inside, {});
     define_nest_loops(op.reduced_loops(), op.parallel_loops());
     const Types initial = is_generic ? Types() : types_of(op.regions[0].yields);
-    check_body(op.body(), Place::body, carries ? initial : Types());
+    check_body(op.body(), inside, carries ? initial : Types());
 
     const Vals& yields = op.body().yields;
+    if (sizes_tiles_ && is_generic && yields.empty()) return {};
+    if (sizes_tiles_ && std::ranges::any_of(op.regions, [](const Region& region) {
+          return std::ranges::any_of(region.ops, [](const Op* in) { return has_effect(*in); });
+        }))
+      fail("it yields a tile, so it cannot store");
     if (!carries || yields.empty()) expect_count("yields", yields.size(), 1);
     if (!is_generic) expect_types("what it yields, like its initial value,", yields, initial);
     expect_count("combiners", op.combiners.size(), op.code == Opcode::reduce ? 1 : 0);
@@ -535,7 +567,10 @@ class Verifier {
   }
 
   Types check_group(const Op& op) {
-    expect_parts(op, {.regions = 1});
+    const bool has_buffers = level_ == Level::tile;
+    expect_parts(op, {.operands = has_buffers ? op.operands.size() : 0,
+                      .indices = has_buffers ? 1U : 0U,
+                      .regions = 1});
     const Region& region = op.body();
     check_body(region, Place::group, {});
     const std::unordered_set<const Op*> members(region.ops.begin(), region.ops.end());
@@ -555,7 +590,10 @@ class Verifier {
       }
     }
     op_ = &op;
-    return types_of(region.yields);
+    if (!has_buffers) return types_of(region.yields);
+    expect_types("its buffers", op.operands, types_of(region.yields));
+    for (const Val buffer : op.operands) expect_writable(buffer, buffer->element());
+    return {};
   }
 
   void check_shared_axes(const Op& member, const Op& first) const {
@@ -580,6 +618,51 @@ class Verifier {
       if (read.indices[axis] != Expr(member.loops[member.axes[d]]))
         fail("it reads {} away from its own position in the group", describe(source));
     }
+  }
+
+  // ---- Tile level ----
+
+  static bool is_tile(Val value) {
+    return value->type.is_tensor && value->role != Role::parameter && !value->is(Opcode::alloc) &&
+           !value->is(Opcode::dense);
+  }
+
+  const Type& tile(Val value, int least_rank = 0) const {
+    if (!is_tile(value) || value->type.rank() < least_rank)
+      fail("{} must be a tile of rank {} or more", describe(value), least_rank);
+    return value->type;
+  }
+
+  Type check_tile_op(const Op& op) const {
+    const Vals& in = op.operands;
+    if (op.code == Opcode::slice) {
+      expect_parts(op, {.operands = 1, .indices = 2});
+      Type type = tile(in[0], 1);
+      type.shape[0] = op.indices[1];
+      return type;
+    }
+    if (op.code == Opcode::insert) {
+      expect_parts(op, {.operands = 2, .indices = 1});
+      Type rows = tile(in[0], 1);
+      rows.shape[0] = tile(in[1], 1).shape[0];
+      expect_types("its rows", std::span(in).last(1), {rows});
+      return in[0]->type;
+    }
+    expect_parts(op, {.operands = 3});
+    const Type& sums = tile(in[2], 2);
+    const Expr& steps = tile(in[0], 2).shape[1];
+    const auto matrix = [&](const Expr& rows, const Expr& columns) {
+      return Type::tensor(sums.element, {rows, columns});
+    };
+    tile(in[1]);
+    expect_types("its operands", in,
+                 {matrix(sums.shape[0], steps),
+                  op.is_transposed ? matrix(sums.shape[1], steps) : matrix(steps, sums.shape[1]),
+                  matrix(sums.shape[0], sums.shape[1])});
+    expect_count("combiners", op.combiners.size(), 1);
+    expect_combiner(op.combiners[0], Type::scalar(sums.element));
+    if (merging(op.combiners[0]) != Opcode::add) fail("it adds its products by add or fma");
+    return sums;
   }
 
   // ---- Kernel level ----
@@ -693,15 +776,25 @@ class Verifier {
   const Op* op_ = nullptr;     // the one being checked
   int depth_ = 0;
   bool is_in_attention_ = false;
+  bool sizes_tiles_ = false;  // inside a kernel at the tile level
 };
 
 }  // namespace
 
 Level level_of(const Function& function) {
-  const bool lowered = std::ranges::any_of(function.body.ops, [](const Op* op) {
-    return op->code == Opcode::alloc || op->code == Opcode::kernel;
+  const auto& top = function.body.ops;
+  if (std::ranges::none_of(top, [](const Op* op) {
+        return op->code == Opcode::alloc || op->code == Opcode::kernel ||
+               (op->code == Opcode::group && !op->operands.empty());
+      }))
+    return Level::graph;
+  const auto is_nest = [](const Op* op) { return is_loop_nest(*op); };
+  const bool has_nests = std::ranges::any_of(top, [&](const Op* op) {
+    bool found = op->code == Opcode::group;
+    if (op->code == Opcode::kernel) walk(op->body(), [&](const Op& in) { found |= is_nest(&in); });
+    return found;
   });
-  return lowered ? Level::kernel : Level::graph;
+  return has_nests ? Level::tile : Level::kernel;
 }
 
 void verify(const Function& function, Level level) { Verifier(function, level).run(); }

@@ -7,9 +7,10 @@
 
 namespace kiln::ir {
 
-enum class Level : std::uint8_t { graph, kernel };
+enum class Level : std::uint8_t { graph, tile, kernel };
 
-// `kernel` if the function has buffers or kernels. One that computes nothing is valid at both.
+// `graph` unless the function has buffers or kernels, and then `tile` if it has loop nests too.
+// One that computes nothing is valid at every level.
 Level level_of(const Function& function);
 
 // Throws an `Error` of kind `program`, located at the first op that breaks a rule.
