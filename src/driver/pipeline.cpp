@@ -50,7 +50,15 @@ bool has_form(const ir::Function& function, Form form) {
   const bool is_graph = ir::level_of(function) == ir::Level::graph;
   if (form == nests) return is_graph && !has_groups;
   if (form == groups) return is_graph && !has_nests && has_own_results(function, Opcode::group);
-  bool fits = !has_nests && !has_groups && has_own_results(function, Opcode::alloc);
+  bool fits = !has_nests && has_own_results(function, Opcode::alloc);
+  if (form == tiles) {
+    return fits && std::ranges::all_of(top, [](const ir::Op* op) {
+             return op->code == Opcode::group
+                        ? !op->operands.empty()
+                        : op->code != Opcode::kernel || !op->attributes.empty();
+           });
+  }
+  fits &= !has_groups && ir::level_of(function) != ir::Level::tile;
   if (form == lanes || form == vectors) fits &= !ir::has_thread_code(function);
   ir::walk(function.body, [&](const ir::Op& op) {
     if (op.code == Opcode::kernel && form == threads) fits &= op.loops.size() == 2;
@@ -84,9 +92,10 @@ bool is_gpu_pass(std::string_view name) {
 
 void require_form(const ir::Function& function, Form form, std::string_view stage) {
   constexpr const char* kForms[] = {
-      "tensor ops that are in no group",           "groups, as 'fuse' leaves them",
-      "kernels on scalars, as 'tile' leaves them", "kernels as 'vectorize' leaves them",
-      "kernels as 'distribute' leaves them",       "kernels as 'plan-memory' leaves them"};
+      "tensor ops that are in no group",     "groups, as 'fuse' leaves them",
+      "tiles, as 'tile' leaves them",        "kernels on scalars, as 'lower' leaves them",
+      "kernels as 'vectorize' leaves them",  "kernels as 'distribute' leaves them",
+      "kernels as 'plan-memory' leaves them"};
   ir::verify(function, ir::level_of(function));
   if (has_form(function, form)) return;
   throw Error(Error::Kind::program,

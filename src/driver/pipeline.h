@@ -16,6 +16,7 @@ namespace kiln::driver {
 enum class Form : std::uint8_t {
   nests,    // tensor ops, in no group
   groups,   // every loop nest in a group
+  tiles,    // buffers, which kernels on tiles and groups write
   lanes,    // kernels on scalars
   vectors,  // kernels with no `lanes` loop
   threads,  // or kernels for the threads of a GPU

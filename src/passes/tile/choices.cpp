@@ -111,8 +111,19 @@ Choices& Choices::in(std::string variant) {
   return *this;
 }
 
+Schedule Choices::within(const std::string& prefix, const std::function<void()>& choose) {
+  const auto before = std::ssize(made_);
+  prefix_ = prefix;
+  variant_.clear();
+  choose();
+  prefix_.clear();
+  Schedule answers(made_.begin() + before, made_.end());
+  for (Choice& answer : answers) answer.name.erase(0, prefix.size());
+  return answers;
+}
+
 Choice Choices::ask(Question question, const Preference<Choice>& prefer) {
-  question.name.insert(0, variant_);
+  question.name.insert(0, prefix_ + variant_);
   std::optional<Choice> answer = sole_answer(question);
   const bool is_open = !answer;
   const auto given = std::ranges::find(given_, question.name, &Choice::name);

@@ -60,6 +60,9 @@ class Choices {
   // Puts `variant` before the names that follow. Sizes at the call pick one variant.
   Choices& in(std::string variant);
 
+  // Runs `choose` with `prefix` before all names, and returns its answers without that.
+  ir::Schedule within(const std::string& prefix, const std::function<void()>& choose);
+
   // Where only one answer is legal, these return it, and the schedule leaves it out.
   bool flag(const char* name, bool is_possible, const Preference<bool>& prefer);
   std::string word(const char* name, std::vector<std::string> words,
@@ -79,6 +82,7 @@ class Choices {
 
   ir::Schedule given_;
   Propose propose_;
+  std::string prefix_;
   std::string variant_;
   ir::Schedule made_;
 };

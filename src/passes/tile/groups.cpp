@@ -8,6 +8,7 @@
 
 #include "analysis/updates.h"
 #include "ir/schedule.h"
+#include "passes/tile/tile_writer.h"
 
 namespace kiln::passes {
 namespace {
@@ -15,37 +16,88 @@ namespace {
 using namespace ir;
 using namespace analysis;
 
-// A scatter writes into the buffer of its operand, and an aliased result into its parameter.
-class GroupLowerer : public Rewriter {
+class GroupRewriter : public Rewriter {
  public:
-  GroupLowerer(Builder& builder, const Function& function, const Options& options, LowerGroup lower)
-      : Rewriter(builder), function(function), options(options), prover_(function), lower_(lower) {
-    for (const auto& [result, parameter] : function.aliases)
-      homes_[first_version(function.body.yields[result])] = parameter;
-  }
+  GroupRewriter(Builder& builder, const Function& function, const Options& options,
+                const Backend& backend)
+      : Rewriter(builder),
+        function(function),
+        options(options),
+        backend(backend),
+        prover_(function) {}
 
  protected:
-  virtual void visit(const Op& group, const Buffers& outputs) {
-    lower(group, outputs, Choices(schedule_of(group)), /*is_written=*/true);
-  }
-
   Schedule schedule_of(const Op& group) const {
     const auto found = function.schedules.find(&group);
     return found == function.schedules.end() ? Schedule() : found->second;
   }
 
-  Schedule lower(const Op& group, const Buffers& outputs, Choices choices, bool is_written,
-                 std::vector<std::string>* outline = nullptr) {
+  // Runs `use` on the group, whose yields go to `buffers`.
+  void arrange(const Op& group, const Vals& buffers, Choices& choices, bool is_written,
+               const std::function<void(const GroupToLower&)>& use) {
+    Buffers outputs;
+    for (std::size_t k = 0; k < buffers.size(); ++k) outputs[group.body().yields[k]] = buffers[k];
     ScheduledGroup schedule(group, prover_, options.target, choices);
-    lower_({b, *this, schedule, choices, options, outputs, is_written});
-    if (outline) *outline = schedule.outline();
-    return choices.finish();
+    use({b, *this, schedule, choices, options, outputs, is_written,
+         group.indices.empty() ? 1 : group.indices[0]});
   }
 
   const Function& function;
   const Options& options;
+  const Backend& backend;
 
  private:
+  Prover prover_;
+};
+
+// A scatter writes into the buffer of its operand, and an aliased result into its parameter.
+class GroupTiler : public GroupRewriter {
+ public:
+  GroupTiler(Builder& builder, const Function& function, const Options& options,
+             const Backend& backend)
+      : GroupRewriter(builder, function, options, backend) {
+    for (const auto& [result, parameter] : function.aliases)
+      homes_[first_version(function.body.yields[result])] = parameter;
+  }
+
+ protected:
+  virtual void visit(const Op& group, const Vals& buffers) {
+    bool has_tiles = false;
+    Choices choices(schedule_of(group));
+    if (may_have_tiles(group)) {
+      arrange(group, buffers, choices, /*is_written=*/true,
+              [&](const GroupToLower& arranged) { has_tiles = write_tiles(arranged); });
+    }
+    if (has_tiles) return void(choices.finish());
+    Op kept{.code = Opcode::group, .operands = buffers, .indices = {1}};
+    copy_regions(group, kept);
+    b.append(std::move(kept), {});
+    b.schedule(schedule_of(group));
+  }
+
+  // False unless it is a contraction or an attention.
+  bool write_tiles(const GroupToLower& group) {
+    if (!group.schedule.attention && !group.schedule.contraction) return false;
+    for (const Tiling& tiling : backend.choose_tilings(group)) {
+      Op merge = (group.schedule.attention ? tile_attention : tile_contraction)(group, tiling);
+      if (merge.regions.empty()) continue;
+      Schedule made = group.choices.within(tiling.variant + "merge.", [&] {
+        arrange(merge, merge.operands, group.choices, /*is_written=*/false, backend.lower_nests);
+      });
+      b.append(std::move(merge), {});
+      b.schedule(std::move(made));
+    }
+    return true;
+  }
+
+ private:
+  static bool may_have_tiles(const Op& group) {
+    return std::ranges::any_of(group.body().ops, [](const Op* member) {
+      return member->code == Opcode::attention ||
+             (member->code == Opcode::reduce && member->body().yields[0]->is(Opcode::mul));
+    });
+  }
+
   Val buffer_for(Val result, Val member_result) {
     if (const Op* scatter = scatter_behind(result)) return map(scatter->operands[0]);
     if (homes_.contains(result)) return homes_[result];
@@ -54,17 +106,38 @@ class GroupLowerer : public Rewriter {
 
   Vals rewrite(const Op& op) override {
     if (op.code != Opcode::group) return copy(op);
-    Vals results;
-    Buffers outputs;
+    Vals buffers;
     for (const Val tensor : op.body().yields)
-      outputs[tensor] = results.emplace_back(buffer_for(op.results[results.size()], tensor));
-    visit(op, outputs);
-    return results;
+      buffers.push_back(buffer_for(op.results[buffers.size()], tensor));
+    visit(op, buffers);
+    return buffers;
   }
 
   std::unordered_map<Val, Val> homes_;  // parameters, by the result that is computed in them
-  Prover prover_;
-  LowerGroup lower_;
+};
+
+class TileLowerer : public GroupRewriter {
+ public:
+  using GroupRewriter::GroupRewriter;
+
+ private:
+  Vals rewrite(const Op& op) override {
+    if (op.code == Opcode::kernel) {
+      backend.lower_tiles(b, *this, op, options);
+    } else if (op.code == Opcode::group) {
+      Choices choices(schedule_of(op));
+      arrange(op, map(op.operands), choices, /*is_written=*/true, [&](const GroupToLower& group) {
+        if (!group.schedule.attention && !group.schedule.contraction)
+          return backend.lower_nests(group);
+        throw Error(Error::Kind::program, "this group must be cut into tiles first, by 'tile'",
+                    op.location.source());
+      });
+      choices.finish();
+    } else {
+      return copy(op);
+    }
+    return {};
+  }
 };
 
 // A long formula of the back end's own tells a reader nothing.
@@ -80,9 +153,9 @@ Choice shortened(Choice choice, const Schedule& given) {
 }
 
 // What it builds is thrown away: choices need to know only which results share a buffer.
-class Scheduler : public GroupLowerer {
+class Scheduler : public GroupTiler {
  public:
-  using GroupLowerer::GroupLowerer;
+  using GroupTiler::GroupTiler;
 
   Function choose() {
     const Steering& steering = options.steering;
@@ -103,7 +176,7 @@ class Scheduler : public GroupLowerer {
   }
 
  private:
-  void visit(const Op& group, const Buffers& outputs) override {
+  void visit(const Op& group, const Vals& buffers) override {
     const Steering& steering = options.steering;
     const bool is_steered = !entries_.empty() || steering.propose || steering.observe;
     const std::string name =
@@ -116,9 +189,12 @@ class Scheduler : public GroupLowerer {
 
     const bool is_observed = seen_.insert(name).second && steering.observe;
     PrintedSchedule printed{function.name, name};
-    const Schedule& made = scheduled_.schedules[&group] =
-        lower(group, outputs, Choices(given, std::move(propose)), /*is_written=*/false,
-              is_observed ? &printed.comments : nullptr);
+    Choices choices(given, std::move(propose));
+    arrange(group, buffers, choices, /*is_written=*/false, [&](const GroupToLower& arranged) {
+      if (!write_tiles(arranged)) backend.lower_nests(arranged);
+      if (is_observed) printed.comments = arranged.schedule.outline();
+    });
+    const Schedule& made = scheduled_.schedules[&group] = choices.finish();
     if (!is_observed) return;
     for (const Choice& choice : made)
       printed.choices.push_back(print(shortened(choice, given), symbols_));
@@ -133,14 +209,20 @@ class Scheduler : public GroupLowerer {
 
 }  // namespace
 
-Function choose_schedules(const Function& function, const Options& options, LowerGroup lower) {
+Function choose_schedules(const Function& function, const Options& options,
+                          const Backend& backend) {
   Builder builder(function);
-  return Scheduler(builder, function, options, lower).choose();
+  return Scheduler(builder, function, options, backend).choose();
 }
 
-Function write_groups(const Function& function, const Options& options, LowerGroup lower) {
+Function tile_groups(const Function& function, const Options& options, const Backend& backend) {
   Builder builder(function);
-  return GroupLowerer(builder, function, options, lower).run(function);
+  return GroupTiler(builder, function, options, backend).run(function);
+}
+
+Function lower_tiles(const Function& function, const Options& options, const Backend& backend) {
+  Builder builder(function);
+  return TileLowerer(builder, function, options, backend).run(function);
 }
 
 }  // namespace kiln::passes
