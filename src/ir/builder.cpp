@@ -444,7 +444,8 @@ int Builder::placement(const Op& op) const {
   if (in_kernel && (is_loop_nest(op) || (op.code >= Opcode::contract && op.code <= Opcode::insert)))
     return here;
   if (is_tensor_op(op)) return here > 0 && scopes_[1].owner == Opcode::group ? 1 : 0;
-  if (has_effect(op) || !op.loops.empty() || op.code == Opcode::alloc) return here;
+  if (op.code == Opcode::alloc) return std::min(here, 1);
+  if (has_effect(op) || !op.loops.empty()) return here;
 
   int needed = is_memory_read(op) ? frozen_depth(op.operands[0]) : 0;
   if (needed < 0) return here;

@@ -1,8 +1,12 @@
 #include "cpu/choose/attention_blocking.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "cpu/choose/constants.h"
+#include "cpu/choose/streaming.h"
+#include "passes/tile/attributes.h"
 
 namespace kiln::cpu {
 namespace {
@@ -16,31 +20,53 @@ bool widens_bf16(const BodyPart& part) {
          part.value()->element() == f32;
 }
 
+bool has_uniform_loops(const Op& attention) {
+  bool is_uniform = true;
+  for (const Region& region : attention.regions) {
+    walk(region, [&](const Op& op) {
+      for (const Val loop : op.loops) {
+        for (const Expr& bound : {loop->begin, loop->end})
+          bound.for_each_value([&](Val value) { is_uniform &= value->is_symbol(); });
+      }
+    });
+  }
+  return is_uniform;
+}
+
 class AttentionChooser {
  public:
-  AttentionChooser(const ScheduledGroup& schedule, const Target& target, Choices& choices)
-      : attention_(*schedule.attention),
-        target_(target),
-        choices_(choices),
+  explicit AttentionChooser(const GroupToLower& group)
+      : schedule_(group.schedule),
+        attention_(*schedule_.attention),
+        target_(group.options.target),
+        choices_(group.choices),
         rows_(product(attention_.rows)),
-        batch_(attention_batch(schedule)) {}
+        batch_(product(attention_batch(schedule_))) {
+    common_.scores.runs_along_keys = attention_.key.runs_along(attention_.key_loop());
+    common_.values.runs_along_keys = attention_.value.runs_along(attention_.key_loop());
+    common_.is_scalar = !has_uniform_loops(*attention_.op);
+    common_.has_scalar_epilogue = schedule_.epilogue_lane() < 0;
+  }
 
-  std::vector<AttentionBlocking> choose() {
+  std::vector<Tiling> choose() {
     const int few =
         choices_.number("streamed_up_to", {0, kMostStreamedRows}, [] { return kFewAttentionRows; });
     const Expr has_many = few == 0 ? 1 : min(max(rows_ - few, 0), 1);
-    std::vector<AttentionBlocking> blockings;
-    choices_.in(has_many.as_constant() ? "" : "streamed.");
-    if (has_many != 1) blockings.emplace_back(streamed(few)).applies = 1 - has_many;
+    std::vector<Tiling> tilings;
+    const std::string variant = has_many.as_constant() ? "" : "streamed.";
+    choices_.in(variant);
+    if (has_many != 1) tilings.push_back(streamed({variant, 1 - has_many}, few));
     choices_.in("");
-    if (has_many != 0) blockings.emplace_back(in_panels()).applies = has_many;
-    return blockings;
+    if (has_many != 0) tilings.push_back(in_panels({"", has_many}));
+    return tilings;
   }
 
  private:
-  AttentionBlocking streamed(int few) {
-    AttentionBlocking blocking{.is_streamed = true, .tile_rows = min(rows_, few)};
-    blocking.block_rows = choices_.number("block_q", {1, kStreamedDots}, [&] {
+  Tiling streamed(Tiling tiling, int few) {
+    AttentionBlocking blocking = common_;
+    blocking.is_streamed = true;
+    tiling.rows = few;
+    tiling.row_unit = blocking.block_rows = choices_.number("block_q", {1, kStreamedDots}, [&] {
       // Whatever the call says, the rows come in multiples of this.
       std::int64_t unit = 1;
       for (const Expr& rows : attention_.rows) unit *= rows.as_constant().value_or(1);
@@ -50,15 +76,17 @@ class AttentionChooser {
     });
     blocking.block_keys =
         choices_.number("block_k", {1, kMostBlockKeys}, [] { return kStreamedKeys; });
-    split_keys(blocking, /*is_wanted=*/true);
-    return blocking;
+    tiling.blocks_in_part = split_keys(blocking, batch_, /*is_wanted=*/true);
+    return finished(tiling, blocking,
+                    fmt::format("streams the keys past {} rows", blocking.block_rows));
   }
 
-  AttentionBlocking in_panels() {
+  Tiling in_panels(Tiling tiling) {
     const DType type = attention_.op->result()->element();
-    AttentionBlocking blocking;
+    const int lanes = target_.lanes();
+    AttentionBlocking blocking = common_;
     const int width = blocking.block_rows =
-        choices_.number("block_q", Range::powers_of_two(target_.lanes(), 8 * target_.lanes()),
+        choices_.number("block_q", Range::powers_of_two(lanes, 8 * lanes),
                         [&] { return panel_width(type, rows_, target_); });
     blocking.block_keys = choices_.number("block_k", {2, kMostBlockKeys, 2}, [&] {
       return std::min(kPanelScoreBytes / (width * size_of(type)), kMostPanelKeys);
@@ -66,62 +94,64 @@ class AttentionChooser {
     const auto by_dot = [&](const char* name, bool is_possible) {
       return choices_.flag(name, target_.has_dot_bf16 && is_possible, [] { return true; });
     };
-    blocking.pairs_steps =
+    blocking.scores.is_paired =
         by_dot("scores_by_dot_bf16", attention_.dot && widens_bf16(attention_.query) &&
                                          widens_bf16(attention_.key) &&
                                          mod(attention_.head_size(), 2) == 0);
-    blocking.pairs_keys = by_dot("values_by_dot_bf16", widens_bf16(attention_.value));
-    blocking.tile_rows = width;
-    blocking.row_tiles = ceildiv(rows_, width);
+    blocking.values.is_paired = by_dot("values_by_dot_bf16", widens_bf16(attention_.value));
+
+    tiling.rows = width;
+    tiling.has_strips = true;
+    // Half a narrow panel would save too little to repay a second copy of every loop.
+    tiling.row_unit = width <= 2 * lanes ? width : lanes;
     // Where the call decides, a second form of the results would not repay its code.
-    const bool has_few_tasks = range(batch_ * blocking.row_tiles).high < kFewestRowTiles;
-    split_keys(blocking, has_few_tasks);
-    blocking.most_joined =
-        choices_.number("joined", {1, blocking.parts == 1 ? kMostJoinedPanels : 1},
+    const Expr tasks = batch_ * ceildiv(rows_, width);
+    const bool has_few_tasks = range(tasks).high < kFewestRowTiles;
+    tiling.blocks_in_part = split_keys(blocking, tasks, has_few_tasks);
+    tiling.most_joined =
+        choices_.number("joined", {1, tiling.blocks_in_part == 0 ? kMostJoinedPanels : 1},
                         [&] { return has_few_tasks ? 1 : kMostJoinedRows / width; });
-    return blocking;
+    const bool has_pairs = blocking.scores.is_paired || blocking.values.is_paired;
+    return finished(tiling, blocking,
+                    fmt::format("panels of {} queries by {} keys{}", width, blocking.block_keys,
+                                has_pairs ? " by dot_bf16" : ""));
   }
 
-  void split_keys(AttentionBlocking& blocking, bool is_wanted) {
-    const Expr blocks = max(ceildiv(attention_.keys(), blocking.block_keys), 1);
-    const Expr part = choices_.size("split_k", {0, kLargestTile}, [&]() -> Expr {
-      const Expr wanted = ceildiv(kWantedAttentionTasks, max(batch_ * blocking.row_tiles, 1));
+  Expr split_keys(const AttentionBlocking& blocking, const Expr& tasks, bool is_wanted) {
+    return choose_split(schedule_, choices_, [&]() -> Expr {
+      const Expr blocks = max(ceildiv(attention_.keys(), blocking.block_keys), 1);
+      const Expr wanted = ceildiv(kWantedAttentionTasks, max(tasks, 1));
       if (!is_wanted || wanted == 1) return 0;
       return max(ceildiv(blocks, max(wanted, 1)), kFewestBlocksInPart);
     });
-    if (part == 0) return;
-    blocking.part_keys = max(part, 1) * blocking.block_keys;
-    blocking.parts = max(ceildiv(blocks, max(part, 1)), 1);
   }
 
+  Tiling finished(Tiling tiling, AttentionBlocking blocking, const std::string& strategy) const {
+    if (tiling.blocks_in_part == 0) {
+      blocking.streams =
+          epilogue_streams(schedule_, schedule_.epilogue_lane(), attention_.columns(), target_);
+    }
+    tiling.block_k = blocking.block_keys;
+    tiling.skips_inner_blocks = true;
+    tiling.description = fmt::format("{}; {}{}", schedule_.describe_nests(), strategy,
+                                     blocking.is_scalar ? " (scalar)" : "");
+    tiling.attributes = to_attributes(std::move(blocking));
+    return tiling;
+  }
+
+  const ScheduledGroup& schedule_;
   const Attention& attention_;
   const Target& target_;
   Choices& choices_;
   Expr rows_;
   Expr batch_;
+  AttentionBlocking common_;
 };
 
 }  // namespace
 
-std::vector<AttentionBlocking> choose_attention_blockings(const ScheduledGroup& schedule,
-                                                          const Target& target, Choices& choices) {
-  return AttentionChooser(schedule, target, choices).choose();
-}
-
-Shape attention_tile(const ScheduledGroup& schedule) {
-  const Attention& attention = *schedule.attention;
-  Shape tile;
-  for (const int loop : schedule.stages[0].loops)
-    tile.push_back(max(loop == attention.column ? attention.columns() : attention.rows[loop], 1));
-  return tile;
-}
-
-Expr attention_batch(const ScheduledGroup& schedule) {
-  const Shape tile = attention_tile(schedule);
-  Expr batch = 1;
-  for (int d = 0; d < schedule.shared_count(); ++d)
-    batch = batch * max(ceildiv(schedule.shape[d], tile[d]), 0);
-  return batch;
+std::vector<Tiling> choose_attention_tilings(const GroupToLower& group) {
+  return AttentionChooser(group).choose();
 }
 
 }  // namespace kiln::cpu

@@ -3,37 +3,40 @@
 
 #include <vector>
 
-#include "passes/tile/choices.h"
-#include "passes/tile/scheduled_group.h"
+#include "passes/tile/groups.h"
 
 namespace kiln::cpu {
 
+// What its kernel's attributes say.
 struct AttentionBlocking {
+  struct Product {
+    bool runs_along_keys = false;  // in memory, its second operand
+    bool is_paired = false;        // for `dot_bf16`
+  };
+
   bool is_streamed = false;  // or else in panels of queries
-  ir::Expr applies = 1;      // or 0, where the sizes at the call favour another blocking
-
-  int block_rows = 1;  // of a register block if streamed, and else of a panel
+  int block_rows = 1;        // of a register block if streamed, and else of a panel
   int block_keys = 1;
-  bool pairs_steps = false;  // of the dot product, for `dot_bf16`
-  bool pairs_keys = false;
+  Product scores = {};
+  Product values = {};
+  bool is_scalar = false;  // lanes would disagree on the length of a loop in its body
+  bool has_scalar_epilogue = false;
+  ir::Expr streams = 0;  // positive if the results are to bypass the caches
 
-  // A task takes one tile of rows, and one part of the keys.
-  ir::Expr tile_rows;
-  ir::Expr row_tiles = 1;
-  ir::Expr parts = 1;
-  ir::Expr part_keys;
-  int most_joined = 1;  // tiles that a worker runs together, packing the keys once
+  void fields(auto&& field) {
+    field("streamed", is_streamed);
+    field("block_q", block_rows, 1);
+    field("block_k", block_keys, 1);
+    field("transposed_keys", scores.runs_along_keys);
+    field("transposed_values", values.runs_along_keys);
+    field("scores_by_dot_bf16", scores.is_paired);
+    field("values_by_dot_bf16", values.is_paired);
+    field("scalar", is_scalar);
+    field("scalar_epilogue", has_scalar_epilogue);
+    field("stream", streams);
+  }
 };
 
-// For any sizes, exactly one of them applies.
-std::vector<AttentionBlocking> choose_attention_blockings(const passes::ScheduledGroup& schedule,
-                                                          const Target& target,
-                                                          passes::Choices& choices);
-
-// Along each shared dimension, the queries and columns that share one set of keys.
-ir::Shape attention_tile(const passes::ScheduledGroup& schedule);
-
-// How many such sets there are.
-ir::Expr attention_batch(const passes::ScheduledGroup& schedule);
+std::vector<passes::Tiling> choose_attention_tilings(const passes::GroupToLower& group);
 
 }  // namespace kiln::cpu

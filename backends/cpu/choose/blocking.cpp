@@ -8,7 +8,10 @@
 
 #include "analysis/body_part.h"
 #include "analysis/cost.h"
+#include "cpu/choose/rows.h"
+#include "cpu/choose/streaming.h"
 #include "cpu/lower/register_block.h"
+#include "passes/tile/attributes.h"
 
 namespace kiln::cpu {
 namespace {
@@ -63,6 +66,23 @@ Expr part_size(const Expr& whole, const Expr& parts, std::int64_t least, std::in
                unit);
 }
 
+struct Operand {
+  Val value = nullptr;
+  bool runs_along_k = false;
+  const Access* largest_read = nullptr;
+  bool is_plain = false;  // just that read, with no guard
+};
+
+// A blocking, and the tasks that go with it.
+struct Plan : Blocking {
+  Expr tile_rows = 1;
+  Expr most_joined = 1;  // tiles that lie one below the other, and share their panels
+
+  bool has_one_k_block() const {
+    return block_k == max(k_size, 1) || range(k_size - block_k).high <= 0;
+  }
+};
+
 class Chooser {
  public:
   Chooser(const ScheduledGroup& schedule, const Buffers& outputs, const Options& options,
@@ -84,35 +104,67 @@ class Chooser {
     common_.k_size = 1;
     for (const int loop : stage_.k_loops)
       common_.k_size = common_.k_size * max(stage_.pattern.extent(loop), 0);
-    common_.rows = describe_operand(contraction_.row_operand, contraction_.row);
-    common_.columns = describe_operand(contraction_.column_operand, contraction_.column);
+    a_ = describe_operand(contraction_.row_operand, contraction_.row);
+    b_ = describe_operand(contraction_.column_operand, contraction_.column);
+    common_.rows.runs_along_k = a_.runs_along_k;
+    common_.columns.runs_along_k = b_.runs_along_k;
+    common_.has_scalar_epilogue = schedule.epilogue_lane() < 0;
     common_.rows_share_a_set = has_rows_whole_pages_apart();
     common_.transposes_results =
-        contraction_.row >= 0 && schedule.nests[0].lane == contraction_.row;
+        contraction_.row >= 0 && schedule.epilogue_lane() == contraction_.row;
     common_.reads_panels = is_in_panels();
     common_.multiply_add = stage_.op().combiners[0];
-    common_.tile.assign(schedule.shared_count(), 1);
   }
 
-  std::vector<Blocking> choose() const {
-    if (is_in_panels() && common_.columns.is_plain) return {in_panels(/*packs=*/false)};
-    if (!may_pack_) return {streaming()};
+  std::vector<Tiling> choose() const {
+    if (is_in_panels() && b_.is_plain) return {tiling_of(in_panels(/*packs=*/false))};
+    if (!may_pack_) return {tiling_of(streaming())};
     const int few = choices_.number("streamed_up_to", {0, kMostStreamedRows}, [&] {
       if (!common_.columns.runs_along_k) return kFewRowsAlongColumns;
       return estimate(common_.k_size) >= 4 * target_.lanes() ? kFewRowsAlongK : 0;
     });
-    if (range(rows_).high <= few) return {streaming()};
-    if (range(rows_).low > few || few == 0) return {in_panels(/*packs=*/true)};
+    if (range(rows_).high <= few) return {tiling_of(streaming())};
+    if (range(rows_).low > few || few == 0) return {tiling_of(in_panels(/*packs=*/true))};
     choices_.in("streamed.");
-    std::vector<Blocking> both{streaming()};
+    std::vector<Tiling> both{tiling_of(streaming())};
     choices_.in("");
-    both.push_back(in_panels(/*packs=*/true));
+    both.push_back(tiling_of(in_panels(/*packs=*/true)));
     both[1].applies = clamp(rows_ - few, 0, 1);
     both[0].applies = 1 - both[1].applies;
     return both;
   }
 
  private:
+  std::string describe(const Plan& plan) const {
+    const auto [rows, columns] = plan.block;
+    const std::string shape =
+        plan.has_lanes_along_k ? fmt::format("streams {}x{} dot products", rows, columns)
+        : plan.panel == 0      ? fmt::format("streams {} rows", rows)
+                               : fmt::format("{}x{} blocks of {} panels", rows, plan.panel,
+                                             plan.columns.is_packed ? "packed" : "ready");
+    Shape tile(schedule_.shared_count(), 1);
+    tile[contraction_.column] = plan.tile_columns;
+    if (contraction_.row >= 0) tile[contraction_.row] = plan.tile_rows;
+    return fmt::format(
+        "{}; {}{}; tile {}", schedule_.describe_nests(), shape,
+        plan.steps_per_word > 1 ? fmt::format(" by {}", name_of(plan.multiply_add)) : "",
+        describe_sizes(tile));
+  }
+
+  Tiling tiling_of(Plan plan) const {
+    plan.streams =
+        epilogue_streams(schedule_, schedule_.epilogue_lane(),
+                         plan.transposes_results ? plan.group_rows() : plan.tile_columns, target_);
+    return {.description = describe(plan),
+            .attributes = to_attributes<Blocking>(plan),
+            .rows = plan.tile_rows,
+            .columns = plan.tile_columns,
+            .most_joined = plan.most_joined,
+            .block_k = plan.block_k,
+            .row_dimensions = std::vector(contraction_.row < 0 ? 0 : 1, contraction_.row),
+            .column_dimensions = {contraction_.column}};
+  }
+
   // ---- The operands ----
 
   // The read that moves the most memory.
@@ -150,7 +202,7 @@ class Chooser {
   }
 
   bool has_rows_whole_pages_apart() const {
-    const Access* read = common_.rows.largest_read;
+    const Access* read = a_.largest_read;
     if (!read || contraction_.row < 0) return false;
     const auto stride = stage_.pattern.stride(*read, stage_.loops[contraction_.row]);
     return stride && mod(*stride * size_of(read->tensor()->element()), kPageBytes) == 0;
@@ -172,7 +224,7 @@ class Chooser {
   }
 
   bool is_in_panels() const {
-    const Access* read = common_.columns.largest_read;
+    const Access* read = b_.largest_read;
     return read && !read->is_gather() &&
            last_subscript(*read) ==
                mod(stage_.op().loops[stage_.loops[contraction_.column]], panel_) &&
@@ -181,7 +233,7 @@ class Chooser {
 
   // Whether the column operand has short rows, one right after the other.
   bool is_like_panels() const {
-    const Operand& operand = common_.columns;
+    const Operand& operand = b_;
     if (!operand.is_plain || mod(columns_, target_.lanes()) != 0 ||
         range(columns_ * size_of(type_)).high > kNearStepBytes)
       return false;
@@ -197,7 +249,7 @@ class Chooser {
   // Few rows do not repay packing an operand that the caches hold: the smaller it is, the more rows
   // may read it where it lies.
   bool is_read_too_seldom_to_pack() const {
-    const Operand& operand = common_.columns;
+    const Operand& operand = b_;
     const auto bytes = (batch_ * common_.k_size * columns_ * size_of(type_)).as_constant();
     if (!operand.is_plain || !bytes || stage_.k_loops.size() != 1 ||
         stage_.pattern.stride(*operand.largest_read, stage_.loops[contraction_.column]) != Expr(1))
@@ -209,7 +261,7 @@ class Chooser {
   }
 
   bool shares_elements_in_pairs() const {
-    const Access* read = common_.columns.largest_read;
+    const Access* read = b_.largest_read;
     return read && mod(common_.k_size, 2) == 0 &&
            last_subscript(*read) == floordiv(stage_.op().loops[stage_.k_loops.back()], 2) &&
            mod(stage_.pattern.extent(stage_.k_loops.back()), 2) == 0;
@@ -232,7 +284,7 @@ class Chooser {
     return possible;
   }
 
-  void choose_instruction(Blocking& blocking) const {
+  void choose_instruction(Plan& blocking) const {
     const std::vector<DotProduct> possible = dot_products();
     std::vector<std::string> names;
     for (const DotProduct& dot : possible) names.emplace_back(name_of(dot.code));
@@ -242,8 +294,8 @@ class Chooser {
     blocking.steps_per_word = chosen.steps;
   }
 
-  void choose_row_packing(Blocking& blocking) const {
-    Operand read = blocking.rows;
+  void choose_row_packing(Plan& blocking) const {
+    Operand read = a_;
     bool must_pack = blocking.steps_per_word > 1 || blocking.steps_per_lane > 1;
     if (blocking.multiply_add == Opcode::dot_bf16) {
       // Two neighbours in a row are a word already.
@@ -257,7 +309,7 @@ class Chooser {
   // ---- The strategies ----
 
   // A known number of rows is shared evenly between blocks.
-  void choose_block_rows(Blocking& blocking, int usual) const {
+  void choose_block_rows(Plan& blocking, int usual) const {
     const std::int64_t most = std::clamp<std::int64_t>(range(rows_).high, 1, kTallestBlock);
     blocking.block.rows = choices_.number("block_rows", {1, most}, [&]() -> std::int64_t {
       const auto rows = rows_.as_constant();
@@ -268,7 +320,7 @@ class Chooser {
   }
 
   // Up to `edge_rows` last rows get a shorter block of their own, if there may be so few.
-  void choose_edge(Blocking& blocking, RegisterBlock edge, int edge_rows, bool is_wanted) const {
+  void choose_edge(Plan& blocking, RegisterBlock edge, int edge_rows, bool is_wanted) const {
     const std::int64_t rest = mod(rows_, blocking.block.rows).as_constant().value_or(1);
     const bool is_possible = rest > 0 && rest <= edge_rows && edge.rows <= blocking.block.rows;
     if (!choices_.flag("short_last_block", is_possible, [&] { return is_wanted; })) return;
@@ -276,7 +328,7 @@ class Chooser {
     blocking.edge_rows = edge_rows;
   }
 
-  void choose_block_k(Blocking& blocking, std::int64_t unit,
+  void choose_block_k(Plan& blocking, std::int64_t unit,
                       const std::function<Expr()>& prefer) const {
     const std::int64_t most =
         share(blocking.k_size.as_constant().value_or(kLargestTile), 1, unit).constant_term();
@@ -284,18 +336,18 @@ class Chooser {
                                      "a block holds whole words and whole runs");
   }
 
-  void choose_tile(Blocking& blocking, const std::function<Expr()>& prefer_columns,
+  void choose_tile(Plan& blocking, const std::function<Expr()>& prefer_columns,
                    const std::function<Expr(const Expr& columns)>& prefer_rows) const {
     const auto up_to = [](const Expr& size, std::int64_t unit) {
       return Range{unit,
                    share(size.as_constant().value_or(kLargestTile), 1, unit).constant_term() + unit,
                    unit};
     };
-    const Expr columns = blocking.tile[contraction_.column] =
+    const Expr columns = blocking.tile_columns =
         choices_.size("tile_columns", up_to(columns_, std::max(blocking.panel, 1)), prefer_columns,
                       "a tile holds whole panels");
     if (contraction_.row < 0) return;
-    blocking.tile[contraction_.row] = choices_.size(
+    blocking.tile_rows = choices_.size(
         "tile_rows", up_to(rows_, blocking.group_rows()), [&] { return prefer_rows(columns); },
         "a tile holds whole groups of blocks");
   }
@@ -310,8 +362,8 @@ class Chooser {
         products / static_cast<double>(task_products), kFewestTasks, kMostTasks));
   }
 
-  Blocking in_panels(bool packs) const {
-    Blocking blocking = common_;
+  Plan in_panels(bool packs) const {
+    Plan blocking = common_;
     if (packs) choose_instruction(blocking);
     choose_row_packing(blocking);
     blocking.columns.is_packed = blocking.steps_per_word > 1 || choices_.flag("pack_b", packs, [&] {
@@ -341,7 +393,7 @@ class Chooser {
     return blocking;
   }
 
-  void choose_k_of_panels(Blocking& blocking) const {
+  void choose_k_of_panels(Plan& blocking) const {
     const int per_word = blocking.steps_per_word;
     std::int64_t words = target_.core_cache_bytes / 2 / kUsualTileColumns / size_of(type_);
     if (const auto k_size = blocking.k_size.as_constant()) {
@@ -355,17 +407,17 @@ class Chooser {
     if (choices_.flag("whole_runs", stage_.k_loops.size() > 1 && run > 0,
                       [&] { return run <= words; }))
       blocking.run = run;
-    blocking.has_plain_windows = choices_.flag(
-        "windows_in_place",
-        blocking.run > 0 && blocking.block.rows > 1 && has_rising_subscripts(blocking.rows),
-        [&] { return run >= kShortestPlainRun; });
+    blocking.has_plain_windows =
+        choices_.flag("windows_in_place",
+                      blocking.run > 0 && blocking.block.rows > 1 && has_rising_subscripts(a_),
+                      [&] { return run >= kShortestPlainRun; });
     const std::int64_t unit = std::max<std::int64_t>(blocking.run, 1);
     choose_block_k(blocking, unit * per_word, [&] { return share(words, 1, unit) * per_word; });
   }
 
   // Tasks first divide the columns into strips, which costs nothing unless the rows have to be
   // packed for each, and then the rows. The panels of a strip take half of the core's cache.
-  void divide_panels(Blocking& blocking) const {
+  void divide_panels(Plan& blocking) const {
     const std::int64_t half_cache = target_.core_cache_bytes / 2;
     const std::int64_t panel = blocking.panel;
     const bool packs_rows = blocking.rows.is_packed;
@@ -400,19 +452,17 @@ class Chooser {
                  : share(fewest_rows, 1, blocking.group_rows());
     });
     if (contraction_.row < 0) return;
-    const Expr& rows = blocking.tile[contraction_.row];
+    const Expr& rows = blocking.tile_rows;
     const Expr joined = choices_.size("joined", {0, kLargestTile}, [&] {
-      return keeps_accumulators
-                 ? max(floordiv(tallest(blocking.tile[contraction_.column]), rows), 1)
-                 : 0;
+      return keeps_accumulators ? max(floordiv(tallest(blocking.tile_columns), rows), 1) : 0;
     });
     blocking.most_joined = max(joined == 0 ? floordiv(kMaxDimension, rows) : joined, 1);
   }
 
   // Each row then has its own copy of the epilogue, which must be harmless to repeat on the last.
-  void choose_epilogue(Blocking& blocking) const {
+  void choose_epilogue(Plan& blocking) const {
     const bool is_possible =
-        contraction_.row >= 0 && blocking.k_blocks() == 1 && schedule_.nests.size() == 1 &&
+        contraction_.row >= 0 && blocking.has_one_k_block() && schedule_.nests.size() == 1 &&
         schedule_.nests[0].lane == contraction_.column &&
         std::ranges::none_of(outputs_,
                              [&](const auto& output) { return schedule_.reads(output.second); });
@@ -437,7 +487,7 @@ class Chooser {
   // Memory is quickest to deliver one run of addresses after the other. That outweighs sharing the
   // loads of a single row, if it stays in the first-level cache and the columns take many bytes.
   bool waits_for_memory() const {
-    const Access* read = common_.columns.largest_read;
+    const Access* read = b_.largest_read;
     if (!read || rows_ != 1) return false;
     const int size = size_of(read->tensor()->element());
     const double k_size = estimate(common_.k_size);
@@ -445,8 +495,8 @@ class Chooser {
            k_size * size_of(type_) <= kRowBlockBytes;
   }
 
-  Blocking streaming() const {
-    Blocking blocking = common_;
+  Plan streaming() const {
+    Plan blocking = common_;
     blocking.has_lanes_along_k =
         choices_.flag("vector_along_k", true, [&] { return blocking.columns.runs_along_k; });
     const bool has_pairs = blocking.has_lanes_along_k && may_pack_ && shares_elements_in_pairs();
@@ -489,7 +539,7 @@ class Chooser {
   }
 
   // Each load of one operand serves several multiply-adds, and the registers are full.
-  void choose_dot_block(Blocking& blocking) const {
+  void choose_dot_block(Plan& blocking) const {
     const int wide = cost(stage_.op().body()) > kLightBody ? 2 : waits_for_memory() ? 1 : 4;
     const bool has_room = target_.vector_registers >= 32 && size_of(type_) == 4;
     choose_block_rows(blocking, has_room ? kBlockRows : kShortBlockRows);
@@ -509,10 +559,10 @@ class Chooser {
     });
   }
 
-  Expr columns_of_dots(const Blocking& blocking) const {
+  Expr columns_of_dots(const Plan& blocking) const {
     constexpr int kUnit = 12;  // whole blocks of either shape
     // Each block of rows reads the tile again, so with several it has to stay in the cache.
-    const Access* read = blocking.columns.largest_read;
+    const Access* read = b_.largest_read;
     const double column_bytes = estimate(blocking.block_k) *
                                 size_of(read ? read->tensor()->element() : type_) /
                                 blocking.steps_per_lane;
@@ -538,36 +588,23 @@ class Chooser {
   Expr columns_;
   Expr batch_ = 1;
   int panel_;
-  Blocking common_;
+  Operand a_;
+  Operand b_;
+  Plan common_;
 };
 
 }  // namespace
 
-Expr Blocking::k_blocks() const {
-  return block_k == max(k_size, 1) ? 1 : max(ceildiv(k_size, block_k), 1);
-}
-
 // Half of a narrow panel would save too little to repay a second copy of the register block.
-int Blocking::padded_columns(const Expr& tile_columns, const Target& target) const {
+int Blocking::padded_columns(const Expr& count, const Target& target) const {
   const int lanes = target.lanes();
-  if (!columns.is_packed) return mod(tile_columns, lanes) == 0 ? lanes : 1;
+  if (!columns.is_packed) return mod(count, lanes) == 0 ? lanes : 1;
   return panel <= 2 * lanes ? panel : lanes;
 }
 
-std::string Blocking::describe(const ScheduledGroup& schedule) const {
-  const std::string shape =
-      has_lanes_along_k ? fmt::format("streams {}x{} dot products", block.rows, block.columns)
-      : panel == 0      ? fmt::format("streams {} rows", block.rows)
-                        : fmt::format("{}x{} blocks of {} panels", block.rows, panel,
-                                      columns.is_packed ? "packed" : "ready");
-  return fmt::format("{}; {}{}; tile {}", schedule.describe_nests(), shape,
-                     steps_per_word > 1 ? fmt::format(" by {}", name_of(multiply_add)) : "",
-                     describe_sizes(tile));
-}
-
-std::vector<Blocking> choose_blockings(const ScheduledGroup& schedule, const Buffers& outputs,
-                                       const Options& options, Choices& choices) {
-  return Chooser(schedule, outputs, options, choices).choose();
+std::vector<Tiling> choose_contraction_tilings(const GroupToLower& group) {
+  choose_rows_and_columns(group.schedule, group.options.target, group.choices);
+  return Chooser(group.schedule, group.outputs, group.options, group.choices).choose();
 }
 
 }  // namespace kiln::cpu

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "passes/passes.h"
+#include "passes/tile/groups.h"
 #include "passes/tile/scheduled_group.h"
 
 namespace kiln::cpu {
@@ -14,21 +15,18 @@ struct RegisterBlock {
   int columns = 1;  // only with lanes along K
 };
 
-// An operand, and the order in which reading it is cheap.
-struct Operand {
-  ir::Val value = nullptr;
-  bool runs_along_k = false;
-  const analysis::Access* largest_read = nullptr;
-  bool is_plain = false;   // just that read, with no guard
+struct OperandLayout {
+  bool runs_along_k = false;  // the order in which reading it is cheap
   bool is_packed = false;  // computed into scratch memory first, instead of in the register block
 };
 
+// What its kernel's attributes say.
 struct Blocking {
   // With many rows, lanes go along the columns of a packed panel. With few, packing costs more than
   // it saves, so the column operand streams past once, with lanes along its own layout.
   bool has_lanes_along_k = false;
-  Operand rows;
-  Operand columns;
+  OperandLayout rows;
+  OperandLayout columns;
   bool reads_panels = false;      // the column operand's weights lie as data tiling left them
   bool rows_share_a_set = false;  // of the first-level cache, which may have only eight ways
 
@@ -51,22 +49,46 @@ struct Blocking {
   ir::Expr block_k;
   std::int64_t run = 0;  // if not 0, a block holds whole runs of so many words along the last loop
   bool has_plain_windows = false;  // away from the padding, the rows need no packing
-  ir::Shape tile;
-  ir::Expr most_joined = 1;            // tiles that lie one below the other, and share their panels
-  ir::Expr applies = 1;                // or 0, where the sizes at the call favour another blocking
+  ir::Expr tile_columns;
   bool finishes_in_registers = false;  // the epilogue takes the accumulators from there
+  bool has_scalar_epilogue = false;
+  ir::Expr streams = 0;  // positive if the results are to bypass the caches
 
   int group_rows() const { return block.rows * group_blocks; }
-  ir::Expr k_blocks() const;
 
   // Packing pads the last panel to a multiple of this, so that it needs no mask.
-  int padded_columns(const ir::Expr& tile_columns, const Target& target) const;
-  std::string describe(const passes::ScheduledGroup& schedule) const;
+  int padded_columns(const ir::Expr& count, const Target& target) const;
+
+  void fields(auto&& field) {
+    field("instruction", multiply_add);
+    field("steps_per_word", steps_per_word, 1);
+    field("steps_per_lane", steps_per_lane, 1);
+    field("vector_along_k", has_lanes_along_k);
+    field("a_along_k", rows.runs_along_k);
+    field("b_along_k", columns.runs_along_k);
+    field("pack_a", rows.is_packed);
+    field("pack_b", columns.is_packed);
+    field("b_in_panels", reads_panels);
+    field("rows_share_a_set", rows_share_a_set);
+    field("block_rows", block.rows, 1);
+    field("block_columns", block.columns, 1);
+    field("edge_rows", edge_rows);
+    field("edge_block_rows", edge_block.rows, 1);
+    field("edge_block_columns", edge_block.columns, 1);
+    field("group_blocks", group_blocks, 1);
+    field("panel", panel);
+    field("k", k_size);
+    field("block_k", block_k);
+    field("run", run);
+    field("windows_in_place", has_plain_windows);
+    field("tile_columns", tile_columns);
+    field("transpose_results", transposes_results);
+    field("epilogue_in_registers", finishes_in_registers);
+    field("scalar_epilogue", has_scalar_epilogue);
+    field("stream", streams);
+  }
 };
 
-// For any sizes, exactly one of them applies.
-std::vector<Blocking> choose_blockings(const passes::ScheduledGroup& schedule,
-                                       const passes::Buffers& outputs,
-                                       const passes::Options& options, passes::Choices& choices);
+std::vector<passes::Tiling> choose_contraction_tilings(const passes::GroupToLower& group);
 
 }  // namespace kiln::cpu

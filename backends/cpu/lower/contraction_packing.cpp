@@ -4,7 +4,6 @@
 namespace kiln::cpu {
 
 using namespace ir;
-using namespace analysis;
 using namespace passes;
 
 namespace {
@@ -17,21 +16,20 @@ constexpr std::int64_t kPrefetchColumns = 2;
 
 void ContractionWriter::pack_columns_along_columns(const Words& words) {
   const int width = blocking_.panel;
-  const Expr whole = named(floordiv(size_[column_], width));
+  const Expr whole = b.named(floordiv(columns_, width));
   repeat(b, words.count, [&](const Expr& index) {
     const auto pack = [&](const Expr& panel, const Expr& count) {
       in_lanes(count, [&](const Expr& lane) {
-        b.store(packed_columns_, word_at(blocking_.columns, 0, panel * width + lane, words, index),
+        b.store(packed_columns_, word_at(*b_, panel * width + lane, words, index),
                 panel_offset(panel, words.first + index) + lane);
         // Each step reads a short run of another page, which the hardware does not foresee.
         for (int part = 0; part < words.steps; ++part) {
-          prefetch(blocking_.columns, 0, panel * width + lane,
-                   words.step(index + kPrefetchSteps, part));
+          prefetch(*b_, panel * width + lane, words.step(index + kPrefetchSteps, part));
         }
       });
     };
     repeat(b, whole, [&](const Expr& panel) { pack(panel, width); });
-    const Expr rest = mod(size_[column_], width);
+    const Expr rest = mod(columns_, width);
     if_positive(b, rest, [&] {
       // Stale bits could be subnormal numbers, which are slow.
       in_lanes(width, [&](const Expr& lane) {
@@ -47,37 +45,33 @@ void ContractionWriter::pack_columns_along_columns(const Words& words) {
 void ContractionWriter::pack_columns_along_k() {
   const int lanes = target_.lanes();
   const int width = blocking_.panel;
-  const Expr columns = size_[column_];
+  const Expr columns = columns_;
   const auto transpose_part = [&](const Expr& part, Val from, const Expr& offset,
                                   const Expr& stride) {
     transpose(b, packed_columns_,
               panel_offset(floordiv(part, width / lanes), 0) + mod(part, width / lanes) * lanes,
               width, from, offset, stride, word_count_, lanes);
   };
-  const Operand& operand = blocking_.columns;
-  const auto stride_along = [&](int loop) {
-    return product_.pattern.stride(*operand.largest_read, loop);
-  };
-  const bool is_direct = operand.is_plain && product_.k_loops.size() == 1 &&
-                         mod(columns, lanes) == 0 && stride_along(product_.k_loops[0]) == Expr(1) &&
-                         stride_along(product_.loops[column_]);
+  const Op* load = main_load(*b_);
+  const auto stride_along = [&](int loop) { return load->indices[0].stride(b_->loops[loop]); };
+  const bool is_direct = load && b_->body().yields == load->results && load->operands.size() == 1 &&
+                         mod(columns, lanes) == 0 && stride_along(0) == Expr(1) && stride_along(1);
   const int unit = padded_columns();
   repeat(b, ceildiv(columns, unit) * (unit / lanes), [&](const Expr& part) {
     if (is_direct) {
-      move_to(0, named(min(part * lanes, columns - lanes)), 0);
-      return transpose_part(part, outer_.map(operand.largest_read->tensor()),
-                            map(operand.largest_read->offset),
-                            map(*stride_along(product_.loops[column_])));
+      const Expr column = b.named(min(part * lanes, columns - lanes));
+      return transpose_part(part, map(load->operands[0]), address_at(*b_, *load, column, 0),
+                            map(*stride_along(1)));
     }
     const Expr stride = word_capacity_ + kRowPadding;
     repeat(b, lanes, [&](const Expr& own) {
       const Expr wanted = part * lanes + own;
-      const Expr column = mod(columns, unit) == 0 ? wanted : named(min(wanted, columns - 1));
+      const Expr column = mod(columns, unit) == 0 ? wanted : b.named(min(wanted, columns - 1));
       for (const Words& words : words_) {
         in_lanes(words.count, [&](const Expr& index) {
-          b.store(staged_columns_, word_at(operand, 0, column, words, index),
+          b.store(staged_columns_, word_at(*b_, column, words, index),
                   own * stride + words.first + index);
-          prefetch(operand, 0, column + kPrefetchColumns, index * words.steps);
+          prefetch(*b_, column + kPrefetchColumns, index * words.steps);
         });
       }
     });
@@ -92,7 +86,7 @@ void ContractionWriter::pack_columns() {
     for (const Words& words : words_) pack_columns_along_columns(words);
   }
   if (!corrections_) return;
-  repeat(b, ceildiv(size_[column_], blocking_.panel), [&](const Expr& panel) {
+  repeat(b, ceildiv(columns_, blocking_.panel), [&](const Expr& panel) {
     in_lanes(blocking_.panel, [&](const Expr& lane) {
       const Vals sum = b.for_loop(
           0, word_count_, 1, {b.integer(i32, 0)}, [&](Val index, std::span<const Val> accumulator) {
@@ -112,7 +106,7 @@ void ContractionWriter::pack_rows() {
       repeat(b, blocking_.run > 0 ? floordiv(words.count, run) : 1, [&](const Expr& number) {
         in_lanes(run, [&](const Expr& own) {
           const Expr index = number * run + own;
-          b.store(packed_rows_, word_at(blocking_.rows, first_row_ + row, 0, words, index),
+          b.store(packed_rows_, word_at(*a_, first_row_ + row, words, index),
                   packed_row_offset(row, words.first + index));
         });
       });
@@ -125,7 +119,7 @@ void ContractionWriter::pack_group() {
   for (const Words& words : words_) {
     repeat(b, words.count, [&](const Expr& index) {
       in_lanes(group_count_, [&](const Expr& row) {
-        b.store(packed_rows_, word_at(blocking_.rows, group_row_ + row, 0, words, index),
+        b.store(packed_rows_, word_at(*a_, group_row_ + row, words, index),
                 packed_row_offset(row, words.first + index));
       });
     });

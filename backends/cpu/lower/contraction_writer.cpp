@@ -1,11 +1,12 @@
 #include "cpu/lower/contraction_writer.h"
+#include "cpu/lower/tile_storage.h"
+#include "passes/tile/attributes.h"
 
 #include <numeric>
 
 namespace kiln::cpu {
 
 using namespace ir;
-using namespace analysis;
 using namespace passes;
 
 namespace {
@@ -18,89 +19,86 @@ constexpr int kStripColumns = 64;
 
 }  // namespace
 
-ContractionWriter::ContractionWriter(Builder& builder, Rewriter& outer,
-                                     const ScheduledGroup& schedule, const Buffers& outputs,
-                                     const Target& target, const Blocking& blocking)
-    : KernelWriter(builder, outer, schedule, outputs, target),
-      blocking_(blocking),
-      product_(schedule.stages[0]),
-      row_(schedule.contraction->row),
-      column_(schedule.contraction->column),
-      type_(product_.op().result()->element()),
-      start_(product_.op().regions[0].yields[0]->as_constant()) {}
-
-// The tiles of one strip are the shares of a tile that has all the rows.
-void ContractionWriter::write() {
-  Shape tile = blocking_.tile;
-  Shares shares{.most_joined = blocking_.most_joined, .held = tile};
-  if (row_ >= 0) {
-    shares.count = max(ceildiv(schedule_.shape[row_], tile[row_]), 0);
-    shares.held[row_] = blocking_.group_rows();
-    tile[row_] = max(schedule_.shape[row_], 1);
-  }
-  write_shares(tile, shares, blocking_.applies, estimate_workload(schedule_, target_),
-               blocking_.describe(schedule_));
+void lower_contraction(Builder& b, Rewriter& outer, const Op& kernel, const Target& target) {
+  ContractionWriter(b, outer, kernel, target).write();
 }
 
-// ---- Loops ----
-
-void ContractionWriter::in_lanes(const Expr& count, const LoopBody& body) {
-  b.lanes(count, {}, {}, [&](Val index) {
-    body(index);
-    return Vals{};
+ContractionWriter::ContractionWriter(Builder& builder, Rewriter& outer, const Op& kernel,
+                                     const Target& target)
+    : TileKernel(builder, outer, kernel, target), blocking_(from_attributes<Blocking>(kernel)) {
+  std::vector<const Op*> tiles;
+  walk(kernel.body(), [&](const Op& op) {
+    if (op.code == Opcode::generic || (!op.results.empty() && op.result()->type.is_tensor))
+      tiles.push_back(&op);
   });
+  constexpr Opcode kForm[] = {Opcode::generic, Opcode::for_loop, Opcode::generic,
+                              Opcode::generic, Opcode::contract, Opcode::generic};
+  if (!std::ranges::equal(tiles, kForm, {}, &Op::code) || tiles[1]->operands != tiles[0]->results ||
+      !tiles[0]->body().yields[0]->as_constant() || tiles[4]->is_transposed ||
+      tiles[4]->operands[0]->def != tiles[2] || tiles[4]->operands[1]->def != tiles[3] ||
+      !tiles[5]->results.empty() || tiles[5]->rank != 2)
+    refuse("they are not a loop around one contract, with an epilogue");
+  if (32 % blocking_.steps_per_word != 0 ||
+      (blocking_.columns.is_packed && blocking_.panel < target.lanes()))
+    refuse("its words or its panels have an impossible size");
+  start_ = *tiles[0]->body().yields[0]->as_constant();
+  type_ = start_.type;
+  k_loop_ = tiles[1];
+  a_ = tiles[2];
+  b_ = tiles[3];
+  epilogue_ = tiles[5];
+  streams_ = blocking_.streams;
 }
 
-// The length of one of the pieces of `size` that `length` is cut into. What divides both stays
-// visible.
-Expr ContractionWriter::piece_of(const Expr& length, const Expr& index, std::int64_t size) {
-  std::int64_t unit = std::gcd(size, length.constant_term());
-  for (const Term& term : length.terms()) unit = std::gcd(unit, term.coefficient);
-  if (unit == size) return size;
-  return named(min(size / unit, floordiv(length, unit) - index * (size / unit))) * unit;
+// No tile is ever whole: the task runs where the epilogue stands.
+Vals ContractionWriter::rewrite(const Op& op) {
+  if (op.code == Opcode::read) return {finished_accumulator_};
+  if (&op == epilogue_) write_task();
+  return op.results.empty() || !op.result()->type.is_tensor
+             ? &op == epilogue_ ? Vals() : TileKernel::rewrite(op)
+             : op.results;
 }
 
-// ---- Operands. Rows and columns count from the tile's start, and steps from the block's. ----
+// ---- Operands. Lines count from the tile's start, and steps from the block's. ----
 
-void ContractionWriter::move_to(const Expr& row, const Expr& column, const Expr& step) {
-  at_.assign(schedule_.shared_count(), 0);
-  if (row_ >= 0) at_[row_] = row;
-  at_[column_] = column;
-  enter(product_, at_);
-  // The reduced loops are walked as one.
-  const Expr position = k_block_ * blocking_.block_k + step;
-  Expr stride = 1;
-  for (auto loop = product_.k_loops.rbegin(); loop != product_.k_loops.rend(); ++loop) {
-    const Expr& extent = product_.pattern.extent(*loop);
-    const Expr index = floordiv(position, stride);
-    bind_index(product_.op().loops[*loop],
-               *loop == product_.k_loops.front() ? index : mod(index, extent));
-    stride = stride * extent;
-  }
+Shape ContractionWriter::move_to(const Op& operand, const Expr& line, const Expr& step) {
+  moving_.clear();
+  for (const Expr& moving : {step, k_block_, &operand == b_ ? line : 0})
+    moving.for_each_value([&](Val value) { moving_.push_back(value); });
+  Shape position = &operand == a_ ? Shape{line, step} : Shape{step, line};
+  enter(operand, position);
+  return position;
 }
 
-Val ContractionWriter::operand_at(const Operand& operand, const Expr& row, const Expr& column,
-                                  const Expr& step) {
-  move_to(row, column, step);
-  return inline_region({.ops = product_.op().body().ops, .yields = {operand.value}})[0];
+Val ContractionWriter::operand_at(const Op& operand, const Expr& line, const Expr& step) {
+  return element(operand, move_to(operand, line, step));
 }
 
-Val ContractionWriter::word_at(const Operand& operand, const Expr& row, const Expr& column,
-                               const Words& words, const Expr& index) {
-  if (blocking_.steps_per_word == 1) return operand_at(operand, row, column, words.step(index));
+Expr ContractionWriter::address_at(const Op& operand, const Op& load, const Expr& line,
+                                   const Expr& step) {
+  move_to(operand, line, step);
+  return address(load);
+}
+
+Val ContractionWriter::word_at(const Op& operand, const Expr& line, const Words& words,
+                               const Expr& index) {
+  if (blocking_.steps_per_word == 1) return operand_at(operand, line, words.step(index));
   const int width = 32 / blocking_.steps_per_word;
-  const Operand narrow{type_ == f32 ? operand.value->def->operands[0] : operand.value};
   // The empty half of a pair must give a product of -0, which changes no sum.
-  const bool has_minus_zero = type_ == f32 && words.steps == 1 && &operand == &blocking_.rows;
+  const bool has_minus_zero = type_ == f32 && words.steps == 1 && &operand == a_;
   Val word = b.integer(i32, has_minus_zero ? INT32_MIN : 0);
   for (int part = 0; part < words.steps; ++part) {
-    Val bits = operand_at(narrow, row, column, words.step(index, part));
-    if (type_ == f32) bits = b.convert(Opcode::zext, b.convert(Opcode::bitcast, bits, i16), i32);
+    Val bits = operand_at(operand, line, words.step(index, part));
+    if (type_ == f32) {
+      bits =
+          bits->is(Opcode::fcast) ? bits->def->operands[0] : b.convert(Opcode::fcast, bits, bf16);
+      bits = b.convert(Opcode::zext, b.convert(Opcode::bitcast, bits, i16), i32);
+    }
     bits = b.scalar(Opcode::bit_and, {bits, b.integer(i32, (1 << width) - 1)});
     word = b.scalar(Opcode::bit_or,
                     {word, b.scalar(Opcode::shl, {bits, b.integer(i32, part * width)})});
   }
-  if (blocking_.multiply_add == Opcode::dot_u8i8 && &operand == &blocking_.rows)
+  if (blocking_.multiply_add == Opcode::dot_u8i8 && &operand == a_)
     word = b.scalar(Opcode::bit_xor, {word, b.integer(i32, kSignBits)});
   return b.convert(Opcode::bitcast, word, type_);
 }
@@ -108,12 +106,10 @@ Val ContractionWriter::word_at(const Operand& operand, const Expr& row, const Ex
 // `row` counts from the start of the block of rows.
 Val ContractionWriter::row_word(const Expr& row, const Expr& index) {
   if (reads_in_place_) {
-    const Access& read = *blocking_.rows.largest_read;
-    move_to(first_row_ + row, 0, index);
-    return b.load(outer_.map(read.tensor()), rejoin(map(read.offset)));
+    const Op& load = *a_->body().yields[0]->def;
+    return b.load(map(load.operands[0]), address_at(*a_, load, first_row_ + row, index));
   }
-  if (!blocking_.rows.is_packed)
-    return word_at(blocking_.rows, first_row_ + row, 0, words_[0], index);
+  if (!blocking_.rows.is_packed) return word_at(*a_, first_row_ + row, words_[0], index);
   return b.load(packed_rows_, packed_row_offset(row, index));
 }
 
@@ -134,13 +130,13 @@ Expr ContractionWriter::panel_offset(const Expr& panel, const Expr& index) const
 }
 
 int ContractionWriter::padded_columns() const {
-  return blocking_.padded_columns(size_[column_], target_);
+  return blocking_.padded_columns(columns_, target_);
 }
 
 // With one block of K, every group of rows can use the same accumulators.
-Expr ContractionWriter::accumulators_offset(const Expr& row, const Expr& column) const {
+Expr ContractionWriter::accumulators_offset(const Expr& row, const Expr& column) {
   return (group_row_ * min(k_blocks_ - 1, 1) + first_row_ - group_row_ + row) *
-             (tile_[column_] + kRowPadding) +
+             (b.named(blocking_.tile_columns) + kRowPadding) +
          column;
 }
 
@@ -148,7 +144,7 @@ Expr ContractionWriter::accumulators_offset(const Expr& row, const Expr& column)
 
 void ContractionWriter::block_along_columns(const std::vector<Expr>& rows, const Expr& first_row,
                                             const Expr& panel, const Expr& width) {
-  const Val start = b.constant(start_.value_or(identity(Opcode::add, type_)));
+  const Val start = b.constant(start_);
   const Val continues = b.scalar(Opcode::sgt, {b.index(k_block_), b.integer(i64, 0)});
   const Prefetcher prefetch_ahead = panel_prefetcher(panel, static_cast<int>(rows.size()));
   in_lanes(width, [&](const Expr& lane) {
@@ -175,7 +171,7 @@ void ContractionWriter::block_along_columns(const std::vector<Expr>& rows, const
                  index = index + 1) {
               const Val word = blocking_.columns.is_packed
                                    ? b.load(packed_columns_, panel_offset(panel, index) + lane)
-                                   : operand_at(blocking_.columns, 0, column, index);
+                                   : operand_at(*b_, column, index);
               for (const Expr& row : rows) operands.emplace_back(row_word(row, index), word);
             }
             return operands;
@@ -188,16 +184,16 @@ void ContractionWriter::block_along_columns(const std::vector<Expr>& rows, const
     if (blocking_.panel > 0 && rows.size() > 1) {
       // What comes next is asked for a little at a time, between chunks of the sum.
       const std::int64_t words = reads_in_place_ ? blocking_.run : chunk_words();
-      accumulators =
-          b.for_loop(0, ceildiv(word_count_, words), 1, accumulators,
-                     [&](Val chunk, std::span<const Val> before) {
-                       accumulators.assign(before.begin(), before.end());
-                       prefetch_rows(chunk, panel);
-                       prefetch_epilogue(chunk, static_cast<int>(rows.size()), column);
-                       accumulate(Expr(chunk) * words, 0,
-                                  reads_in_place_ ? words : piece_of(word_count_, chunk, words), 1);
-                       return accumulators;
-                     });
+      accumulators = b.for_loop(
+          0, ceildiv(word_count_, words), 1, accumulators,
+          [&](Val chunk, std::span<const Val> before) {
+            accumulators.assign(before.begin(), before.end());
+            prefetch_rows(chunk, panel);
+            prefetch_epilogue(chunk, static_cast<int>(rows.size()), column);
+            accumulate(Expr(chunk) * words, 0,
+                       reads_in_place_ ? words : piece_of(b, word_count_, chunk, words), 1);
+            return accumulators;
+          });
     } else {
       accumulate(0, 0, trips, steps);
     }
@@ -209,11 +205,7 @@ void ContractionWriter::block_along_columns(const std::vector<Expr>& rows, const
         b.store(accumulators_, accumulators[row], offset(row));
         continue;
       }
-      at_.assign(schedule_.shared_count(), 0);
-      at_[row_] = first_row_ + rows[row];
-      at_[column_] = column;
-      finished_accumulator_ = accumulators[row];
-      write_point(schedule_.nests[0]);
+      finish_point(first_row_ + rows[row], column, accumulators[row]);
     }
   });
 }
@@ -224,34 +216,34 @@ void ContractionWriter::block_along_k(const std::vector<Expr>& rows, const Expr&
   const auto offset = [&](int k) {
     return accumulators_offset(first_row + k / columns, first_column + k % columns);
   };
-  Vals start(results, b.constant(start_.value_or(identity(Opcode::add, type_))));
+  Vals start(results, b.constant(start_));
   const Val continues = b.scalar(Opcode::sgt, {b.index(k_block_), b.integer(i64, 0)});
   for (int k = 0; k_block_ != 0 && k < results; ++k)
     start[k] = b.select(continues, b.load(accumulators_, offset(k)), start[k]);
   for (int own = 0; own < columns; ++own) prefetch_scales(first_column + columns + own);
   start.resize(results * words_.size(), b.constant(identity(Opcode::add, type_)));
-  Vals accumulators = b.lanes(
-      words_[0].count, std::vector(start.size(), blocking_.multiply_add), start, [&](Val index) {
-        Vals products;
-        for (const Words& words : words_) {
-          Vals column_words;
-          for (int own = 0; own < columns; ++own) {
-            const Expr wanted = first_column + own;
-            const Expr column = own == 0 || mod(size_[column_], columns) == 0
-                                    ? wanted
-                                    : named(min(wanted, size_[column_] - 1));
-            column_words.push_back(word_at(blocking_.columns, 0, column, words, index));
-            if (&words == words_.data())
-              prefetch(blocking_.columns, 0, column + columns, Expr(index) * words.stride);
-          }
-          for (const Expr& row : rows) {
-            const Val row_value = row_word(row, words.first + index);
-            for (const Val word : column_words)
-              products.push_back(b.scalar(Opcode::mul, {row_value, word}));
-          }
-        }
-        return products;
-      });
+  Vals accumulators = b.lanes(words_[0].count, std::vector(start.size(), blocking_.multiply_add),
+                              start, [&](Val index) {
+                                Vals products;
+                                for (const Words& words : words_) {
+                                  Vals column_words;
+                                  for (int own = 0; own < columns; ++own) {
+                                    const Expr wanted = first_column + own;
+                                    const Expr column = own == 0 || mod(columns_, columns) == 0
+                                                            ? wanted
+                                                            : b.named(min(wanted, columns_ - 1));
+                                    column_words.push_back(word_at(*b_, column, words, index));
+                                    if (&words == words_.data())
+                                      prefetch(*b_, column + columns, Expr(index) * words.stride);
+                                  }
+                                  for (const Expr& row : rows) {
+                                    const Val row_value = row_word(row, words.first + index);
+                                    for (const Val word : column_words)
+                                      products.push_back(b.scalar(Opcode::mul, {row_value, word}));
+                                  }
+                                }
+                                return products;
+                              });
   for (int k = results; k < std::ssize(accumulators); ++k)
     accumulators[k % results] = b.scalar(Opcode::add, {accumulators[k % results], accumulators[k]});
   for (int k = 0; k < results; ++k) b.store(accumulators_, accumulators[k], offset(k));
@@ -261,8 +253,8 @@ void ContractionWriter::block_along_k(const std::vector<Expr>& rows, const Expr&
 void ContractionWriter::write_block(RegisterBlock block, const Expr& first_row) {
   std::vector<Expr> rows{first_row};
   for (int row = 1; row < block.rows; ++row)
-    rows.push_back(named(min(first_row + row, row_count_ - 1)));
-  const Expr& columns = size_[column_];
+    rows.push_back(b.named(min(first_row + row, row_count_ - 1)));
+  const Expr& columns = columns_;
   if (blocking_.has_lanes_along_k) {
     repeat(b, ceildiv(columns, block.columns), [&](const Expr& index) {
       block_along_k(rows, first_row, block.columns, index * block.columns);
@@ -278,39 +270,24 @@ void ContractionWriter::write_block(RegisterBlock block, const Expr& first_row) 
       block_along_columns(rows, first_row, floordiv(first_column_, width) + own,
                           unit == width || mod(columns, width) == 0
                               ? Expr(width)
-                              : named(min(width / unit, ceildiv(left, unit))) * unit);
+                              : b.named(min(width / unit, ceildiv(left, unit))) * unit);
     });
   }
 }
 
 // ---- The task ----
 
-Val ContractionWriter::element(const Stage& stage) {
-  if (&stage != &product_) return KernelWriter::element(stage);
-  const Expr row = row_ < 0 ? Expr(0) : at_[row_];
-  Val accumulator = finished_accumulator_;
-  if (transposed_results_) {
-    accumulator =
-        b.load(transposed_results_, at_[column_] * transposed_results_->type.shape[1] + row);
-  } else if (!blocking_.finishes_in_registers) {
-    accumulator = b.load(accumulators_, accumulators_offset(row, first_column_ + at_[column_]));
-  }
-  return start_ ? accumulator
-                : b.scalar(Opcode::add, {inline_region(stage.op().regions[0])[0], accumulator});
-}
-
 // 1 if the block has all its rows, and none of their windows reaches into the padding.
 Expr ContractionWriter::has_inner_windows() {
-  const Access& read = *blocking_.rows.largest_read;
+  const Val element = a_->body().yields[0];
+  if (!element->is(Opcode::load) || is_gather(*a_, *element->def)) return 0;
+  const Vals& operands = element->def->operands;
   Val is_inside = b.scalar(Opcode::eq, {b.index(row_count_), b.integer(i64, blocking_.block.rows)});
-  for (int row = 0; row < blocking_.block.rows; ++row) {
+  for (int row = 0; operands.size() > 1 && row < blocking_.block.rows; ++row) {
     for (const Expr& step : {Expr(0), blocking_.k_size - 1}) {
-      move_to(first_row_ + row, 0, step - k_block_ * blocking_.block_k);
-      for (const int axis : read.unproven) {
-        const Expr size = max(read.tensor()->type.shape[axis], 0);
-        is_inside =
-            b.scalar(Opcode::bit_and, {is_inside, b.in_range(map(read.read->indices[axis]), size)});
-      }
+      move_to(*a_, first_row_ + row, step - k_block_ * blocking_.block_k);
+      const Val guard = inline_region(backward_slice(a_->body(), operands[1]))[0];
+      is_inside = b.scalar(Opcode::bit_and, {is_inside, guard});
     }
   }
   return b.convert(Opcode::zext, is_inside, i64);
@@ -334,31 +311,37 @@ void ContractionWriter::multiply_strip(const Expr& is_inner) {
   });
 }
 
-// The epilogue sees this block as its tile, while its accumulators are in the first-level cache.
+void ContractionWriter::finish_point(const Expr& row, const Expr& column, Val sum) {
+  moving_.clear();
+  finished_accumulator_ = sum;
+  element(*epilogue_, {row, column});
+}
+
+// For one block, while its accumulators are in the first-level cache.
 void ContractionWriter::run_epilogue(const Expr& first_row, const Expr& rows) {
-  const Shape origin = origin_;
-  const Shape size = size_;
-  if (row_ >= 0) {
-    origin_[row_] = origin_[row_] + first_row;
-    size_[row_] = rows;
-  }
-  origin_[column_] = origin_[column_] + first_column_;
-  size_[column_] = column_count_;
-  for (const Nest& nest : schedule_.nests) write_nest(nest);
-  origin_ = origin;
-  size_ = size;
+  const bool is_across = blocking_.transposes_results;
+  repeat(b, is_across ? column_count_ : rows, [&](const Expr& outer) {
+    loop(!blocking_.has_scalar_epilogue, is_across ? rows : column_count_, [&](const Expr& inner) {
+      const Expr& row = is_across ? inner : outer;
+      const Expr column = first_column_ + (is_across ? outer : inner);
+      finish_point(
+          first_row + row, column,
+          is_across ? b.load(transposed_results_, column * transposed_results_->type.shape[1] + row)
+                    : b.load(accumulators_, accumulators_offset(row, column)));
+    });
+  });
 }
 
 void ContractionWriter::write_rows() {
   const Expr is_inner = blocking_.has_plain_windows ? has_inner_windows() : 0;
   if (blocking_.rows.is_packed && blocking_.rows.runs_along_k)
     if_positive(b, 1 - is_inner, [&] { pack_rows(); });
-  const Expr columns = size_[column_];
+  const Expr columns = columns_;
   const int strip = std::max(blocking_.panel, kStripColumns);
   const bool is_one_strip = blocking_.panel == 0 || range(columns).high <= strip;
   repeat(b, is_one_strip ? 1 : ceildiv(columns, strip), [&](const Expr& index) {
     first_column_ = index * strip;
-    column_count_ = is_one_strip ? columns : piece_of(columns, index, strip);
+    column_count_ = is_one_strip ? columns : piece_of(b, columns, index, strip);
     multiply_strip(is_inner);
     if (!transposed_results_ && !blocking_.finishes_in_registers)
       if_positive(b, k_block_ + 2 - k_blocks_, [&] { run_epilogue(first_row_, row_count_); });
@@ -372,21 +355,21 @@ void ContractionWriter::write_group() {
   const bool is_one_block = blocking_.group_blocks == 1;
   repeat(b, is_one_block ? 1 : ceildiv(group_count_, block_rows), [&](const Expr& index) {
     first_row_ = group_row_ + index * block_rows;
-    row_count_ = is_one_block ? group_count_ : piece_of(group_count_, index, block_rows);
+    row_count_ = is_one_block ? group_count_ : piece_of(b, group_count_, index, block_rows);
     write_rows();
   });
   if (!transposed_results_) return;
   if_positive(b, k_block_ + 2 - k_blocks_, [&] {
     first_row_ = group_row_;
     first_column_ = 0;
-    column_count_ = size_[column_];
+    column_count_ = columns_;
     // Both matrices are padded, so whole vectors will do.
     const auto whole = [&](const Expr& count) {
-      return named(ceildiv(count, target_.lanes())) * target_.lanes();
+      return b.named(ceildiv(count, target_.lanes())) * target_.lanes();
     };
-    transpose(b, transposed_results_, 0, named(transposed_results_->type.shape[1]), accumulators_,
-              accumulators_offset(0, 0), tile_[column_] + kRowPadding, whole(column_count_),
-              whole(group_count_));
+    transpose(b, transposed_results_, 0, b.named(transposed_results_->type.shape[1]), accumulators_,
+              accumulators_offset(0, 0), b.named(blocking_.tile_columns) + kRowPadding,
+              whole(column_count_), whole(group_count_));
     run_epilogue(group_row_, group_count_);
   });
 }
@@ -396,18 +379,17 @@ void ContractionWriter::allocate() {
   const int per_word = blocking_.steps_per_word;
   word_capacity_ = floordiv(blocking_.block_k, per_word) +
                    (mod(blocking_.k_size, per_word) == 0 ? 0 : per_word - 1);
-  k_blocks_ = blocking_.k_blocks();
+  k_blocks_ = map(k_loop_->loops[0]->end);
 
-  const Expr& columns = blocking_.tile[column_];
+  const Expr& columns = blocking_.tile_columns;
   int block_rows = blocking_.group_rows();
   if (blocking_.transposes_results) {
     block_rows = (block_rows + target_.lanes() - 1) / target_.lanes() * target_.lanes();
     transposed_results_ = b.alloc(type_, {columns + kRowPadding, block_rows}, "transposed");
   }
-  const Expr tallest =
-      row_ < 0 ? 0
-               : min(blocking_.tile[row_] * blocking_.most_joined, max(schedule_.shape[row_], 0));
-  const Expr held_rows = tallest * min(k_blocks_ - 1, 1) + block_rows;
+  const std::optional<Expr> tallest = capacity(epilogue_->loops[0]->end);
+  if (!tallest) refuse("its rows have no bound");
+  const Expr held_rows = max(*tallest, 0) * min(k_blocks_ - 1, 1) + block_rows;
   accumulators_ = b.alloc(type_, {held_rows, columns + kRowPadding}, "accumulators");
   if (blocking_.rows.is_packed)
     packed_rows_ = b.alloc(type_, {packed_row_capacity(), word_capacity_ + kRowPadding}, "rows");
@@ -417,20 +399,18 @@ void ContractionWriter::allocate() {
   }
   if (blocking_.multiply_add == Opcode::dot_u8i8)
     corrections_ = b.alloc(i32, {columns}, "corrections");
-  k_blocks_ = named(k_blocks_);
+  k_blocks_ = b.named(k_blocks_);
 }
 
 void ContractionWriter::enter_k_block(const Expr& block) {
   k_block_ = block;
-  const Expr& full = blocking_.block_k;
-  const bool is_whole = full.as_constant() && blocking_.k_size.as_constant() &&
-                        blocking_.k_size != 0 && mod(blocking_.k_size, full) == 0;
-  const Expr steps = k_blocks_ == 1 ? blocking_.k_size
-                     : is_whole     ? full
-                                    : named(min(full, blocking_.k_size - block * full));
+  bind_index(k_loop_->loops[0], block);
+  inline_region(k_loop_->body());
+  const Expr steps = map(a_->loops[1]->end);
+
   const int per_word = blocking_.steps_per_word;
-  const Expr whole = named(floordiv(steps, per_word));
-  const Expr rest = mod(blocking_.k_size, per_word) == 0 ? Expr(0) : named(mod(steps, per_word));
+  const Expr whole = b.named(floordiv(steps, per_word));
+  const Expr rest = mod(blocking_.k_size, per_word) == 0 ? Expr(0) : b.named(mod(steps, per_word));
   const int per_lane = blocking_.steps_per_lane;
   const Expr count = floordiv(whole, per_lane);
   words_.clear();
@@ -447,27 +427,16 @@ void ContractionWriter::enter_k_block(const Expr& block) {
 }
 
 void ContractionWriter::write_task() {
+  rows_ = map(epilogue_->loops[0]->end);
+  columns_ = map(epilogue_->loops[1]->end);
   allocate();
-  if (row_ >= 0) {
-    const Expr& all = schedule_.shape[row_];
-    const Expr& unit = blocking_.tile[row_];
-    origin_[row_] = share_ * unit;
-    // Rows that fill whole blocks keep that visible.
-    const int whole = mod(all, blocking_.block.rows) == 0 ? blocking_.block.rows : 1;
-    size_[row_] =
-        range(all - unit).high <= 0
-            ? all
-            : named(min(joined_ * floordiv(unit, whole), floordiv(all - origin_[row_], whole))) *
-                  whole;
-  }
-  const Expr rows = row_ < 0 ? Expr(1) : size_[row_];
   const int group_rows = blocking_.group_rows();
   repeat(b, k_blocks_, [&](const Expr& block) {
     enter_k_block(block);
     if (blocking_.columns.is_packed) pack_columns();
-    repeat(b, ceildiv(rows, group_rows), [&](const Expr& index) {
+    repeat(b, ceildiv(rows_, group_rows), [&](const Expr& index) {
       group_row_ = index * group_rows;
-      group_count_ = piece_of(rows, index, group_rows);
+      group_count_ = piece_of(b, rows_, index, group_rows);
       write_group();
     });
   });

@@ -1,4 +1,4 @@
-// Writes the kernel for a contraction and its epilogue, as a blocking says. One task is:
+// Lowers a loop around a `contract`, and its epilogue, as their blocking says. One task is:
 //
 //   for each block of K
 //     pack the column operand into panels
@@ -17,18 +17,15 @@
 #pragma once
 
 #include "cpu/choose/blocking.h"
-#include "cpu/lower/kernel_writer.h"
 #include "cpu/lower/register_block.h"
+#include "cpu/lower/tile_kernel.h"
 
 namespace kiln::cpu {
 
-class ContractionWriter : public KernelWriter {
+class ContractionWriter : public TileKernel {
  public:
-  ContractionWriter(ir::Builder& builder, ir::Rewriter& outer,
-                    const passes::ScheduledGroup& schedule, const passes::Buffers& outputs,
-                    const Target& target, const Blocking& blocking);
-
-  void write();
+  ContractionWriter(ir::Builder& builder, ir::Rewriter& outer, const ir::Op& kernel,
+                    const Target& target);
 
  private:
   // Consecutive words of a packed operand, of which the first holds step `first_step` of the block.
@@ -52,23 +49,20 @@ class ContractionWriter : public KernelWriter {
   // each byte, and 128 times the sum of each column is taken off again.
   static constexpr std::int64_t kSignBits = 0x80808080;
 
-  void write_task() override;
-  ir::Val element(const passes::Stage& stage) override;
+  ir::Vals rewrite(const ir::Op& op) override;
 
-  void in_lanes(const ir::Expr& count, const LoopBody& body);
-  ir::Expr piece_of(const ir::Expr& length, const ir::Expr& index, std::int64_t size);
-
-  void move_to(const ir::Expr& row, const ir::Expr& column, const ir::Expr& step);
-  ir::Val operand_at(const Operand& operand, const ir::Expr& row, const ir::Expr& column,
-                     const ir::Expr& step);
-  ir::Val word_at(const Operand& operand, const ir::Expr& row, const ir::Expr& column,
-                  const Words& words, const ir::Expr& index);
+  ir::Shape move_to(const ir::Op& operand, const ir::Expr& line, const ir::Expr& step);
+  ir::Val operand_at(const ir::Op& operand, const ir::Expr& line, const ir::Expr& step);
+  ir::Expr address_at(const ir::Op& operand, const ir::Op& load, const ir::Expr& line,
+                      const ir::Expr& step);
+  ir::Val word_at(const ir::Op& operand, const ir::Expr& line, const Words& words,
+                  const ir::Expr& index);
   ir::Val row_word(const ir::Expr& row, const ir::Expr& index);
   int packed_row_capacity() const;
   int padded_columns() const;
   ir::Expr packed_row_offset(const ir::Expr& row, const ir::Expr& index) const;
   ir::Expr panel_offset(const ir::Expr& panel, const ir::Expr& index) const;
-  ir::Expr accumulators_offset(const ir::Expr& row, const ir::Expr& column) const;
+  ir::Expr accumulators_offset(const ir::Expr& row, const ir::Expr& column);
 
   // ---- contraction_packing.cpp ----
 
@@ -80,8 +74,7 @@ class ContractionWriter : public KernelWriter {
 
   // ---- contraction_prefetch.cpp ----
 
-  void prefetch(const Operand& operand, const ir::Expr& row, const ir::Expr& column,
-                const ir::Expr& step);
+  void prefetch(const ir::Op& operand, const ir::Expr& line, const ir::Expr& step);
   using Prefetcher = std::function<void(const ir::Expr& step, int steps)>;
   Prefetcher panel_prefetcher(const ir::Expr& panel, int rows);
   void prefetch_rows(const ir::Expr& chunk, const ir::Expr& panel);
@@ -92,10 +85,12 @@ class ContractionWriter : public KernelWriter {
 
   // ---- The task and its register blocks ----
 
+  void write_task();
   void allocate();
   void enter_k_block(const ir::Expr& block);
   ir::Expr has_inner_windows();
   void multiply_strip(const ir::Expr& is_inner);
+  void finish_point(const ir::Expr& row, const ir::Expr& column, ir::Val sum);
   void run_epilogue(const ir::Expr& first_row, const ir::Expr& rows);
   void write_rows();
   void write_group();
@@ -105,12 +100,15 @@ class ContractionWriter : public KernelWriter {
   void block_along_k(const std::vector<ir::Expr>& rows, const ir::Expr& first_row, int columns,
                      const ir::Expr& first_column);
 
-  const Blocking& blocking_;
-  const passes::Stage& product_;
-  int row_;  // shared dimensions; there may be no row
-  int column_;
-  DType type_;
-  std::optional<ir::Scalar> start_;  // the initial value, if it is a constant
+  const Blocking blocking_;
+  const ir::Op* k_loop_ = nullptr;
+  const ir::Op* a_ = nullptr;  // the generics of the row operand and the column operand
+  const ir::Op* b_ = nullptr;
+  const ir::Op* epilogue_ = nullptr;
+  DType type_ = f32;
+  ir::Scalar start_;
+  ir::Expr rows_;  // of the task
+  ir::Expr columns_;
 
   ir::Val accumulators_ = nullptr;
   ir::Val packed_rows_ = nullptr;

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "cpu/choose/streaming.h"
 #include "ir/places.h"
 #include "passes/combine.h"
 
@@ -27,59 +28,37 @@ std::size_t axis_of(const Vals& spanning, const Op& op, int loop) {
 
 }  // namespace
 
-KernelWriter::KernelWriter(Builder& builder, Rewriter& outer, const ScheduledGroup& schedule,
-                           const Buffers& outputs, const Target& target)
-    : Rewriter(builder), outer_(outer), schedule_(schedule), target_(target), outputs_(outputs) {
+KernelWriter::KernelWriter(const GroupToLower& group)
+    : Rewriter(group.builder),
+      outer_(group.outer),
+      schedule_(group.schedule),
+      target_(group.options.target),
+      outputs_(group.outputs) {
   for (const Stage& stage : schedule_.stages) {
     for (const Access& access : stage.pattern.reads()) accesses_[access.read] = &access;
   }
 }
 
-void KernelWriter::write(const Shape& tile, const Expr& applies, const std::string& description) {
-  write_shares(tile, {}, applies, estimate_workload(schedule_, target_), description);
-}
-
-void KernelWriter::write_shares(const Shape& tile, const Shares& shares, const Expr& applies,
-                                const Workload& work, const std::string& description) {
-  streams_ = min(work.bytes - target_.streaming_bytes + 1,
-                 work.bytes_written - target_.streaming_bytes / 4);
-
-  counts_.clear();
+void KernelWriter::write(const Expr& applies) {
+  const Workload work = estimate_workload(schedule_, target_);
+  const Shape& tile = schedule_.tile;
+  streams_ = flushes_caches(work, target_);
   for (int d = 0; d < schedule_.shared_count(); ++d)
     counts_.push_back(max(ceildiv(schedule_.shape[d], tile[d]), 0));
   Op kernel{.code = Opcode::kernel,
             .indices = {work.instructions, work.bytes, work.flops},
-            .loops = {b.loop(0, product(counts_) * shares.count * applies, "task")},
-            .text = description};
-  const bool joins = range(min(shares.count, shares.most_joined)).high > 1;
-  const Vals offered = joins ? Vals{b.carried(Type::scalar(i64), "offered")} : Vals{};
-  b.add_region(kernel, offered, [&] {
-    task_ = kernel.loops[0];
-    const Expr count = named(shares.count);
-    share_ = named(mod(task_, count));
-    joined_ = joins ? named(max(min(min(offered[0], count - share_), shares.most_joined), 1)) : 1;
-    locate_tile(named(floordiv(task_, count)), tile);
-    for (std::size_t d = 0; d < shares.held.size(); ++d) tile_[d] = named(shares.held[d]);
-    prepare_buffers(shares.held.empty() ? tile : shares.held);
-    write_task();
-    return joins ? Vals{b.index(joined_)} : Vals{};
+            .loops = {b.loop(0, product(counts_) * applies, "task")},
+            .text = schedule_.describe()};
+  b.add_region(kernel, {}, [&] {
+    locate_tile(task_ = kernel.loops[0], tile);
+    prepare_buffers(tile);
+    for (const Nest& nest : schedule_.nests) write_nest(nest);
+    return Vals{};
   });
-  if (std::exchange(skips_work_, false)) kernel.indices = {work.instructions, 0, 0};
   b.append(std::move(kernel), {});
 }
 
-void KernelWriter::write_task() {
-  for (const Nest& nest : schedule_.nests) write_nest(nest);
-}
-
 // ---- The tile ----
-
-Expr KernelWriter::named(const Expr& expr) {
-  if (expr.as_constant()) return expr;
-  std::int64_t divisor = expr.constant_term();
-  for (const Term& term : expr.terms()) divisor = std::gcd(divisor, term.coefficient);
-  return Expr(b.index(floordiv(expr, divisor))) * divisor;
-}
 
 Shape KernelWriter::origin_of(const Expr& index) {
   Shape origin = tile_;
@@ -89,21 +68,21 @@ Shape KernelWriter::origin_of(const Expr& index) {
   if (std::erase(fastest_first, schedule_.fastest_dimension) > 0)
     fastest_first.insert(fastest_first.begin(), schedule_.fastest_dimension);
   for (const int d : fastest_first) {
-    const Expr count = named(counts_[d]);
+    const Expr count = b.named(counts_[d]);
     const bool is_slowest = d == fastest_first.back();
-    origin[d] = tile_[d] * (count == 1 ? Expr(0) : is_slowest ? rest : named(mod(rest, count)));
-    if (!is_slowest) rest = named(floordiv(rest, count));
+    origin[d] = tile_[d] * (count == 1 ? Expr(0) : is_slowest ? rest : b.named(mod(rest, count)));
+    if (!is_slowest) rest = b.named(floordiv(rest, count));
   }
   return origin;
 }
 
 void KernelWriter::locate_tile(const Expr& index, const Shape& tile) {
   tile_ = size_ = tile;
-  for (Expr& side : tile_) side = named(side);
+  for (Expr& side : tile_) side = b.named(side);
   origin_ = origin_of(index);
   for (int d = 0; d < schedule_.shared_count(); ++d) {
     const bool is_whole = tile[d].as_constant() && mod(schedule_.shape[d], tile[d]) == 0;
-    size_[d] = is_whole ? tile_[d] : named(min(tile_[d], schedule_.shape[d] - origin_[d]));
+    size_[d] = is_whole ? tile_[d] : b.named(min(tile_[d], schedule_.shape[d] - origin_[d]));
   }
 }
 
@@ -159,19 +138,8 @@ void KernelWriter::enter(const Stage& stage, const std::vector<Expr>& position) 
   stage_ = &stage;
   for (const Val loop : stage.op().loops) bind_index(loop, 0);
   for (int p = 0; p < std::ssize(stage.loops); ++p) {
-    Expr index = p < schedule_.shared_count() ? origin_[p] + position[p] : position[p];
-    bind_index(stage.op().loops[stage.loops[p]], index);
-    if (!stage.pattern.is_flattened(stage.loops[p])) continue;
-    // Along the lanes the quotients stay in sight, so that they cancel in a contiguous access.
-    const auto kept = [&](const Expr& part) {
-      return nest_ && nest_->lane == p ? part : Expr(b.index(part));
-    };
-    for (const auto& [loop, extent] : stage.pattern.flattened()) {
-      const bool is_slowest = loop == stage.pattern.flattened().back().first;
-      const Expr outer = is_slowest ? Expr(0) : kept(floordiv(index, extent));
-      bind_index(stage.op().loops[loop], kept(index - outer * extent));
-      index = outer;
-    }
+    bind_index(stage.op().loops[stage.loops[p]],
+               p < schedule_.shared_count() ? origin_[p] + position[p] : position[p]);
   }
 }
 
@@ -262,12 +230,6 @@ void KernelWriter::write_nest(const Nest& nest) {
       if (scratch_.contains(result)) b.freeze(scratch_[result]);
     }
   }
-  nest_ = nullptr;
-}
-
-void KernelWriter::write_point(const Nest& nest) {
-  nest_ = &nest;
-  step({});
   nest_ = nullptr;
 }
 
@@ -366,8 +328,6 @@ void KernelWriter::reduce_in_blocks(std::span<const int> reduced) {
 
 // ---- Bodies ----
 
-Val KernelWriter::element(const Stage& stage) { return inline_region(stage.op().body())[0]; }
-
 void KernelWriter::for_each_reduction(const std::function<void(const Op&)>& visit) {
   for (const Stage* stage : nest_->stages) {
     if (stage->is_elementwise()) continue;
@@ -383,7 +343,7 @@ void KernelWriter::run_bodies(const std::function<void(const Op&)>& reduction) {
     enter(*stage, at_);
     const Op& op = stage->op();
     if (stage->is_elementwise()) {
-      store_result(op.result(), in_registers_[op.result()] = element(*stage));
+      store_result(op.result(), in_registers_[op.result()] = inline_region(op.body())[0]);
     } else {
       reduction(op);
     }
@@ -431,21 +391,15 @@ Vals KernelWriter::finish(const Accumulators& accumulators, bool is_final, bool 
 
 // ---- Memory ----
 
-// A cache line that gets both streaming and ordinary stores is flushed half written. A short run
-// streams only if it has no edge, whose stores are ordinary.
 Expr KernelWriter::streams(Val result) {
-  constexpr std::int64_t kLongRunBytes = 2048;
   if (nest_->lane < 0 || nest_->lane >= stage_->parallel_count()) return 0;
   // A line that is updated in place is in the cache already.
   if (schedule_.reads(outputs_.at(result))) return 0;
   const Expr run = nest_->lane < schedule_.shared_count()
                        ? min(tile_[nest_->lane], schedule_.shape[nest_->lane])
                        : map(stage_->extent(nest_->lane));
-  const Expr& whole = stage_->extent(nest_->lane);
-  const int size = size_of(result->element());
-  if (mod(whole * size, target_.vector_bytes) == 0 && mod(whole, target_.lanes()) == 0)
-    return streams_;
-  return min(streams_, run * size - kLongRunBytes + 1);
+  return streams_runs(streams_, stage_->extent(nest_->lane), run, size_of(result->element()),
+                      target_);
 }
 
 void KernelWriter::store_result(Val result, Val value, bool is_final, bool is_kept) {

@@ -1,4 +1,4 @@
-// Writes the kernel for one group, as its schedule says.
+// Writes the kernel for a group of plain loop nests, as its schedule says.
 #pragma once
 
 #include <functional>
@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "ir/rewriter.h"
+#include "passes/tile/groups.h"
 #include "passes/tile/scheduled_group.h"
 #include "passes/tile/workload.h"
 
@@ -14,49 +15,26 @@ namespace kiln::cpu {
 
 class KernelWriter : public ir::Rewriter {
  public:
-  // `outer` knows the buffers of the tensors that the group reads.
-  KernelWriter(ir::Builder& builder, ir::Rewriter& outer, const passes::ScheduledGroup& schedule,
-               const passes::Buffers& outputs, const Target& target);
+  explicit KernelWriter(const passes::GroupToLower& group);
 
-  // The kernel has a task per tile if `applies` is 1, and none if it is 0.
-  void write(const ir::Shape& tile, const ir::Expr& applies, const std::string& description);
+  // A task for each tile, if `applies` is 1, and none if it is 0.
+  void write(const ir::Expr& applies);
 
- protected:
-  // The tasks of each tile. They may be small enough for many workers: one that holds several in a
-  // row joins them, and so packs what they share only once.
-  struct Shares {
-    ir::Expr count = 1;
-    ir::Expr most_joined = 1;
-    ir::Shape held;  // the part of the tile that its nests see at a time; if empty, all of it
-  };
-  void write_shares(const ir::Shape& tile, const Shares& shares, const ir::Expr& applies,
-                    const passes::Workload& work, const std::string& description);
-
-  virtual void write_task();
+ private:
   ir::Vals rewrite(const ir::Op& op) override;
 
-  // The value of an elementwise stage at the current point.
-  virtual ir::Val element(const passes::Stage& stage);
-
   void write_nest(const passes::Nest& nest);
-  void write_point(const passes::Nest& nest);  // of an elementwise nest, at `at_`
 
   // Makes `stage` the current one, at the given position in the tile.
   void enter(const passes::Stage& stage, const std::vector<ir::Expr>& position);
-
-  // Computes `expr` once, so that addresses in the loops stay simple. Its divisor stays visible.
-  ir::Expr named(const ir::Expr& expr);
 
   ir::Rewriter& outer_;
   const passes::ScheduledGroup& schedule_;
   const Target& target_;
   const passes::Buffers& outputs_;
-  bool skips_work_ = false;  // whether the kernel being written decides how much to do as it runs
-  ir::Expr streams_;         // positive if the results are to bypass the caches
+  ir::Expr streams_;  // positive if the results are to bypass the caches
 
   ir::Expr task_;
-  ir::Expr share_;   // which of its tile's tasks it is
-  ir::Expr joined_;  // how many run together, from that one on
 
   // Along each shared dimension: the size of a full tile, and the start and size of this one.
   ir::Shape tile_;
@@ -65,7 +43,6 @@ class KernelWriter : public ir::Rewriter {
 
   std::vector<ir::Expr> at_;  // the index of each of the nest's loops, from the tile's start
 
- private:
   using Accumulators = ir::Vals;  // the running results of the nest's reductions, one after another
 
   ir::Shape origin_of(const ir::Expr& index);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -33,6 +34,15 @@ inline void when(ir::Builder& b, ir::Val condition, const std::function<void()>&
 inline void if_positive(ir::Builder& b, const ir::Expr& condition,
                         const std::function<void()>& body) {
   if (range(condition).high > 0) repeat(b, min(condition, 1), [&](const ir::Expr&) { body(); });
+}
+
+// The length of one of the pieces of `size` that `length` is cut into. What divides both stays
+// visible.
+inline ir::Expr piece_of(ir::Builder& b, const ir::Expr& length, const ir::Expr& index,
+                         std::int64_t size) {
+  const std::int64_t unit = std::gcd(size, visible_divisor(length));
+  if (unit == size) return size;
+  return b.named(min(size / unit, floordiv(length, unit) - index * (size / unit))) * unit;
 }
 
 // to[row][column] = from[column][row]

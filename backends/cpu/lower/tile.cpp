@@ -1,8 +1,8 @@
-// Turns each group into a kernel: loops over buffers, one tile of the shared dimensions per task.
+// The CPU's way from groups to kernels. `lower` turns a group of plain nests into loops over
+// buffers, one tile of the shared dimensions per task.
 //
-//   group { %max = reduce maximum (i < M; j < N) ...   %y = generic (i < M, j < N) ... }
+//   group into %y { %max = reduce maximum (i < M; j < N) ...   %z = generic (i < M, j < N) ... }
 // becomes
-//   %y = alloc f32[M, N]
 //   kernel (i < M) {
 //     %max = alloc f32[1]
 //     store %max[0], lanes maximum (j < N) { load %x[N * i + j] }
@@ -10,16 +10,15 @@
 //   }
 //
 // A result that stays in the group takes one tile of scratch memory, or none if it is used only in
-// the loop that computes it. Reads that cannot be proved to be in range get a guard. A contraction
-// becomes register blocks, in one kernel for few rows and another for many if the call decides. So
-// does an attention, whose blocks run in the loop of an online softmax.
-//
-// `choose-schedule` takes the same way through each group, but writes only its choices.
+// the loop that computes it. Reads that cannot be proved to be in range get a guard. In a kernel on
+// tiles, each `contract` becomes register blocks.
+
+#include "cpu/choose/attention_blocking.h"
+#include "cpu/choose/blocking.h"
 #include "cpu/choose/nests.h"
-#include "cpu/choose/rows.h"
-#include "cpu/lower/attention_writer.h"
-#include "cpu/lower/contraction_writer.h"
-#include "passes/tile/groups.h"
+#include "cpu/lower/kernel_writer.h"
+#include "cpu/lower/tile_kernel.h"
+#include "passes/tile/attributes.h"
 
 namespace kiln::cpu {
 
@@ -27,37 +26,35 @@ using namespace passes;
 
 namespace {
 
-void lower_for_cpu(const GroupToLower& group) {
-  const auto& [b, outer, schedule, choices, options, outputs, is_written] = group;
-  const Target& target = options.target;
-  if (schedule.attention) {
-    for (const AttentionBlocking& blocking :
-         choose_attention_blockings(schedule, target, choices)) {
-      if (is_written)
-        (blocking.is_streamed ? write_streamed_attention : write_attention_in_panels)(
-            {b, outer, schedule, outputs, target, blocking});
-    }
-  } else if (schedule.contraction) {
-    choose_rows_and_columns(schedule, target, choices);
-    for (const Blocking& blocking : choose_blockings(schedule, outputs, options, choices)) {
-      if (is_written) ContractionWriter(b, outer, schedule, outputs, target, blocking).write();
-    }
-  } else {
-    choose_nests(schedule, target, choices);
-    if (is_written)
-      KernelWriter(b, outer, schedule, outputs, target)
-          .write(schedule.tile, 1, schedule.describe());
-  }
-}
+constexpr Backend kCpu{
+    .choose_tilings =
+        [](const GroupToLower& group) {
+          return (group.schedule.attention ? choose_attention_tilings
+                                           : choose_contraction_tilings)(group);
+        },
+    .lower_nests =
+        [](const GroupToLower& group) {
+          choose_nests(group.schedule, group.options.target, group.choices);
+          if (group.is_written) KernelWriter(group).write(group.applies);
+        },
+    .lower_tiles =
+        [](ir::Builder& b, ir::Rewriter& outer, const ir::Op& kernel, const Options& options) {
+          (has_attribute(kernel, "block_q") ? lower_row_tiles : lower_contraction)(b, outer, kernel,
+                                                                                   options.target);
+        }};
 
 }  // namespace
 
 ir::Function choose_schedule(const ir::Function& function, const Options& options) {
-  return choose_schedules(function, options, lower_for_cpu);
+  return choose_schedules(function, options, kCpu);
 }
 
 ir::Function tile(const ir::Function& function, const Options& options) {
-  return write_groups(function, options, lower_for_cpu);
+  return tile_groups(function, options, kCpu);
+}
+
+ir::Function lower(const ir::Function& function, const Options& options) {
+  return lower_tiles(function, options, kCpu);
 }
 
 }  // namespace kiln::cpu

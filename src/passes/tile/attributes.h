@@ -12,6 +12,7 @@
 #include <fmt/format.h>
 
 #include "ir/ir.h"
+#include "ir/scalar.h"
 #include "kiln/error.h"
 
 namespace kiln::passes {
@@ -55,7 +56,7 @@ Decisions from_attributes(const ir::Op& kernel) {
     } else if constexpr (std::is_same_v<T, ir::Opcode>) {
       value = ir::opcode_named(given.word).value_or(T());
     } else if constexpr (std::is_same_v<T, DType>) {
-      value = dtype_named(given.word).value_or(T());
+      value = ir::dtype_named(given.word).value_or(T());
     } else if constexpr (std::is_same_v<T, ir::Expr>) {
       value = number;
     } else {

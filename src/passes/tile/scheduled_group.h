@@ -107,6 +107,9 @@ struct ScheduledGroup {
 
   void form_epilogue(bool has_lanes_along_rows);
 
+  // The shared dimension along which all of an epilogue can have its lanes, or -1.
+  int epilogue_lane() const { return std::ranges::min(nests, {}, &Nest::lane).lane; }
+
   int shared_count() const { return static_cast<int>(shape.size()); }
   const Stage* producer_of(ir::Val tensor) const;
   const Stage& heaviest() const;

@@ -13,6 +13,7 @@
 
 #include <algorithm>
 
+#include "ir/bounds.h"
 #include "ir/combiner.h"
 #include "passes/tile/tile_writer.h"
 
@@ -34,7 +35,9 @@ class ContractionTiler : public TileWriter {
 
   Op write() {
     const Expr& block = tiling_.block_k;
-    split(block == max(product(steps_), 1) ? 1 : max(ceildiv(product(steps_), block), 1));
+    split(block == max(product(steps_), 1) || range(product(steps_) - block).high <= 0
+              ? 1
+              : max(ceildiv(product(steps_), block), 1));
     if (parts_ != 1) partials_ = allocate_parts(first_.op().result()->type.shape, "partials");
     write_tasks();
     if (!partials_) return {};
