@@ -218,6 +218,15 @@ class KernelEmitter {
     return results;
   }
 
+  // x86 inserts a lone f16 into a register that it does not clear, which chains the iterations of
+  // a loop together. So that is widened after its broadcast.
+  Value* splat(Val value, int lanes) {
+    if (!value->is(Opcode::fcast) || value->def->operands[0]->element() != f16)
+      return b.CreateVectorSplat(lanes, scalar(value));
+    return emit_scalar_op(b, *value->def,
+                          b.CreateVectorSplat(lanes, scalar(value->def->operands[0])), features_);
+  }
+
   Parts emit_value(const Op& op) {
     const Val result = op.result();
     if (ir::is_scalar_op(op.code)) return emit_elementwise(op);
@@ -234,8 +243,7 @@ class KernelEmitter {
             std::min(result->type.lanes, features_.vector_bytes / size_of(result->element()));
         const int per_part = result->element() == i1 ? lanes_per_part(result)
                                                      : std::max(lanes, lanes_per_part(result));
-        return Parts(result->type.lanes / per_part,
-                     b.CreateVectorSplat(per_part, scalar(op.operands[0])));
+        return Parts(result->type.lanes / per_part, splat(op.operands[0], per_part));
       }
       case Opcode::iota:
         return for_each_part(result, [&](int, int first_lane, int lanes) {
