@@ -228,7 +228,7 @@ TEST_CASE("a liberty is wrong in an exact pass, and under strict floating point"
 
 TEST_CASE("an access outside a buffer is blamed on tile") {
   const CheckReport report =
-      check_planted(kLoss, "tile", spoil_output<cpu::tile, load_one_further>);
+      check_planted(kLoss, "lower", spoil_output<cpu::lower, load_one_further>);
   CHECK_THAT(report.text, has("'load' reaches element"));
 }
 

@@ -192,7 +192,7 @@ bool may_change_bits(const Stage& before, const Stage& after, const Case& progra
   const bool rounds_sums = !strict_fp && !program.has_exact_sums;
   if (pass == "expand-math") return has_math;
   if (pass == "channels-last" || pass == "split-reduction") return rounds_sums;
-  if (pass == "tile" || pass == "vectorize") return rounds_sums || has_attention;
+  if (pass == "tile" || pass == "lower" || pass == "vectorize") return rounds_sums || has_attention;
   if (pass == "distribute") {
     return rounds_sums || has_attention || has_math ||
            (!strict_fp && has_running_total(before.function));

@@ -139,7 +139,7 @@ TEST_CASE("the verifier knows the parts of an attention") {
 TEST_CASE("attention is right at every edge, and stores no score") {
   const ir::Function function = check_attention(one_head("%dot * 0.125"));
   CHECK_THAT(kernels_of(function), has("streams the keys") && has("panels of 16 queries"));
-  for (const ir::Val buffer : temporaries(function)) CHECK(buffer->name == "partials");
+  CHECK(temporaries(function).size() == 3);  // what each part of the keys leaves
   check_attention(one_head("%dot * 0.125"), kAttentionEdges, options_for(64));
 }
 
@@ -181,7 +181,7 @@ TEST_CASE("grouped heads share their keys, and views and casts fuse in") {
       return %z
     })",
                                                 {{{"K", 5}}, {{"K", 600}}});
-  CHECK_THAT(kernels_of(function), has("past 3 rows; keys in parts") && has("merges"));
+  CHECK_THAT(kernels_of(function), has("past 3 rows; in parts") && has("reduce maximum"));
 }
 
 TEST_CASE("blocks that a mask rules out are skipped") {

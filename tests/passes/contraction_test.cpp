@@ -61,7 +61,7 @@ ir::Function lowered_product(int m, int n, int k) {
   passes::Options options = options_for(64);
   options.target.vector_registers = 32;
   options.target.core_cache_bytes = 1 << 20;
-  return lowered(parse_one(text), "tile", options);
+  return lowered(parse_one(text), "lower", options);
 }
 
 std::string describe_product(int m, int n, int k) {
@@ -115,7 +115,7 @@ TEST_CASE("narrow factors use the target's dot product") {
   cases.push_back({{"M", 33}, {"N", 1}, {"K", 2051}});
   CHECK(count_ops(check_lowering(code == Opcode::dot_bf16 ? kBrain : kBytes, cases, options),
                   code) > 0);
-  CHECK(count_ops(lowered(parse_one(kPlain), "tile", options), code) == 0);
+  CHECK(count_ops(lowered(parse_one(kPlain), "lower", options), code) == 0);
 }
 
 TEST_CASE("pairs of bf16 along a row are read in place") {
@@ -141,7 +141,7 @@ TEST_CASE("a transposed row factor is packed only if the caches would not hold i
         return %c
       }})",
                                          m, k);
-    return packs_rows(lowered(parse_one(text), "tile", options_for(64)));
+    return packs_rows(lowered(parse_one(text), "lower", options_for(64)));
   };
   CHECK(!packs(250, 100));
   CHECK(packs(256, 100));
@@ -242,7 +242,7 @@ TEST_CASE("known sizes choose paths of their own, which are right at their edges
 }
 
 TEST_CASE("a worker joins the tiles that share their panels, and that changes no bit") {
-  const ir::Function function = lowered(parse_one(kPlain), "tile");
+  const ir::Function function = lowered(parse_one(kPlain), "lower");
   CHECK(find_ops(function, Opcode::kernel)[1]->body().args.size() == 1);
 
   constexpr std::int64_t kRows = 601;
@@ -365,7 +365,7 @@ TEST_CASE("untile lets the packs and the unpack around a product cancel") {
 TEST_CASE("strict floating point keeps a product in index order") {
   passes::Options options = options_for();
   options.strict_fp = true;
-  const ir::Function function = lowered(parse_one(kPlain), "tile", options);
+  const ir::Function function = lowered(parse_one(kPlain), "lower", options);
   CHECK(count_ops(function, Opcode::fma) == 0);
   CHECK_THAT(descriptions(function)[0], has("fold"));
 }

@@ -53,7 +53,7 @@ constexpr Example kExamples[] = {
 
 TEST_CASE("tile makes one kernel of a group, with nothing stored between its members") {
   for (const Example& example : kExamples) {
-    const auto after = checked("tile", example.text());
+    const auto after = checked("lower", example.text());
     CAPTURE(example.body);
     CHECK(count_ops(after, Opcode::kernel) == 1);
     CHECK(count_ops(after, Opcode::lanes) >= 1);
@@ -63,12 +63,12 @@ TEST_CASE("tile makes one kernel of a group, with nothing stored between its mem
 
 TEST_CASE("tile covers tensors of several tiles") {
   for (const Example& example : kExamples)
-    checked("tile", example.text(), {{{"M", 2}, {"N", 4100}}, {{"M", 259}, {"N", 67}}});
+    checked("lower", example.text(), {{{"M", 2}, {"N", 4100}}, {{"M", 259}, {"N", 67}}});
 }
 
 TEST_CASE("tile guards only the reads that may be out of range") {
   const auto guards = [](std::string_view subscript) {
-    const auto after = checked("tile",
+    const auto after = checked("lower",
                                fmt::format(R"(
       func @f(%x: f32[N], %w: f32[M]) -> f32[N] {{
         require 2 * N <= M
@@ -85,8 +85,8 @@ TEST_CASE("tile guards only the reads that may be out of range") {
 }
 
 TEST_CASE("tile moves a transposed operand in blocks") {
-  CHECK(count_ops(lowered(parse_one(kExamples[2].text()), "tile"), Opcode::transpose) == 1);
-  CHECK(count_ops(lowered(parse_one(kExamples[0].text()), "tile"), Opcode::transpose) == 0);
+  CHECK(count_ops(lowered(parse_one(kExamples[2].text()), "lower"), Opcode::transpose) == 1);
+  CHECK(count_ops(lowered(parse_one(kExamples[0].text()), "lower"), Opcode::transpose) == 0);
 }
 
 TEST_CASE("transposed tiles follow the source's rows if those are not whole cache lines") {
@@ -97,7 +97,7 @@ TEST_CASE("transposed tiles follow the source's rows if those are not whole cach
       return %y
     }})",
                                        pixels);
-  CHECK_THAT(ir::print(checked("tile", text, {}, options_for(64))), has(order));
+  CHECK_THAT(ir::print(checked("lower", text, {}, options_for(64))), has(order));
   // Each of the four rounds of a 16 x 16 block shuffles every row.
   CHECK(count_ops(checked("vectorize", text, {}, options_for(64)), Opcode::shuffle) == 4 * 16);
 }

@@ -24,7 +24,7 @@ int count_slow_accesses(const ir::Function& function) {
 void check_whole_vectors(const std::string& text, int bytes) {
   CAPTURE(text, bytes);
   const std::vector<Sizes> cases{{{"N", 0}}, {{"N", 5}}, {{"N", 67}}, {{"N", 1400}}};
-  checked("tile", text, cases, options_for(bytes));
+  checked("lower", text, cases, options_for(bytes));
   const auto after = checked("vectorize", text, cases, options_for(bytes));
   CHECK(most_lanes(after) >= bytes / 4);
   CHECK(count_slow_accesses(after) == 0);
@@ -93,7 +93,7 @@ TEST_CASE("the channels of a pixel share the loop over a window's rows") {
       %y = reduce add (j < 64, c < 3; r < 4, s < 4) from i32(0) { zext<i32>(%x[r, 4 * j + s, c]) }
       return %y
     })";
-  const auto tiled = checked("tile", text, {}, options_for(64));
+  const auto tiled = checked("lower", text, {}, options_for(64));
   CHECK(find_ops(tiled, Opcode::for_loop).back()->results.size() == 3);
   CHECK(count_slow_accesses(checked("vectorize", text, {}, options_for(64))) == 0);
 }
@@ -132,7 +132,7 @@ TEST_CASE("a few long columns are reduced together, with the lanes down them") {
           "i64[M, 5] {\n %best, %y = reduce ogt (i < M, j < 5; k < 96) from f32(3) { %x[i, k, j] "
           "}"));
   CAPTURE(text);
-  const auto tiled = checked("tile", text, {{{"M", 3}}}, options_for(64));
+  const auto tiled = checked("lower", text, {{{"M", 3}}}, options_for(64));
   CHECK(find_ops(tiled, Opcode::lanes).at(0)->combiners.size() == 5);
   CHECK(count_slow_accesses(checked("vectorize", text, {{{"M", 3}}}, options_for(64))) == 0);
 }
@@ -144,7 +144,7 @@ TEST_CASE("a block of short rows joins its lanes once") {
       return %y
     }})",
                                        GENERATE("add", "maximum", "minnum"));
-  const auto after = checked("tile", text);
+  const auto after = checked("lower", text);
   const ir::Op& lanes = *find_ops(after, Opcode::lanes).at(0);
   CHECK(lanes.results.size() == 1);
   CHECK(std::ranges::count(lanes.body().ops, Opcode::for_loop, &ir::Op::code) == 1);
@@ -213,14 +213,14 @@ TEST_CASE("a scan along rows transposes blocks of them in registers") {
       return %y
     })";
   const int bytes = GENERATE(16, 32, 64);
-  checked("tile", text, {}, options_for(bytes));
+  checked("lower", text, {}, options_for(bytes));
   const auto after = checked("vectorize", text, {}, options_for(bytes));
   CHECK(most_lanes(after) == bytes / 4);
   CHECK(count_slow_accesses(after) == 0);
 }
 
 TEST_CASE("a scan of masks is not written out, as they would still be loaded lane by lane") {
-  const auto after = checked("tile", R"(
+  const auto after = checked("lower", R"(
     func @f(%x: i1[70, 48]) -> i1[70, 48] {
       %y = scan (i < 70; j < 48) carry (%seen = i1(false)) { xor(%seen, %x[i, j]) }
       return %y
@@ -255,12 +255,12 @@ TEST_CASE("the edge of a strided loop repeats iterations, unless it updates what
 
 TEST_CASE("a gather that is the same for every row is worked out once for a tile of rows") {
   const auto has_rows_inside = [](std::string_view subscript) {
-    const auto after = checked("tile", fmt::format(R"(
+    const auto after = checked("lower", fmt::format(R"(
       func @f(%x: f32[20, 8], %ids: i64[20, 40]) -> f32[20, 40] {{
         %y = generic (i < 20, j < 40) {{ exp(%x[i, {}]) }}
         return %y
       }})",
-                                                   subscript));
+                                                    subscript));
     return std::ranges::count(find_ops(after, Opcode::lanes).at(0)->body().ops, Opcode::for_loop,
                               &ir::Op::code) > 0;
   };
@@ -269,7 +269,7 @@ TEST_CASE("a gather that is the same for every row is worked out once for a tile
 }
 
 TEST_CASE("a short sum of lookups is scalar, and written out") {
-  const auto after = checked("tile", R"(
+  const auto after = checked("lower", R"(
     func @f(%x: f32[6], %ids: i64[N, 5]) -> f32[N] {
       %y = reduce add (i < N; j < 5) from f32(0) { %x[%ids[i, j]] }
       return %y
@@ -287,7 +287,7 @@ TEST_CASE("a loop is cut where a concatenation or a padding changes sides") {
       return %y
     }})",
                                        body);
-  const auto after = checked("tile", text);
+  const auto after = checked("lower", text);
   CHECK(count_ops(after, Opcode::lanes) >= 2);
   CHECK(count_ops(after, Opcode::select) == 0);
   for (const ir::Op* load : find_ops(after, Opcode::load)) CHECK(load->operands.size() == 1);
@@ -316,7 +316,7 @@ TEST_CASE("a large result bypasses the caches, even from a loop that also reduce
       %sum = reduce add (i < 4096; j < 4096) from f32(0) { %y[i, j] }
       return %y, %sum
     })"),
-                             "tile");
+                             "lower");
   REQUIRE(count_ops(after, Opcode::lanes) == 1);
   CHECK(find_ops(after, Opcode::store).at(0)->indices[2].as_constant() > 0);
 }
@@ -326,7 +326,7 @@ TEST_CASE("tile prefetches from large tensors") {
     const auto before = parse_one(fmt::format(
         "func @f(%x: f32[2048, 2048], %narrow: f32[65536, 128]) -> {} {{\n%y = {}\nreturn %y }}",
         result, op));
-    return count_ops(lowered(before, "tile"), Opcode::prefetch);
+    return count_ops(lowered(before, "lower"), Opcode::prefetch);
   };
   CHECK(prefetches("f32[2048, 2048]", "generic (i < 2048, j < 2048) { %x[j, i] }") == 1);
   CHECK(prefetches("f32[2048, 2048]", "generic (i < 2048, j < 2048) { -%x[i, j] }") == 1);
@@ -344,7 +344,7 @@ TEST_CASE("tile prefetches large results, unless they may stream") {
         return %y
       }})",
                                                      rows, body)),
-                               "tile");
+                               "lower");
     return std::ranges::any_of(find_ops(after, Opcode::prefetch), [&](const ir::Op* op) {
       return op->operands[0] == after.body.yields[0];
     });

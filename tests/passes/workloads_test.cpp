@@ -133,7 +133,7 @@ TEST_CASE("each workload that is large enough keeps 64 cores busy") {
   for (const auto& file : std::filesystem::directory_iterator(KILN_WORKLOADS)) {
     const std::string name = file.path().stem();
     const std::string text = source_of(name);
-    const ir::Function function = lowered(imported(text), "tile", options);
+    const ir::Function function = lowered(imported(text), "lower", options);
     double total = 0;
     double span = 0;
     for (const ir::Op* kernel : find_ops(function, Opcode::kernel)) {

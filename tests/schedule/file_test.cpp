@@ -81,7 +81,8 @@ TEST_CASE("tile obeys the schedule that stands on a group") {
       }
       return %y
     })");
-  CHECK_THAT(ir::print(cpu::tile(function, {})), has("generic (scalar); tile [20]"));
+  CHECK_THAT(ir::print(cpu::lower(cpu::tile(function, {}), {})),
+             has("generic (scalar); tile [20]"));
 }
 
 TEST_CASE("a partial schedule is completed around what it says") {
