@@ -76,6 +76,8 @@ struct Operand {
 // A blocking, and the tasks that go with it.
 struct Plan : Blocking {
   Expr tile_rows = 1;
+  Expr blocks_in_part = 0;
+  Expr batch;            // of matrices, or of their parts
   Expr most_joined = 1;  // tiles that lie one below the other, and share their panels
 
   bool has_one_k_block() const {
@@ -127,6 +129,7 @@ class Chooser {
     if (range(rows_).low > few || few == 0) return {tiling_of(in_panels(/*packs=*/true))};
     choices_.in("streamed.");
     std::vector<Tiling> both{tiling_of(streaming())};
+    both[0].variant = "streamed.";
     choices_.in("");
     both.push_back(tiling_of(in_panels(/*packs=*/true)));
     both[1].applies = clamp(rows_ - few, 0, 1);
@@ -152,7 +155,7 @@ class Chooser {
   }
 
   Tiling tiling_of(Plan plan) const {
-    plan.streams =
+    if (plan.blocks_in_part == 0) plan.streams =
         epilogue_streams(schedule_, schedule_.epilogue_lane(),
                          plan.transposes_results ? plan.group_rows() : plan.tile_columns, target_);
     return {.description = describe(plan),
@@ -161,6 +164,7 @@ class Chooser {
             .columns = plan.tile_columns,
             .most_joined = plan.most_joined,
             .block_k = plan.block_k,
+            .blocks_in_part = plan.blocks_in_part,
             .row_dimensions = std::vector(contraction_.row < 0 ? 0 : 1, contraction_.row),
             .column_dimensions = {contraction_.column}};
   }
@@ -332,8 +336,34 @@ class Chooser {
                       const std::function<Expr()>& prefer) const {
     const std::int64_t most =
         share(blocking.k_size.as_constant().value_or(kLargestTile), 1, unit).constant_term();
-    blocking.block_k = choices_.size("block_k", {unit, most + unit, unit}, prefer,
-                                     "a block holds whole words and whole runs");
+    const std::int64_t shortest = shortest_part();
+    blocking.block_k = choices_.size(
+        "block_k", {unit, most + unit, unit},
+        [&] {
+          const Expr whole = prefer();
+          return shortest == 0 || range(whole).high <= shortest ? whole : share(shortest, 1, unit);
+        },
+        "a block holds whole words and whole runs");
+    const Expr blocks = max(ceildiv(blocking.k_size, blocking.block_k), 1);
+    blocking.batch = batch_;
+    if (blocking.has_one_k_block()) return;
+    blocking.blocks_in_part = choose_split(schedule_, choices_, [&]() -> Expr {
+      if (shortest == 0) return 0;
+      const Expr fewest = ceildiv(shortest, blocking.block_k);
+      return blocks.as_constant() ? share(blocks, min(floordiv(blocks, fewest), kMostParts), 1)
+                                  : max(floordiv(blocks, kMostParts), fewest);
+    });
+    if (blocking.blocks_in_part != 0)
+      blocking.batch = batch_ * max(ceildiv(blocks, blocking.blocks_in_part), 1);
+  }
+
+  // The fewest steps of a part of K, if the results alone make too few tasks; or else 0.
+  std::int64_t shortest_part() const {
+    const auto results = (batch_ * rows_ * columns_).as_constant();
+    const Expr tiles = batch_ * ceildiv(rows_, kSplitTileSide) * ceildiv(columns_, kSplitTileSide);
+    if (!results || range(tiles).high > kFewestTasks) return 0;
+    const std::int64_t steps = std::max(kShortestPart, kPartProducts / std::max<std::int64_t>(*results, 1));
+    return range(common_.k_size).high < kFewestParts * steps ? 0 : steps;
   }
 
   void choose_tile(Plan& blocking, const std::function<Expr()>& prefer_columns,
@@ -353,7 +383,7 @@ class Chooser {
   }
 
   // For each matrix of the batch.
-  Expr parts_of(const Expr& tasks) const { return ceildiv(tasks, max(batch_, 1)); }
+  static Expr parts_of(const Plan& plan, const Expr& tasks) { return ceildiv(tasks, max(plan.batch, 1)); }
 
   // The expression stays short: a size that the call decides counts as its estimate.
   std::int64_t wanted_tasks(std::int64_t task_products) const {
@@ -407,12 +437,12 @@ class Chooser {
     if (choices_.flag("whole_runs", stage_.k_loops.size() > 1 && run > 0,
                       [&] { return run <= words; }))
       blocking.run = run;
-    blocking.has_plain_windows =
-        choices_.flag("windows_in_place",
-                      blocking.run > 0 && blocking.block.rows > 1 && has_rising_subscripts(a_),
-                      [&] { return run >= kShortestPlainRun; });
     const std::int64_t unit = std::max<std::int64_t>(blocking.run, 1);
     choose_block_k(blocking, unit * per_word, [&] { return share(words, 1, unit) * per_word; });
+    blocking.has_plain_windows = choices_.flag(
+        "windows_in_place",
+        blocking.run > 0 && blocking.block.rows > 1 && has_rising_subscripts(a_),
+        [&] { return run >= kShortestPlainRun; });
   }
 
   // Tasks first divide the columns into strips, which costs nothing unless the rows have to be
@@ -435,7 +465,7 @@ class Chooser {
                      panel, widest);
       const Expr strips =
           max(std::min(kWantedStrips, tasks), ceildiv(tasks, max(ceildiv(rows_, fewest_rows), 1)));
-      return part_size(columns_, parts_of(strips), narrowest,
+      return part_size(columns_, parts_of(blocking, strips), narrowest,
                        widest + (packs_rows && columns_.as_constant() ? panel : 0), panel);
     };
     // With several blocks of K, the accumulators of all the rows wait in the cache too.
@@ -445,8 +475,8 @@ class Chooser {
                                 : kMaxDimension;
     };
     choose_tile(blocking, prefer_columns, [&](const Expr& columns) {
-      return rows_.as_constant() && columns.as_constant() && batch_.as_constant()
-                 ? part_size(rows_, ceildiv(parts_of(tasks), max(ceildiv(columns_, columns), 1)),
+      return rows_.as_constant() && columns.as_constant() && blocking.batch.as_constant()
+                 ? part_size(rows_, ceildiv(parts_of(blocking, tasks), max(ceildiv(columns_, columns), 1)),
                              fewest_rows, std::max(tallest(columns), fewest_rows),
                              blocking.group_rows())
                  : share(fewest_rows, 1, blocking.group_rows());
@@ -526,7 +556,7 @@ class Chooser {
     blocking.panel = is_in_panels() ? panel_ : 0;
     const auto columns = [&] {
       if (!is_in_panels())
-        return part_size(columns_, parts_of(kFewestTasks / 2), kShortestRun, kLongestRun,
+        return part_size(columns_, parts_of(blocking, kFewestTasks / 2), kShortestRun, kLongestRun,
                          4 * target_.lanes());
       // Nothing is shared between panels, and small tasks divide evenly between threads.
       const auto fitting =
@@ -572,7 +602,7 @@ class Chooser {
             : static_cast<std::int64_t>(target_.core_cache_bytes / 2.0 / column_bytes);
     // Each task packs the rows again.
     const std::int64_t fewest = blocking.rows.is_packed ? 4 * kUnit : kUnit;
-    return part_size(columns_, parts_of(wanted_tasks(kTaskProductsStreamed)), fewest,
+    return part_size(columns_, parts_of(blocking, wanted_tasks(kTaskProductsStreamed)), fewest,
                      std::clamp(fitting, fewest, kMostTileColumns), kUnit);
   }
 

@@ -121,6 +121,13 @@ inline constexpr double kStreamedTaskPoints = 16384;
 // each, two workers hardly notice.
 inline constexpr std::int64_t kWantedStrips = 16;
 
+// Results that make no more than the fewest tasks, in squares of this side, have their K split.
+inline constexpr std::int64_t kSplitTileSide = 64;
+inline constexpr std::int64_t kShortestPart = 2048;    // steps: they repay storing and merging it
+inline constexpr std::int64_t kPartProducts = 1 << 19;  // and a task's set-up
+inline constexpr std::int64_t kFewestParts = 4;         // repay a second kernel
+inline constexpr std::int64_t kMostParts = 64;
+
 // ---- Attention ----
 
 inline constexpr int kFewAttentionRows = 8;  // more fill half a panel

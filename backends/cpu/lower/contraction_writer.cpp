@@ -63,7 +63,7 @@ Vals ContractionWriter::rewrite(const Op& op) {
 
 Shape ContractionWriter::move_to(const Op& operand, const Expr& line, const Expr& step) {
   moving_.clear();
-  for (const Expr& moving : {step, k_block_, &operand == b_ ? line : 0})
+  for (const Expr& moving : {step, first_step_, &operand == b_ ? line : 0})
     moving.for_each_value([&](Val value) { moving_.push_back(value); });
   Shape position = &operand == a_ ? Shape{line, step} : Shape{step, line};
   enter(operand, position);
@@ -285,7 +285,7 @@ Expr ContractionWriter::has_inner_windows() {
   Val is_inside = b.scalar(Opcode::eq, {b.index(row_count_), b.integer(i64, blocking_.block.rows)});
   for (int row = 0; operands.size() > 1 && row < blocking_.block.rows; ++row) {
     for (const Expr& step : {Expr(0), blocking_.k_size - 1}) {
-      move_to(*a_, first_row_ + row, step - k_block_ * blocking_.block_k);
+      move_to(*a_, first_row_ + row, step - first_step_);
       const Val guard = inline_region(backward_slice(a_->body(), operands[1]))[0];
       is_inside = b.scalar(Opcode::bit_and, {is_inside, guard});
     }
@@ -379,7 +379,7 @@ void ContractionWriter::allocate() {
   const int per_word = blocking_.steps_per_word;
   word_capacity_ = floordiv(blocking_.block_k, per_word) +
                    (mod(blocking_.k_size, per_word) == 0 ? 0 : per_word - 1);
-  k_blocks_ = map(k_loop_->loops[0]->end);
+  k_blocks_ = map(k_loop_->loops[0]->end - k_loop_->loops[0]->begin);
 
   const Expr& columns = blocking_.tile_columns;
   int block_rows = blocking_.group_rows();
@@ -389,7 +389,8 @@ void ContractionWriter::allocate() {
   }
   const std::optional<Expr> tallest = capacity(epilogue_->loops[0]->end);
   if (!tallest) refuse("its rows have no bound");
-  const Expr held_rows = max(*tallest, 0) * min(k_blocks_ - 1, 1) + block_rows;
+  const Expr has_blocks = min(max(ceildiv(blocking_.k_size, blocking_.block_k) - 1, 0), 1);
+  const Expr held_rows = max(*tallest, 0) * (k_blocks_ == 1 ? 0 : has_blocks) + block_rows;
   accumulators_ = b.alloc(type_, {held_rows, columns + kRowPadding}, "accumulators");
   if (blocking_.rows.is_packed)
     packed_rows_ = b.alloc(type_, {packed_row_capacity(), word_capacity_ + kRowPadding}, "rows");
@@ -404,9 +405,10 @@ void ContractionWriter::allocate() {
 
 void ContractionWriter::enter_k_block(const Expr& block) {
   k_block_ = block;
-  bind_index(k_loop_->loops[0], block);
+  bind_index(k_loop_->loops[0], map(k_loop_->loops[0]->begin) + block);
   inline_region(k_loop_->body());
   const Expr steps = map(a_->loops[1]->end);
+  first_step_ = map(k_loop_->loops[0]->begin) * blocking_.block_k + block * blocking_.block_k;
 
   const int per_word = blocking_.steps_per_word;
   const Expr whole = b.named(floordiv(steps, per_word));

@@ -120,7 +120,8 @@ class ContractionWriter : public TileKernel {
   ir::Expr k_blocks_;
 
   // The current block of K, group and block of rows, and strip of columns.
-  ir::Expr k_block_;
+  ir::Expr k_block_;  // from the first of the task
+  ir::Expr first_step_;
   ir::Expr word_count_;
   std::vector<Words> words_;
   ir::Expr group_row_;  // the first of the group

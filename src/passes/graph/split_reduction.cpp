@@ -47,15 +47,6 @@ constexpr Granularity kGpuGranularity{1024, 256, 128, 1024, 16384, 128, 128, 32}
 
 constexpr std::int64_t kColumnPartAlignment = 64;
 
-// A contraction is split if its results make few tiles of this size.
-constexpr std::int64_t kFewProductTiles = 8;
-constexpr std::int64_t kProductTileSide = 64;
-constexpr std::int64_t kShortestProductPart = 2048;
-constexpr std::int64_t kProductPartWork = 1 << 19;  // multiply-adds
-constexpr std::int64_t kFewestProductParts = 4;
-
-constexpr std::int64_t kMostProductParts = 64;
-
 constexpr std::int64_t kLongSharedRow = 32768;
 constexpr std::size_t kMostSources = 64;  // of one value; keeps a long chain linear
 
@@ -188,32 +179,6 @@ std::optional<Split> choose_split(const Op& op, const Prover& prover, const Opti
   return split;
 }
 
-// The steps of the first reduced loop in each part, if the results alone make too few tasks.
-std::optional<Expr> contraction_part_length(const Op& op, const Contraction& contraction,
-                                            const Target& target) {
-  Shape tiles = op.result()->type.shape;
-  for (const int loop : {contraction.row, contraction.column}) {
-    if (loop >= 0) tiles[loop] = ceildiv(tiles[loop], kProductTileSide);
-  }
-  const auto results = product(op.result()->type.shape).as_constant();
-  const auto others = product(extents(op.reduced_loops().subspan(1))).as_constant();
-  if (target.chip || op.rank == kMaxRank || !results || !others ||
-      range(product(tiles)).high > kFewProductTiles)
-    return std::nullopt;
-  const std::int64_t steps =
-      std::max(kShortestProductPart, kProductPartWork / std::max<std::int64_t>(*results, 1));
-  const std::int64_t shortest = (steps - 1) / std::max<std::int64_t>(*others, 1) + 1;
-  const Expr& length = op.reduced_loops()[0]->end;
-  if (range(length).high < kFewestProductParts * shortest) return std::nullopt;
-  const auto known = length.as_constant();
-  if (!known) return max(floordiv(length, kMostProductParts), shortest);
-  const std::int64_t most = std::min(*known / shortest, kMostProductParts);
-  for (std::int64_t parts = most; parts > most / 2; --parts) {
-    if (*known % parts == 0) return *known / parts;
-  }
-  return *known / most;
-}
-
 class Splitter : public Rewriter {
  public:
   Splitter(Builder& builder, const Function& function, const Options& options)
@@ -225,11 +190,9 @@ class Splitter : public Rewriter {
  private:
   Vals rewrite(const Op& op) override {
     if (op.code != Opcode::reduce) return copy(op);
-    if (const auto contraction = as_contraction(op);
-        contraction && contraction->has_blocks(options_.target)) {
-      const std::optional<Expr> length = contraction_part_length(op, *contraction, options_.target);
-      return length ? split_contraction(op, *length) : copy(op);
-    }
+    // The schedule of a contraction says whether it is split.
+    if (const auto product = as_contraction(op); product && product->has_blocks(options_.target))
+      return copy(op);
     std::optional<Split> split = split_of_sibling(op);
     if (!split) split = choose_split(op, prover_, options_, sharing_.contains(&op));
     if (!split) return copy(op);
@@ -254,40 +217,6 @@ class Splitter : public Rewriter {
       if (longest_run(pattern).loops == found->second.loops) return found->second;
     }
     return std::nullopt;
-  }
-
-  // Register blocks need every part to have one length, so the rest is a contraction of its own.
-  Vals split_contraction(const Op& op, const Expr& length) {
-    const Val split = op.reduced_loops()[0];
-    const Expr parts = floordiv(max(split->end, 0), length);
-    const auto stretch = [&](const Expr& steps, Val part, const std::function<Vals()>& initial) {
-      Op sum = copy_header(op);
-      sum.loops[op.rank] = b.loop(0, steps);
-      bind_index(split, length * (part ? Expr(part) : parts) + sum.loops[op.rank]);
-      if (part) sum.loops.insert(sum.loops.begin(), part);
-      sum.rank += part ? 1 : 0;
-      b.add_region(sum, {}, initial);
-      b.add_region(sum, {}, [&] { return inline_region(op.body()); });
-      return b.append_nest(std::move(sum))[0];
-    };
-    const auto zero = [&] {
-      return Vals{b.constant(identity(Opcode::add, op.result()->element()))};
-    };
-    const Val whole = stretch(length, b.loop(0, parts), zero);
-    const Expr steps = max(split->end, 0) - parts * length;
-    const Val rest = steps == 0 ? nullptr : stretch(steps, nullptr, zero);
-    return b.reduce(
-        Opcode::add, op.result()->type.shape, {parts},
-        [&](std::span<const Val> at) {
-          bind(op.parallel_loops(), at);
-          const Val initial = inline_region(op.regions[0])[0];
-          return rest ? b.scalar(Opcode::add, {initial, b.read(rest, as_exprs(at))}) : initial;
-        },
-        [&](std::span<const Val> at) {
-          std::vector<Expr> subscripts = as_exprs(at);
-          std::ranges::rotate(subscripts, subscripts.end() - 1);
-          return b.read(whole, subscripts);
-        });
   }
 
   Vals partial_results(const Op& op, const Split& split) {

@@ -117,8 +117,8 @@ class ContractionTiler : public TileWriter {
     const analysis::Contraction& contraction = *schedule_.contraction;
     const auto [begin, end] = blocks_of(part);
     const Val zeros = tile("start", {rows, columns}, [&](Loops) { return b.constant(start()); });
-    const Val sums = b.for_loop(0, end - begin, 1, {zeros}, [&](Val index, Loops before) {
-      const Expr block = blocks_ == 1 ? Expr(0) : begin + index;
+    const Val sums = b.for_loop(begin, end, 1, {zeros}, [&](Val index, Loops before) {
+      const Expr block = blocks_ == 1 ? Expr(0) : index;
       const Expr first = block * b.named(tiling_.block_k);
       const Expr steps = piece(product(steps_), tiling_.block_k, block);
       const Val x = tile("a", {rows, steps}, [&](Loops at) {
