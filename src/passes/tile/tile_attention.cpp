@@ -319,15 +319,16 @@ class AttentionTiler : public TileWriter {
     return all;
   }
 
-  // A NaN is never the highest, but its weight spoils the row all the same.
+  // A NaN spoils its row whether or not it is the highest, so the cheaper maximum will do.
   State take_block(const State& before, Val scores, Val values) {
     const Shape& rows = before.highest->type.shape;
     const auto along_rows = [&](Opcode combiner, Val matrix, const Builder::Body& initial) {
       return b.reduce(combiner, rows, {matrix->type.shape[1]}, initial,
                       [&](Loops at) { return b.read(matrix, as_exprs(at)); })[0];
     };
+    const Opcode larger = group_.options.target.chip ? Opcode::maximum : Opcode::maxnum;
     const Val highest =
-        along_rows(Opcode::maxnum, scores, [&](Loops at) { return of_row(before.highest, at); });
+        along_rows(larger, scores, [&](Loops at) { return of_row(before.highest, at); });
     const Val shares = weights("weights", scores, highest);
     const Val added = along_rows(Opcode::add, shares, [&](Loops) { return number(0); });
     const Val decays = weights("decays", before.highest, highest);
