@@ -109,13 +109,15 @@ class Nvidia : public gpu::Vendor {
 
 std::span<const gpu::Chip> chips() {
   static const Nvidia& vendor = *new Nvidia;
+  constexpr gpu::Fragment kMma{.run = 2, .row_stride = 4, .column_stride = 1};
+  static constexpr gpu::MatrixInstruction kInstructions[] = {{bf16, kMma}, {f16, kMma}};
   const auto chip = [](std::string_view name, int cores) {
     return gpu::Chip{.name = name,
                      .vendor = &vendor,
                      .subgroup = 32,
                      .cores = cores,
                      .shared_bytes = 99 << 10,  // the least of the cards that run this PTX
-                     .fragment = {.run = 2, .row_stride = 4, .column_stride = 1},
+                     .matrix_instructions = kInstructions,
                      .has_async_copy = true,
                      .has_load_matrices = true,
                      .has_bf16_rounding = true};

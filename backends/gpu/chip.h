@@ -1,9 +1,12 @@
 // What the compiler knows about one GPU.
 #pragma once
 
+#include <algorithm>
+#include <span>
 #include <string_view>
 
 #include "analysis/target.h"
+#include "kiln/dtype.h"
 
 namespace kiln::gpu {
 
@@ -20,9 +23,15 @@ struct Fragment {
   static constexpr int kSide = 16;
   static constexpr int kThreadsInRow = 4;
 
-  int run = 0;            // 0 if the chip has no matrix instructions that kiln uses
+  int run = 0;
   int row_stride = 0;     // between the numbers of the threads of adjacent rows
   int column_stride = 0;  // and of adjacent runs
+};
+
+// It multiplies fragments of this type, and adds in f32.
+struct MatrixInstruction {
+  DType type;
+  Fragment fragment;
 };
 
 struct Chip {
@@ -31,11 +40,16 @@ struct Chip {
   int subgroup = 32;     // threads
   int cores = 0;         // of a large model; kernels are cut to keep this many busy
   int shared_bytes = 0;  // that one workgroup should use at most
-  Fragment fragment;
-  bool flushes_f16 = false;        // its matrix instructions take a subnormal f16 for zero
-  bool has_async_copy = false;     // `copy`
-  bool has_load_matrices = false;  // `load_matrices`
+  std::span<const MatrixInstruction> matrix_instructions;  // the first that fits is used
+  bool has_async_copy = false;                             // `copy`
+  bool has_load_matrices = false;                          // `load_matrices`
   bool has_bf16_rounding = false;
+
+  // Null if no matrix instruction takes the type.
+  const Fragment* fragment_for(DType type) const {
+    const auto row = std::ranges::find(matrix_instructions, type, &MatrixInstruction::type);
+    return row == matrix_instructions.end() ? nullptr : &row->fragment;
+  }
 };
 
 // The widest access of one thread. Every buffer is aligned to it.

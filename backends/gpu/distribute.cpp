@@ -1,4 +1,5 @@
-// Turns each group into kernels for a GPU, written as the code of one thread.
+// A GPU's passes from groups to kernels. `tile` cuts contractions and attention into blocks, and
+// `distribute` writes those, and the groups that are left, as the code of one thread.
 //
 //   group { %s = reduce add (i < M; j < 128) from %zero { %x[i, j] } }
 // becomes
@@ -14,38 +15,50 @@
 // `choose-schedule` takes the same way through each group, but writes only its choices.
 #include <algorithm>
 
-#include "gpu/writers.h"
+#include "gpu/choose/tilings.h"
+#include "gpu/lower/writers.h"
 #include "passes/tile/groups.h"
 
 namespace kiln::gpu {
 namespace {
 
-void lower_for_gpu(const passes::GroupToLower& group) {
-  if (!group.options.target.chip)
-    throw Error(Error::Kind::argument, "the pass 'distribute' needs a GPU as its target");
-  const passes::ScheduledGroup& schedule = group.schedule;
-  const Job job{group.builder, group.outer,   schedule,        group.options,
-                group.outputs, group.choices, group.is_written};
+Job job_for(const passes::GroupToLower& group) {
+  return {group.builder, group.outer,      group.schedule, group.options, group.outputs,
+          group.choices, group.is_written, /*variant=*/{}, group.applies};
+}
+
+std::vector<passes::Tiling> choose_tilings(const passes::GroupToLower& group) {
+  if (group.schedule.attention) return attention_tilings(job_for(group));
+  group.schedule.form_epilogue(/*has_lanes_along_rows=*/false);
+  return contraction_tilings(job_for(group));
+}
+
+void lower_nests(const passes::GroupToLower& group) {
   const auto is_pointwise = [&](const passes::Stage& stage) {
-    return stage.is_elementwise() && std::ssize(stage.loops) == schedule.shared_count();
+    return stage.is_elementwise() && std::ssize(stage.loops) == group.schedule.shared_count();
   };
-  if (schedule.attention) return write_attention(job);
-  if (schedule.contraction) {
-    group.schedule.form_epilogue(/*has_lanes_along_rows=*/false);
-    return write_contraction(job);
-  }
-  if (std::ranges::all_of(schedule.stages, is_pointwise)) return write_points(job);
-  write_teams(job);
+  const bool has_points = std::ranges::all_of(group.schedule.stages, is_pointwise);
+  (has_points ? write_points : write_teams)(job_for(group));
+}
+
+passes::Backend backend_for(const passes::Options& options) {
+  if (!options.target.chip)
+    throw Error(Error::Kind::argument, "this pass needs a GPU as its target");
+  return {choose_tilings, lower_nests, write_tile_kernel};
 }
 
 }  // namespace
 
 ir::Function choose_schedule(const ir::Function& function, const passes::Options& options) {
-  return passes::choose_schedules(function, options, lower_for_gpu);
+  return passes::choose_schedules(function, options, backend_for(options));
+}
+
+ir::Function tile(const ir::Function& function, const passes::Options& options) {
+  return passes::tile_groups(function, options, backend_for(options));
 }
 
 ir::Function distribute(const ir::Function& function, const passes::Options& options) {
-  return passes::write_groups(function, options, lower_for_gpu);
+  return passes::lower_tiles(function, options, backend_for(options));
 }
 
 }  // namespace kiln::gpu

@@ -92,12 +92,15 @@ class Amd : public gpu::Vendor {
 std::span<const gpu::Chip> chips() {
   static const Amd& vendor = *new Amd;
   constexpr gpu::Fragment kMfma{.run = 4, .row_stride = 1, .column_stride = 16};
+  // Those of gfx90a take a subnormal f16 for zero. No 8-bit float is subnormal as a bf16.
+  static constexpr gpu::MatrixInstruction kCdna2[] = {{bf16, kMfma}};
+  static constexpr gpu::MatrixInstruction kCdna3[] = {{bf16, kMfma}, {f16, kMfma}};
   constexpr int kSharedBytes = 64 << 10;
   // clang-format off
   static const gpu::Chip all[] = {
-      // name     vendor   subgroup  cores  shared bytes  fragment  flushes f16
-      {"gfx90a",  &vendor, 64,       110,   kSharedBytes, kMfma,    true},
-      {"gfx942",  &vendor, 64,       304,   kSharedBytes, kMfma},
+      // name     vendor   subgroup  cores  shared bytes  matrix instructions
+      {"gfx90a",  &vendor, 64,       110,   kSharedBytes, kCdna2},
+      {"gfx942",  &vendor, 64,       304,   kSharedBytes, kCdna3},
       {"gfx1100", &vendor, 32,       96,    kSharedBytes, {}},
   };
   // clang-format on

@@ -1,4 +1,4 @@
-#include "gpu/tiles.h"
+#include "gpu/lower/tile_filler.h"
 
 #include <algorithm>
 
@@ -57,21 +57,22 @@ void TileFiller::start_run(const Tile& tile, const Source& source, const ThreadW
                            std::vector<Waiting>& waiting) {
   Builder& b = w_.b;
   const Expr row = row_to_fill(tile, source.width, spot.row);
-  const Expr& line = tile.is_along_steps ? row : spot.column;
-  const Expr& step = tile.is_along_steps ? spot.column : row;
+  const Expr& line = tile.is_along_lines ? spot.column : row;
+  const Expr& step = tile.is_along_lines ? row : spot.column;
   const int width = source.width;
-  const Source::Enter enter =
-      source.move_to(line, tile.is_along_steps ? 1 : width, step, tile.is_along_steps ? width : 1);
-  const Val is_inside = w_.reads = w_.both(w_.reads, spot.is_inside);
+  const Val has_line = w_.both(spot.is_inside, w_.less(line, source.lines));
+  const Val is_inside = w_.both(has_line, w_.both(source.exists, w_.less(step, source.steps)));
+  w_.reads = is_inside;
   Vals run;
   w_.for_each_lane(width, [&](int) {
-    enter();
-    run.push_back(narrowed(b, w_.compute(*source.region), tile.type));
+    const Val value = tile.is_along_lines ? source.element(line + w_.lane(width), step)
+                                          : source.element(line, step + w_.lane(width));
+    run.push_back(narrowed(b, value, tile.type));
   });
 
   const Expr offset = tile.offset(line, step);
   const Op* load = load_behind(run);
-  const bool copies = load && w_.job.chip().has_async_copy &&
+  const bool copies = load && w_.chip.has_async_copy &&
                       width * size_of(tile.type) == kAccessBytes &&
                       std::min(alignment_of(offset), alignment_of(load->indices[0])) >= width;
   const Val padding =

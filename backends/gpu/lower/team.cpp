@@ -1,4 +1,4 @@
-#include "gpu/team.h"
+#include "gpu/lower/team.h"
 
 #include <algorithm>
 
@@ -18,7 +18,7 @@ Team::Team(ThreadWriter& writer, int size, int stride)
     : w_(writer),
       stride_(stride),
       span_(size * stride),
-      unit_(std::max(writer.job.chip().subgroup, stride)) {}
+      unit_(std::max(writer.chip.subgroup, stride)) {}
 
 Val Team::has_bit(int mask) { return w_.less(0, mod(floordiv(w_.thread, mask), 2)); }
 

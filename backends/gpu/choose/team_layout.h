@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "gpu/job.h"
+#include "gpu/choose/job.h"
 
 namespace kiln::gpu {
 

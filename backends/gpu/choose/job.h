@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "gpu/chip.h"
-#include "gpu/constants.h"
+#include "gpu/choose/constants.h"
 #include "ir/rewriter.h"
 #include "passes/passes.h"
-#include "passes/tile/scheduled_group.h"
+#include "passes/tile/tiling.h"
 
 namespace kiln::gpu {
 
@@ -24,14 +24,13 @@ struct Job {
 
   std::string variant = {};  // starts the names of its choices
   ir::Expr applies = 1;      // 1 in the calls that it serves, and 0 in the others
-  std::vector<std::pair<ir::Val, int>> multiples = {};  // symbols, and what then divides them
+  passes::Multiples multiples = {};
 
   const Chip& chip() const { return *options.target.chip; }
 
   passes::Choices& choices() const { return all_choices.in(variant); }
 
-  // `size`, written so that `multiples` show.
-  ir::Expr sized(const ir::Expr& size) const;
+  ir::Expr sized(const ir::Expr& size) const { return passes::with_multiples(size, multiples); }
 
   // The job for the calls in which `size` is at most `limit`, and that for the others.
   std::pair<Job, Job> split_at(const ir::Expr& size, std::int64_t limit) const;
@@ -57,6 +56,9 @@ Touches touches_along(const Job& job, const passes::Stage& stage, ir::Val loop,
 // The same along the loop at `position`, for several stages that run in the same loops.
 Touches touches_along(const Job& job, std::span<const passes::Stage* const> stages, int position);
 
+// The results and the reads of stages that have no loops of their own, along one dimension.
+Touches touches_of_all(const Job& job, int dimension);
+
 // The size of the tensors in which the loop leads to the next element.
 double contiguous_bytes(const Touches& touches);
 
@@ -72,11 +74,6 @@ int power_of_two_for(double size, int least, int most);
 
 // The threads of a workgroup. It prefers a small one if `threads` in all would leave cores idle.
 int choose_workgroup(const Job& job, std::optional<double> threads, int fewest = 1);
-
-// How many of a reduction's `blocks` make one part, and how many parts that gives. `prefer` returns
-// 0 for no split.
-std::pair<ir::Expr, ir::Expr> choose_parts(const Job& job, const ir::Expr& blocks,
-                                           const std::function<ir::Expr()>& prefer);
 
 // The largest that `size` can be or, if there is no telling, a guess.
 double likely_size(const ir::Expr& size);

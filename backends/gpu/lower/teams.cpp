@@ -13,10 +13,11 @@
 #include <algorithm>
 
 #include "analysis/cost.h"
+#include "gpu/choose/team_layout.h"
 #include "gpu/compiler.h"
-#include "gpu/team.h"
-#include "gpu/team_layout.h"
-#include "gpu/writers.h"
+#include "gpu/lower/nest_writer.h"
+#include "gpu/lower/team.h"
+#include "gpu/lower/writers.h"
 #include "ir/bounds.h"
 #include "ir/places.h"
 #include "ir/running_total.h"
@@ -79,10 +80,10 @@ struct Routes {
   Vals in_memory;
 };
 
-class TeamWriter : public ThreadWriter {
+class TeamWriter : public NestWriter {
  public:
   TeamWriter(const Job& job, const Routes& routes, const TeamLayout& layout)
-      : ThreadWriter(job), routes_(routes), layout_(layout) {}
+      : NestWriter(job), routes_(routes), layout_(layout) {}
 
   void write() {
     Shape shape;
@@ -178,6 +179,7 @@ class TeamWriter : public ThreadWriter {
         enter(*stage, at_);
         visit(*stage, results_ > 1 ? number : 0);
       }
+      at_point_.clear();
     });
   }
 
@@ -188,6 +190,7 @@ class TeamWriter : public ThreadWriter {
         enter(*stage, at_);
         visit(*stage);
       }
+      at_point_.clear();
     });
   }
 

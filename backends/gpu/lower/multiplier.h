@@ -5,38 +5,21 @@
 // those are its elements of some fragments. Without, the threads form a 16 by 16 grid.
 #pragma once
 
-#include <initializer_list>
-#include <optional>
-
-#include "gpu/tiles.h"
+#include "gpu/lower/tile_filler.h"
 
 namespace kiln::gpu {
 
-// The type in which matrix instructions take the operands, which it holds exactly, if they are
-// used.
-std::optional<DType> choose_matrix_type(const Job& job, std::initializer_list<ir::Val> operands);
-
-struct BlockShape {
-  int rows = 0;
+// With the kernel's `Blocks`, this decides which thread has which accumulator.
+struct Layout {
   int columns = 0;
-  bool uses_matrices = false;
-  int subgroups_down = 1;  // with matrix instructions
-  int subgroups_across = 1;
+  bool is_along_lines = false;  // the second operand
 
-  int threads(const Chip& chip) const;
-
-  // A tile of an operand, padded for the way in which this block reads it.
-  TileShape tile(const Chip& chip, DType type, int lines, int steps, bool is_along_steps) const;
-
-  // The shared memory that `Multiplier::hand_out` needs at least.
-  int band_bytes(DType type, bool are_rows_along_steps) const;
+  bool operator==(const Layout&) const = default;
 };
 
 class Multiplier {
  public:
-  // The shapes of the tiles decide which thread has which accumulator.
-  Multiplier(ThreadWriter& writer, const BlockShape& shape, const TileShape& first,
-             const TileShape& second, ir::Opcode combiner = ir::Opcode::fma);
+  Multiplier(ThreadWriter& writer, const Blocks& blocks, const Layout& layout);
 
   // Of this thread. Its accumulators are listed by row.
   std::vector<ir::Expr> rows;
@@ -45,8 +28,8 @@ class Multiplier {
   // The masks that lead to the other threads of a row, if the block is one subgroup across.
   std::vector<int> row_mates;
 
-  ir::Vals zeros(DType type) const;
-  ir::Vals add_product(ir::Vals accumulators, const Tile& first, const Tile& second) const;
+  ir::Vals add_product(ir::Vals accumulators, const Tile& first, const Tile& second,
+                       ir::Opcode combiner) const;
 
   // With matrix instructions, the accumulators of another block can be the first operand as they
   // lie.
@@ -66,7 +49,7 @@ class Multiplier {
   using Fragments = std::function<ir::Val(int number, int step)>;
 
   void lay_out_fragments();
-  void lay_out_grid(const TileShape& first, const TileShape& second);
+  void lay_out_grid();
   std::size_t slot_of(int down, int across, int element, std::size_t in_row) const;
   ir::Val load_fragment(const Tile& tile, const ir::Expr& line, int step) const;
   ir::Vals multiply_fragments(ir::Vals accumulators, const Fragments& first,
@@ -75,11 +58,10 @@ class Multiplier {
                                    const ir::Expr& step) const;
 
   ThreadWriter& w_;
-  BlockShape shape_;
+  const Blocks& blocks_;
+  Layout layout_;
   Fragment fragment_;
-  ir::Opcode combiner_;
-  int run_ = 1;   // of consecutive columns
-  int band_ = 0;  // rows of the block, in which every thread has the same number
+  int run_ = 1;  // of consecutive columns
   ir::Expr lane_;
   ir::Expr first_row_;  // of this subgroup's first fragment
   ir::Expr first_column_;

@@ -1,8 +1,6 @@
-#include "gpu/multiplier.h"
+#include "gpu/lower/multiplier.h"
 
 #include <algorithm>
-
-#include "ir/combiner.h"
 
 namespace kiln::gpu {
 
@@ -11,98 +9,37 @@ using namespace ir;
 namespace {
 
 constexpr int kSide = Fragment::kSide;
-constexpr int kGridSide = 16;
+constexpr int kGridSide = Blocks::kGridSide;
 constexpr int kColumnsInFragment = kSide / Fragment::kThreadsInRow;  // of one thread
-constexpr int kAccumulatorsPadding = 8;
-
-bool is_exact_in(Val value, DType type) {
-  if (value->element() != f32 || !value->def || value->def->operands.empty()) return false;
-  const DType source = value->def->operands[0]->element();
-  const bool is_integer = value->is(Opcode::sitofp) || value->is(Opcode::uitofp);
-  return (is_integer || value->is(Opcode::fcast)) && (source == type || size_of(source) == 1);
-}
 
 int rows_in_fragment(const Chip& chip) { return kSide * Fragment::kThreadsInRow / chip.subgroup; }
 
-// In the grid, a thread takes lines that it can load together.
-int grid_run(DType type, int lines, bool is_along_steps) {
-  return is_along_steps ? 1 : std::min(lines / kGridSide, kAccessBytes / size_of(type));
-}
-
-int band_rows(const BlockShape& shape, DType type, bool are_rows_along_steps) {
-  return shape.uses_matrices ? kSide * shape.subgroups_down
-                             : kGridSide * grid_run(type, shape.rows, are_rows_along_steps);
-}
-
-std::optional<DType> matrix_type(const Job& job, std::initializer_list<Val> operands) {
-  if (job.chip().fragment.run == 0 || job.options.strict_fp) return std::nullopt;
-  // No 8-bit float is subnormal as a bf16, where a chip might flush it.
-  for (const DType type : {bf16, f16}) {
-    if (type == f16 && job.chip().flushes_f16) continue;
-    if (std::ranges::all_of(operands, [&](Val operand) { return is_exact_in(operand, type); }))
-      return type;
-  }
-  return std::nullopt;
-}
-
 }  // namespace
 
-std::optional<DType> choose_matrix_type(const Job& job, std::initializer_list<Val> operands) {
-  const std::optional<DType> type = matrix_type(job, operands);
-  return job.choices().flag("matrix_instructions", type.has_value(), [] { return true; })
-             ? type
-             : std::nullopt;
-}
-
-int BlockShape::threads(const Chip& chip) const {
-  return uses_matrices ? subgroups_down * subgroups_across * chip.subgroup : kGridSide * kGridSide;
-}
-
-TileShape BlockShape::tile(const Chip& chip, DType type, int lines, int steps,
-                           bool is_along_steps) const {
-  // By as much as a thread reads at once.
-  const bool reads_runs = uses_matrices && !chip.has_load_matrices;
-  return {type, lines, steps, is_along_steps,
-          reads_runs ? chip.fragment.run : kAccessBytes / size_of(type)};
-}
-
-int BlockShape::band_bytes(DType type, bool are_rows_along_steps) const {
-  return band_rows(*this, type, are_rows_along_steps) * (columns + kAccumulatorsPadding) *
-         size_of(type);
-}
-
-Multiplier::Multiplier(ThreadWriter& writer, const BlockShape& shape, const TileShape& first,
-                       const TileShape& second, Opcode combiner)
-    : w_(writer),
-      shape_(shape),
-      fragment_(writer.job.chip().fragment),
-      combiner_(combiner),
-      band_(band_rows(shape, first.type, first.is_along_steps)) {
-  shape.uses_matrices ? lay_out_fragments() : lay_out_grid(first, second);
-}
-
-Vals Multiplier::zeros(DType type) const {
-  return Vals(rows.size() * columns.size(), w_.b.constant(identity(Opcode::add, type)));
+Multiplier::Multiplier(ThreadWriter& writer, const Blocks& blocks, const Layout& layout)
+    : w_(writer), blocks_(blocks), layout_(layout) {
+  blocks.uses_matrices ? lay_out_fragments() : lay_out_grid();
 }
 
 // ---- Matrix instructions. The subgroups take turns at the fragments of the block. ----
 
 void Multiplier::lay_out_fragments() {
-  const Chip& chip = w_.job.chip();
+  const Chip& chip = w_.chip;
   const int rows_at_once = kSide / rows_in_fragment(chip);
+  fragment_ = *chip.fragment_for(blocks_.type);
   run_ = fragment_.run;
   lane_ = mod(w_.thread, chip.subgroup);
   const Expr subgroup = floordiv(w_.thread, chip.subgroup);
-  first_row_ = floordiv(subgroup, shape_.subgroups_across) * kSide;
-  first_column_ = mod(subgroup, shape_.subgroups_across) * kSide;
+  first_row_ = floordiv(subgroup, blocks_.subgroups_across) * kSide;
+  first_column_ = mod(subgroup, blocks_.subgroups_across) * kSide;
   row_in_fragment_ = mod(floordiv(lane_, fragment_.row_stride), rows_at_once);
   column_in_fragment_ =
       mod(floordiv(lane_, fragment_.column_stride), Fragment::kThreadsInRow) * run_;
-  for (int start = 0; start < shape_.rows; start += band_) {
+  for (int start = 0; start < blocks_.rows; start += blocks_.band()) {
     for (int row = 0; row < kSide; row += rows_at_once)
       rows.push_back(first_row_ + row_in_fragment_ + (start + row));
   }
-  for (int start = 0; start < shape_.columns; start += kSide * shape_.subgroups_across) {
+  for (int start = 0; start < layout_.columns; start += kSide * blocks_.subgroups_across) {
     for (int k = 0; k < kColumnsInFragment; ++k) {
       columns.push_back(first_column_ + column_in_fragment_ +
                         (start + k / run_ * run_ * Fragment::kThreadsInRow + k % run_));
@@ -113,30 +50,30 @@ void Multiplier::lay_out_fragments() {
 
 // Where an element of a fragment is among accumulators that have `in_row` to a row.
 std::size_t Multiplier::slot_of(int down, int across, int element, std::size_t in_row) const {
-  const int height = rows_in_fragment(w_.job.chip());
+  const int height = rows_in_fragment(w_.chip);
   const int row = down * height + element / run_ % height;
   const int column = across * kColumnsInFragment + element / run_ / height * run_ + element % run_;
   return row * in_row + column;
 }
 
 Val Multiplier::load_fragment(const Tile& tile, const Expr& line, int step) const {
-  if (w_.job.chip().has_load_matrices) {
+  if (w_.chip.has_load_matrices) {
     // Four matrices of 8 by 8, down and then across.
     const Expr row = mod(lane_, 8);
     const Expr down = line + mod(floordiv(lane_, 8), 2) * 8;
     const Expr across = step + floordiv(lane_, 16) * 8;
     const Op load{.code = Opcode::load_matrices,
                   .operands = {tile.buffer},
-                  .indices = {tile.is_along_steps ? tile.offset(down + row, across)
-                                                  : tile.offset(down, across + row)},
-                  .is_transposed = !tile.is_along_steps};
+                  .indices = {tile.is_along_lines ? tile.offset(down, across + row)
+                                                  : tile.offset(down + row, across)},
+                  .is_transposed = tile.is_along_lines};
     return w_.b.append(load, {Type::scalar(tile.type, 8)})[0];
   }
   // Such a chip's threads each hold one run.
   const auto offset = [&](int k) {
     return tile.offset(line + row_in_fragment_, column_in_fragment_ + (step + k));
   };
-  if (tile.is_along_steps) return w_.b.load(tile.buffer, offset(0), nullptr, run_);
+  if (!tile.is_along_lines) return w_.b.load(tile.buffer, offset(0), nullptr, run_);
   Vals elements;
   for (int k = 0; k < run_; ++k) elements.push_back(w_.b.load(tile.buffer, offset(k)));
   return w_.b.join(elements);
@@ -144,12 +81,13 @@ Val Multiplier::load_fragment(const Tile& tile, const Expr& line, int step) cons
 
 Vals Multiplier::multiply_fragments(Vals accumulators, const Fragments& first,
                                     const Tile& second) const {
-  const int elements = rows_in_fragment(w_.job.chip()) * kColumnsInFragment;
-  const int spacing = kSide * shape_.subgroups_across;
+  const int elements = rows_in_fragment(w_.chip) * kColumnsInFragment;
+  const int spacing = kSide * blocks_.subgroups_across;
   for (int step = 0; step < second.steps; step += kSide) {
     Vals firsts;
-    for (int down = 0; down < shape_.rows / band_; ++down) firsts.push_back(first(down, step));
-    for (int across = 0; across < shape_.columns / spacing; ++across) {
+    for (int down = 0; down < blocks_.rows / blocks_.band(); ++down)
+      firsts.push_back(first(down, step));
+    for (int across = 0; across < layout_.columns / spacing; ++across) {
       const Val other = load_fragment(second, first_column_ + across * spacing, step);
       for (int down = 0; down < std::ssize(firsts); ++down) {
         const auto accumulator = [&](int k) -> Val& {
@@ -170,7 +108,7 @@ Vals Multiplier::multiply_fragments(Vals accumulators, const Fragments& first,
 Vals Multiplier::add_product(Vals accumulators, const Vals& first, const Tile& second) const {
   const auto held = [&](int down, int step) {
     Vals elements;
-    for (int k = 0; k < rows_in_fragment(w_.job.chip()) * kColumnsInFragment; ++k) {
+    for (int k = 0; k < rows_in_fragment(w_.chip) * kColumnsInFragment; ++k) {
       const Val value = first[slot_of(down, step / kSide, k, first.size() / rows.size())];
       elements.push_back(w_.b.convert(Opcode::fcast, value, second.type));
     }
@@ -181,49 +119,50 @@ Vals Multiplier::add_product(Vals accumulators, const Vals& first, const Tile& s
 
 // ---- Multiply-adds ----
 
-void Multiplier::lay_out_grid(const TileShape& first, const TileShape& second) {
+void Multiplier::lay_out_grid() {
   const auto lines_of = [](const Expr& number, int count, int run) {
     std::vector<Expr> lines;
     for (int k = 0; k < count / kGridSide; ++k)
       lines.push_back(number * run + (k / run * run * kGridSide + k % run));
     return lines;
   };
-  run_ = grid_run(second.type, shape_.columns, second.is_along_steps);
-  rows = lines_of(floordiv(w_.thread, kGridSide), shape_.rows,
-                  grid_run(first.type, shape_.rows, first.is_along_steps));
-  columns = lines_of(mod(w_.thread, kGridSide), shape_.columns, run_);
+  run_ = blocks_.grid_run(layout_.columns, layout_.is_along_lines);
+  rows = lines_of(floordiv(w_.thread, kGridSide), blocks_.rows,
+                  blocks_.grid_run(blocks_.rows, blocks_.a.is_along_lines));
+  columns = lines_of(mod(w_.thread, kGridSide), layout_.columns, run_);
   for (int mask = 1; mask < kGridSide; mask *= 2) row_mates.push_back(mask);
 }
 
 // For each of a few steps, the operand at each of `lines`.
 std::vector<Vals> Multiplier::load_lines(const Tile& tile, const std::vector<Expr>& lines,
                                          const Expr& step) const {
-  const int steps = kAccessBytes / size_of(tile.type);
-  const int run = grid_run(tile.type, tile.lines, tile.is_along_steps);
+  const int steps = blocks_.widest();
+  const int run = blocks_.grid_run(tile.lines, tile.is_along_lines);
   std::vector<Vals> values(steps);
   for (std::size_t line = 0; line < lines.size(); line += run) {
     Val loaded = nullptr;
     for (int k = 0; k < steps; ++k) {
-      if (k == 0 || !tile.is_along_steps) {
+      if (k == 0 || tile.is_along_lines) {
         loaded = w_.b.load(tile.buffer, tile.offset(lines[line], step + k), nullptr,
-                           tile.is_along_steps ? steps : run);
+                           tile.is_along_lines ? run : steps);
       }
       for (int own = 0; own < run; ++own)
-        values[k].push_back(w_.element_of(loaded, tile.is_along_steps ? k : own));
+        values[k].push_back(w_.element_of(loaded, tile.is_along_lines ? own : k));
     }
   }
   return values;
 }
 
-Vals Multiplier::add_product(Vals accumulators, const Tile& first, const Tile& second) const {
+Vals Multiplier::add_product(Vals accumulators, const Tile& first, const Tile& second,
+                             Opcode combiner) const {
   Builder& b = w_.b;
-  if (shape_.uses_matrices) {
+  if (blocks_.uses_matrices) {
     const auto loaded = [&](int down, int step) {
-      return load_fragment(first, first_row_ + down * band_, step);
+      return load_fragment(first, first_row_ + down * blocks_.band(), step);
     };
     return multiply_fragments(std::move(accumulators), loaded, second);
   }
-  const int steps = kAccessBytes / size_of(first.type);
+  const int steps = blocks_.widest();
   return b.for_loop(
       0, first.steps / steps, 1, accumulators, [&](Val index, std::span<const Val> before) {
         const std::vector<Vals> xs = load_lines(first, rows, Expr(index) * steps);
@@ -234,7 +173,7 @@ Vals Multiplier::add_product(Vals accumulators, const Tile& first, const Tile& s
           for (const Val x : xs[k]) {
             for (const Val y : ys[k]) {
               *accumulator =
-                  combiner_ == Opcode::fma
+                  combiner == Opcode::fma
                       ? b.scalar(Opcode::fma, {x, y, *accumulator})
                       : b.scalar(Opcode::add, {*accumulator, b.scalar(Opcode::mul, {x, y})});
               ++accumulator;
@@ -260,12 +199,12 @@ void Multiplier::store(const Vals& values, const Tile& tile, int first, int coun
 void Multiplier::hand_out(const Vals& accumulators, int bytes, int width, const Take& take) const {
   Builder& b = w_.b;
   // The threads that store at once have four rows with runs of 2, and eight with runs of 4.
-  Tile slice{{accumulators[0]->element(), band_, shape_.columns, true,
-              kAccumulatorsPadding / (run_ == 4 ? 2 : 1)}};
-  while (slice.lines < shape_.rows && 2 * slice.bytes() <= bytes) slice.lines *= 2;
+  Tile slice{{accumulators[0]->element(), blocks_.band(), layout_.columns, false,
+              Blocks::kAccumulatorsPadding / (run_ == 4 ? 2 : 1)}};
+  while (slice.lines < blocks_.rows && 2 * slice.bytes() <= bytes) slice.lines *= 2;
   slice.buffer = b.alloc(slice.type, {slice.size()}, "accumulators");
-  const int own_rows = static_cast<int>(rows.size()) * slice.lines / shape_.rows;
-  for (int number = 0; number < shape_.rows / slice.lines; ++number) {
+  const int own_rows = static_cast<int>(rows.size()) * slice.lines / blocks_.rows;
+  for (int number = 0; number < blocks_.rows / slice.lines; ++number) {
     slice.start = -number * slice.size();
     b.barrier(0);
     store(accumulators, slice, number * own_rows, own_rows);

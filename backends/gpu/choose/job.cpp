@@ -1,4 +1,4 @@
-#include "gpu/job.h"
+#include "gpu/choose/job.h"
 
 #include <algorithm>
 
@@ -71,13 +71,6 @@ void assume_aligned(Job& job, const Expr& expr, const Shape& shape, int width) {
 
 }  // namespace
 
-Expr Job::sized(const Expr& size) const {
-  Expr result = size;
-  for (const auto& [symbol, divisor] : multiples)
-    result = result.substitute(symbol, floordiv(symbol, divisor) * divisor);
-  return result;
-}
-
 std::pair<Job, Job> Job::split_at(const Expr& size, std::int64_t limit) const {
   const Expr is_more = min(max(size - limit, 0), 1);
   std::pair<Job, Job> jobs{*this, *this};
@@ -123,6 +116,19 @@ Touches touches_along(const Job& job, std::span<const passes::Stage* const> stag
   for (const passes::Stage* stage : stages) {
     const Touches own = touches_along(job, *stage, stage->op().loops[stage->loops[position]],
                                       stage->extent(position));
+    all.insert(all.end(), own.begin(), own.end());
+  }
+  return all;
+}
+
+Touches touches_of_all(const Job& job, int dimension) {
+  Touches all;
+  for (const passes::Stage& stage : job.schedule.stages) {
+    // The reads of a contraction or an attention belong to its blocks.
+    Touches own = touches_along(job, stage, stage.op().loops[stage.loops[dimension]],
+                                stage.extent(dimension));
+    if (!stage.k_loops.empty())
+      std::erase_if(own, [&](const Touch& touch) { return touch.tensor->def != &stage.op(); });
     all.insert(all.end(), own.begin(), own.end());
   }
   return all;
@@ -184,13 +190,6 @@ int choose_workgroup(const Job& job, std::optional<double> threads, int fewest) 
       "threads", passes::Range::powers_of_two(least, kLargestWorkgroup), [&] {
         return power_of_two_for(threads ? *threads / chip.cores : kWorkgroup, least, kWorkgroup);
       });
-}
-
-std::pair<Expr, Expr> choose_parts(const Job& job, const Expr& blocks,
-                                   const std::function<Expr()>& prefer) {
-  const Expr part = job.choices().size("split_k", {0, kMostBlocksInPart}, prefer);
-  if (part == 0) return {blocks, 1};
-  return {max(part, 1), max(ceildiv(blocks, max(part, 1)), 1)};
 }
 
 double likely_size(const Expr& size) {

@@ -14,7 +14,6 @@ inline constexpr int kLargestBlock = 128;
 inline constexpr int kSmallestBlock = 16;  // one fragment, or the grid of threads
 inline constexpr int kLongestBlockK = 64;
 inline constexpr int kMostStages = 4;
-inline constexpr std::int64_t kMostBlocksInPart = 1 << 16;
 
 // ---- All kernels ----
 
@@ -41,6 +40,8 @@ inline constexpr std::int64_t kShortRow = 1024;  // one subgroup holds it in reg
 inline constexpr int kMediumBlock = 64;         // leaves registers for dear operands
 inline constexpr int kSubgroupsInBlock = 4;     // one for each of a core's schedulers
 inline constexpr int kLeanProduct = 32;         // instructions; more need registers of their own
+inline constexpr int kRowBlocksTogether = 8;    // they share the column operand in the cache
+inline constexpr int kWidestResult = 8;         // one access of 16-bit results
 inline constexpr int kFewRows = 16;             // they fit the smallest block
 inline constexpr int kSomeRows = 256;           // too few to fill the cores with large blocks
 inline constexpr int kFewestStepsInPart = 128;  // repay storing and merging a part

@@ -4,7 +4,8 @@
 
 #include <algorithm>
 
-#include "gpu/writers.h"
+#include "gpu/lower/nest_writer.h"
+#include "gpu/lower/writers.h"
 
 namespace kiln::gpu {
 
@@ -22,21 +23,21 @@ int last_width(const Job& job) {
   return shared == 0 ? 1 : run_width(job, touches_of_all(job, shared - 1));
 }
 
-void write_flat(const Job& job, int widest, const std::string& description, const Merge& merge,
-                const std::optional<passes::Workload>& work) {
+void write_flat(const Job& job) {
+  const int widest = last_width(job);
   const int width = job.choices().number("width", passes::Range::powers_of_two(1, widest),
                                          [&] { return widest; });
   const Expr points = job.sized(product(job.schedule.shape));
   const double runs = likely_size(points) / width;
   const int threads =
       choose_workgroup(job, points.as_constant() ? std::optional(runs) : std::nullopt);
-  const int turns = job.choices().number("turns", {1, merge ? 1 : kMostTurns}, [&] {
+  const int turns = job.choices().number("turns", {1, kMostTurns}, [&] {
     const bool is_plenty = runs >= 8.0 * job.chip().cores * threads;
     return is_plenty && job.cost() <= kCheapPoint ? std::clamp(kPointsInFlight / width, 1, 4) : 1;
   });
   if (!job.is_written) return;
 
-  ThreadWriter w(job);
+  NestWriter w(job);
   const Shape shape = w.map(job.schedule.shape);
   const Expr count = product(shape);
   const auto for_each_run = [&](const std::function<void(const Position&)>& visit) {
@@ -49,25 +50,24 @@ void write_flat(const Job& job, int widest, const std::string& description, cons
   const auto body = [&] {
     for_each_run([&](const Position& position) {
       w.for_each_lane(width, [&](int) {
-        for (const Stage& stage : std::span(job.schedule.stages).subspan(merge ? 1 : 0)) {
+        for (const Stage& stage : job.schedule.stages) {
           w.enter(stage, position);
           w.preload(stage);
         }
       });
     });
     for_each_run([&](const Position& position) {
-      const Vals firsts = merge ? merge(w, width, position) : Vals(width);
-      w.for_each_lane(width, [&](int lane) { w.finish_point(position, firsts[lane]); });
+      w.for_each_lane(width, [&](int) { w.finish_point(position); });
     });
   };
   w.write_kernel(ceildiv(count, turns * threads * width), threads,
-                 fmt::format("{}; runs of {}", description, width), body, work);
+                 fmt::format("{}; runs of {}", job.schedule.describe_nests(false), width), body);
 }
 
-class SquareWriter : public ThreadWriter {
+class SquareWriter : public NestWriter {
  public:
   explicit SquareWriter(const Job& job)
-      : ThreadWriter(job),
+      : NestWriter(job),
         shape_(map(job.schedule.shape)),
         across_(job.schedule.transposed_dimension),
         along_(job.schedule.shared_count() - 1),
@@ -152,12 +152,16 @@ class SquareWriter : public ThreadWriter {
     Position position = move_to(spot.column, spot.row, spot);
     position[along_] = position[along_] + lane(write_width_);
     for_each_lane(write_width_, [&](int number) {
-      for (const auto& [read, square] : squares_) {
-        given[read] =
+      for (const auto& [op, square] : squares_) {
+        from_squares_[op] =
             b.load(square, offset_in(square, spot.column + number, spot.row), spot.is_inside);
       }
-      finish_point(position, nullptr);
+      finish_point(position);
     });
+  }
+
+  Val read(const Op& op) override {
+    return from_squares_.contains(&op) ? from_squares_[&op] : NestWriter::read(op);
   }
 
   Shape shape_;
@@ -168,22 +172,10 @@ class SquareWriter : public ThreadWriter {
   int side_;
   Position origin_;
   std::vector<std::pair<const Op*, Val>> squares_;
+  std::unordered_map<const Op*, Val> from_squares_;  // reads, at the current point
 };
 
 }  // namespace
-
-Touches touches_of_all(const Job& job, int dimension) {
-  Touches all;
-  for (const Stage& stage : job.schedule.stages) {
-    // The reads of a contraction or an attention belong to its blocks.
-    Touches own = touches_along(job, stage, stage.op().loops[stage.loops[dimension]],
-                                stage.extent(dimension));
-    if (!stage.k_loops.empty())
-      std::erase_if(own, [&](const Touch& touch) { return touch.tensor->def != &stage.op(); });
-    all.insert(all.end(), own.begin(), own.end());
-  }
-  return all;
-}
 
 void write_points(const Job& job) {
   const passes::ScheduledGroup& schedule = job.schedule;
@@ -194,18 +186,9 @@ void write_points(const Job& job) {
   if (last >= 0) runs.push_back(touches_of_all(job, last));
   if (transposes) runs.push_back(SquareWriter::transposed_touches(job));
   for (const Job& variant : split_by_alignment(job, runs)) {
-    if (!transposes)
-      write_flat(variant, last_width(variant), schedule.describe_nests(false), nullptr,
-                 std::nullopt);
+    if (!transposes) write_flat(variant);
     if (transposes && job.is_written) SquareWriter(variant).write();
   }
-}
-
-void write_merging_points(const Job& job, const Expr& part_bytes, int widest, const Merge& merge) {
-  Job merging = job;
-  merging.variant += "merge.";
-  write_flat(merging, std::min(last_width(job), widest), "merges the parts", merge,
-             passes::Workload{.bytes = part_bytes});
 }
 
 }  // namespace kiln::gpu

@@ -1,4 +1,4 @@
-#include "gpu/team_layout.h"
+#include "gpu/choose/team_layout.h"
 
 #include <algorithm>
 

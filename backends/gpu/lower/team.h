@@ -2,7 +2,7 @@
 // shared memory. The order is fixed, and every thread of the workgroup must take part.
 #pragma once
 
-#include "gpu/thread_writer.h"
+#include "gpu/lower/thread_writer.h"
 
 namespace kiln::gpu {
 
