@@ -33,8 +33,9 @@ TEST_CASE("attention is right for few queries and for many") {
   CHECK(prefill.kernels == 1);
   CHECK_THAT(prefill.descriptions,
              has(type == "f32" || chip == "gfx1100" ? "multiply-adds" : "matrix instructions"));
-  CHECK_THAT(attention.run({{"M", 1}, {"K", 300}}).descriptions,
-             has("16 queries") && has("keys in parts") && has("merges the parts"));
+  const Launched decode = attention.run({{"M", 1}, {"K", 300}});
+  CHECK_THAT(decode.descriptions, has("16 queries") && has("; in parts\nreduce maximum"));
+  CHECK(decode.kernels == 2);
   attention.run({{"M", 2}, {"K", 0}});
   attention.run({{"M", 9}, {"K", 0}});
 }

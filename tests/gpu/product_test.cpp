@@ -89,8 +89,8 @@ TEST_CASE("with few rows the depth is cut into parts") {
                          GENERATE(from_range(kBothVendors)));
   const Launched launched = decode.run({{"M", 3}});
   CHECK_THAT(launched.descriptions,
-             has("matrix instructions") && has("K in parts") && has("merges the parts"));
-  CHECK_THAT(decode.run({{"M", 17}}).descriptions, has("64 by 64") && has("K in parts"));
+             has("matrix instructions") && has("; in parts\nreduce add, generic"));
+  CHECK_THAT(decode.run({{"M", 17}}).descriptions, has("64 by 64") && has("in parts"));
 }
 
 TEST_CASE("a computed factor is zero past the end of the depth") {

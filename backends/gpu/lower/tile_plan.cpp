@@ -119,9 +119,12 @@ class TilePlanner {
       expect(!hands_out || op.operands[0] == matrix || op.indices.empty(), op,
              "is of a second tile in registers, but a generic that stores takes only one");
     });
-    expect(nest.rank <= 2 && (nest.rank < 1 || bound_of(nest.loops[0]->end) <= blocks_.rows) &&
-               (nest.rank < 2 || bound_of(nest.loops[1]->end) <= kLargestBlock),
-           nest, fmt::format("must be at most {} by {}", blocks_.rows, kLargestBlock));
+    // It is no larger than a tile that it reads at every point.
+    const bool fits = (nest.results.empty() && plan_.held_operand(nest, nest.rank)) ||
+                      ((nest.rank < 1 || bound_of(nest.loops[0]->end) <= blocks_.rows) &&
+                       (nest.rank < 2 || bound_of(nest.loops[1]->end) <= kLargestBlock));
+    expect(nest.rank <= 2 && fits, nest,
+           fmt::format("must be at most {} by {}", blocks_.rows, kLargestBlock));
     if (nest.code != Opcode::reduce || !plan_.held_operand(nest, nest.rank + 1)) return;
     expect(nest.rank == 1 || &owner == &plan_.kernel, nest, "must stand directly in its kernel");
     expect(nest.rank == 0 || blocks_.subgroups_across == 1, nest, "needs one subgroup across");
