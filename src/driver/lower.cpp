@@ -6,13 +6,13 @@
 #include <variant>
 
 #include "analysis/cost.h"
-#include "driver/constant_folder.h"
 #include "driver/launch_plan.h"
 #include "driver/llvm_lifetime.h"
 #include "driver/pipeline.h"
 #include "driver/strided.h"
-#include "driver/weight_splitter.h"
+#include "driver/weight_preparer.h"
 #include "ir/print.h"
+#include "ir/structure.h"
 
 namespace kiln::driver {
 namespace {
@@ -75,12 +75,12 @@ Lowered lower(std::vector<ir::Function> functions, const CompileOptions& options
     if (options.after_pass) options.after_pass(pass.name, ir::print_without_weights(function));
   };
   check_strided(functions, options);
-  WeightSplitter splitter(options.weights, functions);
   const auto whole = passes_on_whole(pass_options.target);
   const auto parts = passes_on_parts(pass_options.target);
-  ConstantFolder folder(constants, [&](std::vector<ir::Function> routines) {
-    return load_on_host(std::move(routines), options.strict_fp);
-  });
+  WeightPreparer preparer(options.weights, functions, constants,
+                          [&](std::vector<ir::Function> routines) {
+                            return load_on_host(std::move(routines), options.strict_fp);
+                          });
   for (ir::Function& function : functions) {
     const ir::Level level = ir::level_of(function);
     if (level != ir::Level::graph && toolchain) {
@@ -96,7 +96,7 @@ Lowered lower(std::vector<ir::Function> functions, const CompileOptions& options
                               fmt::format("compiling '{}'", function.name));
       function = read_through_strides(function, options.strided);
       function = run_passes(whole, function, pass_options, after_pass);
-      function = splitter.split(folder.fold(function));
+      function = preparer.prepare(function);
       function = run_passes(parts, function, pass_options, after_pass);
       continue;
     }
@@ -106,12 +106,12 @@ Lowered lower(std::vector<ir::Function> functions, const CompileOptions& options
       if (level == ir::Level::graph)
         function = run_passes({&find_pass(name), 1}, function, pass_options, after_pass);
     }
-    function = splitter.reorder(function);
+    function = preparer.reorder(function);
   }
   pass_options.steering = {};  // these run only once
-  for (const ir::Function& routine : splitter.routines())
+  for (const ir::Function& routine : preparer.routines())
     functions.push_back(run_passes(parts, routine, pass_options, after_pass));
-  return {std::move(functions), splitter.plan()};
+  return {std::move(functions), preparer.plan()};
 }
 
 runtime::Variant make_variant(std::vector<ir::Function> functions, const Toolchain& toolchain,
