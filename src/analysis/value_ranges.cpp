@@ -52,7 +52,9 @@ Interval ValueRanges::compute(const Op& op) const {
   const Interval anything = range_of_type(type);
   const auto unless_wrapped = [&](Interval exact) { return fits(exact, type) ? exact : anything; };
   if (op.code == generic) return of(op.body().yields[0]);
-  if (op.code == read) return hull(of(op.operands[0]), {0, 0});
+  if (const auto value = fill_value(op.result())) return {value->as_signed(), value->as_signed()};
+  if (op.code == read || is_named_nest(op))
+    return hull(hull(of(op.operands[0]), of(op.operands.back())), {0, 0});
   if (op.code == index) return unless_wrapped(range(op.indices[0]));
   if (!is_scalar_op(op.code)) return anything;
 

@@ -11,6 +11,9 @@
 
 namespace kiln::analysis {
 
+// Of what is packed, over its weight. Overlapping windows would store each element many times.
+inline constexpr double kMostGrowth = 2;
+
 class Weights {
  public:
   // `function` is at the graph level, and has no groups.

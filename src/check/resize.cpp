@@ -39,6 +39,8 @@ class Resizer : public Rewriter {
                                                op.loops[k]->name));
     }
     copy_regions(op, nest);
+    if (is_named_nest(op))
+      return b.append(nest, {Type::tensor(op.result()->element(), extents(nest.loops))});
     return is_loop_nest(op) ? b.append_nest(std::move(nest))
                             : b.append(std::move(nest), types_of(op.results));
   }

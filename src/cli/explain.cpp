@@ -22,15 +22,10 @@ using namespace ir;
 using Identity = std::tuple<int, int, std::string, Opcode>;
 
 Identity identity_of(const Op& op) {
+  if (is_map(op)) return {op.location.line, op.location.column, op.result()->name, Opcode::generic};
   const Opcode kind = op.code == Opcode::reduce ? merging(op.combiners[0]) : op.code;
   const bool may_be_fold = kind == Opcode::add || kind == Opcode::mul;
-  return {op.location.line, op.location.column, op.code == Opcode::generic ? op.result()->name : "",
-          may_be_fold ? Opcode::fold : kind};
-}
-
-// Mostly initial values, which would only crowd the graph.
-bool is_fill(const Op& op) {
-  return op.code == Opcode::generic && op.body().yields[0]->is(Opcode::constant);
+  return {op.location.line, op.location.column, "", may_be_fold ? Opcode::fold : kind};
 }
 
 std::string kind_of(const Op& op) {
@@ -106,7 +101,9 @@ class Explainer {
       nodes.push_back({name_of_value(parameter), "input", print(parameter->type)});
     }
     for (const Op* op : function.body.ops) {
-      if (op->results.empty() || (is_fill(*op) && !returned.contains(op->result()))) continue;
+      // Fills are mostly initial values, which would only crowd the graph.
+      if (op->results.empty() || (op->code == Opcode::fill && !returned.contains(op->result())))
+        continue;
       Explanation::Node node{name_of_value(op->result()), kind_of(*op), print(op->result()->type),
                              fmt::format("line {}", op->location.line)};
       for (const Val used : captures(*op)) {

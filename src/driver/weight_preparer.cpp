@@ -8,6 +8,7 @@
 #include <unordered_set>
 
 #include "driver/launch_plan.h"
+#include "ir/packing.h"
 #include "ir/print.h"
 #include "ir/rewriter.h"
 
@@ -98,6 +99,13 @@ class Remainder : public Rewriter {
   std::function<Val(Val)> stand_in_;
 };
 
+// An op whose region is the body of the routine for `op`.
+Op routine_for(const Op& op) {
+  Region body{.ops = {&op}, .yields = op.results};
+  if (const Op* view = packed_view(op)) body.ops = {view, &op};
+  return {.regions = {body}};
+}
+
 Extents static_shape(Val tensor) {
   std::vector<std::int64_t> sizes;
   for (const Expr& size : tensor->type.shape) sizes.push_back(size.constant_term());
@@ -149,16 +157,17 @@ std::vector<WeightPreparer::Step> WeightPreparer::Routines::add_steps(const Func
       for_each_use(*op, [&](Val used) { in_call.insert(used); });
     if (!is_loop_nest(*op) || !(is_in(in_step) || (is_prepared && is_in(in_call)))) continue;
     steps.push_back({.op = op, .feeds_a_step = is_in(in_step)});
-    for_each_use(*op, [&](Val used) { in_step.insert(used); });
+    for (const Val used : captures(routine_for(*op))) in_step.insert(used);
   }
   std::ranges::reverse(steps);
 
   for (Step& step : steps) {
-    Region body{.ops = {step.op}, .yields = step.op->results};
+    Op whole = routine_for(*step.op);
+    Region& body = whole.regions[0];
     Vals symbols;
-    for (const Val used : captures(*step.op)) {
+    for (const Val used : captures(whole)) {
       if (hold_constants && used->is(Opcode::dense)) {
-        body.ops.insert(body.ops.end() - 1, used->def);
+        body.ops.insert(body.ops.begin(), used->def);
       } else {
         (used->type.is_tensor ? step.inputs : symbols).push_back(used);
       }

@@ -24,6 +24,7 @@
 #include "interp/symbols.h"
 #include "ir/blob.h"
 #include "ir/combiner.h"
+#include "ir/packing.h"
 #include "ir/places.h"
 #include "ir/print.h"
 #include "ir/running_total.h"
@@ -256,6 +257,9 @@ class Machine {
       case Opcode::reduce:
       case Opcode::scan:
       case Opcode::fold: return run_nest(op);
+      case Opcode::fill:
+      case Opcode::pack:
+      case Opcode::unpack: return run_named_nest(op);
       case Opcode::attention: return run_attention(op);
       case Opcode::scatter: return run_scatter(op);
       case Opcode::read: *lanes_of(op.result()) = read(op); return;
@@ -394,8 +398,8 @@ class Machine {
   void scan_row(const Op& op, std::int64_t row) {
     const std::vector<std::int64_t>& shape = buffer(op.result()).shape;
     std::int64_t stride = 1;
-    for (std::size_t axis = op.bits + 1; axis < shape.size(); ++axis) stride *= shape[axis];
-    std::int64_t offset = row / stride * stride * shape[op.bits] + row % stride;
+    for (std::size_t axis = op.scan_axis + 1; axis < shape.size(); ++axis) stride *= shape[axis];
+    std::int64_t offset = row / stride * stride * shape[op.scan_axis] + row % stride;
     const Vals& carried = op.body().args;
     run(op.regions[0]);
     assign(carried, op.regions[0].yields);
@@ -476,6 +480,27 @@ class Machine {
         Domain::set(buffer(op.result()), offset, yield_of(op.body()));
       }
       ++offset;
+    });
+  }
+
+  void run_named_nest(const Op& op) {
+    allocate_results(op);
+    if (buffer(op.result()).count == 0) return;
+    const Buffer* source = op.operands.empty() ? nullptr : &buffer(op.operands[0]);
+    const std::vector<Expr> at = source ? source_subscripts(op) : std::vector<Expr>();
+    const Cell elsewhere = op.operands.size() > 1
+                               ? Domain::get(buffer(op.operands[1]), 0)
+                               : Domain::literal({op.result()->element(), op.bits}, &op);
+    std::int64_t to = 0;
+    each_point(op.loops, [&] {
+      std::int64_t from = 0;
+      bool is_inside = source != nullptr;
+      for (std::size_t axis = 0; axis < at.size(); ++axis) {
+        const std::int64_t subscript = index(at[axis]);
+        is_inside &= subscript < source->shape[axis];
+        from = advance(subscript, from, source->shape[axis]);
+      }
+      Domain::set(buffer(op.result()), to++, is_inside ? Domain::get(*source, from) : elsewhere);
     });
   }
 

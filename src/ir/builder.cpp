@@ -191,7 +191,21 @@ Val Builder::dense(DType element, Shape shape, std::shared_ptr<const Blob> data)
 }
 
 Val Builder::fill(const Shape& shape, Scalar value) {
-  return generic(shape, [&](std::span<const Val>) { return constant(value); });
+  return append({.code = Opcode::fill,
+                 .loops = loops(shape),
+                 .rank = static_cast<int>(shape.size()),
+                 .bits = value.bits},
+                {Type::tensor(value.type, shape)})[0];
+}
+
+Val Builder::packing(Opcode code, Vals operands, std::vector<int> plain_axes, const Shape& shape) {
+  const Type type = Type::tensor(operands[0]->element(), shape);
+  return append({.code = code,
+                 .operands = std::move(operands),
+                 .loops = loops(shape),
+                 .rank = type.rank(),
+                 .plain_axes = std::move(plain_axes)},
+                {type})[0];
 }
 
 Val Builder::generic(const Shape& shape, const Body& body) {
@@ -237,7 +251,7 @@ Vals Builder::scan(const Shape& shape, int axis,
   Op op{.code = Opcode::scan,
         .loops = loops(extents),
         .rank = static_cast<int>(shape.size()) - 1,
-        .bits = static_cast<std::uint64_t>(axis),
+        .scan_axis = axis,
         .location = location};
   add_region(op, {}, [&] { return initial(op.parallel_loops()); });
   Vals args;
@@ -275,10 +289,14 @@ Val Builder::attention(const Shape& shape, const Expr& keys, Scalar if_empty,
 
 Vals Builder::append_nest(Op op) {
   const std::vector<Type> types = nest_types(op);
+  if (op.code == Opcode::generic && types.size() == 1 && placement(op) == 0) {
+    if (const auto value = op.body().yields[0]->as_constant())
+      return {fill(types[0].shape, *value)};
+  }
   return append(std::move(op), types);
 }
 
-Val Builder::read(Val tensor, std::vector<Expr> subscripts, bool is_checked) {
+Val Builder::read(Val tensor, std::vector<Expr> subscripts, bool is_checked, int panel_width) {
   if (!tensor->type.is_tensor || std::ssize(subscripts) != tensor->type.rank()) {
     fail(fmt::format("a tensor of rank {} cannot be read with {} subscripts", tensor->type.rank(),
                      subscripts.size()));
@@ -287,6 +305,7 @@ Val Builder::read(Val tensor, std::vector<Expr> subscripts, bool is_checked) {
   return append({.code = Opcode::read,
                  .operands = {tensor},
                  .indices = std::move(subscripts),
+                 .panel_width = panel_width,
                  .is_checked = is_checked},
                 {Type::scalar(tensor->element())})[0];
 }

@@ -74,6 +74,7 @@ class Builder {
 
   Val dense(DType element, Shape shape, std::shared_ptr<const Blob> data);
   Val fill(const Shape& shape, Scalar value);
+  Val packing(Opcode code, Vals operands, std::vector<int> plain_axes, const Shape& shape);
   Val generic(const Shape& shape, const Body& body);
 
   // `initial` sees the loops over `shape`; `body` and `step` see the reduced loops after them.
@@ -96,7 +97,7 @@ class Builder {
                 const std::function<Vals(std::span<const Val> loops)>& body);
 
   // Integer arithmetic that feeds a subscript becomes part of its index expression.
-  Val read(Val tensor, std::vector<Expr> subscripts, bool is_checked = false);
+  Val read(Val tensor, std::vector<Expr> subscripts, bool is_checked = false, int panel_width = 0);
   void assertion(Val condition, std::string message);
 
   // ---- Tile level. In a kernel, a generic or a reduce stays where it is built. ----
@@ -140,7 +141,8 @@ class Builder {
   // Adds `op` with results of the given types, or finds its equal. Nothing is checked or folded.
   Vals append(Op op, const std::vector<Type>& types);
 
-  // Adds a loop nest; its result types follow from its loops and yields.
+  // Adds a loop nest; its result types follow from its loops and yields. A generic of a constant
+  // becomes a fill.
   Vals append_nest(Op op);
 
   // Gives the group that was appended last its schedule.

@@ -69,7 +69,16 @@ std::vector<std::pair<Val, Declared>> declared_sizes(const Function& function) {
   return found;
 }
 
-bool is_loop_nest(const Op& op) { return op.code >= Opcode::generic && op.code <= Opcode::scatter; }
+bool is_loop_nest(const Op& op) { return op.code >= Opcode::fill && op.code <= Opcode::scatter; }
+
+bool is_named_nest(const Op& op) { return op.code >= Opcode::fill && op.code <= Opcode::unpack; }
+
+bool is_map(const Op& op) { return is_named_nest(op) || op.code == Opcode::generic; }
+
+std::optional<Scalar> fill_value(Val tensor) {
+  if (!tensor->is(Opcode::fill)) return std::nullopt;
+  return Scalar{tensor->element(), tensor->def->bits};
+}
 
 bool has_rectangular_loops(const Op& nest) {
   return std::ranges::none_of(nest.loops, [&](Val loop) {

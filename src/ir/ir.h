@@ -115,8 +115,11 @@ struct Op {
   std::int64_t step = 1;
   std::vector<Opcode> combiners;
   std::vector<int> axes;
+  std::vector<int> plain_axes;
   std::vector<Region> regions;
   std::uint64_t bits = 0;
+  int scan_axis = 0;
+  int panel_width = 0;
   int slot = -1;
   bool is_partial = false;  // a reduce made by splitting: its loops must stay parallel
   bool is_checked = false;  // a read or a scatter whose subscripts must be in range: see indexing.h
@@ -191,8 +194,17 @@ struct Function {
 // For each dimension that a requirement compares with a constant, in order of first mention.
 std::vector<std::pair<Val, Declared>> declared_sizes(const Function& function);
 
-// Whether `op` computes tensors from a body over its loops, as a generic does.
+// Whether `op` computes tensors over its loops, as a generic does.
 bool is_loop_nest(const Op& op);
+
+// Whether it is a fill, a pack or an unpack: a loop nest that has a name in place of a body.
+bool is_named_nest(const Op& op);
+
+// Whether it is one of those or a generic, whose elements can each be computed alone.
+bool is_map(const Op& op);
+
+// Every element of `tensor`, if that is a fill.
+std::optional<Scalar> fill_value(Val tensor);
 
 // Whether no extent of `nest` depends on another of its loops.
 bool has_rectangular_loops(const Op& nest);

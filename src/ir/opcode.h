@@ -30,8 +30,15 @@ enum class Opcode : std::uint8_t {
 
   // A tensor of static shape, whose row-major bytes are `data`.
   dense,
-  // One tensor over `loops`; `regions[0]` yields an element. With a constant body, it is written
-  // `fill`.
+  // The next three span their result with `loops`, as a generic does, but need no body.
+  // The scalar whose representation is `bits`, everywhere.
+  fill,
+  // The tensor `operands[0]` in tiles, as `plain_axes` says (see packing.h). A place outside it
+  // gets the rank-0 tensor `operands[1]`, or zero if there is none.
+  pack,
+  // The tensor that `operands[0]` holds in tiles. A place outside those gets zero.
+  unpack,
+  // One tensor over `loops`; `regions[0]` yields an element.
   generic,
   // The first `rank` of `loops` span the result, and the others are reduced. `regions[0]` yields
   // the initial value and `regions[1]` an element; they meet through `combiners[0]`, in any order
@@ -40,7 +47,7 @@ enum class Opcode : std::uint8_t {
   // An ordered reduction with any number of results. Loops as in `reduce`. `regions[0]` yields the
   // first values of `regions[1].args`, and `regions[1]` their next values, the last loop fastest.
   fold,
-  // A fold over one loop that keeps every step. That loop runs along axis `bits` of the results.
+  // A fold over one loop that keeps every step. That loop runs along `scan_axis` of the results.
   scan,
   // A sum over one reduced loop, weighted by a softmax. `regions[1]` yields a score and a value,
   // both f32 or both f64. Where every score is -inf, the result is what `regions[0]` yields.
@@ -51,7 +58,8 @@ enum class Opcode : std::uint8_t {
   // error. Points that differ in the first `rank` loops never share a place.
   scatter,
   // In a body: the element of the tensor `operands[0]` at the subscripts `indices`, or zero if any
-  // of them is out of range, unless `is_checked` makes that an error.
+  // of them is out of range, unless `is_checked` makes that an error. A `panel_width` tells a
+  // contraction that the tensor lies in panels of so many columns, along the last subscript's loop.
   read,
   // The loop nests of one future kernel, in `regions[0]`; the results are its yields.
   // In each member, `axes[d]` is the loop that runs along the group's shared dimension d.

@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "ir/bounds.h"
-
 namespace kiln::ir {
 namespace {
 
@@ -31,6 +29,19 @@ Shape tile_by_axis(const Packing& packing, std::size_t rank) {
   return tiles;
 }
 
+// The two shapes of a pack or an unpack, and what lies between them.
+struct Tiled {
+  explicit Tiled(const Op& op) : plain(op.operands[0]->type.shape), packed(extents(op.loops)) {
+    if (op.code == Opcode::unpack) std::swap(plain, packed);
+    tiles.assign(plain.size(), 1);
+    for (std::size_t k = plain.size(); k < packed.size(); ++k) tiles[op.plain_axes[k]] = packed[k];
+  }
+
+  Shape plain;
+  Shape packed;
+  Shape tiles;  // for each plain axis
+};
+
 void require_sizes(Builder& b, const Packing& packing, const Shape& plain, const Shape& packed,
                    bool is_padded) {
   for (const Requirement& needed : packing_requirements(packing, plain, packed, is_padded))
@@ -55,6 +66,14 @@ std::optional<std::string> packing_error(const Packing& packing, int plain_rank)
   }
   if (auto error = axes_error(axes, plain_rank, "the list of tiled axes")) return error;
   return axes_error(order, plain_rank, "the outer order");
+}
+
+std::vector<int> plain_axes(const Packing& packing, std::size_t plain_rank) {
+  std::vector<int> axes;
+  while (axes.size() < plain_rank)
+    axes.push_back(static_cast<int>(plain_axis(packing, axes.size())));
+  axes.insert(axes.end(), packing.tiled_axes.begin(), packing.tiled_axes.end());
+  return axes;
 }
 
 Shape packed_shape(const Packing& packing, const Shape& plain, bool is_padded) {
@@ -100,36 +119,53 @@ std::vector<Requirement> packing_requirements(const Packing& packing, const Shap
 
 Val pack(Builder& b, Val plain, const Packing& packing, const Shape& shape,
          const std::function<Val()>& padding) {
-  const Shape& sizes = plain->type.shape;
-  require_sizes(b, packing, sizes, shape, padding != nullptr);
-  return b.generic(shape, [&](std::span<const Val> loops) {
-    std::vector<Expr> at(sizes.size());
-    for (std::size_t outer = 0; outer < sizes.size(); ++outer)
-      at[plain_axis(packing, outer)] = loops[outer];
-    Val inside = b.integer(i1, 1);
-    for (std::size_t k = 0; k < packing.tiles.size(); ++k) {
-      const std::int64_t axis = packing.tiled_axes[k];
-      at[axis] = at[axis] * packing.tiles[k] + loops[sizes.size() + k];
-      if (padding && mod(sizes[axis], packing.tiles[k]) != 0)
-        inside = b.scalar(Opcode::bit_and, {inside, b.in_range(at[axis], sizes[axis])});
-    }
-    const Val element = b.read(plain, at);
-    return padding ? b.select(inside, element, padding()) : element;
-  });
+  require_sizes(b, packing, plain->type.shape, shape, padding != nullptr);
+  Vals operands{plain};
+  if (padding) operands.push_back(b.generic({}, [&](std::span<const Val>) { return padding(); }));
+  return b.packing(Opcode::pack, operands, plain_axes(packing, plain->type.rank()), shape);
 }
 
 Val unpack(Builder& b, Val packed, const Packing& packing, const Shape& shape) {
   require_sizes(b, packing, shape, packed->type.shape, true);
-  const Shape tiles = tile_by_axis(packing, shape.size());
-  return b.generic(shape, [&](std::span<const Val> loops) {
-    std::vector<Expr> at;
-    for (std::size_t outer = 0; outer < shape.size(); ++outer) {
-      const std::size_t axis = plain_axis(packing, outer);
-      at.push_back(floordiv(loops[axis], tiles[axis]));
-    }
-    for (const std::int64_t axis : packing.tiled_axes) at.push_back(mod(loops[axis], tiles[axis]));
-    return b.read(packed, at);
-  });
+  return b.packing(Opcode::unpack, {packed}, plain_axes(packing, shape.size()), shape);
+}
+
+std::vector<Expr> packed_subscripts(const Op& op, const std::vector<Expr>& at) {
+  const Shape tiles = Tiled(op).tiles;
+  std::vector<Expr> packed;
+  for (const int axis : op.plain_axes)
+    packed.push_back((packed.size() < at.size() ? floordiv : mod)(at[axis], tiles[axis]));
+  return packed;
+}
+
+std::vector<Expr> source_subscripts(const Op& op) {
+  if (op.code == Opcode::unpack) return packed_subscripts(op, as_exprs(op.loops));
+  std::vector<Expr> at(op.operands[0]->type.rank());
+  for (int k = 0; k < op.rank; ++k)
+    at[op.plain_axes[k]] = at[op.plain_axes[k]] * op.loops[k]->end + op.loops[k];
+  return at;
+}
+
+Fit fit_of(const Op& op, const Prover& prover) {
+  const auto [plain, packed, tiles] = Tiled(op);
+  Fit fit = Fit::exact;
+  for (std::size_t outer = 0; outer < plain.size(); ++outer) {
+    const Expr& size = plain[op.plain_axes[outer]];
+    const Expr& tile = tiles[op.plain_axes[outer]];
+    if (packed[outer] * tile == size) continue;
+    if (!prover.non_negative(tile - 1)) return Fit::unknown;
+    const bool divides = mod(size, tile) == 0;
+    if (packed[outer] != ceildiv(size, tile) && !(divides && packed[outer] == floordiv(size, tile)))
+      return Fit::unknown;
+    if (!divides) fit = Fit::padded;
+  }
+  return fit;
+}
+
+const Op* packed_view(const Op& op) {
+  if (op.code != Opcode::pack || !op.operands[0]->is(Opcode::generic)) return nullptr;
+  const Region& body = op.operands[0]->def->body();
+  return body.ops.size() == 1 && body.yields[0]->is(Opcode::read) ? op.operands[0]->def : nullptr;
 }
 
 }  // namespace kiln::ir

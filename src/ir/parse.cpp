@@ -211,8 +211,7 @@ class FunctionParser : ExpressionParser {
   // The op whose keyword comes next, unless it is one that is written as an expression.
   std::optional<Opcode> keyword() const {
     if (!in.at(Kind::word) || (find(in.peek()) && in.peek(1).text != "(")) return std::nullopt;
-    const std::optional<Opcode> code =
-        in.at("fill") ? Opcode::generic : opcode_named(in.peek().text);
+    const std::optional<Opcode> code = opcode_named(in.peek().text);
     const bool is_statement =
         code >= Opcode::if_else && code <= Opcode::barrier && code != Opcode::read;
     return is_statement ? code : std::nullopt;
@@ -243,7 +242,7 @@ class FunctionParser : ExpressionParser {
     const std::size_t names = mark();
     std::optional<Schedule> schedule;
     if (op.code == Opcode::group && in.accept("schedule")) choices(schedule.emplace());
-    const Types types = word.text == "fill" ? fill(op, word) : parts_of(op);
+    const Types types = op.code == Opcode::fill ? fill(op, word) : parts_of(op);
     release(names);
     Vals results = append(word, std::move(op), types);
     if (schedule) function_.schedules[open_regions.back().ops.back()] = std::move(*schedule);
@@ -261,6 +260,8 @@ class FunctionParser : ExpressionParser {
         return types_of(std::span(op.operands).subspan(1));
       case Opcode::for_loop: return for_loop(op);
       case Opcode::dense: return dense(op);
+      case Opcode::pack:
+      case Opcode::unpack: return packing(op);
       case Opcode::generic:
       case Opcode::reduce:
       case Opcode::attention:
@@ -378,11 +379,34 @@ class FunctionParser : ExpressionParser {
     return {type};
   }
 
-  Types fill(Op& op, const Token& where) {
-    const Type type = tensor_type();
+  // The result's type, which gives the op its loops.
+  Type spanned_type(Op& op) {
+    Type type = tensor_type();
     for (const Expr& size : type.shape) op.loops.push_back(new_loop(0, size));
     op.rank = type.rank();
-    add_region(op, {}, [&] { return Vals{constant(where, literal(type.element))}; });
+    return type;
+  }
+
+  Types fill(Op& op, const Token& where) {
+    const Type type = spanned_type(op);
+    const Scalar value = literal(type.element);
+    if (open_regions.size() == 1) {
+      op.bits = value.bits;
+    } else {  // a member of a group has a body
+      op.code = Opcode::generic;
+      add_region(op, {}, [&] { return Vals{constant(where, value)}; });
+    }
+    return {type};
+  }
+
+  Types packing(Op& op) {
+    op.operands = {named_value()};
+    in.expect("along");
+    in.expect("[");
+    in.list_until("]", [&] { op.plain_axes.push_back(small_integer()); });
+    in.expect("into");
+    const Type type = spanned_type(op);
+    if (in.accept_in_line("padding")) op.operands.push_back(named_value());
     return {type};
   }
 
@@ -395,8 +419,8 @@ class FunctionParser : ExpressionParser {
     op.is_partial = in.accept("partial");
     if (op.code == Opcode::scan) {
       if (op.reduced_loops().size() != 1) in.fail(in.peek(), "a scan has one loop after its ';'");
-      op.bits = in.accept("axis") ? small_integer() : op.rank;
-      if (op.bits >= op.loops.size())
+      op.scan_axis = in.accept("axis") ? small_integer() : op.rank;
+      if (op.scan_axis > op.rank)
         in.fail(in.peek(), fmt::format("a scan of {} loops has no such axis", op.loops.size()));
     }
     shared_axes(op);

@@ -318,11 +318,17 @@ Val ExpressionParser::element(const Token& where) {
   std::optional<Operand> fill;
   if (in.accept_in_line("[")) {
     in.list_until("]", [&] {
-      if (fill) in.fail_expected("']'");
+      if (fill || op.panel_width > 0) in.fail_expected("']'");
       op.indices.push_back(index());
       if (!in.accept(";")) return;
-      in.expect("else");
-      fill = sum();
+      if (!in.at("panels")) {
+        in.expect("else");
+        fill = sum();
+        if (!in.accept(";")) return;
+      }
+      in.expect("panels");
+      op.panel_width = small_integer();
+      if (op.panel_width < 1) in.fail(where, "a panel has at least one column");
     });
     op.is_checked = !fill;
   } else if (!value->type.is_tensor) {

@@ -8,8 +8,7 @@ namespace kiln::ir {
 
 Vals result_loops(const Op& nest) {
   Vals loops(nest.loops.begin(), nest.loops.begin() + nest.rank);
-  if (nest.code == Opcode::scan)
-    loops.insert(loops.begin() + static_cast<int>(nest.bits), nest.loops.back());
+  if (nest.code == Opcode::scan) loops.insert(loops.begin() + nest.scan_axis, nest.loops.back());
   return loops;
 }
 

@@ -165,7 +165,7 @@ class Names {
   bool is_taken(const std::string& name) const {
     const std::optional<Opcode> code = opcode_named(name);
     return taken_.contains(name) || (code && !is_scalar_op(*code)) || name == "yield" ||
-           name == "return" || name == "fill" || name == "auto";
+           name == "return" || name == "auto";
   }
 
   std::string preferred(Val value) {
@@ -367,19 +367,14 @@ class Printer {
 
   std::string nest(const Op& op) {
     const Region& inner = op.body();
-    if (op.code == Opcode::generic && op.axes.empty() && !op.is_partial && inner.ops.size() == 1 &&
-        inner.ops[0]->code == Opcode::constant && inner.yields == inner.ops[0]->results) {
-      return fmt::format("fill {} {}", type(op.result()),
-                         print_number({op.result()->element(), inner.ops[0]->bits}));
-    }
     std::string text(name_of(op.code));
     if (op.code == Opcode::reduce) text += fmt::format(" {}", name_of(op.combiners[0]));
     text += " (" + loops(op.parallel_loops());
     if (op.code != Opcode::generic)
       text += (op.reduced_loops().empty() ? ";" : "; ") + loops(op.reduced_loops());
     text += op.is_partial ? ") partial" : ")";
-    if (op.code == Opcode::scan && op.bits + 1 != op.loops.size())
-      text += fmt::format(" axis {}", op.bits);
+    if (op.code == Opcode::scan && op.scan_axis != op.rank)
+      text += fmt::format(" axis {}", op.scan_axis);
     text += shared_axes(op);
     if (!op.attributes.empty()) text += " with " + choices(op.attributes);
     if (op.code != Opcode::generic) {
@@ -484,6 +479,14 @@ class Printer {
       case Opcode::kernel:
       case Opcode::lanes: return loop(op);
       case Opcode::dense: return dense(op);
+      case Opcode::fill:
+        return fmt::format("fill {} {}", type(op.result()),
+                           print_number({result.element, op.bits}));
+      case Opcode::pack:
+      case Opcode::unpack:
+        return fmt::format("{} {} along [{}] into {}{}", name_of(op.code), operand(in[0]),
+                           fmt::join(op.plain_axes, ", "), type(op.result()),
+                           in.size() > 1 ? " padding " + operand(in[1]) : "");
       case Opcode::generic:
       case Opcode::reduce:
       case Opcode::attention:
@@ -491,8 +494,9 @@ class Printer {
       case Opcode::fold: return nest(op);
       case Opcode::scatter: return scatter(op);
       case Opcode::read:
-        return fmt::format("{}[{}{}]", operand(in[0]), indices(at),
-                           filled_.contains(&op) ? "; else 0" : "");
+        return fmt::format("{}[{}{}{}]", operand(in[0]), indices(at),
+                           filled_.contains(&op) ? "; else 0" : "",
+                           op.panel_width ? fmt::format("; panels {}", op.panel_width) : "");
       case Opcode::group: return group(op);
       case Opcode::contract:
         return fmt::format("contract {} {}, {}{} from {}", name_of(op.combiners[0]), operand(in[0]),

@@ -92,7 +92,8 @@ Vals Rewriter::copy(const Op& op) {
     return {b.convert(op.code, map(op.operands[0]), op.result()->element())};
   }
   if (op.code == Opcode::index) return {b.index(map(op.indices[0]))};
-  if (op.code == Opcode::read) return {b.read(map(op.operands[0]), map(op.indices), op.is_checked)};
+  if (op.code == Opcode::read)
+    return {b.read(map(op.operands[0]), map(op.indices), op.is_checked, op.panel_width)};
 
   Op copied = copy_header(op);
   copy_regions(op, copied);

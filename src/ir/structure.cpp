@@ -50,7 +50,8 @@ class Encoder {
 
   void encode(const Op* op) {
     add(op->code, op->operands, op->indices, op->loops, op->rank, op->step, op->combiners, op->axes,
-        op->regions, op->bits, op->slot, op->is_partial, op->results);
+        op->regions, op->plain_axes, op->bits, op->scan_axis, op->panel_width, op->slot,
+        op->is_partial, op->results);
     if (op->is_transposed) add(true);
   }
 

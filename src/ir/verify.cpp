@@ -17,7 +17,8 @@
 //            writes only to buffers and aliased parameters, and it writes nothing under an `if`.
 //            Tile level: as the kernel level, but a function also holds groups, and a kernel tiles.
 // Nests      Loops begin at 0. A parallel extent is over symbols; a reduced one may also use the
-//            parallel loops, except in a scan or a scatter.
+//            parallel loops, except in a scan or a scatter. A fill, a pack and an unpack stand in
+//            no group, and the last two list each plain axis once, and again if it is tiled.
 // Groups     The members agree on the extents of the shared dimensions, and read each other only at
 //            their own position along them. A group yields results of its members. A scatter is
 //            alone in its group.
@@ -31,6 +32,7 @@
 
 #include "ir/blob.h"
 #include "ir/combiner.h"
+#include "ir/packing.h"
 #include "ir/places.h"
 #include "ir/print.h"
 
@@ -70,6 +72,9 @@ bool may_stand(const Op& op, Place place, Level level) {
     case Opcode::scan:
     case Opcode::scatter:
     case Opcode::fold: return holds_nests;
+    case Opcode::fill:
+    case Opcode::pack:
+    case Opcode::unpack: return level == Level::graph && place == Place::function;
     case Opcode::group: return level != Level::kernel && place == Place::function;
     case Opcode::read: return place == Place::body || place == Place::tile_body || holds_tiles;
     case Opcode::contract:
@@ -327,6 +332,13 @@ class Verifier {
     return op.result()->type;
   }
 
+  DType type_of_bits(const Op& op) const {
+    const DType type = declared(op).element;
+    if (op.bits > Scalar::integer(type, -1).bits)
+      fail("the bits {:#x} do not fit in {}", op.bits, kiln::name_of(type));
+    return type;
+  }
+
   void expect_combiner(Opcode combiner, const Type& type) const {
     if (type.is_tensor || type.lanes != 1 || !is_combiner(combiner, type.element))
       fail("'{}' is not a combiner for {}", name_of(combiner), print(type));
@@ -335,19 +347,16 @@ class Verifier {
   // Checks the parts of `op`, and returns the types that its results must have.
   Types result_types(const Op& op, Place place) {
     switch (op.code) {
-      case Opcode::constant: {
-        expect_parts(op, {});
-        const DType type = declared(op).element;
-        if (op.bits > Scalar::integer(type, -1).bits)
-          fail("the bits {:#x} do not fit in {}", op.bits, kiln::name_of(type));
-        return {Type::scalar(type)};
-      }
+      case Opcode::constant: expect_parts(op, {}); return {Type::scalar(type_of_bits(op))};
       case Opcode::index: expect_parts(op, {.indices = 1}); return {Type::scalar(i64)};
       case Opcode::if_else: return check_if_else(op, place);
       case Opcode::for_loop:
       case Opcode::kernel:
       case Opcode::lanes: return check_loop(op, place);
       case Opcode::dense: return check_dense(op);
+      case Opcode::fill:
+      case Opcode::pack:
+      case Opcode::unpack: return check_named_nest(op);
       case Opcode::generic:
       case Opcode::reduce:
       case Opcode::scan:
@@ -503,7 +512,33 @@ class Verifier {
       fail("with {} loops, its rank cannot be {}", loops, op.rank);
     if (op.code != Opcode::scan) return;
     expect_count("ordered loops", op.reduced_loops().size(), 1);
-    if (op.bits >= op.loops.size()) fail("with {} loops, it has no axis {}", loops, op.bits);
+    if (op.scan_axis < 0 || op.scan_axis >= loops)
+      fail("with {} loops, it has no axis {}", loops, op.scan_axis);
+  }
+
+  Types check_named_nest(const Op& op) {
+    const bool is_pack = op.code == Opcode::pack;
+    expect_parts(op, {.operands = op.code == Opcode::fill ? 0U : 1U,
+                      .loops = static_cast<std::size_t>(op.rank),
+                      .may_have_guard = is_pack});
+    define_nest_loops(op.loops, {});
+    if (op.code == Opcode::fill) return {Type::tensor(type_of_bits(op), extents(op.loops))};
+
+    const Type& source = tensor(op.operands[0]);
+    const auto [plain, packed] =
+        is_pack ? std::pair(source.rank(), op.rank) : std::pair(op.rank, source.rank());
+    const std::vector<int>& axes = op.plain_axes;
+    if (packed < plain) fail("the packed tensor cannot have fewer axes than the plain one");
+    if (std::ssize(axes) != packed)
+      fail("the packed tensor has rank {}, but {} axes are listed", packed, axes.size());
+    const Packing packing{{axes.begin() + plain, axes.end()},
+                          Shape(packed - plain, 1),
+                          {axes.begin(), axes.begin() + plain}};
+    if (const auto error = packing_error(packing, plain)) fail("{}", *error);
+    if (op.operands.size() > 1)
+      expect_types("its padding", std::span(op.operands).last(1),
+                   {Type::tensor(source.element, {})});
+    return {Type::tensor(source.element, extents(op.loops))};
   }
 
   Types check_scatter(const Op& op) {

@@ -12,6 +12,7 @@
 #include "ir/blob.h"
 #include "ir/combiner.h"
 #include "ir/indexing.h"
+#include "ir/packing.h"
 #include "ir/places.h"
 
 namespace kiln::fuzz {
@@ -78,6 +79,7 @@ class Generator {
         {&Generator::add_attention, 2},     {&Generator::add_convolution, 3},
         {&Generator::add_scan, 3},          {&Generator::add_scatter, 3},
         {&Generator::add_concatenation, 4}, {&Generator::add_interleaving, 2},
+        {&Generator::add_packing, 4},
     };
     std::vector<Step> steps;
     for (const auto& [step, weight] : kSteps) steps.insert(steps.end(), weight, step);
@@ -442,6 +444,45 @@ class Generator {
       return std::pair(floordiv(index, count),
                        b.scalar(Opcode::eq, {b.index(mod(index, count)), b.integer(i64, piece)}));
     });
+  }
+
+  // Packs and unpacks by turns, so that some cancel. A few have too many tiles, or too few.
+  void add_packing() {
+    Val tensor = recent_tensor();
+    const DType type = tensor->element();
+    const Shape plain = tensor->type.shape;
+    if (random_.one_in(6)) tensor = b.fill(plain, random_scalar(random_, type));
+
+    Packing packing{.outer_order = std::vector<std::int64_t>(plain.size())};
+    std::iota(packing.outer_order.begin(), packing.outer_order.end(), 0);
+    packing.tiled_axes = packing.outer_order;
+    if (random_.one_in(2)) random_.shuffle(packing.outer_order);
+    random_.shuffle(packing.tiled_axes);
+    packing.tiled_axes.resize(std::min<std::size_t>(
+        {plain.size(), kMaxRank - plain.size(), random_.pick<std::size_t>({1, 1, 2})}));
+    while (packing.tiles.size() < packing.tiled_axes.size())
+      packing.tiles.push_back(new_size(random_.pick({1, 2, 3, 4, 8, 16})));
+    Shape packed = packed_shape(packing, plain, /*is_padded=*/!random_.one_in(8));
+    if (!packed.empty() && random_.one_in(8)) packed[0] = packed[0] + 1;
+    // A parameter sets the tile sizes.
+    add_parameter(packing.tiles, type);
+    if (points(packed) > 2 * most_points_) return add_generic();
+
+    bool is_packed = random_.one_in(4);
+    if (is_packed) {
+      tensor = random_.one_in(4) ? b.fill(packed, random_scalar(random_, type))
+                                 : add_parameter(packed, type);
+    }
+    for (int count = random_.between(1, 3); count > 0; --count, is_packed = !is_packed) {
+      Vals operands{tensor};
+      if (!is_packed && random_.one_in(2)) {
+        operands.push_back(random_.one_in(2) ? b.fill({}, random_scalar(random_, type))
+                                             : new_operand({}, type));
+      }
+      tensor = b.packing(is_packed ? Opcode::unpack : Opcode::pack, operands,
+                         plain_axes(packing, plain.size()), is_packed ? plain : packed);
+      keep({tensor});
+    }
   }
 
   // A reduce or fold without its regions. Its last extent may depend on its first loop.

@@ -23,6 +23,11 @@ const std::string kGraph =
   require N multiple_of 4 ""
   require M == N / 2 "halves"
   %zeros = fill f32[M] -0
+  %one = fill f32[] 1
+  %tiles = pack %x along [1, 0, 0, 1] into f32[(N + 3) / 4, (M - 1) / K + 1, K, 4] padding %one
+  %whole = unpack %tiles along [1, 0, 0, 1] into f32[M, N]
+  %panels = pack %whole along [0, 1, 1] into f32[M, N / 4, 4]
+  %column = generic (j < N) { %panels[0, j / 4, j % 4; panels 4] + %panels[K, j / 4, j % 4; else 0; panels 4] }
   %table = dense f32[2, 2] [1.5, -inf, nan, 0x7fc00001]
   %best, %at = reduce ogt (i < M; j < min(N, i + 1)) from f32(-inf) { %x[i, j] }
   %total = reduce add (; i < M, j < N) from f32(0) { %x[i, j] - (%table[i % 2, 0] - f32(1)) }

@@ -60,7 +60,7 @@ TEST_CASE("arithmetic on dimensions is folded, so its assertions cost no kernel"
     %fits = arith.cmpi slt, %r, %c8 : index
     cf.assert %fits, "too many")"));
   CHECK(count_ops(imported, ir::Opcode::assertion) == 0);
-  CHECK(imported.body.yields[0]->def->body().yields[0]->as_constant() == ir::Scalar{i64, 4});
+  CHECK(ir::fill_value(imported.body.yields[0]) == ir::Scalar{i64, 4});
 }
 
 TEST_CASE("an indexing map that turns back is checked between its ends") {

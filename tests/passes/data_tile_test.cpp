@@ -21,16 +21,15 @@ passes::Options with_weights(std::vector<std::string> weights = {"w"}) {
 std::vector<std::string> packs(std::string_view text, std::vector<Sizes> cases = {},
                                const passes::Options& options = with_weights()) {
   const ir::Function after = checked("data-tile", text, std::move(cases), options);
-  const auto is_pack = [](ir::Val tensor) { return tensor->name.ends_with(".panels"); };
+  const auto is_pack = [](ir::Val tensor) { return tensor->is(Opcode::pack); };
   for (const ir::Op* read : find_ops(after, Opcode::read)) {
     const ir::Val tensor = read->operands[0];
     for (int axis = 0; is_pack(tensor) && axis < tensor->type.rank(); ++axis)
       CHECK(ir::Prover(after).within(read->indices[axis], tensor->type.shape[axis]));
   }
   std::vector<std::string> types;
-  for (const ir::Op* op : find_ops(after, Opcode::generic)) {
-    if (is_pack(op->result())) types.push_back(ir::print(op->result()->type));
-  }
+  for (const ir::Op* op : find_ops(after, Opcode::pack))
+    types.push_back(ir::print(op->result()->type));
   return types;
 }
 
@@ -61,7 +60,7 @@ TEST_CASE("data-tile packs a weight of any size into panels") {
   cases.push_back({{"M", 2}, {"K", 5}, {"N", 32}});
   CHECK(packs(kText, cases) == Types{"bf16[(N + 15) / 16, K, 16]"});
   CHECK_THAT(ir::print(checked("data-tile", kText, cases, with_weights())),
-             has("%w.panels[n / 16, k, n % 16]"));
+             has("pack %w along [0, 1, 0]") && has("%w.panels[n / 16, k, n % 16; panels 16]"));
 }
 
 TEST_CASE("data-tile puts the batch before the panels, and the depth in the order of its loops") {
@@ -90,7 +89,7 @@ TEST_CASE("data-tile packs only the slice that is read, and pads it with zeros")
       return %y
     })",
                                {}, with_weights());
-  after.body.yields = {find_ops(after, Opcode::generic).at(0)->result()};
+  after.body.yields = {find_ops(after, Opcode::pack).at(0)->result()};
   const auto panels = values_of<float>(interp::interpret(after, random_arguments(after, {}))[0]);
   CHECK(std::ranges::count(panels, 0.0F) == 8 * (32 - 20));
 }
@@ -102,7 +101,7 @@ TEST_CASE("data-tile keeps a gathered axis whole, and its guard") {
       return %y
     })",
                                      {}, with_weights());
-  CHECK(ir::print(find_ops(after, Opcode::generic).at(0)->result()->type) == "f32[4, 2, 8, 16]");
+  CHECK(ir::print(find_ops(after, Opcode::pack).at(0)->result()->type) == "f32[4, 2, 8, 16]");
 }
 
 TEST_CASE("data-tile shares a pack between contractions") {
@@ -113,6 +112,33 @@ TEST_CASE("data-tile shares a pack between contractions") {
       return %y, %z
     })")
             .size() == 1);
+}
+
+TEST_CASE("data-tile marks an operand that is in panels already, if they are as wide as its own") {
+  const auto is_marked = [](int width) {
+    const ir::Function after = checked("data-tile", fmt::format(R"(
+      func @f(%x: f32[9, 8], %p: f32[3, 8, {0}]) -> f32[9, 20] {{
+        %y = reduce add (m < 9, n < 20; k < 8) from f32(0) {{ %x[m, k] * %p[n / {0}, k, n % {0}] }}
+        return %y
+      }})",
+                                                                width));
+    return find_ops(after, Opcode::read).back()->panel_width > 0;
+  };
+  CHECK(is_marked(16));
+  CHECK_FALSE(is_marked(8));
+}
+
+TEST_CASE("a kernel reads marked panels in place, and packs any other operand") {
+  const auto schedule = [](const char* mark) {
+    return ir::print(checked("choose-schedule", fmt::format(R"(
+      func @f(%x: f32[200, 8], %p: f32[3, 8, 16]) -> f32[200, 40] {{
+        %y = reduce add (m < 200, n < 40; k < 8) from f32(0) {{ %x[m, k] * %p[n / 16, k, n % 16{}] }}
+        return %y
+      }})",
+                                                            mark)));
+  };
+  CHECK_THAT(schedule("; panels 16"), has("; panels 16]") && !has("pack_b = true"));
+  CHECK_THAT(schedule(""), has("pack_b = true"));
 }
 
 TEST_CASE("data-tile leaves the rest alone") {
@@ -141,8 +167,5 @@ TEST_CASE("a lookup in a packed weight reads the panels, so the weight need not 
       return %y
     })",
                              {}, with_weights());
-  int reads_of_weight = 0;
-  for (const ir::Op* read : find_ops(after, Opcode::read))
-    reads_of_weight += read->operands[0] == after.parameters[1];
-  CHECK(reads_of_weight == 1);
+  CHECK_THAT(ir::print(after), has("pack %w") && !has("%w["));
 }

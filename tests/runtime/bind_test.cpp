@@ -276,3 +276,26 @@ TEST_CASE("binding wrongly is an error") {
                               {.target = target, .weights = {"w"}});
   CHECK_THROWS_WITH(even.bind({{"w", view(data, {3})}}), has("pairs: 3 is not a multiple of 2"));
 }
+
+TEST_CASE("one routine packs a slice of a weight") {
+  constexpr const char* kText = R"(
+    func @f(%x: f32[9, 8], %w: f32[3, 90, 8]) -> f32[9, 60] {
+      %y = reduce add (m < 9, n < 60; k < 8) from f32(0) { %x[m, k] * %w[1, n + 7, k] }
+      return %y
+    })";
+  int fused = 0;
+  const auto count = [&](std::string_view pass, std::string_view) { fused += pass == "fuse"; };
+  CHECK(held_by(bound(kText, {"w"}, {}, {.after_pass = count})) == Bytes{64 * 8 * 4});
+  CHECK(fused == 2);
+}
+
+TEST_CASE("bind keeps a padded pack in place of its weight, though it is larger") {
+  constexpr const char* kText = R"(
+    func @f(%x: f32[3, 4], %w: f32[9]) -> f32[3, 4] {
+      %five = fill f32[] 5
+      %tiles = pack %w along [0, 0] into f32[3, 4] padding %five
+      %y = generic (o < 3, i < 4) { %x[o, i] * %tiles[o, i] }
+      return %y
+    })";
+  CHECK(held_by(bound(kText, {"w"})) == Bytes{3 * 4 * 4});
+}

@@ -227,11 +227,10 @@ class Chooser {
     });
   }
 
+  // A single panel, or panels that lie side by side, are an ordinary matrix.
   bool is_in_panels() const {
     const Access* read = b_.largest_read;
-    return read && !read->is_gather() &&
-           last_subscript(*read) ==
-               mod(stage_.op().loops[stage_.loops[contraction_.column]], panel_) &&
+    return read && read->read->panel_width == panel_ && !read->is_gather() &&
            !stage_.pattern.stride(*read, stage_.loops[contraction_.column]);
   }
 

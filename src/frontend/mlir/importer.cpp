@@ -252,10 +252,9 @@ Val Importer::tensor(const Operation& op, std::size_t operand) const {
 // A constant or an index expression from outside is built again here, where it can be folded.
 Val Importer::in_this_body(Val value) {
   if (!value->type.is_tensor) return value;
+  if (const auto constant = ir::fill_value(value)) return b.constant(*constant);
   if (value->is(Opcode::generic)) {
-    const Val element = value->def->body().yields[0];
-    if (const auto constant = element->as_constant()) return b.constant(*constant);
-    if (const auto index = as_index(element)) return b.index(*index);
+    if (const auto index = as_index(value->def->body().yields[0])) return b.index(*index);
   }
   return b.read(value, {});
 }

@@ -109,7 +109,6 @@ std::optional<Expr> Sizes::element(Val tensor, const std::vector<Expr>& subscrip
 }
 
 std::optional<Expr> Sizes::from_dimensions(Val scalar) {
-  const std::vector<const ir::Op*>& ops = scalar->def->body().ops;
   const auto is_plain = [&](const ir::Op* op) {
     using enum Opcode;
     if (op->code == read) return plain_.contains(op->operands[0]);
@@ -128,7 +127,8 @@ std::optional<Expr> Sizes::from_dimensions(Val scalar) {
       default: return true;
     }
   };
-  if (!std::ranges::all_of(ops, is_plain)) return std::nullopt;
+  if (scalar->is(Opcode::generic) && !std::ranges::all_of(scalar->def->body().ops, is_plain))
+    return std::nullopt;
   try {
     Result known = element(scalar, {});
     if (!known || !range(*known).is_bounded() || !is_manageable(*known, kPlainAtoms, kMaxDepth))
@@ -185,6 +185,7 @@ Sizes::Result Sizes::read_inside(Val tensor, const std::vector<Expr>& subscripts
     std::memcpy(&element.bits, &tensor->def->data->bytes()[offset.constant_term() * width], width);
     return value_of(element);
   }
+  if (const auto constant = ir::fill_value(tensor)) return value_of(*constant);
   if (!tensor->is(Opcode::generic)) return std::nullopt;
   Frame& frame = frames_[{tensor, subscripts}];
   for (std::size_t axis = 0; axis < shape.size(); ++axis)

@@ -2,14 +2,16 @@
 //
 //   %y = reduce add (m < M, n < N; k < K) from %zero { %x[m, k] * fcast<f32>(%w[n, k]) }
 // becomes, for panels of 32 columns,
-//   %p = generic (p < (N + 31) / 32, k < K, l < 32) { %w[32*p + l, k] }
-//   %y = reduce add (m < M, n < N; k < K) from %zero { %x[m, k] * fcast<f32>(%p[n / 32, k, n % 32])
-//   }
+//   %p = pack %w along [0, 1, 0] into f16[(N + 31) / 32, K, 32]
+//   %y = reduce add ... { %x[m, k] * fcast<f32>(%p[n / 32, k, n % 32; panels 32]) }
 //
 // %p depends only on weights, so it is computed once. It keeps the weight's element type: a
 // conversion or a dequantization stays in the contraction, and each tensor that it reads is packed.
+// If the contraction reads a slice or a reshape of the weight, that view is what is packed. An
+// operand that the program itself reads in such panels is only marked.
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <tuple>
 #include <unordered_map>
 
@@ -29,10 +31,7 @@ namespace {
 using namespace ir;
 using namespace analysis;
 
-// Overlapping windows would store each element many times.
-constexpr double kMostGrowth = 2;
-
-// An axis of the packed tensor, other than the two that the columns become.
+// An axis of what is packed.
 struct Axis {
   Expr size;
   Expr subscript;  // in the contraction
@@ -54,21 +53,30 @@ class DataTiler : public Rewriter {
   struct Read {
     Val tensor;
     std::vector<Expr> subscripts;
+    int width = 0;
   };
 
   Vals rewrite(const Op& op) override {
-    if (const auto packed = packed_reads_.find(&op); packed != packed_reads_.end())
-      return {b.read(packed->second.tensor, map(packed->second.subscripts))};
-    if (const auto contraction = as_contraction(op); contraction && contraction->row >= 0) {
-      const Dependence dependence(op);
-      // A filter is small and its steps lie far apart, so it is packed even at every call.
-      const bool is_filter = BodyPart(op.body(), contraction->row_operand).has_window(op);
-      for (const Op* read : backward_slice(op.body(), contraction->column_operand).ops) {
-        if (read->code == Opcode::read && (is_filter || weights_.is_held(read->operands[0])) &&
-            dependence.depends(read->result(), contraction->column) &&
-            dependence.innermost(read->result()) >= op.rank) {
-          pack(op, *read, contraction->column, dependence);
-        }
+    if (const auto found = packed_reads_.find(&op); found != packed_reads_.end()) {
+      const auto& [tensor, subscripts, width] = found->second;
+      return {b.read(tensor, map(subscripts), /*is_checked=*/false, width)};
+    }
+    const auto contraction = as_contraction(op);
+    if (!contraction) return copy(op);
+    const Dependence dependence(op);
+    const Val n = op.loops[contraction->column];
+    const int width = panel_width(op.result()->element(), n->end, options_.target);
+    const bool may_pack = options_.data_tiling && contraction->row >= 0;
+    // A filter is small and its steps lie far apart, so it is packed even at every call.
+    const bool is_filter = BodyPart(op.body(), contraction->row_operand).has_window(op);
+    for (const Op* read : backward_slice(op.body(), contraction->column_operand).ops) {
+      if (read->code != Opcode::read) continue;
+      if (last_subscript(*read) == mod(n, width) && mod(n, width) != Expr(n)) {
+        packed_reads_[read] = {map(read->operands[0]), read->indices, width};
+      } else if (may_pack && (is_filter || weights_.is_held(read->operands[0])) &&
+                 dependence.depends(read->result(), contraction->column) &&
+                 dependence.innermost(read->result()) >= op.rank) {
+        pack(op, *read, contraction->column, width, dependence);
       }
     }
     return copy(op);
@@ -116,7 +124,7 @@ class DataTiler : public Rewriter {
     return axes;
   }
 
-  void pack(const Op& nest, const Op& read, int column, const Dependence& dependence) {
+  void pack(const Op& nest, const Op& read, int column, int width, const Dependence& dependence) {
     const auto decline = [&](std::string_view reason) {
       options_.remark({nest, "reads a weight that is not packed", reason});
     };
@@ -129,53 +137,58 @@ class DataTiler : public Rewriter {
     if (elements > kMostGrowth * estimate(read.operands[0]->type.shape))
       return decline("its panels would repeat its elements");
 
-    const int width = panel_width(nest.result()->element(), n->end, options_.target);
-    const auto panel =
-        std::ranges::count_if(*axes, [&](const Axis& a) { return a.loop < nest.rank; });
-    axes->insert(axes->begin() + panel, {ceildiv(n->end, width), floordiv(n, width)});
-    axes->push_back({width, mod(n, width)});
+    const auto panel = static_cast<int>(
+        std::ranges::count_if(*axes, [&](const Axis& a) { return a.loop < nest.rank; }));
+    axes->insert(axes->begin() + panel, {n->end, n});
 
-    // The weight's subscripts, and the column, at a position in the packed tensor.
-    const Expr source_column = Expr(positions_[panel]) * width + positions_[axes->size() - 1];
-    std::vector<Expr> source = read.indices;
-    for (Expr& subscript : source) subscript = subscript.substitute(n, source_column);
+    std::vector<Expr> source = read.indices;  // at a position in what is packed
     Shape shape;
-    Read packed;
+    std::vector<Expr> at;
     for (const Axis& axis : *axes) {
       const Val position = positions_[shape.size()];
       if (axis.whole >= 0) {
         source[axis.whole] = position;  // which needs a guard only if the original did
-      } else if (!prover_.within(axis.subscript, axis.size)) {
-        return decline("a read of its panels would need a guard");
-      } else if (const Val loop = axis.subscript.as_value()) {
-        for (Expr& subscript : source) subscript = subscript.substitute(loop, position);
+      } else {
+        for (Expr& subscript : source)
+          subscript = subscript.substitute(axis.subscript.as_value(), position);
       }
       shape.push_back(axis.size);
-      packed.subscripts.push_back(axis.subscript);
+      at.push_back(axis.subscript);
     }
+    at[panel] = floordiv(n, width);
+    at.push_back(mod(n, width));
+    if (!prover_.within(at[panel], ceildiv(n->end, width)))
+      return decline("a read of its panels would need a guard");
 
     const Val weight = map(read.operands[0]);
-    Val& tensor = packs_[{weight, shape, source, n->end}];
-    if (!tensor) tensor = build_panels(weight, shape, source, source_column, n->end);
-    packed.tensor = tensor;
-    packed_reads_[&read] = std::move(packed);
+    Val& tensor = packs_[{weight, shape, source, panel, width}];
+    if (!tensor) tensor = build_panels(weight, shape, source, panel, width);
+    packed_reads_[&read] = {tensor, at, width};
   }
 
-  Val build_panels(Val weight, const Shape& shape, const std::vector<Expr>& source,
-                   const Expr& column, const Expr& columns) {
-    // A read past the end of the weight gives zero by itself, but one past a slice does not.
-    bool is_padded = mod(columns, shape.back()) == 0;
-    for (std::size_t axis = 0; axis < source.size(); ++axis)
-      is_padded |= source[axis] == column && weight->type.shape[axis] == columns;
-
-    const Val panels = b.generic(shape, [&](std::span<const Val> loops) {
-      Rewriter at(b);
-      at.bind(std::span(positions_).first(loops.size()), loops);
-      const Val element = b.read(weight, at.map(source));
-      if (is_padded) return element;
-      return b.select(b.in_range(at.map(column), max(columns, 0)), element,
-                      b.constant({weight->element(), 0}));
-    });
+  Val build_panels(Val weight, Shape shape, const std::vector<Expr>& source, int panel, int width) {
+    // A pack permutes axes by itself.
+    std::vector<int> axes;
+    bool needs_view = source.size() != shape.size();
+    for (std::size_t k = 0; k < shape.size() && !needs_view; ++k) {
+      axes.push_back(
+          static_cast<int>(std::ranges::find(source, Expr(positions_[k])) - source.begin()));
+      needs_view = axes[k] == std::ssize(source) || weight->type.shape[axes[k]] != shape[k];
+    }
+    Val plain = weight;
+    if (needs_view) {
+      plain = b.generic(shape, [&](std::span<const Val> loops) {
+        Rewriter at(b);
+        at.bind(std::span(positions_).first(loops.size()), loops);
+        return b.read(weight, at.map(source));
+      });
+      axes.resize(shape.size());
+      std::iota(axes.begin(), axes.end(), 0);
+    }
+    axes.push_back(axes[panel]);
+    shape[panel] = ceildiv(shape[panel], width);
+    shape.emplace_back(width);
+    const Val panels = b.packing(Opcode::pack, {plain}, axes, shape);
     b.suggest_name(panels, weight->name.empty() ? "panels" : weight->name + ".panels");
     return panels;
   }
@@ -184,14 +197,13 @@ class DataTiler : public Rewriter {
   Weights weights_;
   Prover prover_;
   Vals positions_;  // stand for the loops of any pack, so that equal packs have equal keys
-  std::map<std::tuple<Val, Shape, std::vector<Expr>, Expr>, Val> packs_;
+  std::map<std::tuple<Val, Shape, std::vector<Expr>, int, int>, Val> packs_;
   std::unordered_map<const Op*, Read> packed_reads_;
 };
 
 }  // namespace
 
 Function data_tile(const Function& function, const Options& options) {
-  if (!options.data_tiling) return function;
   Builder builder(function);
   const Function packed = DataTiler(builder, function, options).run(function);
   return gather_from_panels(packed, Weights(packed, options.weights));

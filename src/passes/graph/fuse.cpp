@@ -20,6 +20,7 @@
 #include "analysis/updates.h"
 #include "ir/places.h"
 #include "ir/rewriter.h"
+#include "passes/graph/elements.h"
 #include "passes/passes.h"
 
 namespace kiln::passes {
@@ -389,7 +390,7 @@ class GroupWriter : public Rewriter {
 }  // namespace
 
 Function fuse(const Function& function, const Options& options) {
-  const Function prepared = with_readers_first(with_distinct_results(function));
+  const Function prepared = with_readers_first(with_distinct_results(with_generics(function)));
   Overwrites overwrites = find_overwrites(prepared);
   Grouper grouper(options);
   for (const Op* op : prepared.body.ops) {

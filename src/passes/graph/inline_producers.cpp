@@ -10,6 +10,7 @@
 // and the links of a chain share one allowance for repeated work.
 // What `bind` can compute once is not inlined into what every call computes, unless it is a view.
 // Nor does a read of a tensor move past the scatter that overwrites it, which would cost a copy.
+// A fill, a pack or an unpack is inlined as the generic that it stands for.
 #include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
@@ -22,6 +23,7 @@
 #include "ir/bounds.h"
 #include "ir/fold.h"
 #include "ir/rewriter.h"
+#include "passes/graph/elements.h"
 #include "passes/passes.h"
 
 namespace kiln::passes {
@@ -58,19 +60,6 @@ bool is_index_arithmetic(const Op& generic) {
   lift_arithmetic(element).for_each_value(
       [&](Val value) { uses_data |= value->role != Role::loop && value->role != Role::dimension; });
   return !uses_data;
-}
-
-bool sets_a_trip_count(const Op& generic, int axis) {
-  const Dependence dependence(generic);
-  bool found = false;
-  walk(generic.body(), [&](const Op& op) {
-    for (const Val loop : op.loops) {
-      (loop->end - loop->begin).for_each_value([&](Val value) {
-        found |= dependence.depends(value, axis);
-      });
-    }
-  });
-  return found;
 }
 
 class Inliner : public Rewriter {
@@ -171,7 +160,7 @@ class Inliner : public Rewriter {
   Vals rewrite(const Op& op) override {
     if (op.code == Opcode::read && inlined_.contains(op.operands[0]) &&
         !is_left_to_bind(op.operands[0]) && !reads_overwritten(map(op.operands[0])))
-      return {element_at(op)};
+      return {element_at(b, prover_, *map(op.operands[0])->def, map(op.indices))};
     if (is_loop_nest(op)) reader_ = &op;
     if (op.code == Opcode::scatter && overwrites_.contains(&op))
       overwritten_.insert(map(op.operands[0]));
@@ -226,26 +215,6 @@ class Inliner : public Rewriter {
            decline("it is expensive, and read in several places");
   }
 
-  Val element_at(const Op& read) {
-    const Op& producer = *map(read.operands[0])->def;
-    Rewriter body(b);
-    Val inside = b.integer(i1, 1);
-    for (int axis = 0; axis < producer.rank; ++axis) {
-      Expr subscript = lift_arithmetic(map(read.indices[axis]));
-      const Expr& size = producer.loops[axis]->end;
-      if (!prover_.within(subscript, size)) {
-        inside = b.scalar(Opcode::bit_and, {inside, b.in_range(subscript, max(size, 0))});
-        if (may_wrap(subscript)) subscript = b.index(subscript);
-        // The element is computed even when it is discarded, so a wild subscript must not set the
-        // length of a loop.
-        if (sets_a_trip_count(producer, axis)) subscript = min(max(subscript, 0), size);
-      }
-      body.bind_index(producer.loops[axis], subscript);
-    }
-    const Val element = body.inline_region(producer.body())[0];
-    return b.select(inside, element, b.constant({element->element(), 0}));
-  }
-
   const Options& options_;
   Prover prover_;
   Weights weights_;
@@ -262,7 +231,11 @@ class Inliner : public Rewriter {
 }  // namespace
 
 Function inline_producers(const Function& function, const Options& options) {
-  const Function ordered = with_readers_first(function);
+  const Weights weights(function, options.weights);
+  // With padding of its own a pack is no view, and as a generic it would be too large to prepare.
+  const Function ordered = with_readers_first(with_generics(function, [&](const Op& op) {
+    return op.operands.size() > 1 && weights.is_prepared(op.result());
+  }));
   Builder builder(ordered);
   return Inliner(builder, ordered, options).run(ordered);
 }

@@ -22,6 +22,7 @@
 #include "ir/bounds.h"
 #include "ir/combiner.h"
 #include "ir/rewriter.h"
+#include "passes/graph/elements.h"
 #include "passes/passes.h"
 
 namespace kiln::passes {
@@ -51,7 +52,7 @@ struct Dataflow {
       bool carries = is_sum_of_products(*op);
       for (const Val used : captures(*op)) {
         users[used].push_back(op);
-        carries |= op->code == Opcode::generic && carries_product.contains(used);
+        carries |= is_map(*op) && carries_product.contains(used);
       }
       if (carries) carries_product.insert(op->result());
     }
@@ -123,6 +124,7 @@ class SoftmaxMatch {
   Val open(Val read, std::size_t number, Val step = nullptr) {
     ++opened_;
     const Op& source = *read->def->operands[0]->def;
+    if (is_named_nest(source)) return element_at(b, dataflow_.prover, source, read->def->indices);
     Rewriter body(b);
     for (int axis = 0; axis < source.rank; ++axis)
       body.bind_index(source.loops[axis], read->def->indices[axis]);
@@ -132,8 +134,7 @@ class SoftmaxMatch {
 
   // The op that computes `value`, in whichever generic that stands.
   Val peeled(Val value) {
-    for (const Op* source = nullptr;
-         (source = source_of(value)) != nullptr && source->code == Opcode::generic;)
+    for (const Op* source = nullptr; (source = source_of(value)) != nullptr && is_map(*source);)
       value = open(value, 0);
     return value;
   }
@@ -153,7 +154,7 @@ class SoftmaxMatch {
     if (const auto found = expanded_.find(value); found != expanded_.end()) return found->second;
     Val result = value;
     if (const Op* source = source_of(value)) {
-      if (source->code == Opcode::generic && dataflow_.carries_product.contains(source->result()))
+      if (is_map(*source) && dataflow_.carries_product.contains(source->result()))
         result = expanded(open(value, 0));
       if (is_sum_of_products(*source) && std::ranges::count(products_, value) == 0)
         products_.push_back(value);
@@ -330,7 +331,7 @@ class AttentionRaiser : public Rewriter {
 
 Function raise_attention(const Function& function, const Options& options) {
   const auto has_exp = [](const Op* op) {
-    return is_loop_nest(*op) && std::ranges::count(op->body().ops, Opcode::exp, &Op::code) > 0;
+    return !op->regions.empty() && std::ranges::count(op->body().ops, Opcode::exp, &Op::code) > 0;
   };
   if (options.strict_fp || std::ranges::none_of(function.body.ops, has_exp)) return function;
   Builder builder(function);

@@ -32,7 +32,7 @@ class Formulas {
  public:
   explicit Formulas(const Function& function) {
     for (const Op* op : function.body.ops) {
-      if (is_loop_nest(*op)) add_nest(*op);
+      if (is_loop_nest(*op) && !is_named_nest(*op)) add_nest(*op);
     }
   }
 

@@ -5,6 +5,9 @@
 //
 // It also replaces the index of a loop of extent 1 by 0, and known elements of constants by their
 // values, and asserts each condition once. Scalar folding and dead code are the builder's work.
+//
+// A read of a fill is its value, and a pack or an unpack of a fill is a fill. An unpack undoes a
+// pack, and a pack undoes an unpack that dropped no padding.
 #include <cstring>
 #include <map>
 #include <string_view>
@@ -12,6 +15,8 @@
 #include <unordered_set>
 
 #include "ir/blob.h"
+#include "ir/packing.h"
+#include "passes/graph/elements.h"
 #include "passes/graph/numbering.h"
 #include "passes/passes.h"
 
@@ -39,14 +44,17 @@ std::optional<Scalar> known_element(Val tensor, const std::vector<Expr>& subscri
 class Simplifier : public Rewriter {
  public:
   Simplifier(Builder& builder, const Function& function)
-      : Rewriter(builder), numbering_(function) {}
+      : Rewriter(builder), numbering_(function), prover_(function) {}
 
  private:
-  using Key = std::tuple<Opcode, int, std::uint64_t, std::vector<Opcode>, Vals>;
+  using Key = std::tuple<Opcode, int, int, std::uint64_t, DType, std::vector<Opcode>,
+                         std::vector<int>, Vals>;
 
   Vals rewrite(const Op& op) override {
     if (op.code == Opcode::read) {
-      const auto element = known_element(op.operands[0], map(op.indices));
+      const Val tensor = map(op.operands[0]);
+      if (tensor->is(Opcode::fill)) return {element_at(b, prover_, *tensor->def, map(op.indices))};
+      const auto element = known_element(tensor, map(op.indices));
       return element ? Vals{b.constant(*element)} : copy(op);
     }
     if (op.code == Opcode::assertion && !asserted_.insert(map(op.operands[0])).second) return {};
@@ -58,13 +66,32 @@ class Simplifier : public Rewriter {
       numbering_.bind(op.results, first->results);
       return map(first->results);
     }
-    if (op.code == Opcode::dense) return copy(op);
+    if (op.code == Opcode::dense || op.code == Opcode::fill) return copy(op);
+    if (is_named_nest(op)) return {simplify_packing(copy_header(op), op.result()->type)};
     Op nest = copy_header(op);
     for (const Val loop : op.loops) {
       if (loop->end == 1) bind_index(loop, 0);
     }
     copy_regions(op, nest);
     return b.append_nest(std::move(nest));
+  }
+
+  Val simplify_packing(Op op, const Type& type) {
+    const bool is_pack = op.code == Opcode::pack;
+    const Fit fit = fit_of(op, prover_);
+    // Whether each element of the result is one of the source.
+    const bool is_covered = fit == Fit::exact || (fit == Fit::padded && !is_pack);
+    const Scalar zero{type.element, 0};
+    const auto padding = op.operands.size() > 1 ? fill_value(op.operands[1]) : zero;
+    if (is_covered || padding == zero) op.operands.resize(1);
+
+    const Val source = op.operands[0];
+    if (const auto value = fill_value(source); value && (is_covered || value == padding))
+      return b.fill(type.shape, *value);
+    if (is_covered && source->is(is_pack ? Opcode::unpack : Opcode::pack) &&
+        source->def->plain_axes == op.plain_axes && source->def->operands[0]->type == type)
+      return source->def->operands[0];
+    return b.append(std::move(op), {type})[0];
   }
 
   Key key_of(const Op& op) {
@@ -76,7 +103,8 @@ class Simplifier : public Rewriter {
     for (const Region& region : op.regions) {
       for (const Val yield : numbering_.number_region(region)) numbers.push_back(yield);
     }
-    return {op.code, op.rank, op.bits, op.combiners, numbers};
+    return {op.code,      op.rank,       op.scan_axis, op.bits, op.result()->element(),
+            op.combiners, op.plain_axes, numbers};
   }
 
   const Op* first_constant(const Op& op) {
@@ -89,6 +117,7 @@ class Simplifier : public Rewriter {
   }
 
   Numbering numbering_;
+  Prover prover_;
   std::unordered_set<Val> asserted_;
   std::map<Key, const Op*> nests_;
   std::map<std::tuple<DType, Shape, std::string_view>, const Op*> constants_;

@@ -5,6 +5,8 @@
 #include <unordered_set>
 #include <vector>
 
+#include "analysis/body_part.h"
+#include "ir/packing.h"
 #include "ir/rewriter.h"
 
 namespace kiln::passes {
@@ -13,35 +15,23 @@ namespace {
 using namespace ir;
 using namespace analysis;
 
-// generic (p, k, l) { %w[width*p + l, k] }, over the whole of a matrix and with zeros past it.
-bool packs_rows(const Op& op) {
-  if (op.code != Opcode::generic || op.rank != 3 || op.body().ops.size() != 1) return false;
-  const Op& read = *op.body().ops[0];
-  if (read.code != Opcode::read || read.indices.size() != 2) return false;
-  const Shape& shape = read.operands[0]->type.shape;
-  const Expr& width = op.loops[2]->end;
-  return width.as_constant() > 0 && op.loops[0]->end == ceildiv(shape[0], width) &&
-         op.loops[1]->end == shape[1] && read.indices[0] == width * op.loops[0] + op.loops[2] &&
-         read.indices[1] == Expr(op.loops[1]);
-}
-
-// The op that packs each such weight.
+// The op that packs the rows of each such weight.
 std::unordered_map<Val, const Op*> find_tied(const Function& function, const Weights& weights) {
   std::unordered_map<Val, const Op*> packs;
   std::unordered_set<Val> gathered;
   std::unordered_set<Val> needed(function.body.yields.begin(), function.body.yields.end());
   for (const Op* op : function.body.ops) {
-    needed.insert(op->operands.begin(), op->operands.end());
-    if (packs_rows(*op) && weights.is_prepared(op->result())) {
-      packs.emplace(op->body().ops[0]->operands[0], op);
+    // A row past the end must still give zero, so the pack has no padding of its own.
+    if (op->code == Opcode::pack && op->plain_axes == std::vector{0, 1, 0} &&
+        op->operands.size() == 1 && fit_of(*op, {}) != Fit::unknown &&
+        weights.is_prepared(op->result())) {
+      packs.emplace(op->operands[0], op);
       continue;
     }
-    for (const Region& region : op->regions) {
-      walk(region, [&](const Op& inner) {
-        if (inner.code != Opcode::read || inner.indices.empty()) return;
-        const Val row = inner.indices[0].as_value();
-        (row && row->role == Role::result ? gathered : needed).insert(inner.operands[0]);
-      });
+    needed.insert(op->operands.begin(), op->operands.end());
+    for (const Op* read : reads_of(*op)) {
+      const Val row = read->indices.empty() ? nullptr : read->indices[0].as_value();
+      (row && row->role == Role::result ? gathered : needed).insert(read->operands[0]);
     }
   }
   std::erase_if(packs, [&](const auto& entry) {
@@ -57,13 +47,9 @@ class PanelGatherer : public Rewriter {
 
  private:
   Vals rewrite(const Op& op) override {
-    if (op.code != Opcode::read || op.indices.empty() || !op.indices[0].as_value()) return copy(op);
-    const auto pack = packs_.find(op.operands[0]);
-    if (pack == packs_.end()) return copy(op);
-    const Expr row = map(op.indices[0]);
-    const Expr& width = pack->second->loops[2]->end;
-    return {b.read(map(pack->second->result()),
-                   {floordiv(row, width), map(op.indices[1]), mod(row, width)})};
+    if (op.code != Opcode::read || !packs_.contains(op.operands[0])) return copy(op);
+    const Op& pack = *packs_.at(op.operands[0]);
+    return {b.read(map(pack.result()), packed_subscripts(pack, map(op.indices)))};
   }
 
   const std::unordered_map<Val, const Op*>& packs_;
@@ -77,8 +63,7 @@ Function gather_from_panels(const Function& function, const Weights& weights) {
   Function ordered = function;
   std::vector<const Op*>& ops = ordered.body.ops;
   for (const Op* op : function.body.ops) {
-    if (!packs_rows(*op)) continue;
-    const auto pack = packs.find(op->body().ops[0]->operands[0]);
+    const auto pack = op->code == Opcode::pack ? packs.find(op->operands[0]) : packs.end();
     if (pack == packs.end() || pack->second != op) continue;
     std::erase(ops, op);
     const Op* const source = pack->first->def;
