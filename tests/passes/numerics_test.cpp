@@ -6,6 +6,7 @@
 
 #include "check/stages.h"
 #include "harness.h"
+#include "ir/print.h"
 
 namespace kiln::test {
 namespace {
@@ -160,6 +161,15 @@ TEST_CASE("what a masked key or value holds never reaches an attention's result"
     CHECK(std::isnan(std::exchange(spoiled.back(), clean.back())));
     CHECK_THAT(spoiled, is_clean);
   }
+}
+
+TEST_CASE("widen-sums leaves alone an integer that a scan carries beside its sum") {
+  const ir::Function after = checked("widen-sums", R"(
+    func @f(%x: f16[20]) -> (f16[20], i8[20]) {
+      %sums, %counts = scan (; i < 20) carry (%s = f16(0), %n = i8(0)) { %s + %x[i], %n + 1 }
+      return %sums, %counts
+    })");
+  CHECK_THAT(ir::print(after), has("%s = f32(0), %n = i8(0)"));
 }
 
 }  // namespace

@@ -110,7 +110,7 @@ class Widener : public Rewriter {
     b.add_region(wide, {}, [&] {
       Vals first = inline_region(op.regions[0]);
       for (std::size_t k = 0; op.code == Opcode::scan && k < first.size(); ++k)
-        first[k] = b.convert(Opcode::fcast, first[k], types[k]);
+        first[k] = cast(first[k], types[k]);
       return first;
     });
     Vals carried;
