@@ -55,6 +55,32 @@ const std::string kGraph =
 }
 )";
 
+const std::string kTiles = R"(func @tiles(%x: f32[N]) -> f32[N] {
+  %y = alloc f32[N]
+  kernel (t < N / 4) with (block_q = N + 1, streamed = true) {
+    %a = generic (i < 2, k < 2) with (softmax_weights = true) {
+      %0 = load %x[2*i + 4*t + k]
+      yield exp(%0)
+    }
+    %zeros = fill f32[1, 2] 0
+    %row = slice %a[1] rows 1
+    %sums = for (i < 2) carry (%c = %zeros) {
+      %1 = contract fma %row, transposed %a from %c
+      yield %1
+    }
+    %all = insert %a[0] = %sums
+    generic (i < 2, j < 2) {
+      store %y[2*i + 4*t + j] = %all[i, j]
+    }
+  }
+  group schedule(tile = [8]) into %y if min(1, N % 4) {
+    %z = generic (i < N) axes [0] { %x[i] }
+    yield %z
+  }
+  return %y
+}
+)";
+
 const std::string kKernels = R"(func @"two words"(%x: f32[N]) -> f32[N] {
   %y = alloc f32[N]
   %temporary = alloc f32[N] slot 0
@@ -139,16 +165,17 @@ Function random_function(std::mt19937& random) {
 }  // namespace
 
 TEST_CASE("text that is already as the printer writes it comes back unchanged") {
-  const std::string text = GENERATE(kGraph, kKernels);
+  const std::string text = GENERATE(kGraph, kTiles, kKernels);
   CHECK(print(parse_one(text)) == text);
 }
 
 TEST_CASE("the sample texts use every op that is not a scalar op") {
-  const std::vector<Function> functions = parse(kGraph + kKernels, "both.kiln");
+  const std::vector<Function> functions = parse(kGraph + kTiles + kKernels, "all.kiln");
   for (auto code = Opcode::constant; code <= Opcode::any;
        code = static_cast<Opcode>(static_cast<int>(code) + 1)) {
     CAPTURE(name_of(code));
-    CHECK(count_ops(functions[0], code) + count_ops(functions[1], code) > 0);
+    CHECK(
+        std::ranges::any_of(functions, [&](const Function& f) { return count_ops(f, code) > 0; }));
   }
 }
 
@@ -254,7 +281,7 @@ TEST_CASE("deep nesting is refused, and long programs are not") {
 }
 
 TEST_CASE("damaged text is either read or refused with a location") {
-  const std::string text = GENERATE(kGraph, kKernels);
+  const std::string text = GENERATE(kGraph, kTiles, kKernels);
   std::mt19937 random(1);
   for (std::size_t at = 0; at < text.size(); ++at) {
     const std::string stray = text.substr(random() % text.size(), random() % 8);

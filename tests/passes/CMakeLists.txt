@@ -1,7 +1,8 @@
 kiln_test(passes
   SOURCES attention_test.cpp contraction_test.cpp convolution_test.cpp data_tile_test.cpp graph_test.cpp harness.cpp
           index_checks_test.cpp kernel_test.cpp narrow_sums_test.cpp numerics_test.cpp
-          packing_test.cpp strides_test.cpp unflatten_test.cpp update_test.cpp workloads_test.cpp
+          packing_test.cpp strides_test.cpp tile_level_test.cpp
+          unflatten_test.cpp update_test.cpp workloads_test.cpp
   LIBRARIES kiln_check kiln_test_support)
 target_compile_definitions(passes_test PRIVATE
   KILN_WORKLOADS="${PROJECT_SOURCE_DIR}/benchmarks/workloads")

@@ -189,15 +189,15 @@ TEST_CASE("a product with few results and a long sum is split") {
       }})",
                        depth, columns);
   };
-  const auto sums = [](const std::string& text) {
-    return count_ops(lowered(parse_one(text), "split-reduction"), Opcode::reduce);
+  const auto merges = [](const std::string& text) {
+    return count_ops(lowered(parse_one(text), "tile"), Opcode::group);
   };
-  const ir::Function function =
-      checked("split-reduction", product("K"), {{{"K", 3}}, {{"K", 4100}}});
-  CHECK(count_ops(function, Opcode::reduce) == 3);
-  CHECK(sums(product("65536")) == 2);
-  CHECK(sums(product("4096")) == 1);
-  CHECK(sums(product("65536", 1024)) == 1);
+  for (const char* pass : {"tile", "lower"})
+    checked(pass, product("K"), {{{"K", 3}}, {{"K", 4100}}});
+  CHECK(merges(product("K")) == 1);
+  CHECK(merges(product("65536")) == 1);
+  CHECK(merges(product("4096")) == 0);
+  CHECK(merges(product("65536", 1024)) == 0);
 }
 
 }  // namespace

@@ -9,6 +9,8 @@
 #include "ir/blob.h"
 #include "ir/bounds.h"
 #include "ir/fold.h"
+#include "ir/packing.h"
+#include "ir/rewriter.h"
 
 namespace kiln::mlir {
 namespace {
@@ -186,6 +188,19 @@ Sizes::Result Sizes::read_inside(Val tensor, const std::vector<Expr>& subscripts
     return value_of(element);
   }
   if (const auto constant = ir::fill_value(tensor)) return value_of(*constant);
+  if (tensor->is(Opcode::pack) || tensor->is(Opcode::unpack)) {
+    const ir::Op& op = *tensor->def;
+    const Val source = op.operands[0];
+    ir::Rewriter at(b);
+    for (std::size_t axis = 0; axis < shape.size(); ++axis)
+      at.bind_index(op.loops[axis], subscripts[axis]);
+    const std::vector<Expr> place = at.map(source_subscripts(op));
+    const bool may_be_padding =
+        op.operands.size() > 1 &&
+        !std::ranges::equal(place, source->type.shape,
+                            std::bind_front(&ir::Prover::within, ir::Prover()));
+    return may_be_padding ? std::nullopt : read(source, place);
+  }
   if (!tensor->is(Opcode::generic)) return std::nullopt;
   Frame& frame = frames_[{tensor, subscripts}];
   for (std::size_t axis = 0; axis < shape.size(); ++axis)
