@@ -65,6 +65,7 @@ Machine described(Machine machine) {
   const bool wide = has_avx512(*cpu);
   target.vector_bytes = wide ? 64 : cpu->checkFeatures("+avx2") ? 32 : 16;
   target.vector_registers = wide ? 32 : 16;
+  if (target.vector_bytes == 32) target.shuffle_bytes = 16;
   target.has_fma = cpu->checkFeatures("+fma");
   target.has_rounding = cpu->checkFeatures("+sse4.1");
   target.converts_i64_lane_by_lane = !cpu->checkFeatures("+avx512dq");

@@ -15,6 +15,8 @@ struct Target {
 
   int vector_bytes = 16;
   int vector_registers = 16;
+  // A shuffle of two registers is one instruction only within blocks of this size, as in AVX2.
+  int shuffle_bytes = 1024;
   std::int64_t core_cache_bytes = std::int64_t{512} << 10;  // the largest that a core has to itself
 
   // A kernel that moves this much would only flush the caches, so its large results bypass them.

@@ -22,84 +22,88 @@ std::vector<int> lane_numbers(int lanes, const std::function<int(int lane)>& num
   return numbers;
 }
 
-// In lane l, vector k of the result is vector `k + direction * l` of these, counted around.
-Vals rotate_by_lane(Builder& b, Vals vectors, int direction) {
-  const int count = static_cast<int>(vectors.size());
-  const int lanes = vectors[0]->type.lanes;
-  for (int distance = 1; distance < std::min(count, lanes); distance *= 2) {
-    const std::vector<int> blend =
-        lane_numbers(lanes, [&](int l) { return (l % count & distance) != 0 ? lanes + l : l; });
-    const Vals before = vectors;
-    for (int k = 0; k < count; ++k)
-      vectors[k] = b.shuffle(before[k], before[(k + count + direction * distance) % count], blend);
-  }
-  return vectors;
-}
+// Shuffles that treat each block of a vector alike, and never cross from one to another.
+class Blocks {
+ public:
+  Blocks(Builder& builder, int lanes) : b(builder), lanes_(lanes) {}
 
-// From vectors of consecutive elements to as many vectors, each with every n-th element.
-Vals deinterleave(Builder& b, const Vals& mixed) {
-  const int count = static_cast<int>(mixed.size());
-  const int lanes = mixed[0]->type.lanes;
-  Vals parted(count);
-  if (count % 2 != 0) {
-    // With an odd count, each lane holds one element of every sequence, so blends can sort them.
-    for (int k = 0; k < count; ++k) parted[k * lanes % count] = mixed[k];
-    parted = rotate_by_lane(b, parted, -1);
-    for (int k = 0; k < count; ++k) {
-      parted[k] = pick_lanes(b, {parted[k]},
-                             lane_numbers(lanes, [&](int l) { return (count * l + k) % lanes; }));
+  // From blocks of consecutive elements to as many blocks, each with every n-th element.
+  Vals deinterleave(const Vals& mixed) const {
+    const int count = static_cast<int>(mixed.size());
+    Vals parted(count);
+    if (count % 2 != 0) {
+      // With an odd count, each lane holds one element of every sequence, so blends can sort them.
+      for (int k = 0; k < count; ++k) parted[k * lanes_ % count] = mixed[k];
+      parted = rotate_by_lane(parted, -1);
+      for (int k = 0; k < count; ++k)
+        parted[k] = shuffle(parted[k], parted[k], [&](int l) { return (count * l + k) % lanes_; });
+      return parted;
+    }
+    for (const int parity : {0, 1}) {
+      Vals half;
+      for (int k = 0; k < count; k += 2)
+        half.push_back(shuffle(mixed[k], mixed[k + 1], [&](int l) { return 2 * l + parity; }));
+      half = deinterleave(half);
+      for (int k = parity; k < count; k += 2) parted[k] = half[k / 2];
     }
     return parted;
   }
-  for (const int parity : {0, 1}) {
-    Vals half;
-    for (int k = 0; k < count; k += 2) {
-      half.push_back(b.shuffle(mixed[k], mixed[k + 1],
-                               lane_numbers(lanes, [&](int l) { return 2 * l + parity; })));
-    }
-    half = deinterleave(b, half);
-    for (int k = parity; k < count; k += 2) parted[k] = half[k / 2];
-  }
-  return parted;
-}
 
-Vals interleave(Builder& b, const Vals& parted) {
-  const int count = static_cast<int>(parted.size());
-  const int lanes = parted[0]->type.lanes;
-  Vals mixed;
-  if (count % 2 != 0) {
-    Vals sorted;
-    for (int k = 0; k < count; ++k) {
-      std::vector<int> picks(lanes);
-      for (int l = 0; l < lanes; ++l) picks[(count * l + k) % lanes] = l;
-      sorted.push_back(pick_lanes(b, {parted[k]}, picks));
+  Vals interleave(const Vals& parted) const {
+    const int count = static_cast<int>(parted.size());
+    Vals mixed;
+    if (count % 2 != 0) {
+      Vals sorted;
+      for (int k = 0; k < count; ++k) {
+        std::vector<int> picks(lanes_);
+        for (int l = 0; l < lanes_; ++l) picks[(count * l + k) % lanes_] = l;
+        sorted.push_back(shuffle(parted[k], parted[k], [&](int l) { return picks[l]; }));
+      }
+      sorted = rotate_by_lane(sorted, 1);
+      for (int k = 0; k < count; ++k) mixed.push_back(sorted[k * lanes_ % count]);
+      return mixed;
     }
-    sorted = rotate_by_lane(b, sorted, 1);
-    for (int k = 0; k < count; ++k) mixed.push_back(sorted[k * lanes % count]);
+    Vals halves[2];
+    for (int k = 0; k < count; ++k) halves[k % 2].push_back(parted[k]);
+    for (Vals& half : halves) half = interleave(half);
+    for (int k = 0; k < count; ++k) {
+      mixed.push_back(shuffle(halves[0][k / 2], halves[1][k / 2],
+                              [&](int l) { return l % 2 * lanes_ + (k % 2 * lanes_ + l) / 2; }));
+    }
     return mixed;
   }
-  Vals halves[2];
-  for (int k = 0; k < count; ++k) halves[k % 2].push_back(parted[k]);
-  for (Vals& half : halves) half = interleave(b, half);
-  for (int k = 0; k < count; ++k) {
-    mixed.push_back(b.shuffle(halves[0][k / 2], halves[1][k / 2], lane_numbers(lanes, [&](int l) {
-                                return l % 2 * lanes + (k % 2 * lanes + l) / 2;
-                              })));
+
+ private:
+  // Lane l of a block is lane `pick(l)` of the operands' blocks, laid end to end.
+  Val shuffle(Val x, Val y, const std::function<int(int)>& pick) const {
+    const int all = x->type.lanes;
+    return pick_lanes(b, {x, y}, lane_numbers(all, [&](int lane) {
+                        const int picked = pick(lane % lanes_);
+                        return picked / lanes_ * all + lane / lanes_ * lanes_ + picked % lanes_;
+                      }));
   }
-  return mixed;
-}
 
-// How the elements of a run lie in memory: whole vectors, or else a short piece for each lane.
-struct Pieces {
-  Pieces(int count, int lanes, const Expr& stride)
-      : are_whole(stride == count),
-        length(are_whole ? lanes : count),
-        spacing(are_whole ? lanes : stride) {}
+  // In lane l, vector k of the result is vector `k + direction * l` of these, counted around.
+  Vals rotate_by_lane(Vals vectors, int direction) const {
+    const int count = static_cast<int>(vectors.size());
+    for (int distance = 1; distance < std::min(count, lanes_); distance *= 2) {
+      const Vals before = vectors;
+      for (int k = 0; k < count; ++k) {
+        vectors[k] = shuffle(before[k], before[(k + count + direction * distance) % count],
+                             [&](int l) { return (l % count & distance) != 0 ? lanes_ + l : l; });
+      }
+    }
+    return vectors;
+  }
 
-  bool are_whole;
-  int length;
-  Expr spacing;
+  Builder& b;
+  int lanes_;  // of a block
 };
+
+// The place in memory of element `position` of a run, counted lane after lane.
+Expr place_in_run(int position, int count, const Expr& stride) {
+  return stride * (position / count) + position % count;
+}
 
 Val concatenate(Builder& b, std::span<const Val> pieces) {
   if (pieces.size() == 1) return pieces[0];
@@ -167,8 +171,8 @@ bool updates(const Op& loop, Val buffer) {
   return loads && stores;
 }
 
-Interleaving::Interleaving(Builder& builder, const Op& loop, int lanes)
-    : b(builder), loop_(loop), lanes_(lanes) {
+Interleaving::Interleaving(Builder& builder, const Op& loop, int lanes, const Target& target)
+    : b(builder), loop_(loop), lanes_(lanes), shuffle_bytes_(target.shuffle_bytes) {
   find_runs(loop.body());
   walk(loop.body(), [&](const Op& op) {
     if (op.code == Opcode::for_loop) find_runs(op.body());
@@ -224,15 +228,20 @@ void Interleaving::add_runs(const std::vector<const Op*>& accesses, const Expr& 
 Val Interleaving::load(const Op& op, Val buffer, const Expr& first, const Expr& stride) {
   const auto [run, place] = places_.at(&op);
   if (&op == run->earliest) {
-    const Pieces pieces(run->count, lanes_, stride);
-    Vals loads;
-    for (int k = 0; k < run->count * lanes_ / pieces.length; ++k)
-      loads.push_back(b.load(buffer, first - place + pieces.spacing * k, {}, pieces.length));
-    const int per_vector = lanes_ / pieces.length;
+    const int count = run->count;
+    const int block = block_lanes(buffer);
+    const int length = stride == count ? block : std::min(block, count);
     Vals mixed;
-    for (std::size_t k = 0; k < loads.size(); k += per_vector)
-      mixed.push_back(concatenate(b, std::span(loads).subspan(k, per_vector)));
-    run->vectors = deinterleave(b, mixed);
+    for (int k = 0; k < count; ++k) {
+      Vals pieces;
+      for (int lane = 0; lane < lanes_; lane += length) {
+        const int position = (lane / block * count + k) * block + lane % block;
+        pieces.push_back(
+            b.load(buffer, first - place + place_in_run(position, count, stride), {}, length));
+      }
+      mixed.push_back(concatenate(b, pieces));
+    }
+    run->vectors = Blocks(b, block).deinterleave(mixed);
   }
   return run->vectors[place];
 }
@@ -242,16 +251,27 @@ void Interleaving::store(const Op& op, Val buffer, Val value, const Expr& first,
   const auto [run, place] = places_.at(&op);
   run->vectors[place] = value;
   if (&op != run->latest) return;
-  const Pieces pieces(run->count, lanes_, stride);
-  Expr offset = first - place;
-  for (const Val mixed : interleave(b, run->vectors)) {
-    for (int start = 0; start < lanes_; start += pieces.length) {
-      const Val piece = pick_lanes(
-          b, {mixed}, lane_numbers(pieces.length, [&](int lane) { return start + lane; }));
-      b.store(buffer, piece, offset, nullptr, 1, pieces.are_whole ? stream : 0);
-      offset = offset + pieces.spacing;
-    }
+  const int count = run->count;
+  const int block = block_lanes(buffer);
+  const int length = stride == count ? lanes_ : std::min(block, count);
+  const Vals mixed = Blocks(b, block).interleave(run->vectors);
+  for (int start = 0; start < count * lanes_; start += length) {
+    Vals sources;
+    const std::vector<int> picks = lane_numbers(length, [&](int lane) {
+      const int number = (start + lane) / block;  // of the block, in memory
+      const Val source = mixed[number % count];
+      if (std::ranges::count(sources, source) == 0) sources.push_back(source);
+      const auto which = static_cast<int>(std::ranges::find(sources, source) - sources.begin());
+      return which * lanes_ + number / count * block + (start + lane) % block;
+    });
+    b.store(buffer, pick_lanes(b, sources, picks),
+            first - place + place_in_run(start, count, stride), nullptr, 1,
+            stride == count ? stream : 0);
   }
+}
+
+int Interleaving::block_lanes(Val buffer) const {
+  return std::min(lanes_, shuffle_bytes_ / size_of(buffer->element()));
 }
 
 }  // namespace kiln::cpu

@@ -6,6 +6,7 @@
 #include <deque>
 #include <unordered_map>
 
+#include "analysis/target.h"
 #include "ir/builder.h"
 
 namespace kiln::cpu {
@@ -27,7 +28,7 @@ class Interleaving {
     ir::Vals vectors;  // loaded at the earliest op, or collected until the latest
   };
 
-  Interleaving(ir::Builder& builder, const ir::Op& loop, int lanes);
+  Interleaving(ir::Builder& builder, const ir::Op& loop, int lanes, const Target& target);
 
   bool is_empty() const { return runs_.empty(); }
   bool contains(const ir::Op& access) const { return places_.contains(&access); }
@@ -40,10 +41,12 @@ class Interleaving {
  private:
   void find_runs(const ir::Region& region);
   void add_runs(const std::vector<const ir::Op*>& accesses, const ir::Expr& stride);
+  int block_lanes(ir::Val buffer) const;
 
   ir::Builder& b;
   const ir::Op& loop_;
   int lanes_;
+  int shuffle_bytes_;
   std::deque<Run> runs_;
   std::unordered_map<const ir::Op*, std::pair<Run*, int>> places_;
 };

@@ -173,7 +173,7 @@ class Vectorizer : public Rewriter {
     const Expr end = map(op.loops[0]->end);
     const Expr length = max(end - begin, 0);
     const int narrow = register_lanes(op.body());
-    Interleaving interleaving(b, op, narrow);
+    Interleaving interleaving(b, op, narrow, target_);
     const int wide =
         narrow * (interleaving.is_empty() ? registers_per_trip(op, length, narrow) : 1);
     const Edge edge = choose_edge(op, length, narrow, !interleaving.is_empty());
