@@ -18,14 +18,10 @@ namespace {
 constexpr double kLoopCost = 4;
 constexpr double kEdgeCost = 6;
 constexpr double kHorizontalCost = 16;
-constexpr double kCompactCost = 2;
 constexpr double kTransposeCost = 5;
-constexpr double kStridedLaneCost = 1.5;
-constexpr double kGatherLaneCost = 4;
 
 constexpr int kLightLookupBody = 12;
 
-constexpr double kFarStride = 256;
 constexpr std::int64_t kShortRow = 64;
 
 }  // namespace
@@ -160,17 +156,6 @@ std::set<std::int64_t> AccessPattern::turning_points(int loop) const {
   return points;
 }
 
-bool AccessPattern::repeats_gather(const Access& access, int lane, int loop) const {
-  bool is_gathered = false;
-  bool changes = false;
-  access.offset.for_each_value([&](Val value) {
-    if (value->role != Role::result || !dependence_.depends(value, lane)) return;
-    is_gathered = true;
-    changes |= dependence_.depends(value, loop);
-  });
-  return is_gathered && !changes;
-}
-
 bool AccessPattern::can_interleave(const Access& access) const {
   // Beside a long reduction, what it starts from and stores is not worth the copies.
   const bool is_frequent =
@@ -228,14 +213,17 @@ double AccessPattern::access_cost(const Access& access, int lane, int lanes) con
   const int repeat = period(lane);
   const bool is_plain_read =
       access.read && !access.is_gather() && (access.unproven.empty() || repeat > 1);
-  if (is_plain_read &&
+  if (is_plain_read && estimate(extents_[lane]) >= lanes &&
       has_compact_lanes(access.offset.substitute(index, Expr(index) * repeat), index, lanes))
     return kCompactCost;
   if (!step) return kGatherLaneCost * lanes;
   if (transposed_along(access, lane) >= 0) return kTransposeCost;
 
   for (int loop = 0; loop < std::ssize(extents_); ++loop) {
-    if (!can_interleave(access) || !access.unproven.empty() || stride(access, loop) != Expr(1))
+    // A short loop that has no stride permutes the elements of a record.
+    const bool is_record = !access.is_gather() && range(*step).high <= kMostUnrolled;
+    if (!can_interleave(access) || !access.unproven.empty() ||
+        stride(access, loop).value_or(is_record ? 1 : 0) != 1)
       continue;
     const std::int64_t run = extents_[loop].as_constant().value_or(kMaxDimension);
     if (run > 1 && run <= kMostUnrolled) {

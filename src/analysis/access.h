@@ -15,6 +15,13 @@ namespace kiln::analysis {
 inline constexpr std::int64_t kMostUnrolled = 16;
 inline constexpr std::int64_t kLongestPeriod = 4;
 
+// In instructions, beyond a contiguous access: for lanes that lie close together, and for each lane
+// of a strided or a gathered access.
+inline constexpr double kCompactCost = 2;
+inline constexpr double kStridedLaneCost = 1.5;
+inline constexpr double kGatherLaneCost = 4;
+inline constexpr std::int64_t kFarStride = 256;  // elements: such rows tend to share a cache set
+
 struct Access {
   const ir::Op* read = nullptr;  // null for the store of the results
   ir::Expr offset;               // row-major, in elements
@@ -70,10 +77,6 @@ class AccessPattern {
   std::set<std::int64_t> turning_points(int loop) const;
 
   bool gathers_along(int lane) const;
-
-  // Whether `access` is a gather whose lanes, along `lane`, are spread alike at each step of
-  // `loop`.
-  bool repeats_gather(const Access& access, int lane, int loop) const;
 
   bool sets_an_extent(int loop) const;
   bool can_be_lanes(int loop) const;

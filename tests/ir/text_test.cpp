@@ -62,7 +62,7 @@ const std::string kTiles = R"(func @tiles(%x: f32[N]) -> f32[N] {
       %0 = load %x[2*i + 4*t + k]
       yield exp(%0)
     }
-    %zeros = fill f32[1, 2] 0
+    %zeros = generic (i < 1, j < 2) { f32(0) }
     %row = slice %a[1] rows 1
     %sums = for (i < 2) carry (%c = %zeros) {
       %1 = contract fma %row, transposed %a from %c

@@ -67,7 +67,8 @@ TEST_CASE("every target gets a contraction as one loop around one contract") {
       }
       %y = generic (m < 37, n < 45) { maximum(%c[m, n], 0) }
       return %y
-    })", {{}});
+    })",
+                                         {{}});
   CHECK(count_ops(tiles, Opcode::contract) == 1);
   CHECK(count_ops(tiles, Opcode::group) == 0);
 }
@@ -81,7 +82,8 @@ TEST_CASE("every target gets attention as two contracts, and merges its parts in
         yield select(slt(j, index(K - 90*i)), %dot * 0.25, f32(-inf)), %v[j, n]
       }
       return %y
-    })", {{{"K", 0}}, {{"K", 5}}, {{"K", 600}}});
+    })",
+                                         {{{"K", 0}}, {{"K", 5}}, {{"K", 600}}});
   CHECK(count_ops(tiles, Opcode::attention) == 0);
   CHECK(count_ops(tiles, Opcode::contract) == 2);
   CHECK(count_ops(tiles, Opcode::group) == 1);
@@ -92,7 +94,8 @@ TEST_CASE("a group of plain nests only gets its buffers, and keeps its schedule"
     func @f(%x: f32[N], %at: i64[2]) -> f32[N] alias %x {
       %y = scatter %x (k < 2) at [%at[k]] else skip { f32(9) }
       return %y
-    })", {{{"N", 5}}});
+    })",
+                                         {{{"N", 5}}});
   CHECK_THAT(ir::print(tiles), has("into %x {") && !has("alloc"));
   CHECK(tiles.schedules.size() == 1);
 }
@@ -119,7 +122,7 @@ TEST_CASE("the verifier and the interpreter refuse wrong tiles") {
   const auto [body, message] = GENERATE(table<std::string, std::string>({
       {"%c = contract fma %a, %a from %ones", "its operands must be"},
       {"%c = contract mul %a, %b from %ones", "by add or fma"},
-      {"%c = contract fma %a, %b from %y", "must be a tile"},
+      {"%c = contract fma %x, %b from %ones", "must be a tile"},
       {"%c = insert %ones[0] = %a", "its rows must be f32[2, 2]"},
       {"%c = generic (i < 2, j < 2) { %x[i] }", "must be a tile"},
       {"%c = generic (i < 2, j < 2) { load %a[i] }", "a buffer, not a tile"},

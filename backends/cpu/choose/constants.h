@@ -22,6 +22,22 @@ inline constexpr int kMostStreamedRows = 64;
 inline constexpr int kMostBlockKeys = 512;
 inline constexpr int kMostJoinedPanels = 256;
 
+// ---- The prices of nest_cost.cpp, in instructions ----
+
+inline constexpr double kLoopEntryCost = 3;
+inline constexpr double kLoopTripCost = 2;
+inline constexpr double kGuardCost = 3;      // to compare, and to make a mask of that
+inline constexpr double kLaneGuardCost = 8;  // where the lanes disagree
+inline constexpr double kMaskCost = 1;       // for each access under it
+inline constexpr double kSpillCost = 2;      // a store and a load
+inline constexpr double kStreamCost = 2;     // for each access of one row among several
+inline constexpr double kByteCost = 0.2;     // that a core gets from the last cache or from memory
+inline constexpr double kSkippedElementCost = 0.125;  // whose cache line must come again
+// Twice the code takes twice as long to compile, so it must be this much quicker.
+inline constexpr double kGainForEachDoubling = 0.04;
+// Rows inside the vector loop count as so many, as the model misses how they upset the caches.
+inline constexpr double kDoublingsForRowsInside = 4;
+
 // ---- Tiles of loop nests ----
 
 // A tile that several nests pass over in turn should stay in the first-level cache.
@@ -48,7 +64,8 @@ inline constexpr std::int64_t kLargestRecord = 16;  // vectors; more spill as th
 // Each piece of a cut loop is another copy of its body.
 inline constexpr std::size_t kMostCuts = 4;
 inline constexpr int kLargestCutBody = 96;
-inline constexpr std::int64_t kFewestInnerRows = 4;  // repay computing a gather's offsets once
+inline constexpr std::int64_t kRowsInside =
+    8;  // repay what they share, and are not too many streams
 
 // ---- Prefetching ----
 
@@ -123,7 +140,7 @@ inline constexpr std::int64_t kWantedStrips = 16;
 
 // Results that make no more than the fewest tasks, in squares of this side, have their K split.
 inline constexpr std::int64_t kSplitTileSide = 64;
-inline constexpr std::int64_t kShortestPart = 2048;    // steps: they repay storing and merging it
+inline constexpr std::int64_t kShortestPart = 2048;     // steps: they repay storing and merging it
 inline constexpr std::int64_t kPartProducts = 1 << 19;  // and a task's set-up
 inline constexpr std::int64_t kFewestParts = 4;         // repay a second kernel
 inline constexpr std::int64_t kMostParts = 64;
@@ -144,5 +161,33 @@ inline constexpr int kMostJoinedRows = 1024;  // their accumulators stay in the 
 inline constexpr std::int64_t kFewestRowTiles = 32;
 inline constexpr std::int64_t kWantedAttentionTasks = 128;
 inline constexpr std::int64_t kFewestBlocksInPart = 4;
+
+// ---- Lowering: the same for every schedule ----
+
+inline constexpr int kLineBytes = 64;
+inline constexpr std::int64_t kRowPadding = 16;  // keeps rows of scratch out of each other's sets
+inline constexpr std::int64_t kLongRunBytes = 2048;  // streamed, its edge hardly counts
+inline constexpr int kStepsForOneRow = 4;            // at once: they hide a multiply-add's latency
+// An epilogue's stores drain while the next register block runs, unless they are many. It takes at
+// least this many columns at once, so that it writes whole cache lines.
+inline constexpr int kStripColumns = 64;
+// These cover the latency of memory: as the column operand is packed, and as its panels stream.
+inline constexpr std::int64_t kPrefetchSteps = 8;
+inline constexpr std::int64_t kPrefetchColumns = 2;
+inline constexpr std::int64_t kStreamedAheadBytes = 2048;
+inline constexpr int kPrefetchingBlocks = 8;  // of rows, which share out asking for the next panel
+
+// ---- Vectorizing: the same for every schedule ----
+
+// Registers side by side hide latency, until they no longer fit or only slow down compilation.
+inline constexpr int kUsualRegisters = 4;
+inline constexpr int kUnrolledCostPerRegister = 96;
+inline constexpr int kLongChainCost = 20;        // instructions: such math waits on itself
+inline constexpr std::int64_t kLongLoop = 2048;  // what eight registers leave over hardly counts
+// Counting steps shows in a register block, and in a loop as short as a window's row.
+inline constexpr int kUnrolledSteps = 2;
+inline constexpr int kFewestUnrolledAccumulators = 5;
+inline constexpr int kShortLoopSteps = 8;
+inline constexpr int kShortLoopCost = 48;
 
 }  // namespace kiln::cpu

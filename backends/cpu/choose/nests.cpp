@@ -6,6 +6,7 @@
 
 #include "analysis/cost.h"
 #include "cpu/choose/constants.h"
+#include "cpu/choose/nest_cost.h"
 #include "cpu/lower/register_block.h"
 
 namespace kiln::cpu {
@@ -17,90 +18,6 @@ using namespace passes;
 using Numbers = Choices::Numbers;
 
 // ---- Unrolling ----
-
-// Whether some access that is strided along the lanes is contiguous along the loop at `position`,
-// or stays within a short record, such as a 3x3 matrix.
-bool runs_across_lanes(const Nest& nest, int position) {
-  return std::ranges::any_of(nest.stages, [&](const Stage* stage) {
-    const auto runs_across = [&](const Access& access) {
-      const auto step = stage->pattern.stride(access, stage->loops[nest.lane]);
-      const auto across = stage->pattern.stride(access, stage->loops[position]);
-      if (!stage->pattern.can_interleave(access) || !step || !across || *step == 0 || *step == 1)
-        return false;
-      return *across == 1 || (across->as_constant() > 0 && range(*step).high <= kMostUnrolled &&
-                              range(*step - *across * stage->extent(position)).low >= 0);
-    };
-    return runs_across(stage->pattern.store()) ||
-           std::ranges::any_of(stage->pattern.reads(), runs_across);
-  });
-}
-
-// The most elements of one operand that a lane reads in the unrolled body.
-std::int64_t largest_record(const Nest& nest, const Numbers& copies) {
-  std::int64_t largest = 1;
-  for (const Stage* stage : nest.stages) {
-    for (const Access& access : stage->pattern.reads()) {
-      std::int64_t elements = 1;
-      for (int p = 0; p < std::ssize(copies); ++p) {
-        if (stage->pattern.stride(access, stage->loops[p]) != Expr(0)) elements *= copies[p];
-      }
-      if (stage->pattern.stride(access, stage->loops[nest.lane]) != Expr(0))
-        largest = std::max(largest, elements);
-    }
-  }
-  return largest;
-}
-
-// Copies bring strided accesses side by side, where interleaving.h finds them.
-Numbers preferred_unrolling(const Nest& nest, const Target& target) {
-  const Stage& first = *nest.stages[0];
-  const int count = static_cast<int>(first.loops.size());
-  Numbers copies(count, 1);
-
-  int work = 0;
-  for (const Stage* stage : nest.stages) {
-    // Gathers wait for memory, and more of them overlap in a short loop.
-    if (stage->op().code == Opcode::scatter ||
-        (nest.lane >= 0 && stage->pattern.gathers_along(stage->loops[nest.lane])))
-      return copies;
-    work += cost(stage->op().body()) + 1;
-  }
-  const auto take = [&](int position, std::int64_t wanted) {
-    if (wanted * work > kMostUnrolledCost) return false;
-    copies[position] = wanted;
-    work *= static_cast<int>(wanted);
-    return true;
-  };
-  if (nest.lane < 0) {
-    const std::int64_t steps =
-        count > nest.parallel_count ? first.extent(count - 1).as_constant().value_or(0) : 0;
-    if (steps > 1 && steps <= kMostUnrolled) take(count - 1, steps);
-    return copies;
-  }
-  for (const Stage* stage : nest.stages) {
-    if (copies[nest.lane] == 1) take(nest.lane, stage->pattern.period(stage->loops[nest.lane]));
-  }
-  for (int position = count - 1; position >= 0; --position) {
-    if (position == nest.lane || !runs_across_lanes(nest, position)) continue;
-    // The copies share the loops inside them, and so their lengths.
-    if (first.pattern.sets_an_extent(first.loops[position])) continue;
-    const auto extent = first.extent(position).as_constant();
-    if (extent && *extent <= kMostUnrolled) {
-      take(position, std::max<std::int64_t>(*extent, 1));
-    } else if (position == count - 1 && position >= nest.parallel_count &&
-               nest.lane < nest.parallel_count) {
-      // Each lane walks along a row of its own, so square blocks are transposed in registers.
-      for (int side = target.lanes() / (size_of(first.op().results[0]->element()) > 4 ? 2 : 1);
-           side >= 4 && !take(position, side);)
-        side /= 2;
-    }
-  }
-  // A record is taken apart in registers, so a large one is summed a part at a time.
-  while (count > nest.parallel_count && copies.back() % 2 == 0 &&
-         largest_record(nest, copies) > std::max(kLargestRecord, copies.back()))
-    copies.back() /= 2;
-  return copies;
-}
 
 Range legal_unrolling(const ScheduledGroup& schedule, const Nest& nest, int position) {
   const Stage& first = *nest.stages[0];
@@ -116,10 +33,66 @@ Range legal_unrolling(const ScheduledGroup& schedule, const Nest& nest, int posi
                                ? count <= kLongestPeriod && mod(extent, count) == 0
                                : extent == count;
     if (fits_loop &&
-        (position >= schedule.shared_count() || mod(schedule.tile[position], count) == 0))
+        (position >= std::ssize(schedule.tile) || mod(schedule.tile[position], count) == 0))
       counts.only.push_back(count);
   }
   return counts;
+}
+
+bool has_parallel_lanes(const Nest& nest) {
+  return nest.lane >= 0 && nest.lane < nest.parallel_count;
+}
+
+int work_of(const Nest& nest) {
+  int work = 0;
+  for (const Stage* stage : nest.stages) work += cost(stage->op().body());
+  return work;
+}
+
+std::set<std::int64_t> possible_cuts(const ScheduledGroup& schedule, const Nest& nest) {
+  if (!has_parallel_lanes(nest) || nest.unroll_of(nest.lane) > 1) return {};
+  const Expr& extent = nest.stages[0]->extent(nest.lane);
+  if (!extent.as_constant() ||
+      (nest.lane < std::ssize(schedule.tile) && schedule.tile[nest.lane] != extent))
+    return {};
+  std::set<std::int64_t> cuts;
+  for (const Stage* stage : nest.stages)
+    cuts.merge(stage->pattern.turning_points(stage->loops[nest.lane]));
+  return std::ssize(cuts) < kMostCutPieces ? cuts : std::set<std::int64_t>();
+}
+
+bool repays_cuts(const Nest& nest, const std::set<std::int64_t>& cuts) {
+  return !cuts.empty() && range(nest.stages[0]->extent(nest.lane)).low >= kShortLoop &&
+         cuts.size() <= kMostCuts && work_of(nest) <= kLargestCutBody;
+}
+
+// Until there is a tile, it is taken to have the whole vector loop, and a few rows.
+Arrangement cheapest_loops(const ScheduledGroup& schedule, const Nest& nest, const Target& target) {
+  const Stage& first = *nest.stages[0];
+  std::vector<double> trips;
+  std::vector<Range> unroll;
+  for (int p = 0; p < std::ssize(first.loops); ++p) {
+    const bool is_shared = p < schedule.shared_count();
+    trips.push_back(estimate(first.extent(p)));
+    if (is_shared && !schedule.tile.empty()) {
+      trips[p] = std::min(trips[p], estimate(schedule.tile[p]));
+    } else if (is_shared && p != nest.lane && trips[p] > kMostUnrolled) {
+      trips[p] = kRowsInside;
+    }
+    unroll.push_back(legal_unrolling(schedule, nest, p));
+  }
+  // Gathers wait for memory, and more of them overlap in a short loop.
+  const auto gathers = [&](const Stage* stage) {
+    return stage->pattern.gathers_along(stage->loops[nest.lane]);
+  };
+  if (!schedule.transposed_reads.empty() ||
+      (nest.lane >= 0 && std::ranges::any_of(nest.stages, gathers)))
+    unroll.assign(unroll.size(), {1, 1});
+  const bool has_rows =
+      nest.lane > 0 && nest.lane < schedule.shared_count() && nest.reduction_block == 0;
+  return NestCost(schedule, nest, std::move(trips),
+                  repays_cuts(nest, possible_cuts(schedule, nest)), target)
+      .cheapest(unroll, has_rows && schedule.transposed_reads.empty());
 }
 
 // ---- The tile ----
@@ -209,7 +182,8 @@ Shape plain_tile(const ScheduledGroup& schedule, const Target& target) {
   };
   const Nest& leading = *std::ranges::find_if(
       schedule.nests, [&](const Nest& nest) { return std::ranges::count(nest.stages, &leader); });
-  const Numbers copies = preferred_unrolling(leading, target);
+  const auto [copies, has_rows_inside] = cheapest_loops(schedule, leading, target);
+  if (has_rows_inside) tile[lane - 1] = kRowsInside;
   for (int dimension = 0; dimension < shared; ++dimension) {
     if (dimension != lane && copies[dimension] > 1) take(dimension, copies[dimension]);
   }
@@ -230,6 +204,10 @@ Shape plain_tile(const ScheduledGroup& schedule, const Target& target) {
                    copies[lane]);
   for (int dimension = shared - 1; dimension >= 0; --dimension) {
     // The parts of a split reduction are tasks already.
+    if (has_rows_inside && dimension + 1 == lane) {
+      take(dimension, max(min(budget, kMostRows), kRowsInside));
+      continue;
+    }
     if (dimension == lane || tile[dimension] != 1 ||
         leader.pattern.sets_an_extent(leader.loops[dimension]))
       continue;
@@ -288,16 +266,6 @@ const Expr& lane_width(const ScheduledGroup& schedule, const Nest& nest) {
                                              : nest.stages[0]->extent(nest.lane);
 }
 
-bool has_parallel_lanes(const Nest& nest) {
-  return nest.lane >= 0 && nest.lane < nest.parallel_count;
-}
-
-int work_of(const Nest& nest) {
-  int work = 0;
-  for (const Stage* stage : nest.stages) work += cost(stage->op().body());
-  return work;
-}
-
 bool reduces_long_columns(const ScheduledGroup& schedule, const Nest& nest) {
   // If each lane walks along its own row, it should go on to the end of it.
   return range(lane_width(schedule, nest)).high > kShortLoop &&
@@ -317,25 +285,6 @@ std::int64_t rows_at_once(const ScheduledGroup& schedule, const Nest& nest) {
     }
   }
   return streams.size() > 1 ? kReductionBlock / 2 : kReductionBlock;
-}
-
-std::set<std::int64_t> possible_cuts(const ScheduledGroup& schedule, const Nest& nest) {
-  if (!has_parallel_lanes(nest) || nest.unroll_of(nest.lane) > 1) return {};
-  const Expr& extent = nest.stages[0]->extent(nest.lane);
-  if (!extent.as_constant() || lane_width(schedule, nest) != extent) return {};
-  std::set<std::int64_t> cuts;
-  for (const Stage* stage : nest.stages)
-    cuts.merge(stage->pattern.turning_points(stage->loops[nest.lane]));
-  return std::ssize(cuts) < kMostCutPieces ? cuts : std::set<std::int64_t>();
-}
-
-bool rows_repeat_a_gather(const Nest& nest) {
-  return std::ranges::any_of(nest.stages, [&](const Stage* stage) {
-    return std::ranges::any_of(stage->pattern.reads(), [&](const Access& access) {
-      return stage->pattern.repeats_gather(access, stage->loops[nest.lane],
-                                           stage->loops[nest.lane - 1]);
-    });
-  });
 }
 
 void choose_loops(ScheduledGroup& schedule, Nest& nest, const Target& target, Choices& choices) {
@@ -362,29 +311,22 @@ void choose_loops(ScheduledGroup& schedule, Nest& nest, const Target& target, Ch
                   .most_product = kMostUnrolledPoints,
                   .rule = "a parallel loop leaves no rest in any tile"};
   for (int p = 0; p < count; ++p) unroll.ranges.push_back(legal_unrolling(schedule, nest, p));
-  const Numbers copies = choices.numbers(unroll, [&] {
-    if (is_scalar || !schedule.transposed_reads.empty()) return Numbers(count, 1);
-    Numbers wanted = preferred_unrolling(nest, target);
-    for (int p = 0; p < count; ++p) {
-      if (!unroll.ranges[p].admits(wanted[p])) wanted[p] = 1;
-    }
-    return wanted;
-  });
+  std::optional<Arrangement> cheapest;
+  const auto preferred = [&] {
+    if (!cheapest) cheapest = cheapest_loops(schedule, nest, target);
+    return *cheapest;
+  };
+  const Numbers copies =
+      choices.numbers(unroll, [&] { return is_scalar ? Numbers(count, 1) : preferred().unroll; });
   nest.unroll.assign(copies.begin(), copies.end());
 
   const std::set<std::int64_t> cuts = possible_cuts(schedule, nest);
-  if (choices.flag("cut", !cuts.empty(), [&] {
-        return range(first.extent(nest.lane)).low >= kShortLoop && cuts.size() <= kMostCuts &&
-               work_of(nest) <= kLargestCutBody;
-      }))
-    nest.cuts = cuts;
+  if (choices.flag("cut", !cuts.empty(), [&] { return repays_cuts(nest, cuts); })) nest.cuts = cuts;
 
   const int rows = nest.lane - 1;
   const bool has_rows =
       rows >= 0 && nest.lane < shared && schedule.tile[rows] != 1 && nest.reduction_block == 0;
-  if (choices.flag("rows_inside", has_rows, [&] {
-        return range(schedule.tile[rows]).high >= kFewestInnerRows && rows_repeat_a_gather(nest);
-      }))
+  if (choices.flag("rows_inside", has_rows, [&] { return preferred().has_rows_inside; }))
     nest.inner_rows = rows;
 }
 

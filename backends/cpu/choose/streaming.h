@@ -2,6 +2,7 @@
 #pragma once
 
 #include "analysis/target.h"
+#include "cpu/choose/constants.h"
 #include "passes/tile/workload.h"
 
 namespace kiln::cpu {
@@ -16,7 +17,6 @@ inline ir::Expr flushes_caches(const passes::Workload& work, const Target& targe
 // it has no edge, whose stores are ordinary.
 inline ir::Expr streams_runs(const ir::Expr& flushes, const ir::Expr& whole, const ir::Expr& run,
                              int size, const Target& target) {
-  constexpr std::int64_t kLongRunBytes = 2048;
   if (mod(whole * size, target.vector_bytes) == 0 && mod(whole, target.lanes()) == 0)
     return flushes;
   return min(flushes, run * size - kLongRunBytes + 1);

@@ -6,14 +6,6 @@ namespace kiln::cpu {
 using namespace ir;
 using namespace passes;
 
-namespace {
-
-// How far ahead packing asks for the column operand.
-constexpr std::int64_t kPrefetchSteps = 8;
-constexpr std::int64_t kPrefetchColumns = 2;
-
-}  // namespace
-
 void ContractionWriter::pack_columns_along_columns(const Words& words) {
   const int width = blocking_.panel;
   const Expr whole = b.named(floordiv(columns_, width));

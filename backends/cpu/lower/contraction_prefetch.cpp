@@ -9,13 +9,6 @@ using namespace ir;
 using namespace analysis;
 using namespace passes;
 
-namespace {
-
-constexpr int kPrefetchingBlocks = 8;
-constexpr std::int64_t kStreamedAheadBytes = 2048;
-
-}  // namespace
-
 void ContractionWriter::prefetch(const Op& operand, const Expr& line, const Expr& step) {
   TileKernel::prefetch(operand, move_to(operand, line, step));
 }

@@ -9,16 +9,6 @@ namespace kiln::cpu {
 using namespace ir;
 using namespace passes;
 
-namespace {
-
-constexpr int kStepsForOneRow = 4;
-
-// An epilogue's stores drain while the next register block runs, unless they are many. It takes
-// at least this many columns at once, so that it writes whole cache lines.
-constexpr int kStripColumns = 64;
-
-}  // namespace
-
 void lower_contraction(Builder& b, Rewriter& outer, const Op& kernel, const Target& target) {
   ContractionWriter(b, outer, kernel, target).write();
 }

@@ -12,11 +12,6 @@
 
 namespace kiln::cpu {
 
-inline constexpr int kLineBytes = 64;
-
-// Keeps the rows of a scratch matrix out of each other's cache sets.
-inline constexpr std::int64_t kRowPadding = 16;
-
 using LoopBody = std::function<void(const ir::Expr& index)>;
 
 inline void repeat(ir::Builder& b, const ir::Expr& count, const LoopBody& body) {

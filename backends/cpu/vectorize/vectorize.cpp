@@ -17,6 +17,7 @@
 
 #include "analysis/cost.h"
 #include "analysis/lane_pattern.h"
+#include "cpu/choose/constants.h"
 #include "cpu/vectorize/interleaving.h"
 #include "cpu/vectorize/lane_accumulators.h"
 #include "cpu/vectorize/lookup_tables.h"
@@ -32,18 +33,6 @@ namespace {
 using namespace ir;
 using namespace analysis;
 using namespace passes;
-
-constexpr int kCacheLine = 64;
-
-// Registers side by side hide latency, until they no longer fit or only slow down compilation.
-constexpr int kUsualRegisters = 4;
-constexpr int kUnrolledCostPerRegister = 96;
-constexpr int kLongChainCost = 20;
-constexpr std::int64_t kLongLoop = 2048;
-constexpr int kUnrolledSteps = 2;
-constexpr int kShortLoopSteps = 8;
-constexpr int kShortLoopCost = 48;
-constexpr int kFewestUnrolledAccumulators = 5;
 
 class Vectorizer : public Rewriter {
  public:
@@ -421,11 +410,11 @@ class Vectorizer : public Rewriter {
     const auto ramp = as_ramp(op.indices[0]);
     if (!ramp || trip_.mask) return;
     for (int lane = 0; lane < trip_.lanes;
-         lane += kCacheLine / size_of(op.operands[0]->element())) {
+         lane += kLineBytes / size_of(op.operands[0]->element())) {
       const Expr offset = ramp->first + ramp->stride * lane;
       const auto [last, is_first] = requested_.try_emplace(&op, offset);
       const std::int64_t ahead = (offset - last->second).as_constant().value_or(-1);
-      if (!is_first && ahead >= 0 && ahead * size_of(op.operands[0]->element()) < kCacheLine)
+      if (!is_first && ahead >= 0 && ahead * size_of(op.operands[0]->element()) < kLineBytes)
         continue;
       last->second = offset;
       b.append({.code = Opcode::prefetch, .operands = map(op.operands), .indices = {offset}}, {});
