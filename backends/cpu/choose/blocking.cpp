@@ -8,6 +8,7 @@
 
 #include "analysis/body_part.h"
 #include "analysis/cost.h"
+#include "cpu/choose/product_cost.h"
 #include "cpu/choose/rows.h"
 #include "cpu/choose/streaming.h"
 #include "cpu/lower/register_block.h"
@@ -122,8 +123,9 @@ class Chooser {
     if (is_in_panels() && b_.is_plain) return {tiling_of(in_panels(/*packs=*/false))};
     if (!may_pack_) return {tiling_of(streaming())};
     const int few = choices_.number("streamed_up_to", {0, kMostStreamedRows}, [&] {
-      if (!common_.columns.runs_along_k) return kFewRowsAlongColumns;
-      return estimate(common_.k_size) >= 4 * target_.lanes() ? kFewRowsAlongK : 0;
+      // A second kernel must serve more than a row or two.
+      const int most = product_cost().most_streamed_rows();
+      return rows_.as_constant() || most >= kShortBlockRows ? most : 0;
     });
     if (range(rows_).high <= few) return {tiling_of(streaming())};
     if (range(rows_).low > few || few == 0) return {tiling_of(in_panels(/*packs=*/true))};
@@ -155,9 +157,10 @@ class Chooser {
   }
 
   Tiling tiling_of(Plan plan) const {
-    if (plan.blocks_in_part == 0) plan.streams =
-        epilogue_streams(schedule_, schedule_.epilogue_lane(),
-                         plan.transposes_results ? plan.group_rows() : plan.tile_columns, target_);
+    if (plan.blocks_in_part == 0)
+      plan.streams = epilogue_streams(
+          schedule_, schedule_.epilogue_lane(),
+          plan.transposes_results ? plan.group_rows() : plan.tile_columns, target_);
     return {.description = describe(plan),
             .attributes = to_attributes<Blocking>(plan),
             .rows = plan.tile_rows,
@@ -234,33 +237,12 @@ class Chooser {
            !stage_.pattern.stride(*read, stage_.loops[contraction_.column]);
   }
 
-  // Whether the column operand has short rows, one right after the other.
-  bool is_like_panels() const {
-    const Operand& operand = b_;
-    if (!operand.is_plain || mod(columns_, target_.lanes()) != 0 ||
-        range(columns_ * size_of(type_)).high > kNearStepBytes)
-      return false;
-    Expr expected = 1;
-    const auto continues = [&](int loop) {
-      return stage_.pattern.stride(*operand.largest_read, loop) ==
-             std::exchange(expected, expected * stage_.pattern.extent(loop));
-    };
-    return continues(stage_.loops[contraction_.column]) &&
-           std::all_of(stage_.k_loops.rbegin(), stage_.k_loops.rend(), continues);
-  }
-
-  // Few rows do not repay packing an operand that the caches hold: the smaller it is, the more rows
-  // may read it where it lies.
-  bool is_read_too_seldom_to_pack() const {
-    const Operand& operand = b_;
-    const auto bytes = (batch_ * common_.k_size * columns_ * size_of(type_)).as_constant();
-    if (!operand.is_plain || !bytes || stage_.k_loops.size() != 1 ||
-        stage_.pattern.stride(*operand.largest_read, stage_.loops[contraction_.column]) != Expr(1))
-      return false;
-    const std::int64_t caches = ceildiv(*bytes, target_.core_cache_bytes).constant_term();
-    const std::int64_t rows = range(rows_).high;
-    return rows <= kRowsInPlaceForEachLane * target_.lanes() / std::max<std::int64_t>(caches, 1) &&
-           (rows <= kRowsInPlaceUnderMask || mod(columns_, target_.lanes()) == 0);
+  ProductCost product_cost() const {
+    Contraction by_loops = contraction_;
+    for (int* loop : {&by_loops.row, &by_loops.column})
+      *loop = *loop < 0 ? -1 : stage_.loops[*loop];
+    // On some processors `dot_bf16` takes as long as two multiply-adds.
+    return {stage_, by_loops, target_, is_float(type_) ? 1 : dot_products().back().steps};
   }
 
   bool shares_elements_in_pairs() const {
@@ -361,7 +343,8 @@ class Chooser {
     const auto results = (batch_ * rows_ * columns_).as_constant();
     const Expr tiles = batch_ * ceildiv(rows_, kSplitTileSide) * ceildiv(columns_, kSplitTileSide);
     if (!results || range(tiles).high > kFewestTasks) return 0;
-    const std::int64_t steps = std::max(kShortestPart, kPartProducts / std::max<std::int64_t>(*results, 1));
+    const std::int64_t steps =
+        std::max(kShortestPart, kPartProducts / std::max<std::int64_t>(*results, 1));
     return range(common_.k_size).high < kFewestParts * steps ? 0 : steps;
   }
 
@@ -382,7 +365,9 @@ class Chooser {
   }
 
   // For each matrix of the batch.
-  static Expr parts_of(const Plan& plan, const Expr& tasks) { return ceildiv(tasks, max(plan.batch, 1)); }
+  static Expr parts_of(const Plan& plan, const Expr& tasks) {
+    return ceildiv(tasks, max(plan.batch, 1));
+  }
 
   // The expression stays short: a size that the call decides counts as its estimate.
   std::int64_t wanted_tasks(std::int64_t task_products) const {
@@ -396,7 +381,7 @@ class Chooser {
     if (packs) choose_instruction(blocking);
     choose_row_packing(blocking);
     blocking.columns.is_packed = blocking.steps_per_word > 1 || choices_.flag("pack_b", packs, [&] {
-      return !is_like_panels() && !is_read_too_seldom_to_pack();
+      return product_cost().should_pack_columns();
     });
     const Range widths = Range::powers_of_two(target_.lanes(), 8 * target_.lanes());
     blocking.panel = choices_.number("block_columns", is_in_panels() ? Range::of({panel_}) : widths,
@@ -438,10 +423,10 @@ class Chooser {
       blocking.run = run;
     const std::int64_t unit = std::max<std::int64_t>(blocking.run, 1);
     choose_block_k(blocking, unit * per_word, [&] { return share(words, 1, unit) * per_word; });
-    blocking.has_plain_windows = choices_.flag(
-        "windows_in_place",
-        blocking.run > 0 && blocking.block.rows > 1 && has_rising_subscripts(a_),
-        [&] { return run >= kShortestPlainRun; });
+    blocking.has_plain_windows =
+        choices_.flag("windows_in_place",
+                      blocking.run > 0 && blocking.block.rows > 1 && has_rising_subscripts(a_),
+                      [&] { return run >= kShortestPlainRun; });
   }
 
   // Tasks first divide the columns into strips, which costs nothing unless the rows have to be
@@ -475,7 +460,8 @@ class Chooser {
     };
     choose_tile(blocking, prefer_columns, [&](const Expr& columns) {
       return rows_.as_constant() && columns.as_constant() && blocking.batch.as_constant()
-                 ? part_size(rows_, ceildiv(parts_of(blocking, tasks), max(ceildiv(columns_, columns), 1)),
+                 ? part_size(rows_,
+                             ceildiv(parts_of(blocking, tasks), max(ceildiv(columns_, columns), 1)),
                              fewest_rows, std::max(tallest(columns), fewest_rows),
                              blocking.group_rows())
                  : share(fewest_rows, 1, blocking.group_rows());
@@ -547,7 +533,7 @@ class Chooser {
         is_narrow && stage_.k_loops.size() == 1 &&
         range(blocking.k_size).high <=
             kSmallOperandBytes / size_of(type_) / std::max<std::int64_t>(range(columns_).high, 1);
-    choose_block_rows(blocking, is_narrow ? kFewRowsAlongColumns : kShortBlockRows);
+    choose_block_rows(blocking, is_narrow ? kNarrowBlockRows : kShortBlockRows);
     choose_edge(blocking, {1}, is_in_panels() ? 1 : 2, true);
     choose_block_k(blocking, 1, [&] {
       return is_in_panels() || is_small ? max(blocking.k_size, 1) : kStreamedSteps;

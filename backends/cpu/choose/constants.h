@@ -38,6 +38,31 @@ inline constexpr double kGainForEachDoubling = 0.04;
 // Rows inside the vector loop count as so many, as the model misses how they upset the caches.
 inline constexpr double kDoublingsForRowsInside = 4;
 
+// ---- The prices of product_cost.cpp, in vector multiply-adds. They fit a sweep on a Zen 3. ----
+
+inline constexpr double kMultiplyAddsInFlight = 8;  // their latency, times the ports
+inline constexpr double kOtherWorkCost = 0.67;  // of any vector instruction: they have more ports
+inline constexpr double kIntegerCost = 1.3;     // a multiplication, and an addition beside it
+// For each multiply-add: in a register block, and while streaming, which reloads its accumulators
+// or its rows. Then what an operand from beyond the core's cache adds to that.
+inline constexpr double kBlockCost = 1.05;
+inline constexpr double kStreamedCost = 1.15;
+inline constexpr double kFarStreamCost = 0.2;
+// What reading the columns in place adds: under a mask; at a stride, for all the lanes; from beyond
+// the cache; and from there into few of its sets.
+inline constexpr double kMaskedColumnsCost = 0.05;
+inline constexpr double kStridedPanelCost = 0.6;
+inline constexpr double kFarPanelCost = 0.3;
+inline constexpr double kCollidingPanelCost = 0.8;
+inline constexpr double kPackCost = 3.3;          // for each vector: it is stored and loaded again
+inline constexpr double kWordCost = 2;            // to join its steps into words
+inline constexpr double kShuffleCost = 1.0 / 64;  // to transpose it, for each pair of its lanes
+inline constexpr double kFarByteCost = 0.08;      // nothing hides the memory as it is packed
+inline constexpr double kHorizontalSumCost = 2;   // for each halving of a vector
+inline constexpr double kTransposedResultCost = 5;     // for each vector
+inline constexpr double kGainToSwap = 1.05;            // below that the model cannot tell
+inline constexpr int kMostPreferredStreamedRows = 20;  // more no longer stay in the first cache
+
 // ---- Tiles of loop nests ----
 
 // A tile that several nests pass over in turn should stay in the first-level cache.
@@ -76,21 +101,17 @@ inline constexpr std::int64_t kShortTile = 2048;   // points, done before the me
 
 // ---- Contractions: which loops are rows ----
 
-inline constexpr std::int64_t kManyRows = 512;         // they fill the tallest tile unflattened
-inline constexpr double kFewestTransposedRows = 48;    // fill the vectors of an epilogue along them
-inline constexpr std::int64_t kMostSwappedRows = 128;  // more repay packing the other operand
+inline constexpr std::int64_t kManyRows = 512;       // they fill the tallest tile unflattened
+inline constexpr double kFewestTransposedRows = 48;  // fill the vectors of an epilogue along them
 
 // ---- Contractions: register blocks ----
 
 inline constexpr int kBlockRows = 6;       // of a panel: they fill three quarters of the registers
 inline constexpr int kShortBlockRows = 4;  // still hide a multiply-add's latency
-inline constexpr int kLightBody = 12;      // a heavier one needs registers, and gets fewer columns
+inline constexpr int kNarrowBlockRows = 12;  // of one register each
+inline constexpr int kLightBody = 12;  // a heavier one needs registers, and gets fewer columns
 inline constexpr std::int64_t kRowsWithoutEdge = 384;  // a short last block then saves under 1%
 inline constexpr int kGroupBlocks = 8;                 // their rows fill whole vectors
-
-// Up to so many rows, streaming beats packing.
-inline constexpr int kFewRowsAlongK = 18;
-inline constexpr int kFewRowsAlongColumns = 12;
 
 // An epilogue in registers is repeated for each row, and makes a last panel run in pieces.
 inline constexpr int kLightEpilogue = 8;
@@ -104,11 +125,6 @@ inline constexpr std::int64_t kCollidingStepBytes = 512;  // its multiples use f
 inline constexpr std::int64_t kCachedOperandCaches = 4;   // cores' caches, or the last level
 inline constexpr std::int64_t kPageBytes = 4096;
 inline constexpr std::int64_t kShortestPlainRun = 4;  // repays a loop over the window's runs
-
-// Up to so many rows, an operand that fits a core's cache is quicker to read in place than to pack.
-// Wider vectors shorten the products, and so more rows are needed to repay the packing.
-inline constexpr std::int64_t kRowsInPlaceForEachLane = 4;
-inline constexpr std::int64_t kRowsInPlaceUnderMask = 24;
 
 inline constexpr std::int64_t kFewestTileRows = 48;  // with fewer, packing again costs too much
 inline constexpr std::int64_t kFewestStripBytes = 32 << 10;  // less is all set-up

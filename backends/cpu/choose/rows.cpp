@@ -4,6 +4,7 @@
 
 #include "analysis/cost.h"
 #include "cpu/choose/constants.h"
+#include "cpu/choose/product_cost.h"
 
 namespace kiln::cpu {
 namespace {
@@ -88,39 +89,29 @@ bool choose_rows(ScheduledGroup& schedule, Contraction& contraction, Choices& ch
   });
 }
 
-// Columns that run along the sum are transposed as they are packed, but such rows are read in
-// place. So where both operands do, the smaller should give the columns, if it fills its vectors.
-bool is_cheaper_transposed(const Stage& stage, const Contraction& contraction,
-                           const Target& target) {
-  const Op& op = stage.op();
-  const BodyPart row_operand(op.body(), contraction.row_operand);
-  const BodyPart column_operand(op.body(), contraction.column_operand);
-  const auto is_row = [&](int loop) {
-    return row_operand.uses(op.loops[loop]) && !column_operand.uses(op.loops[loop]) &&
-           loop < op.rank;
-  };
-  if (std::ranges::count_if(stage.loops, is_row) != 1 || contraction.row < 0 ||
-      !row_operand.runs_along(op.loops.back()) || !column_operand.runs_along(op.loops.back()))
+Contraction swapped(const Contraction& contraction) {
+  return {contraction.column_operand, contraction.row_operand, contraction.column, contraction.row};
+}
+
+// Where the rows are one loop of a known length, and no weights are packed for the columns already.
+bool is_cheaper_swapped(const ScheduledGroup& schedule, const Target& target) {
+  const Stage& stage = schedule.stages[0];
+  const Contraction& contraction = *schedule.contraction;
+  const Op* weights = BodyPart(stage.op().body(), contraction.column_operand).largest_read();
+  if (row_dimensions(schedule, contraction).size() != 1 || (weights && weights->panel_width > 0) ||
+      !stage.pattern.extent(contraction.row).as_constant())
     return false;
-  const std::int64_t rows = stage.pattern.extent(contraction.row).as_constant().value_or(0);
-  const std::int64_t padded = (rows + target.lanes() - 1) / target.lanes() * target.lanes();
-  // The accumulators have to be transposed instead, which takes little beside a long sum.
-  const double shortest = std::min(estimate(stage.pattern.extent(contraction.column)),
-                                   estimate(extents(op.reduced_loops())));
-  return rows > 2 * kBlockRows && rows <= kMostSwappedRows && 8 * rows >= 7 * padded &&
-         shortest >= 4 * static_cast<double>(rows);
+  return ProductCost(stage, swapped(contraction), target).total() * kGainToSwap <
+         ProductCost(stage, contraction, target).total();
 }
 
 }  // namespace
 
 void choose_rows_and_columns(ScheduledGroup& schedule, const Target& target, Choices& choices) {
   Contraction& contraction = *schedule.contraction;
-  if (choices.flag("swap", contraction.row >= 0, [&] {
-        return is_cheaper_transposed(schedule.stages[0], contraction, target);
-      })) {
-    std::swap(contraction.row, contraction.column);
-    std::swap(contraction.row_operand, contraction.column_operand);
-  }
+  if (choices.flag("swap", contraction.row >= 0,
+                   [&] { return is_cheaper_swapped(schedule, target); }))
+    contraction = swapped(contraction);
   schedule.form_epilogue(choose_rows(schedule, contraction, choices));
 }
 
