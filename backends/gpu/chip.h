@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "analysis/target.h"
 #include "kiln/dtype.h"
@@ -26,6 +27,8 @@ struct Fragment {
   int run = 0;
   int row_stride = 0;     // between the numbers of the threads of adjacent rows
   int column_stride = 0;  // and of adjacent runs
+
+  std::vector<int> as_axes() const { return {run, row_stride, column_stride}; }  // of an `mma`
 };
 
 // It multiplies fragments of this type, and adds in f32.

@@ -302,6 +302,12 @@ class ThreadEmitter {
     return b.CreateBitCast(narrow, b.getInt16Ty());
   }
 
+  bool has_instruction(const Op& mma) const {
+    const Fragment* fragment = chip_.fragment_for(mma.operands[0]->element());
+    return fragment && mma.axes == fragment->as_axes() &&
+           mma.result()->type.lanes * chip_.subgroup == Fragment::kSide * Fragment::kSide;
+  }
+
   // Null if this chip has no such op.
   Value* emit_value(const Op& op) {
     const Values x = values(op.operands);
@@ -320,7 +326,9 @@ class ThreadEmitter {
       case Opcode::shuffle: return b.CreateExtractElement(x[0], op.axes[0]);
       case Opcode::join: return join(x);
       case Opcode::exchange: return vendor_.exchange(b, x[0], op.axes[0], chip_.subgroup);
-      case Opcode::mma: return vendor_.mma(b, op.operands[0]->element(), x[0], x[1], x[2]);
+      case Opcode::mma:
+        return has_instruction(op) ? vendor_.mma(b, op.operands[0]->element(), x[0], x[1], x[2])
+                                   : nullptr;
       default: return nullptr;
     }
   }

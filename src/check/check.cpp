@@ -150,10 +150,8 @@ class Checker {
 
   void report(Case failing, const Failure& failure) {
     bad_stage_ = failure.stage;
-    first_suspect_ = stages_->first_suspect(failure);
-    const std::string name(stages_->all()[first_suspect_].name);
-    verdict_ = fmt::format("FAILED: '{}'{} is the first wrong stage, on inputs {}\n{}", name,
-                           first_suspect_ == bad_stage_ ? "" : " or one after it",
+    const std::string name(stages_->all()[bad_stage_].name);
+    verdict_ = fmt::format("FAILED: '{}' is the first wrong stage, on inputs {}\n{}", name,
                            describe(failing.arguments), stages_->describe(failure));
 
     Case small = shrink(compiler_, std::move(failing), failure.stage);
@@ -165,7 +163,7 @@ class Checker {
                               stages_->all()[0].function.body.ops.size(), function.body.ops.size(),
                               describe(small.arguments), again.describe(*same));
     }
-    const Stage& before = again.all()[std::max<std::size_t>(first_suspect_, 1) - 1];
+    const Stage& before = again.all()[std::max<std::size_t>(bad_stage_, 1) - 1];
     reproducer_ = {name, ir::print(function), ir::print(before.function)};
     for (const Array& array : small.arguments) {
       const OwnedTensor& input = reproducer_->inputs.emplace_back(array.type, array.shape);
@@ -180,11 +178,11 @@ class Checker {
       const Stage& stage = stages_->all()[index];
       constexpr const char* kEffects[] = {"exact", "reordering", "raising"};
       const char* effect = index == 0 ? "" : kEffects[static_cast<int>(stage.effect)];
-      const char* outcome = index > bad_stage_             ? "not reached"
-                            : index < first_suspect_       ? stage.can_run ? "ok" : "not run alone"
-                            : first_suspect_ == bad_stage_ ? "WRONG"
-                                                           : "SUSPECT";
-      text += index > bad_stage_ || !stage.can_run
+      const char* outcome = index > bad_stage_    ? "not reached"
+                            : index == bad_stage_ ? "WRONG"
+                            : stage.is_put_off    ? "not run alone"
+                                                  : "ok";
+      text += index > bad_stage_ || stage.is_put_off
                   ? fmt::format("{:<18}{:<37}  {}\n", stage.name, effect, outcome)
                   : fmt::format("{:<18}{:<12}{:>10}{:>15.2g}  {}\n", stage.name, effect,
                                 stage.changed, stage.largest_error, outcome);
@@ -223,7 +221,6 @@ class Checker {
   std::optional<Error> assertion_;
   std::optional<std::string> not_finite_;
   std::size_t bad_stage_ = std::numeric_limits<std::size_t>::max();
-  std::size_t first_suspect_ = bad_stage_;
   std::optional<Reproducer> reproducer_;
   std::string notes_;
   std::string stray_;

@@ -109,12 +109,14 @@ Stages::Stages(const Compiler& compiler, const ir::Function& source)
       Stage& stage = stages_.emplace_back(Stage{pass.name, pass.effect, function});
       stage.function = function =
           driver::run_passes({&pass, 1}, function, compiler.backend.options);
-      stage.can_run = !ir::has_thread_code(function);
+      stage.is_put_off = ir::has_thread_code(function);
       const std::string earlier = std::exchange(text, ir::print_without_weights(function));
       stage.is_unchanged = text == earlier;
     }
     if (!compiler.backend.load) return;
-    const auto effect = stages_.back().can_run ? driver::Effect::exact : driver::Effect::reordering;
+    // A GPU's matrix instructions and approximations do not round as the interpreter does.
+    const auto effect =
+        compiler.backend.options.target.chip ? driver::Effect::reordering : driver::Effect::exact;
     Stage& stage = stages_.emplace_back(Stage{kCodegen, effect, function});
     stage.code = compiler.backend.load(stage.function);
   } catch (const Error& error) {
@@ -132,12 +134,23 @@ Stages::Stages(const Compiler& compiler, const ir::Function& source)
 
 std::optional<Failure> Stages::compare(std::span<const Array> arguments,
                                        const Reference& reference) {
+  if (std::ranges::any_of(stages_, &Stage::is_put_off)) {
+    std::vector<Stage> unmeasured = stages_;
+    std::optional<Failure> failure = run(arguments, reference);
+    if (!failure || !stages_[failure->stage].code) return failure;
+    stages_ = std::move(unmeasured);
+    for (Stage& stage : stages_) stage.is_put_off = false;
+  }
+  return run(arguments, reference);
+}
+
+std::optional<Failure> Stages::run(std::span<const Array> arguments, const Reference& reference) {
   std::vector<Array> before;
   std::optional<interp::Oracle> raised;
   for (std::size_t index = 0; index < stages_.size(); ++index) {
     Stage& stage = stages_[index];
     if (!stage.error.empty()) return Failure{index, stage.error};
-    if (!stage.can_run) continue;
+    if (stage.is_put_off) continue;
     std::vector<Array> results;
     const bool raises =
         stage.effect == driver::Effect::raising && !stage.is_unchanged && !reference.assertion;
@@ -176,12 +189,6 @@ std::optional<Failure> Stages::compare(std::span<const Array> arguments,
     before = std::move(results);
   }
   return std::nullopt;
-}
-
-std::size_t Stages::first_suspect(const Failure& failure) const {
-  std::size_t first = failure.stage;
-  while (stages_[failure.stage].code && !stages_[first - 1].can_run) --first;
-  return first;
 }
 
 std::string Stages::describe(const Failure& failure) const {

@@ -33,7 +33,7 @@ struct Stage {
   driver::Effect effect = driver::Effect::exact;
   ir::Function function;
   bool is_unchanged = false;
-  bool can_run = true;                   // the interpreter cannot run one thread's code
+  bool is_put_off = false;  // a GPU's threads are interpreted only once its code has been wrong
   std::optional<CompiledFunction> code;  // for the last stage
   std::string error;                     // if the stage could not be built
 
@@ -71,9 +71,6 @@ class Stages {
 
   const std::vector<Stage>& all() const { return stages_; }
 
-  // The earliest stage that may be to blame: a wrong result may come from any that could not run.
-  std::size_t first_suspect(const Failure& failure) const;
-
   // The failure, and the kernel or op that writes the result.
   std::string describe(const Failure& failure) const;
 
@@ -81,6 +78,8 @@ class Stages {
   const std::string& skipped() const { return skipped_; }
 
  private:
+  std::optional<Failure> run(std::span<const interp::Array> arguments, const Reference& reference);
+
   std::vector<Stage> stages_;
   bool strict_fp_;
   std::string skipped_;

@@ -45,6 +45,12 @@ struct Buffer {
   }
 };
 
+// The offset of element `count` of a strided run. It wraps, as compiled code does.
+inline std::int64_t advance(std::int64_t offset, std::int64_t count, std::int64_t stride) {
+  return static_cast<std::int64_t>(static_cast<std::uint64_t>(offset) +
+                                   static_cast<std::uint64_t>(count) * stride);
+}
+
 // Nothing if a size is negative or the bytes overflow.
 std::optional<std::int64_t> count_elements(DType type, std::span<const std::int64_t> shape);
 

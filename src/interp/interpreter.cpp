@@ -25,6 +25,11 @@ struct Bits {
     return evaluate(op.code, std::span(operands).first(cells.size()), op.result()->element()).bits;
   }
 
+  static Cell multiply(const Op& op, Cell x, Cell y) {
+    const DType type = op.result()->element();
+    return evaluate(Opcode::mul, std::array{Scalar{type, x}, Scalar{type, y}}, type).bits;
+  }
+
   // In a wider type, and rounded once.
   static Cell attend(const Op& op, std::span<const Cell> scores, std::span<const Cell> values,
                      Cell if_empty) {

@@ -3,7 +3,7 @@
 //
 //   Cell                  one scalar
 //   literal, bits         a cell from a known scalar, and the bits of a known integer
-//   compute               a scalar op
+//   compute, multiply     a scalar op, and one product of a `contract` or an `mma`
 //   outside               what a read gives that is out of range
 //   get, set, bytes       cells in a buffer that the machine allocates
 //   Total                 a reduction in progress
@@ -22,6 +22,7 @@
 #include "interp/buffer.h"
 #include "interp/stray_indices.h"
 #include "interp/symbols.h"
+#include "interp/workgroup.h"
 #include "ir/blob.h"
 #include "ir/combiner.h"
 #include "ir/packing.h"
@@ -32,12 +33,6 @@
 namespace kiln::interp::machine {
 
 using namespace ir;
-
-// The offset of element `count` of a strided run. It wraps, as compiled code does.
-inline std::int64_t advance(std::int64_t offset, std::int64_t count, std::int64_t stride) {
-  return static_cast<std::int64_t>(static_cast<std::uint64_t>(offset) +
-                                   static_cast<std::uint64_t>(count) * stride);
-}
 
 template <typename Domain>
 class Machine {
@@ -50,13 +45,6 @@ class Machine {
 
   // A result may be a view of an argument.
   std::vector<Buffer> run(std::span<const Array> arguments) {
-    if (has_thread_code(function_)) {
-      throw Error(Error::Kind::program,
-                  fmt::format("'{}' is written for the threads of a GPU, so the interpreter cannot "
-                              "run it",
-                              function_.name),
-                  function_.location.source());
-    }
     for (const auto& [symbol, size] : bind_symbols(function_, arguments)) {
       make_home(symbol);
       *lanes_of(symbol) = integer_cell(size);
@@ -79,30 +67,36 @@ class Machine {
   }
 
  private:
+  friend class Workgroup<Machine>;
+
   // ---- Values ----
 
   void make_home(Val value) {
-    homes_[value->id] = value->type.is_tensor ? buffers_.size() : registers_.size();
-    if (value->type.is_tensor) {
-      buffers_.emplace_back();
-    } else {
-      registers_.resize(registers_.size() + value->type.lanes);
+    homes_[value->id] = value->type.is_tensor ? buffers_.size() : next_register_;
+    if (value->type.is_tensor) return void(buffers_.emplace_back());
+    next_register_ += value->type.lanes;
+    bank_size_ = std::max(bank_size_, next_register_);
+    registers_.resize(bank_size_);
+  }
+
+  // No scalar outlives the op of the function that holds it, so those ops share their registers.
+  void make_homes() {
+    for (const Val parameter : function_.parameters) make_home(parameter);
+    const std::size_t symbols = next_register_;
+    for (const Op* outer : function_.body.ops) {
+      next_register_ = symbols;
+      walk({.ops = {outer}}, [&](const Op& op) {
+        for (const Val loop : op.loops) make_home(loop);
+        for (const Val result : op.results) make_home(result);
+        for (const Region& region : op.regions) {
+          for (const Val arg : region.args) make_home(arg);
+        }
+      });
     }
   }
 
-  void make_homes() {
-    for (const Val parameter : function_.parameters) make_home(parameter);
-    walk(function_.body, [&](const Op& op) {
-      for (const Val loop : op.loops) make_home(loop);
-      for (const Val result : op.results) make_home(result);
-      for (const Region& region : op.regions) {
-        for (const Val arg : region.args) make_home(arg);
-      }
-    });
-  }
-
   Buffer& buffer(Val tensor) { return buffers_[homes_[tensor->id]]; }
-  Cell* lanes_of(Val value) { return &registers_[homes_[value->id]]; }
+  Cell* lanes_of(Val value) { return &registers_[bank_ + homes_[value->id]]; }
   static Cell integer_cell(std::int64_t value) {
     return Domain::literal(Scalar::integer(i64, value));
   }
@@ -276,6 +270,14 @@ class Machine {
       case Opcode::store: return run_store(op);
       case Opcode::gather: return run_gather(op);
       case Opcode::transpose: return run_transpose(op);
+      case Opcode::copy:
+        if (workgroup_) return workgroup_->start_copy(op);
+        [[fallthrough]];
+      case Opcode::barrier:
+      case Opcode::exchange:
+      case Opcode::load_matrices:
+      case Opcode::mma:
+        return Workgroup<Machine>::expect(false, op, "needs threads that run it together");
       case Opcode::broadcast:
       case Opcode::iota:
       case Opcode::shuffle:
@@ -555,15 +557,13 @@ class Machine {
     const Buffer& b = buffer(op.operands[1]);
     const std::int64_t columns = sums.shape[1];
     const std::int64_t steps = a.shape[1];
-    Op& multiply = multiplies_.try_emplace(&op, op).first->second;
-    multiply.code = Opcode::mul;
     for (std::int64_t at = 0; at < sums.count; ++at) {
       const std::int64_t column = at % columns;
       Total total(domain_, op, op.combiners[0], sums.type, load(op, op.operands[2], at));
       for (std::int64_t k = 0; k < steps; ++k) {
         const Cell x = Domain::get(a, at / columns * steps + k);
         const Cell y = Domain::get(b, op.is_transposed ? column * steps + k : k * columns + column);
-        total.take(domain_.compute(multiply, std::array{&x, &y}), k);
+        total.take(domain_.multiply(op, x, y), k);
       }
       Domain::set(sums, at, total.value());
     }
@@ -633,7 +633,7 @@ class Machine {
     const Region& body = op.body();
     if (!body.args.empty()) *lanes_of(body.args[0]) = integer_cell(offered);
     is_in_kernel_ = true;
-    run(body);
+    op.loops.size() > 1 ? Workgroup<Machine>(*this, op).run() : run(body);
     is_in_kernel_ = false;
     const std::int64_t taken = body.args.empty() ? 1 : integer(body.yields[0]);
     if (taken >= 1 && taken <= offered) return taken;
@@ -739,12 +739,15 @@ class Machine {
   Domain& domain_;
   std::vector<std::size_t> homes_;  // by id: a place in `buffers_`, or the first in `registers_`
   std::vector<Buffer> buffers_;
-  std::vector<Cell> registers_;  // one for each lane of each value
+  std::vector<Cell> registers_;  // a bank for each thread, with one for each lane of each value
+  std::size_t next_register_ = 0;
+  std::size_t bank_size_ = 0;
+  std::size_t bank_ = 0;  // the first register of the thread that is running
+  Workgroup<Machine>* workgroup_ = nullptr;
   std::vector<Cell> in_flight_;
   StrayIndices strays_{[this](Val value) { return known(value); }};
   bool checks_indices_ = false;  // in the nest that is running
   bool is_in_kernel_ = false;
-  std::unordered_map<const Op*, Op> multiplies_;  // for each contract, the op behind its products
 };
 
 }  // namespace kiln::interp::machine

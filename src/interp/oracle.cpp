@@ -56,6 +56,12 @@ struct Sets {
     return cell;
   }
 
+  Cell multiply(const Op& op, const Cell& x, const Cell& y) const {
+    Cell cell = apply(Opcode::mul, {&x, &y}, x.type, liberties);
+    cell.trace(op, std::array{&x, &y});
+    return cell;
+  }
+
   static Cell attend(const Op& op, std::span<const Cell> scores, std::span<const Cell> values,
                      const Cell& if_empty) {
     return permitted_attention(op, scores, values, if_empty);

@@ -391,10 +391,9 @@ Val ExpressionParser::call(const Token& name) {
 Val ExpressionParser::vector_call(const Token& name, Opcode code) {
   Op op{.code = code};
   Type type = Type::scalar(i1);
-  const bool has_numbers =
-      code != Opcode::any && code != Opcode::join && code != Opcode::mma && code != Opcode::lookup;
+  const bool has_numbers = code != Opcode::any && code != Opcode::join && code != Opcode::lookup;
   if (has_numbers) in.expect("<");
-  if (code == Opcode::shuffle || code == Opcode::exchange) {
+  if (code == Opcode::shuffle || code == Opcode::exchange || code == Opcode::mma) {
     in.list_until(">", [&] { op.axes.push_back(small_integer()); });
     type.lanes = static_cast<int>(op.axes.size());
   } else if (has_numbers) {

@@ -533,6 +533,7 @@ class Printer {
       case Opcode::iota: return fmt::format("iota<{}, {}>()", element, result.lanes);
       case Opcode::shuffle:
       case Opcode::exchange:
+      case Opcode::mma:
         return fmt::format("{}<{}>({})", name_of(op.code), fmt::join(op.axes, ", "), operands(in));
       default:
         if (is_scalar_op(op.code) && scalar_op(op.code).is_conversion())

@@ -787,6 +787,11 @@ class Verifier {
         expect_parts(op, {.operands = 3});
         expect_types("its operands", in,
                      {number(in[0]), in[0]->type, Type::scalar(f32, in[0]->type.lanes)});
+        expect_count("numbers for its layout", op.axes.size(), 3);
+        if (!is_small_float(in[0]->element()) || (in[0]->type.lanes != 4 && in[0]->type.lanes != 8))
+          fail("it takes 4 or 8 narrow floats from each thread, not {}", print(in[0]->type));
+        if (std::ranges::min(op.axes) < 1 || 4 % op.axes[0] != 0)
+          fail("it needs runs of 1, 2 or 4, and positive strides");
         return in[2]->type;
       case Opcode::shuffle: {
         expect_parts(op, {.operands = 2});

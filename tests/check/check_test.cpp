@@ -90,6 +90,16 @@ Edited load_one_further(Mutator& m, const Op& op) {
   return m.copy(load);
 }
 
+Edited drop_barrier(Mutator& /*m*/, const Op& op) {
+  return op.code == Opcode::barrier ? Edited(Vals{}) : std::nullopt;
+}
+
+Edited wait_for_one_batch_less(Mutator& m, const Op& op) {
+  if (op.code != Opcode::barrier || op.indices.empty()) return {};
+  m.b.barrier(op.indices[0].constant_term() + 1);
+  return Vals{};
+}
+
 using Run = decltype(driver::Pass::run);
 
 template <Run pass, Mutator::Edit edit>
@@ -198,21 +208,38 @@ TEST_CASE("a dropped rounding is blamed on the pass that drops it, exact or not"
   check_planted(kRoundTrip, "expand-math", spoil_input<passes::expand_math, drop_rounding>);
 }
 
-TEST_CASE("a wrong instruction is blamed on codegen") {
-  check_planted(R"(
-    func @halve(%x: i32[N]) -> i32[N] {
-      %y = generic (i < N) { ashr(%x[i], 1) }
-      return %y
-    })",
-                "codegen", nullptr);
-}
+constexpr std::string_view kHalve = R"(
+  func @halve(%x: i32[N]) -> i32[N] {
+    %y = generic (i < N) { ashr(%x[i], 1) }
+    return %y
+  })";
 
-TEST_CASE("a wrong result on a GPU makes suspects of all the stages that cannot run alone") {
+TEST_CASE("a wrong instruction is blamed on codegen") { check_planted(kHalve, "codegen", nullptr); }
+
+TEST_CASE("on a GPU too, a wrong result is blamed on one stage") {
   const CheckReport report = check_planted(
       kRoundTrip, "distribute", spoil_input<gpu::distribute, drop_rounding>, false, "sim:sm_80");
-  CHECK_THAT(report.text, has("'distribute' or one after it is the first wrong stage") &&
-                              has("SUSPECT\nplan-memory ") && has("ok\ndistribute ") &&
-                              has("shrunk from 4 ops to 1"));
+  CHECK_THAT(report.text, has("'distribute' is the first wrong stage") &&
+                              has("not reached\nplan-memory ") && has("shrunk from 4 ops to 1"));
+  check_planted(kRoundTrip, "expand-math", spoil_input<passes::expand_math, drop_rounding>, false,
+                "sim:gfx942");
+  check_planted(kHalve, "plan-memory", spoil_output<passes::plan_memory, shift_logically>, false,
+                "sim:gfx942");
+  check_planted(kHalve, "codegen", nullptr, false, "sim:sm_80");
+}
+
+TEST_CASE("threads that do not wait for their operands are blamed on the pass that wrote them") {
+  constexpr std::string_view kProduct = R"(
+    func @product(%a: f16[16, 32], %b: f16[32, 32]) -> f32[16, 32] {
+      %y = reduce fma (m < 16, n < 32; k < 32) from f32(0) {
+        fcast<f32>(%a[m, k]) * fcast<f32>(%b[k, n])
+      }
+      return %y
+    })";
+  check_planted(kProduct, "distribute", spoil_output<gpu::distribute, drop_barrier>, false,
+                "sim:gfx942");
+  check_planted(kProduct, "distribute", spoil_output<gpu::distribute, wait_for_one_batch_less>,
+                false, "sim:sm_80");
 }
 
 TEST_CASE("a liberty is wrong in an exact pass, and under strict floating point") {

@@ -239,8 +239,7 @@ class Trial {
     return text;
   }
 
-  // The interpreter cannot run one thread's code, so the GPU speaks for all the passes that make
-  // it.
+  // Interpreting every thread is slow, so the GPU speaks for all the passes that make their code.
   void let_gpu_interpret() {
     const Outcome outcome = run_on_gpu(stages_.back().function, setting_.gpu, arguments_);
     stages_.erase(std::ranges::find(stages_, "distribute", &Stage::name) + 1, stages_.end());

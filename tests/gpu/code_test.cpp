@@ -153,24 +153,47 @@ TEST_CASE("explain says when one thread has to run a whole reduction") {
   CHECK_THAT(explained(false), has("threads to a row") && !has("serial"));
 }
 
-TEST_CASE("a GPU's kernels print and parse, and only compiled code runs them") {
-  const Program product = Program::parse(R"(
-    func @f(%a: f16[16, 16], %b: f16[16, 16]) -> f32[16, 16] {
-      %y = reduce fma (m < 16, n < 16; k < 16) from f32(0) {
+TEST_CASE("a GPU's kernels print and parse, and the interpreter runs them") {
+  const std::string text = R"(
+    func @f(%a: f16[20, 24], %b: f16[24, 40]) -> f32[20] {
+      %p = reduce fma (m < 20, n < 40; k < 24) from f32(0) {
         fcast<f32>(%a[m, k]) * fcast<f32>(%b[k, n])
       }
+      %y = reduce maximum (m < 20; n < 40) from f32(0) { %p[m, n] }
       return %y
-    })");
-  check_round_trip(parse_one(emitted(product, "cuda:sm_90", driver::Artifact::kiln_ir)));
+    })";
+  const Program program = Program::parse(text);
+  const std::string target = GENERATE("sim:sm_90", "sim:gfx942");
+  const std::string code = emitted(program, target, driver::Artifact::kiln_ir);
+  CHECK_THAT(code, has("mma<") && has("exchange<"));
+  const ir::Function lowered = parse_one(code);
+  check_round_trip(lowered);
+  const std::vector<interp::Array> arguments = random_arguments(lowered, {});
+  CHECK(interp::interpret(lowered, arguments)[0].data ==
+        interp::interpret(parse_one(text), arguments)[0].data);
 
-  const ir::Function sums =
-      parse_one(emitted(Program::parse(kRowSums), "sim:sm_80", driver::Artifact::kiln_ir));
-  CHECK_THROWS_WITH(interp::interpret(sums, random_arguments(sums, {{"M", 1}, {"N", 1}})),
-                    has("written for the threads of a GPU"));
-  const CheckReport report = check_randomly(Program::parse(kRowSums), {.target = "sim:sm_80"});
+  const CheckReport report = check_randomly(program, {.target = target});
   INFO(report.text);
   CHECK(report.passed);
-  CHECK_THAT(report.text, has("fuse") && has("codegen"));
+  CHECK_THAT(report.text, has("not run alone\nplan-memory") && has("not run alone\ncodegen"));
+}
+
+TEST_CASE("the interpreter refuses threads that could not run together") {
+  const auto run = [](const char* threads, const char* body) {
+    const std::string text = fmt::format(R"(
+      func @f() -> i32[64] {{
+        %y = alloc i32[64]
+        kernel (t < 1{}) {{ {} }}
+        return %y
+      }})",
+                                         threads, body);
+    return interp::interpret(parse_one(text), {});
+  };
+  CHECK_THROWS_WITH(run("", "barrier"), has("needs threads"));
+  CHECK_THROWS_WITH(run(", thread < 5000", "barrier"), has("1 to 1024 threads"));
+  CHECK_THROWS_WITH(run(", thread < 64", "for (j < thread) { barrier }"), has("alike in all"));
+  CHECK_THROWS_WITH(run(", thread < 48", "store %y[thread] = exchange<16>(i32(1))"),
+                    has("past the last thread"));
 }
 
 }  // namespace

@@ -111,7 +111,7 @@ const std::string kKernels = R"(func @"two words"(%x: f32[N]) -> f32[N] {
     barrier pending 1
     %a = load_matrices %shared[8*thread]
     %b = load_matrices %shared[16*thread] transposed
-    %c = mma(%a, %b, broadcast<8>(f32(0)))
+    %c = mma<2, 4, 1>(%a, %b, broadcast<8>(f32(0)))
     barrier
     for (j < N) {
       %pair = join(bitcast<f32>(exchange<16>(i32(1))), shuffle<0>(%c, %c))

@@ -95,9 +95,10 @@ Vals Multiplier::multiply_fragments(Vals accumulators, const Fragments& first,
         };
         Vals before;
         for (int k = 0; k < elements; ++k) before.push_back(accumulator(k));
-        const Val after =
-            w_.b.append({.code = Opcode::mma, .operands = {firsts[down], other, w_.b.join(before)}},
-                        {Type::scalar(f32, elements)})[0];
+        const Val after = w_.b.append({.code = Opcode::mma,
+                                       .operands = {firsts[down], other, w_.b.join(before)},
+                                       .axes = fragment_.as_axes()},
+                                      {Type::scalar(f32, elements)})[0];
         for (int k = 0; k < elements; ++k) accumulator(k) = w_.element_of(after, k);
       }
     }
