@@ -109,7 +109,7 @@ Stages::Stages(const Compiler& compiler, const ir::Function& source)
       Stage& stage = stages_.emplace_back(Stage{pass.name, pass.effect, function});
       stage.function = function =
           driver::run_passes({&pass, 1}, function, compiler.backend.options);
-      stage.is_put_off = ir::has_thread_code(function);
+      stage.is_put_off = compiler.backend.load && ir::has_thread_code(function);
       const std::string earlier = std::exchange(text, ir::print_without_weights(function));
       stage.is_unchanged = text == earlier;
     }
