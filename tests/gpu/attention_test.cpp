@@ -46,6 +46,7 @@ TEST_CASE("attention takes any depth and any number of columns") {
   attention.run({{"M", 9}, {"K", 20}, {"D", 72}, {"N", 72}});
   attention.run({{"M", 3}, {"K", 35}, {"D", 67}, {"N", 3}});
   attention.run({{"M", 1}, {"K", 5}, {"D", 0}, {"N", 8}});
+  CHECK(attention.run({{"M", 1}, {"K", 300}, {"D", 8}, {"N", 0}}).kernels == 0);
 }
 
 TEST_CASE("attention does not read the keys that its mask rules out") {

@@ -58,7 +58,10 @@ class AttentionTiler : public TileWriter {
     }
     write_tasks();
     if (parts_ == 1) return {};
-    return merging_group(attention_.column, [&](Merger& merger) { return merge(merger); });
+    Op group = merging_group(attention_.column, [&](Merger& merger) { return merge(merger); });
+    // With no columns there is no task, so nothing has written the highest scores.
+    group.indices[0] = min(group.indices[0], attention_.columns());
+    return group;
   }
 
  private:
