@@ -178,6 +178,27 @@ TEST_CASE("a GPU's kernels print and parse, and the interpreter runs them") {
   CHECK_THAT(report.text, has("not run alone\nplan-memory") && has("not run alone\ncodegen"));
 }
 
+TEST_CASE("shared memory is used again only after a barrier") {
+  const auto planned = [](const char* between) {
+    return ir::print(passes::plan_memory(parse_one(fmt::format(R"(
+      func @f() -> i32[1] {{
+        %y = alloc i32[1]
+        kernel (t < 1, thread < 64) {{
+          %first = alloc i8[64]
+          %second = alloc i32[64]
+          store %first[thread] = i8(1)
+          {}
+          store %second[thread] = i32(2)
+        }}
+        return %y
+      }})",
+                                                               between)),
+                                         {}));
+  };
+  CHECK_THAT(planned(""), has("i32[64] slot 1"));
+  CHECK_THAT(planned("barrier"), has("i32[64] slot 0"));
+}
+
 TEST_CASE("the interpreter refuses threads that could not run together") {
   const auto run = [](const char* threads, const char* body) {
     const std::string text = fmt::format(R"(

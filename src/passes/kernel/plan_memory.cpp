@@ -29,12 +29,15 @@ struct Lifetime {
   int last;
 };
 
-// In order of first use, counted in ops of `region`.
-std::vector<Lifetime> lifetimes(const Region& region) {
+// In order of first use, counted in ops of `region` or, as threads may be anywhere between two of
+// them, in barriers.
+std::vector<Lifetime> lifetimes(const Region& region, bool has_threads) {
   std::unordered_map<Val, int> position;  // in `all`, or -1 before the first use
   std::vector<Lifetime> all;
-  for (int time = 0; time < std::ssize(region.ops); ++time) {
-    const Op& op = *region.ops[time];
+  int time = 0;
+  for (const Op* next : region.ops) {
+    const Op& op = *next;
+    if (!has_threads || op.code == Opcode::barrier) ++time;
     if (op.code == Opcode::alloc && std::ranges::count(region.yields, op.result()) == 0)
       position[op.result()] = -1;
     for_each_use(op, [&](Val value) {
@@ -54,9 +57,9 @@ class SlotAssigner : public Rewriter {
  public:
   using Rewriter::Rewriter;
 
-  void plan(const Region& region) {
+  void plan(const Region& region, bool has_threads = false) {
     std::vector<Lifetime> occupants;  // the latest of each slot
-    for (const Lifetime& lifetime : lifetimes(region)) {
+    for (const Lifetime& lifetime : lifetimes(region, has_threads)) {
       const auto is_free = [&](const Lifetime& occupant) { return occupant.last < lifetime.first; };
       auto slot = std::ranges::find_if(occupants, [&](const Lifetime& occupant) {
         return is_free(occupant) && bytes_of(occupant.buffer) == bytes_of(lifetime.buffer);
@@ -70,7 +73,7 @@ class SlotAssigner : public Rewriter {
 
  private:
   Vals rewrite(const Op& op) override {
-    if (op.code == Opcode::kernel) plan(op.body());
+    if (op.code == Opcode::kernel) plan(op.body(), op.loops.size() > 1);
     if (op.code != Opcode::alloc || !slots_.contains(op.result())) return copy(op);
     Op placed = op;
     placed.slot = slots_[op.result()];
