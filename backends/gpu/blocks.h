@@ -15,6 +15,10 @@ struct TileShape {
   bool is_along_lines = false;
   int padding = 0;  // elements; it puts the starts of successive rows in different banks
 
+  // Where the threads of a grid have runs of this many lines but read them one by one, the lines
+  // are reordered, so that adjacent threads read adjacent ones.
+  int interleaving = 1;
+
   int rows() const { return is_along_lines ? steps : lines; }
   int columns() const { return is_along_lines ? lines : steps; }
   int size() const { return rows() * (columns() + padding); }

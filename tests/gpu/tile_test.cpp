@@ -91,7 +91,10 @@ TEST_CASE("a kernel on tiles that threads cannot run is refused with the reason"
   CHECK_THAT(refusal(kernel_of(plain, kGrid, 9)), has("no schedule allows"));
   CHECK_THAT(refusal(kernel_of(plain, kMatrices), "sim:gfx90a"),
              has("no matrix instructions for f16"));
-  CHECK_THAT(refusal(kernel_of(plain, "block_rows = 16, subgroups_down = 1, subgroups_across = 1")),
+  const std::string few_rows = "block_rows = 16, subgroups_down = 1, subgroups_across = 1";
+  CHECK_THAT(refusal(kernel_of(plain, few_rows + R"(, operand_type = "f64")")),
+             has("cannot take operands of f64"));
+  CHECK_THAT(refusal(kernel_of(plain, few_rows + R"(, operand_type = "f32")")),
              has("must be at most 16 by 128"));
   CHECK_THAT(refusal(kernel_of(product + "%c = generic (i < 20, j < 24) { %p[19 - i, j] }")),
              has("must be at its own point"));

@@ -15,12 +15,6 @@ using namespace ir;
 
 namespace {
 
-// An operand, along whichever of two loops it is contiguous.
-struct Orientation {
-  bool is_along_steps = true;
-  Touches touches;
-};
-
 class AttentionPlanner {
  public:
   explicit AttentionPlanner(const Job& job) : attention_(*job.schedule.attention) {
@@ -32,10 +26,10 @@ class AttentionPlanner {
     const auto orient = [&](const auto& part, Val line, Val step) {
       const bool by_steps =
           contiguous_bytes(along(part, step)) > contiguous_bytes(along(part, line));
-      return Orientation{by_steps, along(part, by_steps ? step : line)};
+      return Orientation{along(part, by_steps ? step : line), !by_steps};
     };
     if (attention_.dot) {
-      queries_ = along(attention_.query, attention_.dot->loops[0]);
+      queries_.touches = along(attention_.query, attention_.dot->loops[0]);
       keys_ = orient(attention_.key, key, attention_.dot->loops[0]);
     }
     const int column = stage.position_of(attention_.column);
@@ -45,18 +39,9 @@ class AttentionPlanner {
   }
 
   std::vector<passes::Tiling> plan(const Job& job) const {
-    const Expr rows = product(attention_.rows);
-    const std::vector<Job> variants =
-        split_by_alignment(job, {queries_, keys_.touches, values_.touches, results_});
-    std::vector<passes::Tiling> tilings;
-    if (range(rows).low <= kFewRows && range(rows).high > kFewRows) {
-      const auto [few, many] = variants[0].split_at(rows, kFewRows);
-      tilings = {plan_for(few, kFewRows), plan_for(many, likely_size(rows))};
-    } else {
-      tilings = {plan_for(variants[0], likely_size(rows))};
-    }
-    if (variants.size() > 1) tilings.push_back(plan_for(variants[1], likely_size(rows)));
-    return tilings;
+    return plan_cases(job, {queries_.touches, keys_.touches, values_.touches, results_},
+                      product(attention_.rows), /*plans_for_some_rows=*/false,
+                      std::bind_front(&AttentionPlanner::plan_for, this));
   }
 
  private:
@@ -67,13 +52,9 @@ class AttentionPlanner {
         attention_.dot && values->is(Opcode::fcast)
             ? choose_instructions(job, {attention_.query.value(), attention_.key.value(), values})
             : choose_instructions(job, {});
-    const auto runs = [&](const Orientation& operand) {
-      return Runs{std::min(run_width(job, operand.touches), blocks.widest()),
-                  !operand.is_along_steps};
-    };
-    blocks.a = runs({.touches = queries_});
-    blocks.b = runs(keys_);
-    blocks.chained_b = runs(values_);
+    blocks.a = queries_.runs(job, blocks);
+    blocks.b = keys_.runs(job, blocks);
+    blocks.chained_b = values_.runs(job, blocks);
     blocks.result_width = std::min(run_width(job, results_), kWidestResult);
     return blocks;
   }
@@ -166,7 +147,7 @@ class AttentionPlanner {
   }
 
   const analysis::Attention& attention_;
-  Touches queries_;
+  Orientation queries_;
   Orientation keys_;
   Orientation values_;
   Touches results_;

@@ -22,11 +22,9 @@ using passes::Stage;
 namespace {
 
 // One operand, and the shared dimensions that it has to itself.
-struct OperandSide {
+struct OperandSide : Orientation {
   Region region;
   std::vector<int> dimensions;
-  bool is_along_steps = true;
-  Touches touches;  // along its runs
 };
 
 struct Product {
@@ -50,9 +48,8 @@ struct Product {
       // A window is contiguous both ways, but far longer along its lines.
       const bool is_short = likely_size(stage.pattern.extent(stage.k_loops.back())) < 8;
       const double lead = contiguous_bytes(by_steps) - contiguous_bytes(by_lines);
-      side->is_along_steps =
-          lead > 0 || (lead == 0 && (!is_short || contiguous_bytes(by_lines) == 0));
-      side->touches = side->is_along_steps ? by_steps : by_lines;
+      side->is_along_lines = lead < 0 || (lead == 0 && is_short && contiguous_bytes(by_lines) > 0);
+      side->touches = side->is_along_lines ? by_lines : by_steps;
     }
     for (const int loop : stage.k_loops) k_extents.push_back(max(stage.pattern.extent(loop), 0));
     results = touches_of_all(job, columns.dimensions.back());
@@ -106,9 +103,8 @@ passes::Tiling plan_product(const Job& job, const Product& product, double rows)
       choose_instructions(job, {product.rows.region.yields[0], product.columns.region.yields[0]});
   const bool is_narrow = blocks.uses_matrices;
   const int widest = blocks.widest();
-  blocks.a = {std::min(run_width(job, product.rows.touches), widest), !product.rows.is_along_steps};
-  blocks.b = {std::min(run_width(job, product.columns.touches), widest),
-              !product.columns.is_along_steps};
+  blocks.a = product.rows.runs(job, blocks);
+  blocks.b = product.columns.runs(job, blocks);
   blocks.result_width = std::min(run_width(job, product.results), kWidestResult);
 
   // Narrow runs, wide accumulators and long computations all take more registers.
@@ -176,24 +172,12 @@ passes::Tiling plan_product(const Job& job, const Product& product, double rows)
 
 std::vector<passes::Tiling> contraction_tilings(const Job& job) {
   const Product product(job);
-  const Expr rows = ir::product(extents_of(job, product.rows.dimensions));
-  const std::vector<Job> variants =
-      split_by_alignment(job, {product.rows.touches, product.columns.touches, product.results});
-  std::vector<passes::Tiling> tilings;
-  Job rest = variants[0];
-  const auto serve_up_to = [&](int limit, int typical) {
-    if (range(rows).low > limit || range(rows).high <= limit) return;
-    const auto [fewer, more] = rest.split_at(rows, limit);
-    tilings.push_back(plan_product(fewer, product, typical));
-    rest.applies = more.applies;
-  };
-  serve_up_to(kFewRows, kFewRows);
   // Large blocks leave cores idle until the rows are many, unless the columns fill them anyway.
-  if (analysis::estimate(blocks_across(job, product, kLargestBlock)) < job.chip().cores)
-    serve_up_to(kSomeRows, kMediumBlock);
-  tilings.push_back(plan_product(rest, product, likely_size(rows)));
-  if (variants.size() > 1) tilings.push_back(plan_product(variants[1], product, likely_size(rows)));
-  return tilings;
+  return plan_cases(
+      job, {product.rows.touches, product.columns.touches, product.results},
+      ir::product(extents_of(job, product.rows.dimensions)),
+      analysis::estimate(blocks_across(job, product, kLargestBlock)) < job.chip().cores,
+      [&](const Job& variant, double rows) { return plan_product(variant, product, rows); });
 }
 
 }  // namespace kiln::gpu

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ir/bounds.h"
 #include "passes/tile/attributes.h"
 
 namespace kiln::gpu {
@@ -20,6 +21,23 @@ bool is_exact_in(Val value, DType type) {
 }
 
 }  // namespace
+
+std::vector<passes::Tiling> plan_cases(
+    const Job& job, const std::vector<Touches>& runs, const Expr& rows, bool plans_for_some_rows,
+    const std::function<passes::Tiling(const Job&, double)>& plan) {
+  std::vector<Job> variants = split_by_alignment(job, runs);
+  std::vector<passes::Tiling> tilings;
+  const auto serve_up_to = [&](int limit, int typical) {
+    if (range(rows).low > limit || range(rows).high <= limit) return;
+    const auto [fewer, more] = variants[0].split_at(rows, limit);
+    tilings.push_back(plan(fewer, typical));
+    variants[0].applies = more.applies;
+  };
+  serve_up_to(kFewRows, kFewRows);
+  if (plans_for_some_rows) serve_up_to(kSomeRows, kMediumBlock);
+  for (const Job& variant : variants) tilings.push_back(plan(variant, likely_size(rows)));
+  return tilings;
+}
 
 Blocks choose_instructions(const Job& job, std::initializer_list<Val> operands) {
   const std::span<const MatrixInstruction> rows = job.chip().matrix_instructions;

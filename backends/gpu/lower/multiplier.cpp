@@ -14,10 +14,17 @@ constexpr int kColumnsInFragment = kSide / Fragment::kThreadsInRow;  // of one t
 
 int rows_in_fragment(const Chip& chip) { return kSide * Fragment::kThreadsInRow / chip.subgroup; }
 
+// Of thread `number` along one side of the grid.
+std::vector<Expr> lines_of(const Expr& number, int count, int run) {
+  std::vector<Expr> lines;
+  for (int k = 0; k < count / kGridSide; ++k) lines.push_back(grid_line(number, k, run));
+  return lines;
+}
+
 }  // namespace
 
-Multiplier::Multiplier(ThreadWriter& writer, const Blocks& blocks, const Layout& layout)
-    : w_(writer), blocks_(blocks), layout_(layout) {
+Multiplier::Multiplier(ThreadWriter& writer, const Blocks& blocks, int columns)
+    : w_(writer), blocks_(blocks), width_(columns) {
   blocks.uses_matrices ? lay_out_fragments() : lay_out_grid();
 }
 
@@ -39,7 +46,7 @@ void Multiplier::lay_out_fragments() {
     for (int row = 0; row < kSide; row += rows_at_once)
       rows.push_back(first_row_ + row_in_fragment_ + (start + row));
   }
-  for (int start = 0; start < layout_.columns; start += kSide * blocks_.subgroups_across) {
+  for (int start = 0; start < width_; start += kSide * blocks_.subgroups_across) {
     for (int k = 0; k < kColumnsInFragment; ++k) {
       columns.push_back(first_column_ + column_in_fragment_ +
                         (start + k / run_ * run_ * Fragment::kThreadsInRow + k % run_));
@@ -87,7 +94,7 @@ Vals Multiplier::multiply_fragments(Vals accumulators, const Fragments& first,
     Vals firsts;
     for (int down = 0; down < blocks_.rows / blocks_.band(); ++down)
       firsts.push_back(first(down, step));
-    for (int across = 0; across < layout_.columns / spacing; ++across) {
+    for (int across = 0; across < width_ / spacing; ++across) {
       const Val other = load_fragment(second, first_column_ + across * spacing, step);
       for (int down = 0; down < std::ssize(firsts); ++down) {
         const auto accumulator = [&](int k) -> Val& {
@@ -121,16 +128,10 @@ Vals Multiplier::add_product(Vals accumulators, const Vals& first, const Tile& s
 // ---- Multiply-adds ----
 
 void Multiplier::lay_out_grid() {
-  const auto lines_of = [](const Expr& number, int count, int run) {
-    std::vector<Expr> lines;
-    for (int k = 0; k < count / kGridSide; ++k)
-      lines.push_back(number * run + (k / run * run * kGridSide + k % run));
-    return lines;
-  };
-  run_ = blocks_.grid_run(layout_.columns, layout_.is_along_lines);
+  run_ = blocks_.grid_run(width_, /*is_along_lines=*/true);
   rows = lines_of(floordiv(w_.thread, kGridSide), blocks_.rows,
                   blocks_.grid_run(blocks_.rows, blocks_.a.is_along_lines));
-  columns = lines_of(mod(w_.thread, kGridSide), layout_.columns, run_);
+  columns = lines_of(mod(w_.thread, kGridSide), width_, run_);
   for (int mask = 1; mask < kGridSide; mask *= 2) row_mates.push_back(mask);
 }
 
@@ -164,10 +165,12 @@ Vals Multiplier::add_product(Vals accumulators, const Tile& first, const Tile& s
     return multiply_fragments(std::move(accumulators), loaded, second);
   }
   const int steps = blocks_.widest();
+  const std::vector<Expr> places =
+      second.is_along_lines ? columns : lines_of(mod(w_.thread, kGridSide), width_, 1);
   return b.for_loop(
       0, first.steps / steps, 1, accumulators, [&](Val index, std::span<const Val> before) {
         const std::vector<Vals> xs = load_lines(first, rows, Expr(index) * steps);
-        const std::vector<Vals> ys = load_lines(second, columns, Expr(index) * steps);
+        const std::vector<Vals> ys = load_lines(second, places, Expr(index) * steps);
         Vals after(before.begin(), before.end());
         for (int k = 0; k < steps; ++k) {
           auto accumulator = after.begin();
@@ -200,7 +203,7 @@ void Multiplier::store(const Vals& values, const Tile& tile, int first, int coun
 void Multiplier::hand_out(const Vals& accumulators, int bytes, int width, const Take& take) const {
   Builder& b = w_.b;
   // The threads that store at once have four rows with runs of 2, and eight with runs of 4.
-  Tile slice{{accumulators[0]->element(), blocks_.band(), layout_.columns, false,
+  Tile slice{{accumulators[0]->element(), blocks_.band(), width_, false,
               Blocks::kAccumulatorsPadding / (run_ == 4 ? 2 : 1)}};
   while (slice.lines < blocks_.rows && 2 * slice.bytes() <= bytes) slice.lines *= 2;
   slice.buffer = b.alloc(slice.type, {slice.size()}, "accumulators");

@@ -9,17 +9,9 @@
 
 namespace kiln::gpu {
 
-// With the kernel's `Blocks`, this decides which thread has which accumulator.
-struct Layout {
-  int columns = 0;
-  bool is_along_lines = false;  // the second operand
-
-  bool operator==(const Layout&) const = default;
-};
-
 class Multiplier {
  public:
-  Multiplier(ThreadWriter& writer, const Blocks& blocks, const Layout& layout);
+  Multiplier(ThreadWriter& writer, const Blocks& blocks, int columns);
 
   // Of this thread. Its accumulators are listed by row.
   std::vector<ir::Expr> rows;
@@ -59,7 +51,7 @@ class Multiplier {
 
   ThreadWriter& w_;
   const Blocks& blocks_;
-  Layout layout_;
+  int width_;  // of the block
   Fragment fragment_;
   int run_ = 1;  // of consecutive columns
   ir::Expr lane_;

@@ -57,7 +57,11 @@ void TileFiller::start_run(const Tile& tile, const Source& source, const ThreadW
                            std::vector<Waiting>& waiting) {
   Builder& b = w_.b;
   const Expr row = row_to_fill(tile, source.width, spot.row);
-  const Expr& line = tile.is_along_lines ? spot.column : row;
+  const Expr& place = tile.is_along_lines ? spot.column : row;
+  const int side = Blocks::kGridSide;
+  const Expr line = tile.interleaving == 1
+                        ? place
+                        : grid_line(mod(place, side), floordiv(place, side), tile.interleaving);
   const Expr& step = tile.is_along_lines ? row : spot.column;
   const int width = source.width;
   const Val has_line = w_.both(spot.is_inside, w_.less(line, source.lines));
@@ -70,7 +74,7 @@ void TileFiller::start_run(const Tile& tile, const Source& source, const ThreadW
     run.push_back(narrowed(b, value, tile.type));
   });
 
-  const Expr offset = tile.offset(line, step);
+  const Expr offset = tile.offset(place, step);
   const Op* load = load_behind(run);
   const bool copies = load && w_.chip.has_async_copy &&
                       width * size_of(tile.type) == kAccessBytes &&

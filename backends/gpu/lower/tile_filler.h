@@ -6,6 +6,11 @@
 
 namespace kiln::gpu {
 
+// Line number `k` of those that thread `number` has along one side of the grid.
+inline ir::Expr grid_line(const ir::Expr& number, const ir::Expr& k, int run) {
+  return (floordiv(k, run) * Blocks::kGridSide + number) * run + mod(k, run);
+}
+
 struct Tile : TileShape {
   ir::Val buffer = nullptr;
   ir::Expr start;

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <numbers>
 
+#include "gpu/lower/multiplier.h"
 #include "gpu/lower/team.h"
 #include "gpu/lower/tile_plan.h"
 #include "gpu/lower/writers.h"
@@ -26,19 +27,26 @@ namespace {
 
 class TileKernelWriter : public ThreadWriter {
  public:
-  TileKernelWriter(Builder& builder, const Chip& chip, const TilePlan& plan)
-      : ThreadWriter(builder, chip), plan_(plan), blocks_(plan.blocks), filler_(*this) {}
+  TileKernelWriter(Builder& builder, const Chip& chip, const Op& kernel)
+      : ThreadWriter(builder, chip), kernel_(kernel), plan_(kernel, chip), filler_(*this) {}
 
   void write(Rewriter& outer) {
-    const Op& kernel = plan_.kernel;
-    const Vals used = captures(kernel);
+    const Vals used = captures(kernel_);
     bind(used, outer.map(used));
-    for (const Val buffer : plan_.written) written_.insert(map(buffer));
-    add_kernel({.indices = kernel.indices, .text = kernel.text}, kernel.loops[0]->end,
+    walk(kernel_.body(), [&](const Op& op) {
+      if (op.code != Opcode::store) return;
+      const auto uses = [&](const Op* top) {
+        return std::ranges::count(captures(*top), op.operands[0]);
+      };
+      expect(written_.insert(map(op.operands[0])).second &&
+                 std::ranges::count_if(kernel_.body().ops, uses) == 1,
+             op, "must be the only one to its buffer, which no other tile may use");
+    });
+    add_kernel({.indices = kernel_.indices, .text = kernel_.text}, kernel_.loops[0]->end,
                blocks_.threads(chip), map(used), [&] {
-                 bind_index(kernel.loops[0], task);
+                 bind_index(kernel_.loops[0], task);
                  shared_ = b.alloc(blocks_.type, {plan_.shared_size}, "operands");
-                 inline_region(kernel.body());
+                 inline_region(kernel_.body());
                });
   }
 
@@ -51,13 +59,11 @@ class TileKernelWriter : public ThreadWriter {
       registers_[op.result()] = contract(op);
     } else if (op.code == Opcode::reduce) {
       registers_[op.result()] = reduce(op);
+    } else if (op.code == Opcode::generic && op.results.empty()) {
+      store_tile(op);
     } else if (op.code == Opcode::generic) {
-      if (op.results.empty()) {
-        store_tile(op);
-      } else if (plan_.layouts.contains(op.result())) {
-        registers_[op.result()] = compute_points(op, op.body());
-      }
-    } else if (op.code == Opcode::store) {
+      if (plan_.held.contains(op.result())) registers_[op.result()] = compute_points(op);
+    } else if (nest_ && op.code == Opcode::store) {
       store(map(op.operands[0]), map(op.operands[1]), op.indices[0], guard_of(op, 2));
     } else {
       return rewrite_scalar(op);
@@ -68,6 +74,9 @@ class TileKernelWriter : public ThreadWriter {
   // ---- Bodies ----
 
   Vals rewrite_scalar(const Op& op) {
+    expect((op.code <= Opcode::for_loop || op.code == Opcode::read || op.code == Opcode::load) &&
+               (op.results.empty() || op.result()->type.lanes == 1),
+           op, "cannot stand among tiles");
     if (op.code != Opcode::exp || op.result()->element() != f32 || !nest_ ||
         !passes::has_attribute(*nest_, passes::kSoftmaxWeights))
       return ThreadWriter::rewrite(op);
@@ -87,10 +96,7 @@ class TileKernelWriter : public ThreadWriter {
   Val read(const Op& op) override {
     const Val from = op.operands[0];
     if (op.code == Opcode::load) return load(map(from), op.indices[0], guard_of(op, 1));
-    if (plan_.layouts.contains(from)) {
-      if (handed_ && !op.indices.empty()) return handed_;
-      return registers_.at(from)[std::array<std::size_t, 3>{0, row_, point_}[op.indices.size()]];
-    }
+    if (plan_.held.contains(from)) return read_registers(op);
     for (std::size_t d = 0; d < op.indices.size(); ++d)
       place(from->def->loops[d], in_this_lane(op.indices[d]));
     ++nesting_;
@@ -122,8 +128,34 @@ class TileKernelWriter : public ThreadWriter {
 
   // ---- Registers ----
 
-  Multiplier spread_of(Val tile) {
-    return {*this, blocks_, tile ? plan_.layouts.at(tile) : plan_.plain_layout({})};
+  Multiplier spread_of(const Shape& shape, const Op& op) {
+    return {*this, blocks_, plan_.padded_columns(shape, op)};
+  }
+
+  Vals registers_of(Val tile) {
+    return plan_.held.contains(tile) ? registers_.at(tile) : compute_points(*tile->def);
+  }
+
+  // The first tile of that rank that `nest` reads from registers, or null.
+  Val held_operand(const Op& nest, int rank) const {
+    for (const Val used : captures(nest)) {
+      if (plan_.held.contains(used) && used->type.rank() == rank) return used;
+    }
+    return nullptr;
+  }
+
+  Val read_registers(const Op& op) {
+    const Vals& values = registers_.at(op.operands[0]);
+    const std::size_t rank = op.indices.size();
+    if (rank == 0) return values[0];
+    expect(nest_ && rank <= nest_->loops.size() &&
+               op.indices == as_exprs(std::span(nest_->loops).first(rank)),
+           op, "is of registers, so it must be at its own point");
+    expect(handed_     ? op.operands[0] == handed_
+           : rank == 1 ? points_ > 0
+                       : values.size() == points_,
+           op, "is of a tile that does not lie in the threads as the points of its reader do");
+    return handed_ ? element_ : values[rank == 1 ? row_ : point_];
   }
 
   Vals are_inside(const std::vector<Expr>& lines, const Expr& size) {
@@ -133,14 +165,16 @@ class TileKernelWriter : public ThreadWriter {
     return conditions;
   }
 
-  // Visits this thread's points along `loops`, which lie as those of `like` do. `visit` is told
-  // whether the last loop is in range.
-  void for_each_point(std::span<const Val> loops, Val like, const std::function<void(Val)>& visit) {
-    const Multiplier spread = spread_of(like);
+  // Visits this thread's points along the first `rank` loops of `nest`. They lie as those of `like`
+  // do, if there is one. `visit` is told whether the last loop is in range.
+  void for_each_point(const Op& nest, int rank, Val like, const std::function<void(Val)>& visit) {
+    const auto loops = std::span(nest.loops).first(rank);
+    const Multiplier spread = spread_of(like ? like->type.shape : extents(loops), nest);
     const Vals rows = loops.empty() ? Vals{always()} : are_inside(spread.rows, loops[0]->end);
     const Vals columns =
         loops.size() < 2 ? Vals{always()} : are_inside(spread.columns, loops[1]->end);
-    for (point_ = 0; point_ < rows.size() * columns.size(); ++point_) {
+    points_ = rows.size() * columns.size();
+    for (point_ = 0; point_ < points_; ++point_) {
       row_ = point_ / columns.size();
       const std::size_t column = point_ % columns.size();
       if (!loops.empty()) place(loops[0], spread.rows[row_]);
@@ -148,42 +182,47 @@ class TileKernelWriter : public ThreadWriter {
       reads = both(rows[row_], columns[column]);
       visit(loops.size() == 2 ? columns[column] : rows[row_]);
     }
+    points_ = 0;
     activate(always());
   }
 
-  Vals compute_points(const Op& nest, const Region& body) {
+  // The elements of a generic, or the initial values of a reduce.
+  Vals compute_points(const Op& nest) {
     Vals values;
-    for_each_point(nest.parallel_loops(), nest.result(),
-                   [&](Val) { values.push_back(compute_in(nest, body)); });
+    for_each_point(nest, nest.rank, nullptr,
+                   [&](Val) { values.push_back(compute_in(nest, nest.regions[0])); });
     return values;
   }
 
-  // Of the threads that hold the same values of a tile of rank 0 or 1.
-  Val is_first_holder(int rank) {
-    return less(rank == 0 ? thread : spread_of(nullptr).columns[0], 1);
-  }
+  // Of the threads that have the same row.
+  Val is_first_in_row() { return less(spread_of({}, kernel_).columns[0], 1); }
 
   Vals reduce(const Op& op) {
-    Vals results = compute_points(op, op.regions[0]);
-    const Val source = plan_.held_operand(op, op.rank + 1);
+    expect(op.reduced_loops().size() == 1 && op.rank <= 1 && has_rectangular_loops(op) &&
+               !is_arg_combiner(op.combiners[0]),
+           op, "must combine the values of one loop, for each row or for all");
+    Vals results = compute_points(op);
+    const Val source = held_operand(op, op.rank + 1);
     if (!source) return reduce_in_order(op, results);
     const Opcode combiner = merging(op.combiners[0]);
     const Val nothing = b.constant(identity(combiner, op.result()->element()));
     const auto combined = [&](Val x, Val y) { return x ? b.scalar(combiner, {x, y}) : y; };
     Vals totals(results.size());
-    for_each_point(op.loops, source, [&](Val is_inside) {
+    for_each_point(op, op.rank + 1, source, [&](Val is_inside) {
       Val& total = totals[op.rank == 0 ? 0 : row_];
       total = combined(total, b.select(is_inside, compute_in(op, op.body()), nothing));
     });
     if (op.rank == 0) {
+      expect(!owner_, op, "is over rows, so it must stand directly in its kernel");
       Team team(*this, threads, 1);
       if (team.spans_subgroups()) free_shared_memory();
       totals = team.join(
-          {b.select(is_first_holder(1), totals[0], nothing)},
+          {b.select(is_first_in_row(), totals[0], nothing)},
           [&](const Vals& x, const Vals& y, Val) { return Vals{combined(x[0], y[0])}; },
           /*is_memory_free=*/true);
     } else {
-      for (const int mask : spread_of(source).row_mates) {
+      expect(blocks_.subgroups_across == 1, op, "needs one subgroup across");
+      for (const int mask : spread_of({}, op).row_mates) {
         for (Val& total : totals) total = combined(total, exchange(total, mask));
       }
     }
@@ -196,7 +235,7 @@ class TileKernelWriter : public ThreadWriter {
     return b.for_loop(0, map(loop->end), 1, initial, [&](Val index, std::span<const Val> before) {
       place(loop, index);
       Vals after;
-      for_each_point(op.parallel_loops(), op.result(), [&](Val) {
+      for_each_point(op, op.rank, nullptr, [&](Val) {
         const Val element = compute_in(op, op.body());
         after.push_back(passes::combine(b, op.combiners[0], before.subspan(point_), element)[0]);
       });
@@ -207,9 +246,11 @@ class TileKernelWriter : public ThreadWriter {
   // ---- Stores ----
 
   void store_tile(const Op& op) {
-    if (op.rank < 2) {
-      return for_each_point(op.loops, nullptr, [&](Val) {
-        activate(both(reads, is_first_holder(op.rank)));
+    expect(!owner_, op, "stores, so it must stand directly in its kernel");
+    const Val source = held_operand(op, op.rank);
+    if (op.rank != 2) {
+      return for_each_point(op, op.rank, source, [&](Val) {
+        activate(both(reads, op.rank == 0 ? less(thread, 1) : is_first_in_row()));
         compute_in(op, op.body());
       });
     }
@@ -221,16 +262,17 @@ class TileKernelWriter : public ThreadWriter {
       for_each_lane(width, [&](int number) {
         place(op.loops[0], spot.row);
         place(op.loops[1], spot.column + lane(width));
-        handed_ = run ? element_of(run, number) : nullptr;
+        element_ = run ? element_of(run, number) : nullptr;
         compute_in(op, op.body());
       });
     };
-    if (const Val source = plan_.held_operand(op, 2)) {
-      spread_of(source).hand_out(registers_.at(source), plan_.shared_size * size_of(blocks_.type),
-                                 width, take);
+    handed_ = source;
+    if (source) {
+      spread_of(source->type.shape, op)
+          .hand_out(registers_.at(source), plan_.shared_size * size_of(blocks_.type), width, take);
       is_shared_memory_free_ = false;
     } else {
-      cover(blocks_.rows, plan_.plain_layout(extents(op.loops)).columns, width, 1,
+      cover(blocks_.rows, plan_.padded_columns(extents(op.loops), op), width, 1,
             [&](std::span<const Spot> spots) { take(spots[0], nullptr); });
     }
     handed_ = nullptr;
@@ -242,55 +284,61 @@ class TileKernelWriter : public ThreadWriter {
   Vals flattened(std::span<const Val> values) {
     Vals all;
     for (const Val value : values) {
-      const Vals own = value->type.is_tensor ? registers_.at(value) : Vals{map(value)};
+      const Vals own = value->type.is_tensor ? registers_of(value) : Vals{map(value)};
       all.insert(all.end(), own.begin(), own.end());
     }
     return all;
   }
 
-  // Gives each of `values` as many of `all` as its like has.
-  Vals unflatten(const Vals& values, std::span<const Val> likes, std::span<const Val> all) {
+  // Shares out `all` among `values`, and returns what then stands for those.
+  Vals unflatten(const Vals& values, std::span<const Val> all, const Op& op) {
     Vals mapped;
     for (const Val value : values) {
-      const bool is_tile = value->type.is_tensor;
-      const std::size_t count = is_tile ? registers_.at(likes[mapped.size()]).size() : 1;
-      if (is_tile) registers_[value].assign(all.begin(), all.begin() + count);
-      mapped.push_back(is_tile ? value : all[0]);
-      all = all.subspan(count);
+      const int rank = value->type.rank();
+      const Multiplier spread = spread_of(value->type.shape, op);
+      const auto own =
+          all.first((rank > 0 ? spread.rows.size() : 1) * (rank > 1 ? spread.columns.size() : 1));
+      if (value->type.is_tensor) registers_[value].assign(own.begin(), own.end());
+      mapped.push_back(value->type.is_tensor ? value : own[0]);
+      all = all.subspan(own.size());
     }
     return mapped;
   }
 
+  Vals write_body(const Op& op) {
+    const Op* outer = std::exchange(owner_, &op);
+    inline_region(op.body());
+    owner_ = outer;
+    return flattened(op.body().yields);
+  }
+
   Vals write_branch(const Op& op) {
-    const auto fallbacks = std::span(op.operands).subspan(1);
-    const Vals results = b.if_else(map(op.operands[0]), flattened(fallbacks), [&] {
-      inline_region(op.body());
-      return flattened(op.body().yields);
+    walk(op.body(), [](const Op& inner) {
+      expect(inner.code != Opcode::contract, inner, "cannot stand under an 'if'");
     });
-    return unflatten(op.results, fallbacks, results);
+    const Vals fallbacks = flattened(std::span(op.operands).subspan(1));
+    return unflatten(op.results,
+                     b.if_else(map(op.operands[0]), fallbacks, [&] { return write_body(op); }), op);
   }
 
   Vals write_loop(const Op& op) {
     const Val loop = op.loops[0];
     if (plan_.pipelines.contains(&op)) start_pipeline(op);
-    const Op* outer = std::exchange(loop_, &op);
     const Vals results =
         b.for_loop(map(loop->begin), map(loop->end), op.step, flattened(op.operands),
                    [&](Val index, std::span<const Val> carried) {
                      bind(loop, index);
-                     bind(op.body().args, unflatten(op.body().args, op.operands, carried));
-                     inline_region(op.body());
-                     return flattened(op.body().yields);
+                     bind(op.body().args, unflatten(op.body().args, carried, op));
+                     return write_body(op);
                    });
-    loop_ = outer;
-    return unflatten(op.results, op.operands, results);
+    return unflatten(op.results, results, op);
   }
 
   // ---- Operands ----
 
   // Waits until no thread reads it, and no copy writes it.
   void free_shared_memory() {
-    if (!std::exchange(is_shared_memory_free_, false) || loop_) b.barrier(0);
+    if (!std::exchange(is_shared_memory_free_, false) || owner_) b.barrier(0);
   }
 
   Tile tile_of(const SharedOperand& operand, const Expr& iteration) {
@@ -316,7 +364,7 @@ class TileKernelWriter : public ThreadWriter {
   // Fills the lazy operands that no pipeline streams.
   void fill_now(const Op& contract) {
     for (const SharedOperand& operand : plan_.operands.at(&contract)) {
-      if (!operand.is_streamed && !plan_.layouts.contains(operand.tile))
+      if (!operand.is_streamed && !plan_.held.contains(operand.tile))
         start_filling(operand, 0, always());
     }
     filler_.finish();
@@ -358,9 +406,10 @@ class TileKernelWriter : public ThreadWriter {
   }
 
   // An operand in registers, with -0 past its last step, as that changes no sum.
-  Vals padded(Val tile) {
+  Vals padded(Val tile, const Op& contract) {
     Vals values = registers_.at(tile);
-    const Vals columns = are_inside(spread_of(tile).columns, tile->type.shape[1]);
+    const Vals columns =
+        are_inside(spread_of(tile->type.shape, contract).columns, tile->type.shape[1]);
     const Val nothing = b.constant(identity(Opcode::add, tile->element()));
     for (std::size_t k = 0; k < values.size(); ++k)
       values[k] = b.select(columns[k % columns.size()], values[k], nothing);
@@ -369,57 +418,60 @@ class TileKernelWriter : public ThreadWriter {
 
   Vals contract(const Op& op) {
     const auto& [first, second] = plan_.operands.at(&op);
-    const auto pipeline = plan_.pipelines.find(loop_);
+    const auto pipeline = plan_.pipelines.find(owner_);
     const bool is_pipelined = pipeline != plan_.pipelines.end();
     const bool is_direct = first.shape.lines == 0;
-    const Expr iteration = loop_ ? map(Expr(loop_->loops[0])) : 0;
+    const Expr iteration = owner_ ? map(Expr(owner_->loops[0])) : 0;
     if (!is_pipelined) free_shared_memory();
-    if (plan_.layouts.contains(first.tile) && !is_direct) {
+    if (plan_.held.contains(first.tile) && !is_direct) {
       if (is_pipelined && pipeline->second.size() == 1) b.barrier();
-      Vals values = padded(first.tile);
+      Vals values = padded(first.tile, op);
       for (Val& value : values) value = b.cast(value, blocks_.type, /*is_signed=*/true);
-      const Multiplier spread = spread_of(first.tile);
+      const Multiplier spread = spread_of(first.tile->type.shape, op);
       spread.store(values, tile_of(first, 0), 0, static_cast<int>(spread.rows.size()));
     }
     if (is_pipelined) {
       const auto turn = std::ranges::find(pipeline->second, &op) - pipeline->second.begin();
-      b.barrier(lead_of(*loop_) - 1);
-      fill_ahead(*loop_, iteration, static_cast<int>(turn) + lead_of(*loop_));
+      b.barrier(lead_of(*owner_) - 1);
+      fill_ahead(*owner_, iteration, static_cast<int>(turn) + lead_of(*owner_));
     } else {
       fill_now(op);
       b.barrier(0);
     }
-    const Multiplier multiplier = spread_of(op.result());
-    const Vals& before = registers_.at(op.operands[2]);
-    Vals after =
-        is_direct ? multiplier.add_product(before, padded(first.tile), tile_of(second, iteration))
-                  : multiplier.add_product(before, tile_of(first, iteration),
-                                           tile_of(second, iteration), op.combiners[0]);
+    const Multiplier multiplier = spread_of(op.result()->type.shape, op);
+    const Vals before = registers_of(op.operands[2]);
+    Vals after = is_direct ? multiplier.add_product(before, padded(first.tile, op),
+                                                    tile_of(second, iteration))
+                           : multiplier.add_product(before, tile_of(first, iteration),
+                                                    tile_of(second, iteration), op.combiners[0]);
     filler_.finish();
     return after;
   }
 
-  const TilePlan& plan_;
-  const Blocks& blocks_;
+  const Op& kernel_;
+  const TilePlan plan_;
+  const Blocks& blocks_ = plan_.blocks;
   TileFiller filler_;
   Val shared_ = nullptr;
   bool is_shared_memory_free_ = true;
   std::unordered_map<Val, Vals> registers_;  // by tile, row after row
-  const Op* loop_ = nullptr;                 // the innermost, outside the bodies of tiles
+  const Op* owner_ = nullptr;                // the innermost `for` or `if` around the tiles
 
-  // The point that is being computed.
+  // The point that is being computed: one of this thread's, or an element of a tile that has come
+  // through shared memory.
   const Op* nest_ = nullptr;
-  std::size_t row_ = 0;  // among this thread's
+  std::size_t points_ = 0;
   std::size_t point_ = 0;
-  Val handed_ = nullptr;  // the element there, if it has come through shared memory
+  std::size_t row_ = 0;
+  Val handed_ = nullptr;
+  Val element_ = nullptr;
 };
 
 }  // namespace
 
 void write_tile_kernel(Builder& builder, Rewriter& outer, const Op& kernel,
                        const passes::Options& options) {
-  const TilePlan plan(kernel, *options.target.chip);
-  TileKernelWriter(builder, *options.target.chip, plan).write(outer);
+  TileKernelWriter(builder, *options.target.chip, kernel).write(outer);
 }
 
 }  // namespace kiln::gpu

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "gpu/blocks.h"
-#include "gpu/lower/multiplier.h"
+#include "ir/ir.h"
 
 namespace kiln::gpu {
 
@@ -24,24 +24,26 @@ struct SharedOperand {
   bool pads_with_minus_zero = false;
 };
 
-struct TilePlan {
-  // Throws if the kernel does something that threads cannot do with their tiles.
+class TilePlan {
+ public:
   TilePlan(const ir::Op& kernel, const Chip& chip);
 
-  const ir::Op& kernel;
   Blocks blocks;
-  std::unordered_map<ir::Val, Layout> layouts;  // of those in registers
+  std::unordered_set<ir::Val> held;                                          // in registers
   std::unordered_map<const ir::Op*, std::array<SharedOperand, 2>> operands;  // by contract
   std::unordered_map<const ir::Op*, std::vector<const ir::Op*>> pipelines;   // contracts, by loop
-  std::unordered_set<ir::Val> written;                                       // buffers
   int shared_size = 0;                                                       // in operands
 
-  // The first tile of that rank that `nest` reads from registers, or null.
-  ir::Val held_operand(const ir::Op& nest, int rank) const;
+  // Of the block that holds a tile of this shape in registers. Throws if none can.
+  int padded_columns(const ir::Shape& shape, const ir::Op& op) const;
 
-  // For a tile that no `contract` decides.
-  Layout plain_layout(const ir::Shape& shape) const;
+ private:
+  void find_pipeline(const ir::Op& loop);
+  void place_operands(const ir::Op& contract, const ir::Op& owner, const Chip& chip);
 };
+
+// A kernel that was edited by hand may ask for more than threads can do with their tiles.
+void expect(bool holds, const ir::Op& op, std::string_view rule);
 
 // The longest run that is wholly inside `extent` or outside it, up to `wanted`.
 int run_within(const ir::Expr& extent, int wanted);
