@@ -76,5 +76,15 @@ TEST_CASE("attention needs neither a dot product nor columns") {
   for (const int keys : {0, 37}) pooling.run({{"M", 3}, {"K", keys}});
 }
 
+TEST_CASE("attention may replace what its scores read") {
+  const Simulated in_place(R"(
+    func @f(%s: f32[23], %v: f32[40]) -> (f32[23] alias %s) {
+      %y = attention (i < 23; j < 40) from f32(0) { %s[i], %v[j] }
+      return %y
+    })",
+                           "gfx942");
+  CHECK(in_place.run().kernels == 1);
+}
+
 }  // namespace
 }  // namespace kiln::test

@@ -98,6 +98,8 @@ TEST_CASE("a kernel on tiles that threads cannot run is refused with the reason"
              has("must be at most 16 by 128"));
   CHECK_THAT(refusal(kernel_of(product + "%c = generic (i < 20, j < 24) { %p[19 - i, j] }")),
              has("must be at its own point"));
+  CHECK_THAT(refusal(kernel_of(plain + "\ngeneric (i < 20) { store %y[i] = f32(1) }")),
+             has("cannot follow a store"));
   CHECK_THAT(refusal(kernel_of(product + "%c = slice %p[0] rows 20")),
              has("'slice' cannot stand among tiles"));
   CHECK_THAT(refusal(kernel_of(product + R"(

@@ -33,15 +33,17 @@ class TileKernelWriter : public ThreadWriter {
   void write(Rewriter& outer) {
     const Vals used = captures(kernel_);
     bind(used, outer.map(used));
-    walk(kernel_.body(), [&](const Op& op) {
-      if (op.code != Opcode::store) return;
-      const auto uses = [&](const Op* top) {
-        return std::ranges::count(captures(*top), op.operands[0]);
-      };
-      expect(written_.insert(map(op.operands[0])).second &&
-                 std::ranges::count_if(kernel_.body().ops, uses) == 1,
-             op, "must be the only one to its buffer, which no other tile may use");
-    });
+    std::unordered_map<Val, const Op*> writers;  // by buffer
+    for (const Op* top : kernel_.body().ops) {
+      walk({.ops = {top}}, [&](const Op& op) {
+        if (op.code != Opcode::store && op.code != Opcode::load) return;
+        const auto writer = writers.find(op.operands[0]);
+        expect(writer == writers.end() || (op.code == Opcode::load && writer->second == top), op,
+               "cannot follow a store to its buffer");
+        if (op.code == Opcode::store) writers[op.operands[0]] = top;
+      });
+    }
+    for (const auto& [buffer, writer] : writers) written_.insert(map(buffer));
     add_kernel({.indices = kernel_.indices, .text = kernel_.text}, kernel_.loops[0]->end,
                blocks_.threads(chip), map(used), [&] {
                  bind_index(kernel_.loops[0], task);
