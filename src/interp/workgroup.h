@@ -23,32 +23,32 @@ class Workgroup {
 
  public:
   Workgroup(Machine& machine, const Op& kernel)
-      : m(machine), kernel_(kernel), threads_(kernel.loops[1]->end.constant_term()) {}
+      : m_(machine), kernel_(kernel), threads_(kernel.loops[1]->end.constant_term()) {}
 
   // The first bank has the symbols and the task, whose registers come before the thread's.
   void run() {
     constexpr std::int64_t kMostThreads = 1024;
     expect(threads_ >= 1 && threads_ <= kMostThreads, kernel_, "needs 1 to 1024 threads");
-    m.registers_.resize(std::max<std::size_t>(m.registers_.size(), threads_ * m.bank_size_));
+    m_.registers_.resize(std::max<std::size_t>(m_.registers_.size(), threads_ * m_.bank_size_));
     each_thread([&](int thread) {
       if (thread > 0)
-        std::copy_n(m.registers_.data(), m.homes_[kernel_.loops[1]->id], bank(thread));
-      *m.lanes_of(kernel_.loops[1]) = m.integer_cell(thread);
+        std::copy_n(m_.registers_.data(), m_.homes_[kernel_.loops[1]->id], bank(thread));
+      *m_.lanes_of(kernel_.loops[1]) = m_.integer_cell(thread);
     });
-    m.workgroup_ = this;
+    m_.workgroup_ = this;
     run(kernel_.body());
-    m.workgroup_ = nullptr;
+    m_.workgroup_ = nullptr;
   }
 
   void start_copy(const Op& op) {
-    const std::int64_t to = m.index(op.indices[0]);
-    const std::int64_t from = m.index(op.indices[1]);
-    const Cell zero = m.domain_.literal({op.operands[0]->element(), 0});
-    for (int lane = 0; lane < m.index(op.indices[2]); ++lane) {
-      const bool is_read = m.is_active(op, 2, lane);
+    const std::int64_t to = m_.index(op.indices[0]);
+    const std::int64_t from = m_.index(op.indices[1]);
+    const Cell zero = m_.domain_.literal({op.operands[0]->element(), 0});
+    for (int lane = 0; lane < m_.index(op.indices[2]); ++lane) {
+      const bool is_read = m_.is_active(op, 2, lane);
       batches_.back().push_back(
           {&op, advance(to, lane, 1),
-           is_read ? m.load(op, op.operands[1], advance(from, lane, 1)) : zero});
+           is_read ? m_.load(op, op.operands[1], advance(from, lane, 1)) : zero});
     }
   }
 
@@ -67,12 +67,12 @@ class Workgroup {
     Cell value;
   };
 
-  Cell* bank(int thread) { return &m.registers_[thread * m.bank_size_]; }
-  Cell* lanes_of(Val value, int thread) { return bank(thread) + m.homes_[value->id]; }
+  Cell* bank(int thread) { return &m_.registers_[thread * m_.bank_size_]; }
+  Cell* lanes_of(Val value, int thread) { return bank(thread) + m_.homes_[value->id]; }
 
   void each_thread(const auto& body) {
     for (auto thread = static_cast<int>(threads_); thread-- > 0;) {
-      m.bank_ = thread * m.bank_size_;
+      m_.bank_ = thread * m_.bank_size_;
       body(thread);
     }
   }
@@ -87,7 +87,7 @@ class Workgroup {
   void run(const ir::Region& region) {
     for (auto first = region.ops.begin();;) {
       const auto next = std::find_if(first, region.ops.end(), involves_others);
-      each_thread([&](int) { std::for_each(first, next, [&](const Op* op) { m.run(*op); }); });
+      each_thread([&](int) { std::for_each(first, next, [&](const Op* op) { m_.run(*op); }); });
       if (next == region.ops.end()) return;
       run_together(**next);
       first = next + 1;
@@ -95,13 +95,13 @@ class Workgroup {
   }
 
   std::int64_t uniform(const Op& op, const ir::Expr& expr) {
-    const std::int64_t first = m.index(expr);
-    each_thread([&](int) { expect(m.index(expr) == first, op, "must run alike in all threads"); });
+    const std::int64_t first = m_.index(expr);
+    each_thread([&](int) { expect(m_.index(expr) == first, op, "must run alike in all threads"); });
     return first;
   }
 
   void assign(std::span<const Val> to, std::span<const Val> from) {
-    each_thread([&](int) { m.assign(to, from); });
+    each_thread([&](int) { m_.assign(to, from); });
   }
 
   void run_together(const Op& op) {
@@ -117,7 +117,7 @@ class Workgroup {
         return each_thread([&](int thread) {
           const int other = thread ^ op.axes[0];
           expect(other >= 0 && other < threads_, op, "reaches past the last thread");
-          *m.lanes_of(op.result()) = *lanes_of(op.operands[0], other);
+          *m_.lanes_of(op.result()) = *lanes_of(op.operands[0], other);
         });
       case Opcode::mma: return multiply(op);
       default: return load_matrices(op);
@@ -129,8 +129,8 @@ class Workgroup {
     uniform(op, loop->begin);
     uniform(op, loop->end);
     assign(op.body().args, op.operands);
-    m.each_index(loop, op.step, [&] {
-      each_thread([&](int) { *m.lanes_of(loop) = *lanes_of(loop, 0); });
+    m_.each_index(loop, op.step, [&] {
+      each_thread([&](int) { *m_.lanes_of(loop) = *lanes_of(loop, 0); });
       run(op.body());
       assign(op.body().args, op.body().yields);
     });
@@ -142,7 +142,7 @@ class Workgroup {
     const std::int64_t pending = std::max<std::int64_t>(uniform(barrier, barrier.indices[0]), 0);
     for (; std::ssize(batches_) > pending; batches_.pop_front()) {
       for (const Copied& copied : batches_.front())
-        m.store(*copied.op, copied.offset, copied.value);
+        m_.store(*copied.op, copied.offset, copied.value);
     }
     batches_.emplace_back();
   }
@@ -151,15 +151,15 @@ class Workgroup {
     constexpr int kSubgroup = 32;
     expect(threads_ % kSubgroup == 0, op, "needs whole subgroups");
     std::vector<std::int64_t> starts(threads_);
-    each_thread([&](int thread) { starts[thread] = m.index(op.indices[0]); });
+    each_thread([&](int thread) { starts[thread] = m_.index(op.indices[0]); });
     each_thread([&](int thread) {
       const int own = thread % kSubgroup;
-      m.each_lane(op, [&](int lane) {
+      m_.each_lane(op, [&](int lane) {
         int row = own / 4;
         int column = own % 4 * 2 + lane % 2;
         if (op.is_transposed) std::swap(row, column);
-        return m.load(op, op.operands[0],
-                      advance(starts[thread - own + lane / 2 * 8 + row], column, 1));
+        return m_.load(op, op.operands[0],
+                       advance(starts[thread - own + lane / 2 * 8 + row], column, 1));
       });
     });
   }
@@ -182,7 +182,7 @@ class Workgroup {
     auto b = a;
     const Op widen{.code = Opcode::fcast, .operands = {op.operands[0]}, .results = op.results};
     const auto widened = [&](Val fragment, int lane) {
-      return m.domain_.compute(widen, std::array<const Cell*, 1>{m.lanes_of(fragment) + lane});
+      return m_.domain_.compute(widen, std::array<const Cell*, 1>{m_.lanes_of(fragment) + lane});
     };
     each_thread([&](int thread) {
       for (int lane = 0; lane < lanes; ++lane) {
@@ -192,18 +192,18 @@ class Workgroup {
       }
     });
     each_thread([&](int thread) {
-      m.each_lane(op, [&](int lane) {
+      m_.each_lane(op, [&](int lane) {
         const auto [row, column] = place(thread, lane);
-        typename Machine::Total total(m.domain_, op, Opcode::fma, f32,
-                                      m.lanes_of(op.operands[2])[lane]);
+        typename Machine::Total total(m_.domain_, op, Opcode::fma, f32,
+                                      m_.lanes_of(op.operands[2])[lane]);
         for (int k = 0; k < kSide; ++k)
-          total.take(m.domain_.multiply(op, a[row][k], b[row / kSide * kSide + column][k]), k);
+          total.take(m_.domain_.multiply(op, a[row][k], b[row / kSide * kSide + column][k]), k);
         return total.value();
       });
     });
   }
 
-  Machine& m;
+  Machine& m_;
   const Op& kernel_;
   std::int64_t threads_;
   std::deque<std::vector<Copied>> batches_{1};  // the last is still open

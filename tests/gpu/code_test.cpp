@@ -47,17 +47,21 @@ void check_workload(const std::string& name, const std::string& chip, bool assem
   const std::set<std::string> on_matrices = {"matmul_bf16", "attention_f16", "attention_causal",
                                              "attention_decode"};
   const std::set<std::string> narrow = {"nll_loss", "matmul_i8", "conv3x3"};
+  // Those of gfx90a would flush a subnormal f16. Without them, a run is four such numbers.
+  const bool lacks_matrices =
+      chip == "gfx1100" ||
+      (chip == "gfx90a" && (name == "attention_f16" || name == "attention_decode"));
   const bool is_nvidia = chip.starts_with("sm_");
   const std::string code =
       emitted(Program::load(std::filesystem::path(KILN_WORKLOADS) / (name + ".mlir")),
               (is_nvidia ? "cuda:" : "hip:") + chip, driver::Artifact::assembly);
   const auto count = [&](const char* part) { return count_of(code, part); };
   CHECK((count("mma.sync") + count("v_mfma") > 0) ==
-        (on_matrices.contains(name) && chip != "gfx1100"));
+        (on_matrices.contains(name) && !lacks_matrices));
   const int wide_loads = count("ld.global.nc.v4.b32") + count("ld.global.nc.v2.b64") +
                          count("cp.async.cg") + count("global_load_dwordx4") +
                          count("global_load_b128");
-  CHECK((wide_loads > 0 || narrow.contains(name) || chip == "gfx1100"));
+  CHECK((wide_loads > 0 || narrow.contains(name) || lacks_matrices));
   if (is_nvidia && assembles) check_with_ptxas(code, chip);
   if (is_nvidia) return;
   const int kernels = count(".vgpr_spill_count:");

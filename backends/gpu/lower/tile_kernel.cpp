@@ -40,10 +40,11 @@ class TileKernelWriter : public ThreadWriter {
         const auto writer = writers.find(op.operands[0]);
         expect(writer == writers.end() || (op.code == Opcode::load && writer->second == top), op,
                "cannot follow a store to its buffer");
-        if (op.code == Opcode::store) writers[op.operands[0]] = top;
+        if (op.code == Opcode::load) return;
+        writers[op.operands[0]] = top;
+        written_.insert(map(op.operands[0]));
       });
     }
-    for (const auto& [buffer, writer] : writers) written_.insert(map(buffer));
     add_kernel({.indices = kernel_.indices, .text = kernel_.text}, kernel_.loops[0]->end,
                blocks_.threads(chip), map(used), [&] {
                  bind_index(kernel_.loops[0], task);
