@@ -1,6 +1,7 @@
 #include "analysis/access.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "analysis/cost.h"
@@ -247,7 +248,16 @@ double AccessPattern::cost_per_point(int lane, int lanes) const {
 
   const double reduced_points = estimate(std::span(extents_).subspan(nest_->rank));
   const auto extra_cost = [&](const Access& access) {
-    return access_cost(access, lane, lanes) / (access.in_body ? 1 : reduced_points);
+    // A very short loop that fills no whole part of a register will be unrolled instead, and its
+    // copies share what does not depend on it.
+    double sharers = access.in_body ? 1 : reduced_points;
+    for (int loop = lane + 1; loop < nest_->rank; ++loop) {
+      const auto copies = static_cast<std::uint64_t>(extents_[loop].as_constant().value_or(1));
+      if (copies > 1 && copies <= kLongestPeriod && !std::has_single_bit(copies) &&
+          stride(access, loop) == Expr(0))
+        sharers *= static_cast<double>(copies);
+    }
+    return access_cost(access, lane, lanes) / sharers;
   };
   double per_vector = work + 2 * extra_cost(store_);
   for (const Access& access : reads_) per_vector += extra_cost(access);

@@ -36,7 +36,7 @@ struct Target {
 
   bool has_exp2 = false;  // on f32, within 2 ULP
 
-  // The tile pass forms these ops only where they are instructions.
+  // The lower pass forms these ops only where they are instructions.
   bool has_dot_i16 = false;
   bool has_dot_i8 = false;
   bool has_dot_u8i8 = false;

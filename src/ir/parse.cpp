@@ -50,8 +50,8 @@ class FunctionParser : ExpressionParser {
     function_.arena = arena;
     verify(function_, level_of(function_));
     check_results(end, promised);
-    // A schedule was chosen after `unify-sizes`, and counts on what that made known.
-    if (!function_.schedules.empty()) {
+    // Schedules and tiles were chosen after `unify-sizes`, and count on what that made known.
+    if (!function_.schedules.empty() || level_of(function_) == Level::tile) {
       for (const auto& [symbol, declared] : declared_sizes(function_))
         arena->values[symbol->id].declared = declared;
     }

@@ -15,6 +15,18 @@ Array run_op(const std::string& result, const std::string& op, const Array& plai
              {plain, kPacked, integers({}, {9}), index(tile), integers({0, 0}, {}, i64)})[0];
 }
 
+TEST_CASE("a size may be an element of an unpacked tensor") {
+  const std::string body = R"(
+    %e = tensor.empty() : tensor<4xi32>
+    %u = linalg.unpack %p inner_dims_pos = [0] inner_tiles = [2] into %e : tensor<2x2xi32> -> tensor<4xi32>
+    %c = arith.constant 3 : index
+    %n = tensor.extract %u[%c] : tensor<4xi32>
+    %size = arith.index_cast %n : i32 to index
+    %r = tensor.splat %n[%size] : tensor<?xi32>)";
+  CHECK(run(function("%p: tensor<2x2xi32>", "tensor<?xi32>", body),
+            {integers({2, 2}, {9, 9, 9, 2})})[0] == integers({2}, {2, 2}));
+}
+
 TEST_CASE("pack and unpack are read in every spelling") {
   const std::string dialect = GENERATE("linalg", "tensor");
   const std::string layout = " outer_dims_perm = [1, 0] inner_dims_pos = [1] inner_tiles = [%tile]";

@@ -151,8 +151,8 @@ TEST_CASE("a transposed row factor is packed only if the caches would not hold i
 TEST_CASE("a column factor is packed only for enough rows, and a large one for fewer") {
   CHECK_THAT(describe_product(64, 512, 512), has("ready panels"));
   CHECK_THAT(describe_product(65, 512, 512), has("packed panels"));
-  CHECK_THAT(describe_product(16, 1024, 1024), has("ready panels"));
-  CHECK_THAT(describe_product(17, 1024, 1024), has("packed panels"));
+  CHECK_THAT(describe_product(12, 1024, 1024), has("streams"));
+  CHECK_THAT(describe_product(24, 1024, 1024), has("packed panels"));
   // The last panel is read under a mask.
   CHECK_THAT(describe_product(24, 509, 512), has("ready panels"));
   CHECK_THAT(describe_product(25, 509, 512), has("packed panels"));

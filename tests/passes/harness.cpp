@@ -40,6 +40,7 @@ std::vector<Sizes> edge_cases(const ir::Function& function) {
 
 passes::Options options_for(int vector_bytes) {
   return {.target = {.vector_bytes = vector_bytes,
+                     .shuffle_bytes = vector_bytes == 32 ? 16 : Target().shuffle_bytes,
                      .has_fma = true,
                      .has_rounding = true,
                      .has_f16_conversion = true}};

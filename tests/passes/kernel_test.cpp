@@ -188,4 +188,19 @@ TEST_CASE("plan-memory places the scratch buffers of a kernel") {
 }
 
 }  // namespace
+TEST_CASE("a point's loads all come before its stores, if those may bypass the caches") {
+  const ir::Function after = checked("lower", R"(
+    func @f(%a: f32[N], %b: f32[N]) -> (f32[N], f32[N]) {
+      %x = generic (i < N) { %a[i] + 1 }
+      %y = generic (i < N) { %x[i] * %b[i] }
+      return %x, %y
+    })");
+  std::vector<ir::Opcode> accesses;
+  ir::walk(after.body, [&](const ir::Op& op) {
+    if (op.code == ir::Opcode::load || op.code == ir::Opcode::store) accesses.push_back(op.code);
+  });
+  using enum ir::Opcode;
+  CHECK(accesses == std::vector{load, load, store, store});
+}
+
 }  // namespace kiln::test

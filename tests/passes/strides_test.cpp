@@ -137,6 +137,20 @@ TEST_CASE("a few long columns are reduced together, with the lanes down them") {
   CHECK(count_slow_accesses(checked("vectorize", text, {{{"M", 3}}}, options_for(64))) == 0);
 }
 
+TEST_CASE("on AVX2, records are taken apart within the halves of a register") {
+  const auto after = checked("vectorize", R"(
+    func @f(%x: f32[N, 4]) -> f32[N] {
+      %y = generic (i < N) { %x[i, 0] * %x[i, 1] - %x[i, 2] * %x[i, 3] }
+      return %y
+    })");
+  int checked_lanes = 0;
+  for (const ir::Op* shuffle : find_ops(after, Opcode::shuffle)) {
+    for (int lane = 0; shuffle->operands[0]->type.lanes == 8 && lane < 8; ++lane, ++checked_lanes)
+      CHECK(shuffle->axes[lane] % 8 / 4 == lane / 4);
+  }
+  CHECK(checked_lanes > 0);
+}
+
 TEST_CASE("a block of short rows joins its lanes once") {
   const std::string text = fmt::format(R"(
     func @f(%x: f32[N, 4, 160]) -> f32[5] {{

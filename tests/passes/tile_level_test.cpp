@@ -73,6 +73,16 @@ TEST_CASE("every target gets a contraction as one loop around one contract") {
   CHECK(count_ops(tiles, Opcode::group) == 0);
 }
 
+TEST_CASE("a contraction with no results compiles, though its epilogue needs no sum") {
+  check_machine_code(R"(
+    func @f(%a: f32[0, 8], %b: f32[8, 16]) -> f32[0, 16] {
+      %c = reduce add (m < 0, n < 16; k < 8) from f32(0) { %a[m, k] * %b[k, n] }
+      %y = generic (m < 0, n < 16) { maximum(%c[m, n], 0) }
+      return %y
+    })",
+                     {{}});
+}
+
 TEST_CASE("every target gets attention as two contracts, and merges its parts in a group") {
   const std::string target = GENERATE(from_range(kTiledTargets));
   const ir::Function tiles = check_tiles(target, R"(

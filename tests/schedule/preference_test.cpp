@@ -41,6 +41,39 @@ TEST_CASE("a sum down columns takes fewer rows at once if it has more to do for 
   CHECK_THAT(summing("erf(%a[i, j]) * exp(%b[i, j])"), has("reduction_block = 1"));
 }
 
+TEST_CASE("a padded window is unrolled, and rows share its masks") {
+  CHECK_THAT(preferred(R"(
+    func @f(%x: f32[40, 60, 60], %w: f32[40, 3, 3]) -> f32[40, 60, 60] {
+      %y = reduce add (c < 40, i < 60, j < 60; r < 3, s < 3) from f32(0) {
+        %x[c, i + r - 1, j + s - 1] * %w[c, r, s]
+      }
+      return %y
+    })"),
+             has("unroll = [1, 1, 1, 3, 3]") && has("rows_inside = true"));
+}
+
+TEST_CASE("a nest with very many short loops is priced from its innermost") {
+  std::string loops = "k0 < 2";
+  std::string sum = "k0";
+  for (int k = 1; k < 30; ++k) {
+    loops += ", k" + std::to_string(k) + " < 2";
+    sum += " + k" + std::to_string(k);
+  }
+  CHECK_THAT(preferred("func @f(%x: f32[N]) -> f32[64] {\n%y = reduce maximum (i < 64; " + loops +
+                       ") from f32(0) { %x[i + " + sum + "] }\nreturn %y }"),
+             has("unroll = [1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1,"));
+}
+
+TEST_CASE("few rows stream past a long sum, but not past a short one") {
+  const auto product = [](const std::string& k) {
+    return preferred("func @f(%a: f32[9, " + k + "], %b: f32[640, " + k + "]) -> f32[9, 640] {\n" +
+                     "%y = reduce add (m < 9, n < 640; k < " + k +
+                     ") from f32(0) { %a[m, k] * %b[n, k] }\nreturn %y }");
+  };
+  CHECK_THAT(product("2000"), has("vector_along_k = true"));
+  CHECK_THAT(product("48"), has("pack_b = true"));
+}
+
 TEST_CASE("a small matrix is one register block") {
   CHECK_THAT(preferred(R"(
     func @f(%a: f32[B, 10, 20], %b: f32[B, 20, 14]) -> f32[B, 10, 14] {

@@ -561,7 +561,9 @@ class Chooser {
     blocking.block.columns = choices_.number("block_columns", {1, kWidestBlock}, [&] {
       const int registers =
           target_.vector_registers * 3 / 4 / (size_of(type_) / 4) / blocking.steps_per_lane;
-      return std::clamp(registers / blocking.block.rows, 1, wide);
+      // The operands need theirs too, and with none to spare LLVM spills.
+      const int fitting = (target_.vector_registers - 2) / (blocking.block.rows + 1);
+      return std::clamp(std::min(registers / blocking.block.rows, fitting), 1, wide);
     });
     choose_edge(blocking, {1, wide}, 2, true);
     choose_block_k(blocking, blocking.steps_per_lane, [&] {

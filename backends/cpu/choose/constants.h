@@ -33,6 +33,7 @@ inline constexpr double kSpillCost = 2;      // a store and a load
 inline constexpr double kStreamCost = 2;     // for each access of one row among several
 inline constexpr double kByteCost = 0.2;     // that a core gets from the last cache or from memory
 inline constexpr double kSkippedElementCost = 0.125;  // whose cache line must come again
+inline constexpr std::size_t kMostCandidates = 128;   // then outer loops stay as they are
 // Twice the code takes twice as long to compile, so it must be this much quicker.
 inline constexpr double kGainForEachDoubling = 0.04;
 // Rows inside the vector loop count as so many, as the model misses how they upset the caches.
@@ -47,11 +48,11 @@ inline constexpr double kIntegerCost = 1.3;     // a multiplication, and an addi
 // or its rows. Then what an operand from beyond the core's cache adds to that.
 inline constexpr double kBlockCost = 1.05;
 inline constexpr double kStreamedCost = 1.15;
-inline constexpr double kFarStreamCost = 0.2;
-// What reading the columns in place adds: under a mask; at a stride, for all the lanes; from beyond
+inline constexpr double kFarStreamCost = 0.025;  // for each lane
+// What reading the columns in place adds: under a mask; at a stride; from beyond
 // the cache; and from there into few of its sets.
-inline constexpr double kMaskedColumnsCost = 0.05;
-inline constexpr double kStridedPanelCost = 0.6;
+inline constexpr double kMaskedColumnsCost = 0.085;
+inline constexpr double kStridedPanelCost = 0.051;
 inline constexpr double kFarPanelCost = 0.3;
 inline constexpr double kCollidingPanelCost = 0.8;
 inline constexpr double kPackCost = 3.3;          // for each vector: it is stored and loaded again
@@ -183,7 +184,9 @@ inline constexpr std::int64_t kFewestBlocksInPart = 4;
 inline constexpr int kLineBytes = 64;
 inline constexpr std::int64_t kRowPadding = 16;  // keeps rows of scratch out of each other's sets
 inline constexpr std::int64_t kLongRunBytes = 2048;  // streamed, its edge hardly counts
-inline constexpr int kStepsForOneRow = 4;            // at once: they hide a multiply-add's latency
+inline constexpr int kLargestDeferringBody =
+    64;                                    // instructions: more leave no registers for results
+inline constexpr int kStepsForOneRow = 4;  // at once: they hide a multiply-add's latency
 // An epilogue's stores drain while the next register block runs, unless they are many. It takes at
 // least this many columns at once, so that it writes whole cache lines.
 inline constexpr int kStripColumns = 64;

@@ -149,13 +149,16 @@ double NestCost::access_cost(const Memory& memory, const Arrangement& arrangemen
   // The consecutive elements that each lane takes in the unrolled body, and all that it takes.
   std::int64_t run = step == 1 ? period : memory.neighbours;
   std::int64_t record = run;
-  for (int p = static_cast<int>(trips_.size()) - 1; p >= 0; --p) {
-    if (p == nest_.lane || memory.strides[p] == 0) continue;
+  std::multimap<std::int64_t, std::int64_t> copies;  // by their stride
+  for (int p = 0; p < std::ssize(trips_); ++p) {
+    if (p == nest_.lane || memory.strides[p] == 0 || arrangement.unroll[p] == 1) continue;
     record *= arrangement.unroll[p];
     // A short loop that has no stride permutes the elements of a record.
-    const std::int64_t across = memory.strides[p].value_or(*step <= kMostUnrolled ? 1 : 0);
-    if (across > 0 && across <= run) run += across * (arrangement.unroll[p] - 1);
+    copies.emplace(memory.strides[p].value_or(*step <= kMostUnrolled ? 1 : 0),
+                   arrangement.unroll[p]);
   }
+  for (const auto& [across, count] : copies)
+    run += across > 0 && across <= run ? across * (count - 1) : 0;
   if (run == 1 || !memory.can_interleave || (memory.guard != 0 && step != 1)) {
     if (!memory.is_compact || period > 1) return kStridedLaneCost * lanes;
     const auto skipped = static_cast<double>(std::abs(*step) - 1);
@@ -169,10 +172,10 @@ double NestCost::access_cost(const Memory& memory, const Arrangement& arrangemen
                : std::bit_floor<std::uint64_t>(std::min<std::int64_t>(run, target_.lanes())));
   const double whole =
       is_dense ? 1 : static_cast<double>(run / count * count) / static_cast<double>(run);
-  const double spills = record > kLargestRecord ? kSpillCost : 0;
-  return whole *
-             ((is_dense ? 1 : lanes / count * (stride >= kFarStride ? 2 : 1) * kStridedLaneCost) +
-              shuffles_to_interleave(count) + spills) +
+  const double loads =
+      is_dense ? 1 : lanes / count * (stride >= kFarStride ? 2 : 1) * kStridedLaneCost;
+  const double spills = record > kLargestRecord ? kSpillCost : 0;  // around each shuffle
+  return whole * (loads + shuffles_to_interleave(count) * (1 + spills)) +
          (1 - whole) * kStridedLaneCost * lanes;
 }
 
@@ -180,10 +183,11 @@ double NestCost::access_cost(const Memory& memory, const Arrangement& arrangemen
 std::vector<int> NestCost::loop_order(const Arrangement& arrangement) const {
   std::vector<int> order(trips_.size());
   std::iota(order.begin(), order.end(), 0);
+  const bool sums_each_row = nest_.lane >= nest_.parallel_count && !nest_.sums_columns_first();
   const auto level = [&](int p) {
     const bool is_reduced = p >= nest_.parallel_count;
     if (p == nest_.lane) return 2;
-    if (is_reduced) return nest_.lane >= nest_.parallel_count && arrangement.unroll[p] == 1 ? 1 : 4;
+    if (is_reduced) return sums_each_row && arrangement.unroll[p] == 1 ? 1 : 4;
     return arrangement.unroll[p] > 1                            ? 5
            : arrangement.has_rows_inside && p + 1 == nest_.lane ? 3
                                                                 : 0;
@@ -265,12 +269,13 @@ Arrangement NestCost::cheapest(const std::vector<Range>& unroll, bool may_have_r
   // All of a short loop, the period of the vector loop, and square blocks of a long reduction.
   std::vector<std::pair<std::int64_t, Arrangement>> candidates{
       {1, {std::vector<std::int64_t>(trips_.size(), 1)}}};
-  for (int p = 0; p < std::ssize(trips_); ++p) {
+  for (int p = static_cast<int>(trips_.size()) - 1; p >= 0 && candidates.size() < kMostCandidates;
+       --p) {
     std::set<std::int64_t> counts{p == nest_.lane ? period_ : static_cast<std::int64_t>(trips_[p])};
-    for (int side = 2;
-         side <= kMostUnrolled && p + 1 == std::ssize(trips_) && p >= nest_.parallel_count;
-         side *= 2) {
-      if (trips_[p] > kMostUnrolled || std::fmod(trips_[p], side) == 0) counts.insert(side);
+    const bool is_last_sum = p + 1 == std::ssize(trips_) && p >= nest_.parallel_count;
+    for (unsigned side = 2; is_last_sum && side <= kMostUnrolled; ++side) {
+      if (trips_[p] > kMostUnrolled ? std::has_single_bit(side) : std::fmod(trips_[p], side) == 0)
+        counts.insert(side);
     }
     for (std::size_t k = candidates.size(); k-- > 0;) {
       for (const std::int64_t count : counts) {

@@ -43,12 +43,6 @@ bool has_parallel_lanes(const Nest& nest) {
   return nest.lane >= 0 && nest.lane < nest.parallel_count;
 }
 
-int work_of(const Nest& nest) {
-  int work = 0;
-  for (const Stage* stage : nest.stages) work += cost(stage->op().body());
-  return work;
-}
-
 std::set<std::int64_t> possible_cuts(const ScheduledGroup& schedule, const Nest& nest) {
   if (!has_parallel_lanes(nest) || nest.unroll_of(nest.lane) > 1) return {};
   const Expr& extent = nest.stages[0]->extent(nest.lane);
@@ -63,7 +57,7 @@ std::set<std::int64_t> possible_cuts(const ScheduledGroup& schedule, const Nest&
 
 bool repays_cuts(const Nest& nest, const std::set<std::int64_t>& cuts) {
   return !cuts.empty() && range(nest.stages[0]->extent(nest.lane)).low >= kShortLoop &&
-         cuts.size() <= kMostCuts && work_of(nest) <= kLargestCutBody;
+         cuts.size() <= kMostCuts && nest.cost() <= kLargestCutBody;
 }
 
 // Until there is a tile, it is taken to have the whole vector loop, and a few rows.
@@ -276,7 +270,7 @@ bool reduces_long_columns(const ScheduledGroup& schedule, const Nest& nest) {
 // A heavy body hardly notices the loads and stores of its accumulators, and gains more from having
 // no inner loop. Otherwise the streams of all operands count together.
 std::int64_t rows_at_once(const ScheduledGroup& schedule, const Nest& nest) {
-  if (work_of(nest) >= kHeavyBody) return 1;
+  if (nest.cost() >= kHeavyBody) return 1;
   std::set<Val> streams;
   for (const Stage* stage : nest.stages) {
     for (const Access& access : stage->pattern.reads()) {
@@ -349,7 +343,7 @@ std::pair<const Nest*, int> later_pass(const ScheduledGroup& schedule) {
     if (!first) {
       first = &nest;
     } else if (stage.extent(shared) == first->stages[0]->extent(shared) &&
-               work_of(nest) > (busiest ? work_of(*busiest) : 0)) {
+               nest.cost() > (busiest ? busiest->cost() : 0)) {
       busiest = &nest;
     }
   }

@@ -60,13 +60,13 @@ std::optional<double> ProductCost::cost_in_place(const Access& read, int loop, b
   const auto step = k_loops.size() == 1 ? pattern_.stride(read, k_loops[0]) : std::nullopt;
   if (!step || !step->as_constant() || !pattern_.extent(k_loops[0]).as_constant())
     return std::nullopt;
-  if (!is_far) return masks + kStridedPanelCost / lanes_;
+  if (!is_far) return masks + kStridedPanelCost;
   const bool collides = mod(*step * size_of(type_), kCollidingStepBytes) == 0;
   return masks + (collides ? kCollidingPanelCost : kFarPanelCost);
 }
 
-double ProductCost::packing(const Side& side) const {
-  return kPackCost + side.work + (side.runs_along_k ? lanes_ * lanes_ * kShuffleCost : 0) +
+double ProductCost::packing(const Side& side, bool transposes) const {
+  return kPackCost + side.work + (transposes ? lanes_ * lanes_ * kShuffleCost : 0) +
          (side.is_far ? target_.vector_bytes * kFarByteCost : 0);
 }
 
@@ -81,7 +81,8 @@ double ProductCost::in_panels(double rows, bool packs) const {
                                 rows == 1 ? 0 : kMultiplyAddsInFlight / (tall * wide)});
   const double products = rows * (each + (packs ? 0 : *columns_.in_place)) / steps_;
   const double words = steps_ > 1 ? kWordCost : 0;
-  return k_size_ * vectors * (products + (packs ? packing(columns_) + words : 0));
+  return k_size_ * vectors *
+         (products + (packs ? packing(columns_, columns_.runs_along_k) + words : 0));
 }
 
 double ProductCost::streamed(double rows) const {
@@ -89,7 +90,8 @@ double ProductCost::streamed(double rows) const {
       !columns_.runs_along_k && target_.vector_registers >= 32 && columns_.count <= lanes_;
   const double multiply_add = is_float(type_) ? 1 : kIntegerCost;
   const double each =
-      stays_in_registers ? 1 : kStreamedCost + (columns_.is_far ? kFarStreamCost : 0);
+      stays_in_registers ? 1
+                         : kStreamedCost + (columns_.is_far ? kFarStreamCost * target_.lanes() : 0);
   // The column operand is computed again for each block of rows, partly beside the multiply-adds.
   const double step =
       std::max(rows * each * multiply_add, rows * multiply_add * kOtherWorkCost +
@@ -119,7 +121,7 @@ double ProductCost::total() const {
   const double row_vectors =
       rows_.count * k_size_ / lanes_ * std::ceil(columns_.count / kUsualTileColumns);
   const double rows =
-      rows_.is_plain && rows_.runs_along_k ? 0 : row_vectors * (kPackCost + rows_.work);
+      rows_.is_plain && rows_.runs_along_k ? 0 : row_vectors * packing(rows_, false);
   return rows + rows_.count * columns_.count / lanes_ * turning +
          (rows_.count <= most_streamed_rows() ? streamed(rows_.count)
                                               : in_panels(rows_.count, should_pack_columns()));

@@ -39,7 +39,7 @@ class ProductCost {
 
   Side describe(ir::Val operand, int loop) const;
   std::optional<double> cost_in_place(const analysis::Access& read, int loop, bool is_far) const;
-  double packing(const Side& side) const;  // one vector
+  double packing(const Side& side, bool transposes) const;  // one vector
   double in_panels(double rows, bool packs) const;
   double streamed(double rows) const;
 

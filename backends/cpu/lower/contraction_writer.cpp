@@ -21,6 +21,7 @@ ContractionWriter::ContractionWriter(Builder& builder, Rewriter& outer, const Op
     if (op.code == Opcode::generic || (!op.results.empty() && op.result()->type.is_tensor))
       tiles.push_back(&op);
   });
+  if (tiles.size() == 1 && tiles[0]->rank == 2) return;  // the epilogue needs no sum
   constexpr Opcode kForm[] = {Opcode::generic, Opcode::for_loop, Opcode::generic,
                               Opcode::generic, Opcode::contract, Opcode::generic};
   if (!std::ranges::equal(tiles, kForm, {}, &Op::code) || tiles[1]->operands != tiles[0]->results ||
@@ -43,10 +44,17 @@ ContractionWriter::ContractionWriter(Builder& builder, Rewriter& outer, const Op
 // No tile is ever whole: the task runs where the epilogue stands.
 Vals ContractionWriter::rewrite(const Op& op) {
   if (op.code == Opcode::read) return {finished_accumulator_};
-  if (&op == epilogue_) write_task();
-  return op.results.empty() || !op.result()->type.is_tensor
-             ? &op == epilogue_ ? Vals() : TileKernel::rewrite(op)
-             : op.results;
+  if (op.code != Opcode::generic || !op.results.empty())
+    return op.results.empty() || !op.result()->type.is_tensor ? TileKernel::rewrite(op)
+                                                              : op.results;
+  if (epilogue_) {
+    write_task();
+    return {};
+  }
+  repeat(b, map(op.loops[0]->end), [&](const Expr& row) {
+    repeat(b, map(op.loops[1]->end), [&](const Expr& column) { element(op, {row, column}); });
+  });
+  return {};
 }
 
 // ---- Operands. Lines count from the tile's start, and steps from the block's. ----

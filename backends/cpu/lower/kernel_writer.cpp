@@ -257,9 +257,7 @@ void KernelWriter::finish_copies(std::span<const int> copied, const Accumulators
 }
 
 void KernelWriter::reduce_across_lanes(std::span<const int> copied, std::span<const int> reduced) {
-  const bool has_short_rows = std::ranges::all_of(nest_->stages, [&](const Stage* stage) {
-    return stage->is_elementwise() || stage->pattern.sums_columns_first(stage->loops[nest_->lane]);
-  });
+  const bool has_short_rows = nest_->sums_columns_first();
   std::vector<int> inner;
   std::vector<int> outer;
   for (const int p : reduced)
@@ -339,14 +337,24 @@ void KernelWriter::for_each_reduction(const std::function<void(const Op&)>& visi
 // Computes and stores the generics at the current point, and calls `reduction` for the others.
 void KernelWriter::run_bodies(const std::function<void(const Op&)>& reduction) {
   prefetch_ahead();
+  // Large tensors tend to start alike in their pages, and a load waits long for a streaming store
+  // to the same place in another page. So those come last, if the registers allow it.
+  const bool defers = range(streams_).high > 0 && nest_->cost() <= kLargestDeferringBody;
+  const auto store = [&](const Stage& stage) {
+    enter(stage, at_);
+    store_result(stage.op().result(), in_registers_[stage.op().result()]);
+  };
   for (const Stage* stage : nest_->stages) {
     enter(*stage, at_);
-    const Op& op = stage->op();
-    if (stage->is_elementwise()) {
-      store_result(op.result(), in_registers_[op.result()] = inline_region(op.body())[0]);
-    } else {
-      reduction(op);
+    if (!stage->is_elementwise()) {
+      reduction(stage->op());
+      continue;
     }
+    in_registers_[stage->op().result()] = inline_region(stage->op().body())[0];
+    if (!defers) store(*stage);
+  }
+  for (const Stage* stage : nest_->stages) {
+    if (defers && stage->is_elementwise()) store(*stage);
   }
   in_registers_.clear();
 }

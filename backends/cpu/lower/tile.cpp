@@ -39,6 +39,7 @@ constexpr Backend kCpu{
         },
     .lower_tiles =
         [](ir::Builder& b, ir::Rewriter& outer, const ir::Op& kernel, const Options& options) {
+          // Only an `AttentionBlocking` has this.
           (has_attribute(kernel, "block_q") ? lower_row_tiles : lower_contraction)(b, outer, kernel,
                                                                                    options.target);
         }};

@@ -270,6 +270,18 @@ const Stage* ScheduledGroup::producer_of(Val tensor) const {
   return found == stages.end() ? nullptr : &*found;
 }
 
+int Nest::cost() const {
+  int work = 0;
+  for (const Stage* stage : stages) work += analysis::cost(stage->op().body());
+  return work;
+}
+
+bool Nest::sums_columns_first() const {
+  return std::ranges::all_of(stages, [&](const Stage* stage) {
+    return stage->is_elementwise() || stage->pattern.sums_columns_first(stage->loops[lane]);
+  });
+}
+
 std::string Nest::describe() const {
   std::vector<std::string> names;
   for (const Stage* stage : stages) {

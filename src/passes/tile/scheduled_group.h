@@ -73,6 +73,11 @@ struct Nest {
   int tiles_prefetched = 0;
   std::int64_t steps_prefetched = 0;
 
+  int cost() const;  // of one point, in instructions
+
+  // Whether each lane of a short reduced loop runs the other reduced loops itself.
+  bool sums_columns_first() const;
+
   std::string describe() const;  // such as "generic + reduce add"
 };
 
