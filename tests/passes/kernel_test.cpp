@@ -203,4 +203,17 @@ TEST_CASE("a point's loads all come before its stores, if those may bypass the c
   CHECK(accesses == std::vector{load, load, store, store});
 }
 
+TEST_CASE("the maximum and the minimum of one element share their registers") {
+  const ir::Function after = checked("vectorize", R"(
+    func @f(%x: f32[M, N]) -> (f32[M], f32[M]) {
+      %high = reduce maximum (i < M; j < N) from f32(-inf) { %x[i, j] }
+      %low = reduce minimum (i < M; j < N) from f32(inf) { %x[i, j] }
+      return %high, %low
+    })");
+  std::size_t most = 0;
+  for (const ir::Op* loop : find_ops(after, ir::Opcode::for_loop))
+    most = std::max(most, loop->results.size());
+  CHECK(most == 3);
+}
+
 }  // namespace kiln::test

@@ -205,7 +205,10 @@ Shape plain_tile(const ScheduledGroup& schedule, const Target& target) {
     if (dimension == lane || tile[dimension] != 1 ||
         leader.pattern.sets_an_extent(leader.loops[dimension]))
       continue;
-    take(dimension, min(budget, kMostRows));
+    // Another nest's lanes along these rows should leave no edge.
+    const bool holds_lanes = std::ranges::count(schedule.nests, dimension, &Nest::lane) > 0;
+    const int unit = holds_lanes && budget.as_constant() > target.lanes() ? target.lanes() : 1;
+    take(dimension, ceildiv(min(budget, kMostRows), unit) * unit);
     if (!tile[dimension].as_constant()) break;  // a second one would not repay its code
   }
   return tile;

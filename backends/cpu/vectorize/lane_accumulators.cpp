@@ -24,11 +24,12 @@ bool LaneAccumulators::tracks_range() const {
 }
 
 Val LaneAccumulators::extreme_from_bits(const Vals& state) {
-  const Val signed_max = state[0];
-  const Val signed_min = state[1];
-  const Val unsigned_max = state[2];
   const DType bits = bits_type(type_);
   const Val infinity = b.constant({bits, identity(combiner_, type_).bits});
+  const Vals all = merge(state, Vals(state.size(), infinity));
+  const Val signed_max = all[0];
+  const Val signed_min = all[1];
+  const Val unsigned_max = all[2];
   const Val zero = b.integer(bits, 0);
   // Beyond the infinity that the reduction starts from lie the NaNs of that sign. Those of the
   // other sign are simply the extreme.
@@ -51,8 +52,10 @@ Val LaneAccumulators::slice(Val vector, int first, int lanes) {
 Vals LaneAccumulators::start(int lanes, int register_lanes) {
   const Scalar neutral = identity(combiner_, type_);
   if (tracks_bits()) {
-    const Val bits = b.broadcast(b.constant({bits_type(type_), neutral.bits}), register_lanes);
-    return {bits, bits, bits};
+    Vals state;
+    for (const Opcode extreme : {Opcode::smax, Opcode::smin, Opcode::umax})
+      state.push_back(b.broadcast(b.constant(identity(extreme, bits_type(type_))), register_lanes));
+    return state;
   }
   if (tracks_range()) {
     return {b.broadcast(b.constant(identity(Opcode::maximum, type_)), lanes),

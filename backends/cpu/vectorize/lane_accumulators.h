@@ -22,8 +22,10 @@ class LaneAccumulators {
   // The results of the reduction, from its initial value and a state of one lane.
   ir::Vals finish(const ir::Vals& state, ir::Val initial);
 
- private:
+  // Then its state is the same for `maximum` and `minimum`.
   bool tracks_bits() const;
+
+ private:
   bool tracks_range() const;
   ir::Vals merge(const ir::Vals& x, const ir::Vals& y);
   ir::Val slice(ir::Val vector, int first, int lanes);

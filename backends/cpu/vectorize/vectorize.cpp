@@ -170,10 +170,15 @@ class Vectorizer : public Rewriter {
 
     std::vector<LaneAccumulators> accumulators;
     std::vector<Vals> states;
+    std::vector<std::size_t> owners;  // of each one's state: both extremes of an element share one
     for (std::size_t k = 0; k < op.combiners.size(); ++k) {
       accumulators.emplace_back(b, op.combiners[k], op.operands[k]->element(),
                                 fits_32_bits ? i32 : i64);
-      states.push_back(accumulators[k].start(wide, narrow));
+      std::size_t& owner = owners.emplace_back(0);
+      while (owner < k && !(accumulators[k].tracks_bits() && accumulators[owner].tracks_bits() &&
+                            op.body().yields[owner] == op.body().yields[k]))
+        ++owner;
+      states.push_back(owner == k ? accumulators[k].start(wide, narrow) : Vals());
     }
     const auto run = [&](const Expr& from, const Expr& to, int lanes, std::optional<Edge> ending) {
       Vals initial;
@@ -187,6 +192,7 @@ class Vectorizer : public Rewriter {
             const Vals elements = run_trip(op, ending == Edge::masked ? &end : nullptr);
             Vals next;
             for (std::size_t k = 0; k < accumulators.size(); ++k) {
+              if (owners[k] != k) continue;
               const auto state = carried.subspan(next.size(), states[k].size());
               const Vals stepped = accumulators[k].step(
                   {state.begin(), state.end()}, b.broadcast(elements[k], lanes), first, trip_.mask);
@@ -198,7 +204,7 @@ class Vectorizer : public Rewriter {
       auto value = last.begin();
       for (std::size_t k = 0; k < accumulators.size(); ++k) {
         for (Val& part : states[k]) part = *value++;
-        states[k] = accumulators[k].narrow(states[k], narrow);
+        if (owners[k] == k) states[k] = accumulators[k].narrow(states[k], narrow);
       }
     };
     const Expr middle = begin + floordiv(length, wide) * wide;
@@ -218,8 +224,8 @@ class Vectorizer : public Rewriter {
 
     Vals results;
     for (std::size_t k = 0; k < accumulators.size(); ++k) {
-      for (const Val result :
-           accumulators[k].finish(accumulators[k].narrow(states[k], 1), map(op.operands[k])))
+      for (const Val result : accumulators[k].finish(accumulators[k].narrow(states[owners[k]], 1),
+                                                     map(op.operands[k])))
         results.push_back(result);
     }
     return results;
