@@ -40,8 +40,10 @@ NestCost::Memory NestCost::describe(const Stage& stage, const Access& access) co
   Memory memory{.can_interleave = stage.pattern.can_interleave(access)};
   for (const int loop : stage.loops) {
     const std::optional<Expr> stride = stage.pattern.stride(access, loop);
-    memory.strides.push_back(stride ? std::optional(stride->as_constant().value_or(kMaxDimension))
-                                    : std::nullopt);
+    memory.strides.push_back(
+        stride ? std::optional(std::clamp(stride->as_constant().value_or(kMaxDimension),
+                                          -kMaxDimension, kMaxDimension))
+               : std::nullopt);
   }
   if (!access.read || nest_.lane < 0) return memory;
   const Val lane = stage.op().loops[stage.loops[nest_.lane]];
@@ -166,12 +168,12 @@ double NestCost::access_cost(const Memory& memory, const Arrangement& arrangemen
   }
   const std::int64_t stride = *step * period;
   const bool is_dense =
-      stride <= run && 2 * shuffles_to_interleave(static_cast<int>(stride)) <= lanes;
+      stride > 0 && stride <= run && 2 * shuffles_to_interleave(static_cast<int>(stride)) <= lanes;
   const auto count = static_cast<int>(
       is_dense ? stride
                : std::bit_floor<std::uint64_t>(std::min<std::int64_t>(run, target_.lanes())));
   const double whole =
-      is_dense ? 1 : static_cast<double>(run / count * count) / static_cast<double>(run);
+      is_dense ? 1 : static_cast<double>(run - run % count) / static_cast<double>(run);
   const double loads =
       is_dense ? 1 : lanes / count * (stride >= kFarStride ? 2 : 1) * kStridedLaneCost;
   const double spills = record > kLargestRecord ? kSpillCost : 0;  // around each shuffle
