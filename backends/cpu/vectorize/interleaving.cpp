@@ -12,7 +12,6 @@ namespace kiln::cpu {
 
 using namespace ir;
 using namespace analysis;
-using namespace passes;
 
 namespace {
 
