@@ -7,7 +7,6 @@
 namespace kiln::cpu {
 
 using namespace ir;
-using namespace analysis;
 using namespace passes;
 
 // `maximum` and `minimum` take many instructions, because of NaN and the signs of zero. The signed

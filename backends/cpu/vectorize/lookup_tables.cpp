@@ -6,8 +6,6 @@ namespace kiln::cpu {
 namespace {
 
 using namespace ir;
-using namespace analysis;
-using namespace passes;
 
 std::vector<int> repeating_picks(int lanes) {
   std::vector<int> picks(lanes);

@@ -8,8 +8,6 @@ namespace kiln::cpu {
 namespace {
 
 using namespace ir;
-using namespace analysis;
-using namespace passes;
 
 // Two-source shuffles are cheap within 16-byte groups of a register, and between whole groups.
 constexpr int kGroupBytes = 16;
