@@ -27,6 +27,6 @@ function(kiln_test name)
 endfunction()
 
 foreach(area support ir interp mlir builder math passes schedule cpu runtime host sim gpu device
-    check cli compatibility docs fuzz)
+    flow check cli compatibility docs fuzz)
   add_subdirectory(${area})
 endforeach()

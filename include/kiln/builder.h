@@ -112,8 +112,18 @@ class Builder {
   Scalar scalar_input(const std::string& name, DType type, Caller at = Caller::current());
   Index index_input(const std::string& name, Caller at = Caller::current());
 
-  // Adds a result. A scalar has rank 0.
+  // An integer argument that the signature calls unsigned. Its operations still choose the sign.
+  Tensor unsigned_input(const std::string& name, DType type, const Shape& shape,
+                        Caller at = Caller::current());
+
+  // Adds a result. A scalar has rank 0. A name, like that of an input, may be any text.
   void output(const Operand& value);
+  void output(const std::string& name, const Operand& value);
+  void unsigned_output(const std::string& name, const Operand& value);
+
+  // A size from data, which may be negative: an integer scalar that depends on no loop index, or a
+  // tensor of rank 0. Unless it is just an element of an input, a call stops here to read it.
+  Index size_from(const Operand& value);
 
   // Adds a result that aliases `input`: a call passes the same memory for both, and `value`
   // replaces what that held. Inside the function, `input` keeps its meaning.
@@ -131,7 +141,7 @@ class Builder {
 };
 
 // States a comparison of two sizes (== < <= > >=). It is checked now if both are static, and
-// otherwise at the start of every call.
+// otherwise in every call that gets here, as soon as both are known.
 void require(const Scalar& comparison, const std::string& reason, Caller at = Caller::current());
 
 // ---- Making tensors ----
@@ -210,11 +220,11 @@ Tensor scatter(const Tensor& x, const Shape& loops,
   detail::Result<X> name(const X& x, Caller at = Caller::current()) { \
     return detail::Result<X>(detail::apply(#name, {x}, at));          \
   }
-#define KILN_BINARY(name, Result)                                                    \
-  template <class X, class Y>                                                        \
-    requires detail::Operands<X, Y>                                                  \
-  detail::Result<X, Y> name(const X& x, const Y& y, Caller at = Caller::current()) { \
-    return detail::Result<X, Y>(detail::apply(#name, {x, y}, at));                   \
+#define KILN_BINARY(name, Result)                                                            \
+  template <class X, class Y>                                                                \
+  requires detail::Operands<X, Y> detail::Result<X, Y> name(const X& x, const Y& y,          \
+                                                            Caller at = Caller::current()) { \
+    return detail::Result<X, Y>(detail::apply(#name, {x, y}, at));                           \
   }
 #define KILN_CONVERSION(name)                                                     \
   template <detail::OperandOf<Tensor> X>                                          \

@@ -88,6 +88,7 @@ template <class Managed = DLManagedTensor>
                        .shape = owner->shape,
                        .strides = owner->strides,
                        .byte_offset = 0};
+  if (tensor.is_unsigned()) managed.dl_tensor.dtype.code = kDLUInt;
   managed.manager_ctx = owner;
   managed.deleter = [](Managed* self) { delete static_cast<Owner*>(self->manager_ctx); };
 #ifdef DLPACK_MAJOR_VERSION

@@ -4,6 +4,7 @@
 #include "kiln/builder.h"
 #include "kiln/check.h"
 #include "kiln/compile.h"
+#include "kiln/control.h"
 #include "kiln/device.h"
 #include "kiln/dtype.h"
 #include "kiln/error.h"

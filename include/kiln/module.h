@@ -29,6 +29,7 @@ struct Signature {
   struct Axis {
     std::optional<std::int64_t> size;  // none if it is set at the call
     std::string text;                  // such as "4096", "rows" or "2*rows + 1"
+    bool is_computed = false;          // of an output: only running the call finds it
   };
   struct Parameter {
     std::string name;
@@ -37,6 +38,7 @@ struct Signature {
     bool is_strided = false;  // whether it may be a view that is not dense
     // For an output that is updated in place: the position of the input whose memory it must be.
     std::optional<std::size_t> alias = std::nullopt;
+    bool is_unsigned = false;  // how to show its integers; a view of them has no sign
   };
 
   std::vector<Parameter> inputs;
@@ -55,11 +57,15 @@ class OwnedTensor {
   std::int64_t bytes() const { return shape_.count() * size_of(type_); }
   View view() const { return {data(), type_, shape_, shape_.count()}; }
 
+  // Whether it is a result that its signature calls unsigned.
+  bool is_unsigned() const { return is_unsigned_; }
+
  private:
   friend struct runtime::Access;
   OwnedTensor(DType type, const Extents& shape, std::string_view purpose);
 
   DType type_;
+  bool is_unsigned_ = false;
   Extents shape_;
   std::shared_ptr<std::byte> data_;
 };
@@ -144,6 +150,9 @@ class ViewList : public std::span<const T> {
   ViewList(const Range& views) : std::span<const T>(views) {}
 };
 
+// Gives the memory for one output of a call, once its shape is known.
+using OutputAllocator = std::function<View(std::size_t output, DType type, const Extents& shape)>;
+
 // One function of a module. Cheap to copy, and keeps its code and its weights alive.
 class CompiledFunction {
  public:
@@ -156,7 +165,8 @@ class CompiledFunction {
   // Before `Module::bind` the inputs include the weights, and after it they do not.
   const Signature& signature() const;
 
-  // The shapes that the outputs must have for these inputs, which are checked as in a call.
+  // The shapes that the outputs must have for these inputs, which are checked as in a call. Throws
+  // if the size of an axis `is_computed`.
   std::vector<Extents> result_shapes(ViewList<ConstView> inputs) const;
 
   // The memory that `Context::use_workspace` needs for a call with these inputs on that context.
@@ -175,6 +185,11 @@ class CompiledFunction {
   [[nodiscard]] std::vector<OwnedTensor> operator()(ViewList<ConstView> inputs) const;
   [[nodiscard]] std::vector<OwnedTensor> operator()(ViewList<ConstView> inputs,
                                                     Context& context) const;
+
+  // The same, into what `allocate` gives for each output in turn.
+  void call_allocating(ViewList<ConstView> inputs, const OutputAllocator& allocate) const;
+  void call_allocating(ViewList<ConstView> inputs, const OutputAllocator& allocate,
+                       Context& context) const;
 
  private:
   friend struct runtime::Access;

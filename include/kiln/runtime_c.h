@@ -69,6 +69,8 @@ typedef struct kiln_parameter {
   int64_t shape[KILN_MAX_RANK];  // -1 for a size that is set at the call
   int32_t is_strided;
   int32_t alias;  // for an output that is updated in place, the position of its input; else -1
+  int32_t is_unsigned;
+  int32_t is_computed;  // for an output: whether only running the call finds its shape
 } kiln_parameter;
 
 // ---- Contexts: the threads and the temporary memory of one call at a time ----
@@ -130,6 +132,15 @@ kiln_status kiln_function_workspace_bytes(const kiln_function* function, const k
 kiln_status kiln_function_call(const kiln_function* function, const kiln_view* inputs,
                                size_t input_count, const kiln_view* outputs, size_t output_count,
                                kiln_context* context);
+
+// Gives `bytes` of memory for an output. Null ends the call, unless `bytes` is 0.
+typedef void* (*kiln_allocate)(void* user, size_t output, size_t bytes);
+
+// A call that sets all of each output but `flags`, and takes its `data` from `allocate`.
+kiln_status kiln_function_call_allocating(const kiln_function* function, const kiln_view* inputs,
+                                          size_t input_count, kiln_view* outputs,
+                                          size_t output_count, kiln_allocate allocate, void* user,
+                                          kiln_context* context);
 
 #ifdef __cplusplus
 }

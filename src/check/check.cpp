@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "check/flow.h"
 #include "check/random_inputs.h"
 #include "check/shrink.h"
 #include "driver/interp_executor.h"
@@ -30,24 +31,6 @@ std::string describe(std::span<const Array> arguments) {
   return fmt::format("({})", fmt::join(types, ", "));
 }
 
-Symbols named_sizes(const ir::Function& function, const CheckOptions& options) {
-  Symbols sizes;
-  for (const auto& [name, size] : options.dims) {
-    std::vector<std::string> names;
-    for (const ir::Val symbol : symbols_of(function)) {
-      if (names.emplace_back(ir::print(ir::Expr(symbol))) == name) sizes[symbol] = size;
-    }
-    if (size < 0 || size > ir::kMaxDimension)
-      throw Error(Error::Kind::argument,
-                  fmt::format("{}: {} cannot be {}", function.name, name, size));
-    if (std::ranges::count(names, name) > 0) continue;
-    throw Error(Error::Kind::argument,
-                fmt::format("{}: there is no dimension '{}'; the dimensions are: {}", function.name,
-                            name, names.empty() ? "none" : fmt::to_string(fmt::join(names, ", "))));
-  }
-  return sizes;
-}
-
 class Checker {
  public:
   Checker(const Compiler& compiler, const CheckOptions& options)
@@ -63,7 +46,7 @@ class Checker {
   }
 
   CheckReport run_random(const ir::Function& function) {
-    const Symbols fixed = named_sizes(function, options_);
+    const Symbols fixed = named_sizes(function, options_.dims);
     std::vector<Trial> trials = plan_trials(function, fixed);
     Sized program{function, trials[0].sizes};
     if (scale_down(program, fixed.empty() ? kRandomWork : kGivenWork))
@@ -234,6 +217,8 @@ CheckReport check_entry(const Program& program, std::optional<std::vector<Array>
   backend.options.steering = driver::steering_for(program, options.schedule);
   const Target& target = backend.options.target;
   Compiler compiler{driver::pipeline(target), backend};
+  if (has_flow(function) && (options.from.empty() || options.from == compiler.passes[0].name))
+    return check_flow(compiler, function, std::move(arguments), options);
   if (options.from == kCodegen) {
     driver::require_form(function, driver::Form::planned, kCodegen);
     driver::require_form(function, compiler.passes.back().takes, kCodegen);

@@ -22,7 +22,8 @@ class Resizer : public Rewriter {
     for (const Val parameter : function.parameters) {
       Shape shape = parameter->type.shape;
       std::ranges::replace(shape, from_, to_);
-      bind(parameter, b.parameter(parameter->name, parameter->element(), shape));
+      bind(parameter,
+           b.parameter(parameter->name, parameter->element(), shape, parameter->is_unsigned));
     }
     for (ElementSymbol& element : b.function().elements) element.parameter = map(element.parameter);
     for (Alias& alias : b.function().aliases) alias.parameter = map(alias.parameter);

@@ -1,9 +1,13 @@
 #include "check/sizes.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <random>
 
 #include "interp/buffer.h"
+#include "ir/print.h"
 
 namespace kiln::checking {
 namespace {
@@ -21,7 +25,8 @@ std::vector<Requirement> rules_of(const Function& function) {
   std::vector<Requirement> rules = function.requirements;
   const auto add_shape = [&](Val tensor) {
     for (const Expr& size : tensor->type.shape) {
-      if (!size.as_constant() && !(size.as_value() && size.as_value()->role == Role::dimension))
+      if (!size.as_constant() && !is_computed(size) &&
+          !(size.as_value() && size.as_value()->role == Role::dimension))
         rules.push_back({Relation::at_most, 0, size});
     }
   };
@@ -98,6 +103,24 @@ Vals symbols_of(const Function& function) {
   }
   for (const ElementSymbol& element : function.elements) symbols.push_back(element.symbol);
   return symbols;
+}
+
+Symbols named_sizes(const Function& function, const std::map<std::string, std::int64_t>& dims) {
+  Symbols sizes;
+  for (const auto& [name, size] : dims) {
+    std::vector<std::string> names;
+    for (const Val symbol : symbols_of(function)) {
+      if (names.emplace_back(print(Expr(symbol))) == name) sizes[symbol] = size;
+    }
+    if (size < 0 || size > kMaxDimension)
+      throw Error(Error::Kind::argument,
+                  fmt::format("{}: {} cannot be {}", function.name, name, size));
+    if (std::ranges::count(names, name) > 0) continue;
+    throw Error(Error::Kind::argument,
+                fmt::format("{}: there is no dimension '{}'; the dimensions are: {}", function.name,
+                            name, names.empty() ? "none" : fmt::to_string(fmt::join(names, ", "))));
+  }
+  return sizes;
 }
 
 std::optional<Symbols> solve_sizes(const Function& function, Symbols wanted,

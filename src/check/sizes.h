@@ -1,8 +1,10 @@
 // Values for a function's symbols, and what they cost.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "interp/symbols.h"
@@ -14,6 +16,9 @@ using interp::Symbols;
 
 // The dimensions, then the element symbols.
 ir::Vals symbols_of(const ir::Function& function);
+
+// Throws unless each name is that of one of those.
+Symbols named_sizes(const ir::Function& function, const std::map<std::string, std::int64_t>& dims);
 
 // Sizes near `wanted` that meet the requirements and make no tensor's size negative, if a short
 // search finds some. The symbols in `fixed` keep their values.

@@ -67,6 +67,13 @@ std::vector<Array> call(const CompiledFunction& code, std::span<const Array> arg
   for (const Array& array : arguments)
     inputs.emplace_back(array.data.data(), array.type, array.shape);
   std::vector<Array> results;
+  if (runtime::has_computed_shape(code.signature())) {
+    for (const OwnedTensor& result : code(inputs))
+      results.push_back({result.type(),
+                         {result.shape().begin(), result.shape().end()},
+                         {result.data(), result.data() + result.bytes()}});
+    return results;
+  }
   for (const Extents& shape : code.result_shapes(inputs)) {
     const DType type = code.signature().outputs[results.size()].type;
     const Buffer sized = Buffer::sized(type, {shape.begin(), shape.end()}, {});

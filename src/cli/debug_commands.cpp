@@ -4,6 +4,7 @@
 #include "cli/reproducer.h"
 #include "driver/emit.h"
 #include "driver/launch_plan.h"
+#include "driver/outline.h"
 #include "driver/pipeline.h"
 #include "driver/schedule.h"
 #include "frontend/program_access.h"
@@ -18,6 +19,11 @@ driver::Backend backend_of(const Request& request, const Program& program) {
   backend.options.weights = request.options.weights;
   backend.options.steering = driver::steering_for(program, request.options.schedule);
   return backend;
+}
+
+// What the passes see of `function`.
+std::vector<ir::Function> parts_of(const ir::Function& function, const passes::Options& options) {
+  return has_flow(function) ? driver::outline(function, options).parts : std::vector{function};
 }
 
 CheckReport report_of(const Request& request, const CheckOptions& options) {
@@ -56,8 +62,11 @@ bool check(const Request& request) {
 void opt(const Request& request) {
   const Program program = load_program(request);
   const passes::Options options = backend_of(request, program).options;
-  std::vector<ir::Function> functions = driver::select_functions(program, request.options.entry);
+  std::vector<ir::Function> functions;
+  for (const ir::Function& function : driver::select_functions(program, request.options.entry))
+    std::ranges::copy(parts_of(function, options), std::back_inserter(functions));
   for (ir::Function& function : functions) {
+    if (has_flow(function)) continue;  // a sort, which goes through none of them
     for (const std::string& name : request.passes) {
       const driver::Pass& pass = driver::find_pass(name, options.target);
       driver::require_form(function, pass.takes, pass.name);
@@ -72,10 +81,23 @@ void explain(const Request& request) {
   const driver::Backend backend = backend_of(request, program);
   if (!backend.load)
     throw Error(Error::Kind::argument, "the target interp makes no kernels to explain");
-  const Explanation explanation =
-      explain_function(driver::select_function(program, request.options.entry), backend.options);
-  runner::write_text(request.file,
-                     request.html ? format_page(explanation) : format_text(explanation));
+  const ir::Function function = driver::select_function(program, request.options.entry);
+  if (request.html && has_flow(function)) {
+    throw Error(Error::Kind::argument,
+                "a page shows one part, but '" + function.name +
+                    "' is compiled in several; 'kiln opt' writes them as functions");
+  }
+  std::string text;
+  for (const ir::Function& part : parts_of(function, backend.options)) {
+    if (!text.empty()) text += '\n';
+    if (has_flow(part)) {
+      text += part.name + ": 1 kernel, which sorts\n";
+      continue;
+    }
+    const Explanation explanation = explain_function(part, backend.options);
+    text += request.html ? format_page(explanation) : format_text(explanation);
+  }
+  runner::write_text(request.file, text);
 }
 
 }  // namespace kiln::cli

@@ -43,7 +43,8 @@ class CacheKey {
     for (const ir::Requirement& requirement : function.requirements)
       add_place(requirement.location);
     ir::walk(function.body, [&](const ir::Op& op) {
-      if (op.code == ir::Opcode::assertion || ir::is_loop_nest(op) || op.is_checked)
+      if ((op.code >= ir::Opcode::assertion && op.code <= ir::Opcode::sort) ||
+          ir::is_loop_nest(op) || op.is_checked)
         add_place(op.location);
     });
   }

@@ -54,6 +54,7 @@ std::vector<runtime::Variant> compile_variants(const Program& program,
     Lowered lowered = lower(sources, options, steering, &toolchain, constants);
     runtime::Variant& variant =
         variants.emplace_back(make_variant(std::move(lowered.functions), toolchain, constants));
+    add_flows(std::move(lowered.flows), variant.plans);
     variant.bind_plan = std::move(lowered.bind_plan);
     variant.strict_fp = options.strict_fp;
     plan_strides(sources, options.strided, variant.plans, variant.bind_plan);
@@ -78,8 +79,12 @@ Module make_interpreted(const Program& program, const CompileOptions& options) {
   Lowered lowered = lower(sources, options, {}, nullptr, constants);
   // The interpreter gets dense copies, but a call must check strides as it does on any target.
   std::vector<runtime::Plan> plans;
-  for (const ir::Function& function : lowered.functions)
-    plans.push_back(plan_signature(read_through_strides(function, options.strided)));
+  for (const ir::Function& function : lowered.functions) {
+    const bool is_source = plans.size() < sources.size();
+    plans.push_back(
+        plan_signature(is_source ? read_through_strides(function, options.strided) : function));
+  }
+  add_flows(std::move(lowered.flows), plans);
   plan_strides(sources, options.strided, plans, lowered.bind_plan);
   std::vector<runtime::Entry> entries;
   for (const ir::Function& function : lowered.functions)

@@ -81,7 +81,10 @@ Lowered lower(std::vector<ir::Function> functions, const CompileOptions& options
                           [&](std::vector<ir::Function> routines) {
                             return load_on_host(std::move(routines), options.strict_fp);
                           });
-  for (ir::Function& function : functions) {
+  const std::size_t sources = functions.size();
+  std::map<std::size_t, runtime::Plan> flows;
+  for (std::size_t position = 0; position < functions.size(); ++position) {
+    ir::Function& function = functions[position];
     const ir::Level level = ir::level_of(function);
     if (level != ir::Level::graph && toolchain) {
       throw Error(Error::Kind::program,
@@ -91,10 +94,23 @@ Lowered lower(std::vector<ir::Function> functions, const CompileOptions& options
                   function.location.source());
     }
     ir::verify(function, level);
+    if (position < sources && has_flow(function)) {
+      function = preparer.reorder(function);
+      Outline cut = outline(function, pass_options, functions.size());
+      preparer.keep_only(cut.reads_input);
+      flows[position] = std::move(cut.plan);
+      functions.insert(functions.end(), cut.parts.begin(), cut.parts.end());
+      continue;
+    }
+    if (has_flow(function)) {
+      function = preparer.reorder(function);
+      if (toolchain) function = run_passes(sort_pipeline(), function, pass_options, after_pass);
+      continue;
+    }
     if (toolchain) {
       runtime::require_memory(bytes_to_compile(function),
                               fmt::format("compiling '{}'", function.name));
-      function = read_through_strides(function, options.strided);
+      if (position < sources) function = read_through_strides(function, options.strided);
       function = run_passes(whole, function, pass_options, after_pass);
       function = preparer.prepare(function);
       function = run_passes(parts, function, pass_options, after_pass);
@@ -111,14 +127,20 @@ Lowered lower(std::vector<ir::Function> functions, const CompileOptions& options
   pass_options.steering = {};  // these run only once
   for (const ir::Function& routine : preparer.routines())
     functions.push_back(run_passes(parts, routine, pass_options, after_pass));
-  return {std::move(functions), preparer.plan()};
+  return {std::move(functions), preparer.plan(), std::move(flows)};
 }
 
 runtime::Variant make_variant(std::vector<ir::Function> functions, const Toolchain& toolchain,
                               Constants& constants) {
   runtime::Variant variant;
-  for (ir::Function& function : functions)
-    share_kernels(function, variant.plans.emplace_back(plan_launches(function, constants)));
+  for (ir::Function& function : functions) {
+    runtime::Plan& plan = variant.plans.emplace_back();
+    if (has_flow(function)) {
+      function.body = {};  // its parts have its kernels, and `add_flows` its plan
+      continue;
+    }
+    share_kernels(function, plan = plan_launches(function, constants));
+  }
   const UsingLlvm llvm;
   variant.code = toolchain.compile(functions);
   return variant;

@@ -4,10 +4,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <utility>
 #include <vector>
 
 #include "ir/places.h"
+#include "passes/sort/sort.h"
 
 namespace kiln::driver {
 namespace {
@@ -44,6 +46,7 @@ bool has_own_results(const ir::Function& function, ir::Opcode maker) {
 bool has_form(const ir::Function& function, Form form) {
   using enum Form;
   using ir::Opcode;
+  if (has_flow(function)) return false;
   const auto& top = function.body.ops;
   const bool has_nests = std::ranges::any_of(top, [](auto* op) { return ir::is_loop_nest(*op); });
   const bool has_groups = std::ranges::count(top, Opcode::group, &ir::Op::code) > 0;
@@ -74,6 +77,13 @@ std::span<const Pass> pipeline(const Target& target) {
   static const auto& for_cpus = *new auto(passes_for(Targets::cpus));
   static const auto& for_gpus = *new auto(passes_for(Targets::gpus));
   return target.chip ? for_gpus : for_cpus;
+}
+
+std::span<const Pass> sort_pipeline() {
+  static const std::array passes{
+      Pass{"lower-sort", passes::lower_sort, Form::nests, ir::Level::kernel, Effect::exact},
+      find_pass("expand-math"), find_pass("vectorize"), find_pass("plan-memory")};
+  return passes;
 }
 
 const Pass& find_pass(std::string_view name, const Target& target) {

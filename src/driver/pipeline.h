@@ -43,6 +43,9 @@ struct Pass {
 // Every pass for this kind of target, in order.
 std::span<const Pass> pipeline(const Target& target = {});
 
+// The passes for a part that is one sort, on a CPU.
+std::span<const Pass> sort_pipeline();
+
 // Throws, and lists the passes, if there is none of this name.
 const Pass& find_pass(std::string_view name, const Target& target = {});
 

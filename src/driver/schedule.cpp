@@ -57,7 +57,10 @@ passes::Steering steering_for(const Program& program, const Schedule& schedule) 
   if (!file) return {};
   const std::vector<std::string> names = program.function_names();
   for (const ir::ScheduleFile::Entry& entry : file->entries) {
-    if (std::ranges::count(names, entry.function) > 0) continue;
+    if (std::ranges::count(names, entry.function) +
+            std::ranges::count(names, owner_of(entry.function)) >
+        0)
+      continue;
     throw Error(Error::Kind::argument,
                 fmt::format("this schedule is for '{}', but the program has only: {}",
                             entry.function, fmt::join(names, ", ")),
@@ -82,7 +85,7 @@ Schedule steered_schedule(const Program& program, const CompileOptions& options,
 
   for (std::size_t k = 0; file && !options.entry.empty() && k < file->entries.size(); ++k) {
     const ir::ScheduleFile::Entry& entry = file->entries[k];
-    if (entry.function == options.entry) continue;
+    if (entry.function == options.entry || owner_of(entry.function) == options.entry) continue;
     ir::PrintedSchedule& kept =
         entries.emplace_back(ir::PrintedSchedule{entry.function, entry.fingerprint});
     for (const ir::Choice& choice : entry.schedule) kept.choices.push_back(ir::print(choice));

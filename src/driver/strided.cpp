@@ -24,6 +24,8 @@ void check_parameter(const ir::Function& function, ir::Val parameter, const Stri
   const int rank = parameter->type.rank();
   if (ir::level_of(function) != ir::Level::graph)
     refuse_strided(input.name, "its function is written at the kernel level");
+  if (has_flow(function))
+    refuse_strided(input.name, "its function branches, loops, sorts or computes a size");
   if (std::ranges::count(function.elements, parameter, &ir::ElementSymbol::parameter) > 0)
     refuse_strided(input.name, "a size is read from it");
   if (ir::is_aliased(function, parameter)) refuse_strided(input.name, "it is updated in place");

@@ -255,6 +255,13 @@ Function WeightPreparer::reorder(const Function& function) {
   return put_first(function, function, number_weights(function));
 }
 
+void WeightPreparer::keep_only(const std::vector<bool>& is_read) {
+  if (plan_.weights.empty()) return;
+  std::vector<runtime::BindPlan::Input>& inputs = plan_.uses.back().inputs;
+  for (std::size_t input = 0; input < inputs.size(); ++input)
+    inputs[input].is_read = is_read[input];
+}
+
 Function WeightPreparer::leave_to_bind(const Function& function) {
   if (plan_.weights.empty()) return function;
   const Weights weights(function, plan_.weights);

@@ -38,6 +38,9 @@ class WeightPreparer {
   ir::Function prepare(const ir::Function& function) { return leave_to_bind(fold(function)); }
   ir::Function reorder(const ir::Function& function);
 
+  // Lets `bind` drop the weights of the latest function that it does not read, by position.
+  void keep_only(const std::vector<bool>& is_read);
+
   const std::vector<ir::Function>& routines() const { return at_bind_.list; }
   const runtime::BindPlan& plan() const { return plan_; }
 

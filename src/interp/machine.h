@@ -20,6 +20,7 @@
 #include <unordered_map>
 
 #include "interp/buffer.h"
+#include "interp/flow.h"
 #include "interp/stray_indices.h"
 #include "interp/symbols.h"
 #include "interp/workgroup.h"
@@ -39,6 +40,7 @@ class Machine {
  public:
   using Cell = typename Domain::Cell;
   using Total = typename Domain::Total;
+  using Cells = Domain;
 
   Machine(const Function& function, Domain& domain)
       : function_(function), domain_(domain), homes_(function.arena->next_id) {}
@@ -67,6 +69,7 @@ class Machine {
   }
 
  private:
+  friend class Flow<Machine>;
   friend class Workgroup<Machine>;
 
   // ---- Values ----
@@ -82,6 +85,9 @@ class Machine {
   // No scalar outlives the op of the function that holds it, so those ops share their registers.
   void make_homes() {
     for (const Val parameter : function_.parameters) make_home(parameter);
+    walk(function_.body, [&](const Op& op) {
+      for (const Val symbol : op.symbols) make_home(symbol);
+    });
     const std::size_t symbols = next_register_;
     for (const Op* outer : function_.body.ops) {
       next_register_ = symbols;
@@ -259,6 +265,12 @@ class Machine {
       case Opcode::read: *lanes_of(op.result()) = read(op); return;
       case Opcode::group: return run_group(op);
       case Opcode::assertion: return run_assertion(op);
+      case Opcode::size:
+      case Opcode::requirement:
+      case Opcode::branch:
+      case Opcode::while_loop:
+      case Opcode::sequence:
+      case Opcode::sort: return Flow<Machine>(*this, op).run();
       case Opcode::contract: return run_contract(op);
       case Opcode::slice:
       case Opcode::insert: return move_rows(op);

@@ -14,7 +14,7 @@ namespace {
 
 bool is_tensor_op(const Op& op) {
   return is_loop_nest(op) || op.code == Opcode::dense || op.code == Opcode::group ||
-         op.code == Opcode::assertion;
+         op.code == Opcode::sort;
 }
 
 bool is_memory_read(const Op& op) {
@@ -78,9 +78,17 @@ Val Builder::dimension(std::string name, Declared declared) {
   return symbol;
 }
 
-Val Builder::parameter(std::string name, DType element, Shape shape) {
-  return function_.parameters.emplace_back(
-      new_value(Role::parameter, Type::tensor(element, std::move(shape)), std::move(name)));
+Val Builder::parameter(std::string name, DType element, Shape shape, bool is_unsigned) {
+  Value* value =
+      new_value(Role::parameter, Type::tensor(element, std::move(shape)), std::move(name));
+  value->is_unsigned = is_unsigned;
+  return function_.parameters.emplace_back(value);
+}
+
+Val Builder::computed_symbol(Role role, std::string name) {
+  Value* symbol = new_value(role, Type::scalar(i64), std::move(name));
+  symbol->is_computed = true;
+  return symbol;
 }
 
 Val Builder::element_symbol(Val parameter, const Expr& offset, std::string name) {
@@ -108,7 +116,24 @@ void Builder::require(Relation relation, const Expr& lhs, const Expr& rhs, std::
   const bool known = std::ranges::any_of(function_.requirements, [&](const Requirement& other) {
     return other.relation == relation && other.lhs == lhs && other.rhs == rhs;
   });
-  if (!known) function_.requirements.push_back(std::move(requirement));
+  if (known) return;
+  if (control_depth() == 0 && !is_computed(lhs) && !is_computed(rhs))
+    return function_.requirements.push_back(std::move(requirement));
+
+  Op op{.code = Opcode::requirement,
+        .indices = {lhs, rhs},
+        .relation = relation,
+        .text = std::move(requirement.reason)};
+  const std::size_t hash = hash_of(op);
+  for (const Scope& scope : scopes_) {
+    for (auto [entry, end] = scope.numbered.equal_range(hash); entry != end; ++entry) {
+      const Op& other = *entry->second;
+      if (other.code == op.code && other.relation == relation && other.indices == op.indices)
+        return;
+    }
+  }
+  append(std::move(op), {});
+  scopes_[control_depth()].numbered.emplace(hash, &arena_->ops.back());
 }
 
 Val Builder::constant(Scalar value) {
@@ -289,7 +314,7 @@ Val Builder::attention(const Shape& shape, const Expr& keys, Scalar if_empty,
 
 Vals Builder::append_nest(Op op) {
   const std::vector<Type> types = nest_types(op);
-  if (op.code == Opcode::generic && types.size() == 1 && placement(op) == 0) {
+  if (op.code == Opcode::generic && types.size() == 1 && placement(op) <= control_depth()) {
     if (const auto value = op.body().yields[0]->as_constant())
       return {fill(types[0].shape, *value)};
   }
@@ -312,6 +337,23 @@ Val Builder::read(Val tensor, std::vector<Expr> subscripts, bool is_checked, int
 
 void Builder::assertion(Val condition, std::string message) {
   append({.code = Opcode::assertion, .operands = {condition}, .text = std::move(message)}, {});
+}
+
+void Builder::read_size(Val symbol, Val tensor) {
+  append({.code = Opcode::size, .operands = {tensor}, .symbols = {symbol}}, {});
+}
+
+Val Builder::sort(Vals keys, const Expr& count, const Body& before) {
+  Shape shape = keys[0]->type.shape;
+  shape.back() = count;
+  Vals args;
+  for (const char* name : {"a", "b"}) {
+    for (const Val key : keys) args.push_back(carried(Type::scalar(key->element()), name));
+  }
+  Op op{
+      .code = Opcode::sort, .operands = std::move(keys), .indices = {count}, .location = location};
+  add_region(op, args, [&] { return Vals{before(args)}; });
+  return append(std::move(op), {Type::tensor(i64, std::move(shape))})[0];
 }
 
 Val Builder::contract(Opcode combiner, Val a, Val b, Val c, bool is_transposed) {
@@ -456,13 +498,26 @@ int Builder::frozen_depth(Val buffer) const {
   return -1;
 }
 
+int Builder::control_depth() const {
+  int depth = 0;
+  while (depth + 1 < std::ssize(scopes_) && scopes_[depth + 1].owner >= Opcode::branch &&
+         scopes_[depth + 1].owner <= Opcode::sequence)
+    ++depth;
+  return depth;
+}
+
 // The depth of the scope that `op` goes into.
 int Builder::placement(const Op& op) const {
   const int here = static_cast<int>(scopes_.size()) - 1;
   const bool in_kernel = here > 0 && scopes_[1].owner == Opcode::kernel;
   if (in_kernel && (is_loop_nest(op) || (op.code >= Opcode::contract && op.code <= Opcode::insert)))
     return here;
-  if (is_tensor_op(op)) return here > 0 && scopes_[1].owner == Opcode::group ? 1 : 0;
+  if (op.code >= Opcode::assertion && op.code <= Opcode::sequence) return control_depth();
+  if (is_tensor_op(op)) {
+    const int open = control_depth();
+    if (here > open && scopes_[open + 1].owner == Opcode::group) return open + 1;
+    return tensor_depth < 0 ? open : std::min(tensor_depth, open);
+  }
   if (op.code == Opcode::alloc) return std::min(here, 1);
   if (has_effect(op) || !op.loops.empty()) return here;
 

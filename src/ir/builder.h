@@ -31,6 +31,9 @@ class Builder {
   // Given to new ops, and to the errors that building them raises.
   Location location;
 
+  // How many of the open branches and loops a new tensor lies in; all of them if it is negative.
+  int tensor_depth = -1;
+
   // The signature so far.
   Function& function() { return function_; }
   Function finish(Vals results);
@@ -38,10 +41,14 @@ class Builder {
   // ---- The signature ----
 
   Val dimension(std::string name, Declared declared = {});
-  Val parameter(std::string name, DType element, Shape shape);
+  Val parameter(std::string name, DType element, Shape shape, bool is_unsigned = false);
   Val element_symbol(Val parameter, const Expr& offset, std::string name = {});
 
-  // Adds a requirement, unless it is known to hold. Throws if it is known not to.
+  // A symbol for the `symbols` of an op.
+  Val computed_symbol(Role role, std::string name = {});
+
+  // Adds a requirement, unless it is known to hold. Throws if it is known not to. It is an op if it
+  // has a computed symbol, or stands in a branch or a loop.
   void require(Relation relation, const Expr& lhs, const Expr& rhs, std::string reason);
 
   // ---- Scalars. A type mismatch throws. Scalar operands of a vector op are broadcast. ----
@@ -70,7 +77,7 @@ class Builder {
   Vals for_loop(const Expr& begin, const Expr& end, std::int64_t step, const Vals& initial,
                 const std::function<Vals(Val index, std::span<const Val> carried)>& body);
 
-  // ---- Graph level. Tensor ops go to the top level, or the open group, even from in a body. ----
+  // ---- Graph level. Tensor ops leave any open body, but not a group, a branch or a loop. ----
 
   Val dense(DType element, Shape shape, std::shared_ptr<const Blob> data);
   Val fill(const Shape& shape, Scalar value);
@@ -99,6 +106,10 @@ class Builder {
   // Integer arithmetic that feeds a subscript becomes part of its index expression.
   Val read(Val tensor, std::vector<Expr> subscripts, bool is_checked = false, int panel_width = 0);
   void assertion(Val condition, std::string message);
+  void read_size(Val symbol, Val tensor);
+
+  // `before` sees the elements of `keys` at one position, and then those at another.
+  Val sort(Vals keys, const Expr& count, const Body& before);
 
   // ---- Tile level. In a kernel, a generic or a reduce stays where it is built. ----
 
@@ -164,6 +175,7 @@ class Builder {
   Val typed_scalar(Opcode code, Vals operands, DType result);
   int depth_of(Val value) const;
   int frozen_depth(Val buffer) const;
+  int control_depth() const;
   int placement(const Op& op) const;
   const Op* find_equal(const Op& op, const Type& type, std::size_t hash) const;
   [[noreturn]] void fail(const std::string& message) const;

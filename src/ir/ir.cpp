@@ -22,6 +22,10 @@ int Function::position_of(Val parameter) const {
   return static_cast<int>(std::ranges::find(parameters, parameter) - parameters.begin());
 }
 
+ResultLabel Function::label_of(std::size_t result) const {
+  return result < labels.size() ? labels[result] : ResultLabel();
+}
+
 bool holds(Relation relation, std::int64_t lhs, std::int64_t rhs) {
   if (relation == Relation::equal) return lhs == rhs;
   if (relation == Relation::at_most) return lhs <= rhs;
@@ -69,6 +73,20 @@ std::vector<std::pair<Val, Declared>> declared_sizes(const Function& function) {
   return found;
 }
 
+bool is_computed(const Expr& size) {
+  bool found = false;
+  size.for_each_value([&](Val value) { found |= value->is_computed; });
+  return found;
+}
+
+bool is_control(const Op& op) { return op.code >= Opcode::branch && op.code <= Opcode::sequence; }
+
+bool has_flow(const Function& function) {
+  return std::ranges::any_of(function.body.ops, [](const Op* op) {
+    return op->code >= Opcode::size && op->code <= Opcode::sort;
+  });
+}
+
 bool is_loop_nest(const Op& op) { return op.code >= Opcode::fill && op.code <= Opcode::scatter; }
 
 bool is_named_nest(const Op& op) { return op.code >= Opcode::fill && op.code <= Opcode::unpack; }
@@ -97,6 +115,7 @@ bool may_have_mask(const Op& attention) {
 bool has_effect(const Op& op) {
   switch (op.code) {
     case Opcode::assertion:
+    case Opcode::requirement:
     case Opcode::store:
     case Opcode::prefetch:
     case Opcode::copy:
@@ -109,7 +128,12 @@ bool has_effect(const Op& op) {
     case Opcode::kernel:
     case Opcode::for_loop:
     case Opcode::lanes:
-      return std::ranges::any_of(op.body().ops, [](const Op* inner) { return has_effect(*inner); });
+    case Opcode::branch:
+    case Opcode::while_loop:
+    case Opcode::sequence:
+      return std::ranges::any_of(op.regions, [](const Region& region) {
+        return std::ranges::any_of(region.ops, [](const Op* inner) { return has_effect(*inner); });
+      });
     default: return false;
   }
 }
@@ -155,6 +179,7 @@ Vals captures(const Op& op) {
   const auto define = [&](const Op& definer) {
     seen.insert(definer.results.begin(), definer.results.end());
     seen.insert(definer.loops.begin(), definer.loops.end());
+    seen.insert(definer.symbols.begin(), definer.symbols.end());
     for (const Region& region : definer.regions)
       seen.insert(region.args.begin(), region.args.end());
   };
@@ -191,7 +216,9 @@ void keep_needed_ops(Region& region, const std::function<bool(const Op&)>& is_wa
   const auto is_needed = [&](Val result) { return needed.contains(result); };
   std::vector<const Op*> kept;
   for (auto op = region.ops.rbegin(); op != region.ops.rend(); ++op) {
-    if (std::ranges::none_of((*op)->results, is_needed) && !is_wanted(**op)) continue;
+    if (std::ranges::none_of((*op)->results, is_needed) &&
+        std::ranges::none_of((*op)->symbols, is_needed) && !is_wanted(**op))
+      continue;
     for_each_use(**op, [&](Val used) { needed.insert(used); });
     kept.push_back(*op);
   }

@@ -49,8 +49,8 @@ struct Type {
 enum class Role : std::uint8_t {
   result,     // of `def`
   parameter,  // a tensor; a scalar argument has rank 0
-  dimension,  // a symbol, set by the first parameter that has it as a whole dimension
-  element,    // a symbol, set by an element of an integer parameter
+  dimension,  // a symbol, set by the first parameter that has it as a whole dimension, or by an op
+  element,    // a symbol, set by an element of an integer parameter, or by a `size`
   loop,       // an index in [begin, end)
   carried,    // an argument of a region
 };
@@ -75,7 +75,9 @@ struct Value {
   const Op* def = nullptr;
   Expr begin;
   Expr end;
-  Declared declared = {};  // of a dimension
+  Declared declared = {};    // of a dimension
+  bool is_computed = false;  // a symbol that an op sets, and so is not known when a call starts
+  bool is_unsigned = false;  // of a parameter; only the signature shows it
 
   DType element() const { return type.element; }
   bool is(Opcode code) const;
@@ -105,12 +107,15 @@ using Schedule = std::vector<Choice>;
 // In a choice that is given to a back end, a number that is left to it.
 inline constexpr std::int64_t kAuto = -kMaxDimension;
 
+enum class Relation : std::uint8_t { equal, at_most, multiple_of };
+
 // opcode.h says which fields each operation uses.
 struct Op {
   Opcode code = Opcode::constant;
   Vals operands;
   std::vector<Expr> indices;
-  Vals loops;  // defined here, and visible in the regions
+  Vals loops;    // defined here, and visible in the regions
+  Vals symbols;  // defined here, and visible after the op too
   int rank = 0;
   std::int64_t step = 1;
   std::vector<Opcode> combiners;
@@ -124,6 +129,7 @@ struct Op {
   bool is_partial = false;  // a reduce made by splitting: its loops must stay parallel
   bool is_checked = false;  // a read or a scatter whose subscripts must be in range: see indexing.h
   bool is_transposed = false;
+  Relation relation = Relation::equal;
   std::string text;
   Schedule attributes;
   std::shared_ptr<const Blob> data;
@@ -142,8 +148,6 @@ struct ElementSymbol {
   Val parameter;
   Expr offset;  // over dimensions and earlier element symbols
 };
-
-enum class Relation : std::uint8_t { equal, at_most, multiple_of };
 
 // A relation between sizes, which every call checks before any kernel runs.
 struct Requirement {
@@ -165,6 +169,12 @@ struct Alias {
   Val parameter = nullptr;
 };
 
+// What a signature says of a result, beside its type.
+struct ResultLabel {
+  std::string name;  // any text; may be empty
+  bool is_unsigned = false;
+};
+
 // Owns the values and ops that one builder made, and keeps those of their ancestors alive.
 struct Arena {
   std::shared_ptr<const Arena> parent;
@@ -184,15 +194,26 @@ struct Function {
   std::vector<ElementSymbol> elements;
   std::vector<Requirement> requirements;
   std::vector<Alias> aliases;
+  std::vector<ResultLabel> labels;                    // of the first results
   Region body;                                        // its yields are the results
   std::unordered_map<const Op*, Schedule> schedules;  // of its groups; a rewrite drops them
   std::shared_ptr<const Arena> arena;
 
   int position_of(Val parameter) const;
+  ResultLabel label_of(std::size_t result) const;
 };
 
 // For each dimension that a requirement compares with a constant, in order of first mention.
 std::vector<std::pair<Val, Declared>> declared_sizes(const Function& function);
+
+// Whether `size` uses a symbol that an op sets.
+bool is_computed(const Expr& size);
+
+// Whether `op` is a branch or a loop over tensors.
+bool is_control(const Op& op);
+
+// Whether `function` has an op from `size` to `sort`, and so is compiled in parts.
+bool has_flow(const Function& function);
 
 // Whether `op` computes tensors over its loops, as a generic does.
 bool is_loop_nest(const Op& op);

@@ -49,6 +49,10 @@ std::pair<Kind, std::size_t> scan(std::string_view text, char before) {
   }
   // `i%4` is a remainder, and not `i` and then the value `%4`.
   const bool follows_operand = is_name_character(before) || before == ')' || before == ']';
+  if (text.starts_with("%\"")) {
+    const std::size_t length = string_length(rest);
+    return {Kind::value, length == 0 ? 0 : length + 1};
+  }
   if (first == '%' && !follows_operand && name_length(rest) > 0)
     return {Kind::value, 1 + name_length(rest)};
   for (const std::string_view pair : {"->", "<=", "=="}) {
@@ -58,7 +62,7 @@ std::pair<Kind, std::size_t> scan(std::string_view text, char before) {
 }
 
 std::string complaint(std::string_view text) {
-  if (text.starts_with('"') || text.starts_with("@\""))
+  if (text.starts_with('"') || text.starts_with("@\"") || text.starts_with("%\""))
     return "this string does not end on its line";
   if (text[0] > ' ' && text[0] <= '~') return fmt::format("unexpected character '{}'", text[0]);
   return fmt::format("unexpected byte {:#04x}: outside strings and comments, kiln text is ASCII",

@@ -49,7 +49,7 @@ class Lexer {
     if (!accept(close)) fail_expected("',' or '" + std::string(close) + '\'');
   }
 
-  // The text between the quotes of a string or of a quoted function name.
+  // The text between the quotes of a string or of a quoted name.
   std::string unquoted(const Token& token) const;
 
   Location location(const Token& token) const { return {file_, token.line, token.column}; }

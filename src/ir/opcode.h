@@ -69,6 +69,28 @@ enum class Opcode : std::uint8_t {
   // the rank-0 i64 tensor `operands[1]` and `indices[0]`, the message adds that index and size.
   assertion,
 
+  // ---- Graph level: what no pass sees, as the driver cuts a function into parts at these ----
+  //
+  // The regions of a branch or a loop hold tensor ops. Each of its `symbols`, but a counter, is one
+  // whole size of its results, and stands for whatever size arrives there.
+
+  // `symbols[0]` is the integer in the rank-0 tensor `operands[0]`, as for an `ElementSymbol`.
+  size,
+  // Ends the call with the reason `text` unless `relation` holds between the two `indices`.
+  requirement,
+  // The yields of `regions[0]` if the rank-0 i1 tensor `operands[0]` is true, else of `regions[1]`.
+  branch,
+  // The operands are the first state, which both regions take as arguments. While `regions[0]`
+  // yields a true rank-0 i1 tensor, `regions[1]` yields the next state. The results are the last.
+  while_loop,
+  // `regions[0]` runs for each `symbols[0]` from 0 up to `indices[0]`, and carries a state as a
+  // while loop does. The steps' further yields are stacked along a first axis, as further results.
+  sequence,
+  // The i64 positions of the first `indices[0]` elements along the last axis of the operands, which
+  // have one shape, in stable order. `regions[0]` takes each operand's element at one position and
+  // then each at another, reads no tensor, and yields whether the first goes before the second.
+  sort,
+
   // ---- Tile level: kernels that compute on small tensors, which are values ----
   //
   // A kernel here also holds `generic` and `reduce`, whose extents may be any index expressions,

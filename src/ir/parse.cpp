@@ -28,21 +28,15 @@ class FunctionParser : ExpressionParser {
     function_.location = in.location(in.peek());
     in.expect("func");
     function_.name = function_name();
-    declare_element_symbols();
+    declare_symbols();
     parameters();
     const Types promised = result_types();
     in.expect("{");
     const Token* lost_update = nullptr;
     while (!in.at("return")) {
-      if (in.accept("size")) {
-        element_symbol();
-      } else if (in.at("require")) {
-        requirement();
-      } else {
-        const Token& start = in.peek();
-        if (!statement()) in.fail_expected("an operation or 'return'");
-        if (start.text == "scatter") lost_update = &start;
-      }
+      const Token& start = in.peek();
+      if (!statement()) in.fail_expected("an operation or 'return'");
+      if (start.text == "scatter") lost_update = &start;
     }
     const Token& end = in.next();
     function_.body = std::move(open_regions.back());
@@ -64,13 +58,18 @@ class FunctionParser : ExpressionParser {
   // ---- The signature ----
 
   // The types in the signature may use a symbol that the body declares.
-  void declare_element_symbols() {
+  void declare_symbols() {
+    int depth = 0;
     for (std::size_t i = 0; in.peek(i).kind != Kind::end && in.peek(i).kind != Kind::function;
          ++i) {
-      if (in.peek(i).text == "size" && in.peek(i + 1).kind == Kind::word &&
-          in.peek(i + 2).text == "=") {
+      const std::string_view text = in.peek(i).text;
+      depth += text == "{" ? 1 : text == "}" ? -1 : 0;
+      if (depth != 1) continue;
+      if (text == "size" && in.peek(i + 1).kind == Kind::word && in.peek(i + 2).text == "=")
         declare(in.peek(i + 1), Role::element);
-      }
+      if (text != "sizes" || in.peek(i + 1).text != "(") continue;
+      do declare(in.peek(i += 2), Role::dimension);
+      while (in.peek(i + 1).text == ",");
     }
   }
 
@@ -80,7 +79,10 @@ class FunctionParser : ExpressionParser {
     in.list_until(")", [&] {
       const Token& name = in.expect(Kind::value, "a parameter such as %x");
       in.expect(":");
-      function_.parameters.push_back(declare(name, Role::parameter, tensor_type()));
+      bool is_unsigned = false;
+      const Val parameter = declare(name, Role::parameter, tensor_type(&is_unsigned));
+      arena->values[parameter->id].is_unsigned = is_unsigned;
+      function_.parameters.push_back(parameter);
     });
     in_parameters = false;
   }
@@ -90,7 +92,12 @@ class FunctionParser : ExpressionParser {
     if (!in.accept("->")) return types;
     const auto result = [&] {
       const int position = static_cast<int>(types.size());
-      types.push_back(tensor_type());
+      ResultLabel& label = function_.labels.emplace_back();
+      if (in.at(Kind::string)) {
+        label.name = in.unquoted(in.next());
+        in.expect(":");
+      }
+      types.push_back(tensor_type(&label.is_unsigned));
       if (in.accept("alias")) function_.aliases.push_back({position, named_value()});
     };
     in.accept("(") ? in.list_until(")", result) : result();
@@ -110,19 +117,42 @@ class FunctionParser : ExpressionParser {
     }
   }
 
-  void element_symbol() {
-    ElementSymbol element{.symbol = find(in.expect(Kind::word, "the name of a size"))};
+  // ---- Sizes ----
+
+  bool is_at_top() const { return open_regions.size() == 1; }
+  bool is_among_tensors() const { return std::ssize(open_regions) == open_controls_ + 1; }
+
+  // One that the signature could see is declared already.
+  Val new_symbol(const Token& name, Role role) {
+    const Val known = is_at_top() ? find(name) : nullptr;
+    return known ? known : declare(name, role);
+  }
+
+  Val as_computed(Val symbol) {
+    arena->values[symbol->id].is_computed = true;
+    return symbol;
+  }
+
+  void size() {
+    const Token& word = in.next();
+    ElementSymbol element{new_symbol(in.expect(Kind::word, "the name of a size"), Role::element)};
     in.expect("=");
     element.parameter = named_value();
     if (in.accept("[") && !in.accept("]")) {
       element.offset = index();
       in.expect("]");
     }
-    function_.elements.push_back(std::move(element));
+    const auto& [symbol, tensor, offset] = element;
+    if (is_at_top() && tensor->role == Role::parameter && !is_computed(offset))
+      return function_.elements.push_back(std::move(element));
+    if (offset != 0) in.fail(word, "here a size comes from a tensor of rank 0, and has no offset");
+    append(word, {.code = Opcode::size, .operands = {tensor}, .symbols = {as_computed(symbol)}},
+           {});
   }
 
   void requirement() {
-    Requirement added{.location = in.location(in.next())};
+    const Token& word = in.next();
+    Requirement added{.location = in.location(word)};
     added.lhs = index();
     const Token& relation = in.peek();
     if (in.accept("<=")) {
@@ -137,7 +167,14 @@ class FunctionParser : ExpressionParser {
                        ? in.unquoted(in.next())
                        : fmt::format("the function requires {} {} {}", print(added.lhs),
                                      relation.text, print(added.rhs));
-    function_.requirements.push_back(std::move(added));
+    if (is_at_top() && !is_computed(added.lhs) && !is_computed(added.rhs))
+      return function_.requirements.push_back(std::move(added));
+    append(word,
+           {.code = Opcode::requirement,
+            .indices = {added.lhs, added.rhs},
+            .relation = added.relation,
+            .text = added.reason},
+           {});
   }
 
   // ---- Regions and statements ----
@@ -195,8 +232,9 @@ class FunctionParser : ExpressionParser {
             "line before; to yield a negation, write 'yield -'");
   }
 
-  // A scalar or, in a kernel, a tile.
+  // A tensor among tensors, a scalar or, in a kernel, a tile.
   Val value() {
+    if (is_among_tensors()) return named_value();
     const Val named = in_kernel_ && in.at(Kind::value) ? find(in.peek()) : nullptr;
     return named && named->type.is_tensor && in.peek(1).text != "[" ? named_value() : scalar();
   }
@@ -212,13 +250,20 @@ class FunctionParser : ExpressionParser {
   std::optional<Opcode> keyword() const {
     if (!in.at(Kind::word) || (find(in.peek()) && in.peek(1).text != "(")) return std::nullopt;
     const std::optional<Opcode> code = opcode_named(in.peek().text);
-    const bool is_statement =
-        code >= Opcode::if_else && code <= Opcode::barrier && code != Opcode::read;
+    if (is_among_tensors() && code == Opcode::if_else) return Opcode::branch;
+    if (is_among_tensors() && code == Opcode::for_loop) return Opcode::sequence;
+    const bool is_statement = code >= Opcode::if_else && code <= Opcode::barrier &&
+                              code != Opcode::read && code != Opcode::size &&
+                              code != Opcode::requirement;
     return is_statement ? code : std::nullopt;
   }
 
   // Reads a statement if one comes next, and returns the results that it leaves unnamed.
   std::optional<Vals> statement() {
+    if (is_among_tensors() && (in.at("size") || in.at("require"))) {
+      in.at("size") ? size() : requirement();
+      return Vals();
+    }
     if (!at_assignment()) return keyword() ? std::optional(operation()) : std::nullopt;
     std::vector<const Token*> names;
     in.list_until("=", [&] { names.push_back(&in.next()); });
@@ -242,8 +287,13 @@ class FunctionParser : ExpressionParser {
     const std::size_t names = mark();
     std::optional<Schedule> schedule;
     if (op.code == Opcode::group && in.accept("schedule")) choices(schedule.emplace());
-    const Types types = op.code == Opcode::fill ? fill(op, word) : parts_of(op);
+    std::vector<const Token*> sizes;
+    const Types types = op.code == Opcode::fill ? fill(op, word)
+                        : is_control(op)        ? control(op, sizes)
+                                                : parts_of(op);
     release(names);
+    const auto symbols = std::span(op.symbols).last(sizes.size());
+    for (std::size_t k = 0; k < sizes.size() && !is_at_top(); ++k) define(*sizes[k], symbols[k]);
     Vals results = append(word, std::move(op), types);
     if (schedule) function_.schedules[open_regions.back().ops.back()] = std::move(*schedule);
     return results;
@@ -269,6 +319,7 @@ class FunctionParser : ExpressionParser {
       case Opcode::fold: return nest(op);
       case Opcode::scatter: return scatter(op);
       case Opcode::group: return group(op);
+      case Opcode::sort: return sort(op);
       case Opcode::contract:
       case Opcode::slice:
       case Opcode::insert: return {tile_op(op)};
@@ -390,7 +441,7 @@ class FunctionParser : ExpressionParser {
   Types fill(Op& op, const Token& where) {
     const Type type = spanned_type(op);
     const Scalar value = literal(type.element);
-    if (open_regions.size() == 1) {
+    if (is_among_tensors()) {
       op.bits = value.bits;
     } else {  // a member of a group has a body
       op.code = Opcode::generic;
@@ -512,6 +563,92 @@ class FunctionParser : ExpressionParser {
     return op.operands.empty() ? types_of(op.body().yields) : Types();
   }
 
+  // `%a, %b first K by (%a1, %b1, %a2, %b2) { before }`. `first` is optional.
+  Types sort(Op& op) {
+    const Token& start = in.peek();
+    do op.operands.push_back(named_value());
+    while (in.accept(","));
+    Shape shape = op.operands[0]->type.shape;
+    if (shape.empty()) in.fail(start, "a sort takes tensors of rank 1 or more");
+    if (in.accept("first")) shape.back() = index();
+    op.indices = {shape.back()};
+    in.expect("by");
+    in.expect("(");
+    Vals args;
+    in.list_until(")", [&] {
+      const Val key = op.operands[args.size() % op.operands.size()];
+      args.push_back(declare(in.expect(Kind::value, "a name such as %a"), Role::carried,
+                             Type::scalar(key->element())));
+    });
+    block(op, std::move(args));
+    return {Type::tensor(i64, shape)};
+  }
+
+  // ---- Branches and loops over tensors ----
+
+  // `sizes (S, ...) -> (types)`, which an op has if its results have new sizes.
+  std::optional<Types> new_sizes(Op& op, std::vector<const Token*>& names) {
+    if (!in.accept("sizes")) return std::nullopt;
+    in.expect("(");
+    in.list_until(")", [&] {
+      names.push_back(&in.expect(Kind::word, "the name of a size"));
+      op.symbols.push_back(as_computed(new_symbol(*names.back(), Role::dimension)));
+    });
+    in.expect("->");
+    Types types;
+    const auto result = [&] { types.push_back(tensor_type()); };
+    in.accept("(") ? in.list_until(")", result) : result();
+    return types;
+  }
+
+  void tensor_block(Op& op, const std::vector<const Token*>& names, const Types& types) {
+    const std::size_t outer = mark();
+    Vals args;
+    for (const Token* name : names)
+      args.push_back(declare(*name, Role::carried, types[args.size()]));
+    ++open_controls_;
+    block(op, std::move(args));
+    --open_controls_;
+    release(outer);
+  }
+
+  Types control(Op& op, std::vector<const Token*>& sizes) {
+    const Token& start = in.peek();
+    if (op.code == Opcode::branch) op.operands = {named_value()};
+    if (op.code == Opcode::sequence) {
+      in.expect("(");
+      const Token& counter = in.expect(Kind::word, "the name of a counter");
+      in.expect("<");
+      op.indices = {index()};
+      op.symbols = {as_computed(declare(counter, Role::dimension))};
+      in.expect(")");
+    }
+    const std::optional<Types> declared = new_sizes(op, sizes);
+    if (op.code == Opcode::branch) {
+      tensor_block(op, {}, {});
+      in.expect("else");
+      tensor_block(op, {}, {});
+      return declared.value_or(types_of(op.regions[0].yields));
+    }
+    std::vector<const Token*> names;
+    op.operands = carry(names);
+    Types types = declared.value_or(types_of(op.operands));
+    if (names.size() != op.operands.size() || types.size() < names.size())
+      in.fail(start, "each tensor that a loop carries needs a first value, and is a result");
+    tensor_block(op, names, types);
+    if (op.code == Opcode::while_loop) {
+      in.expect("do");
+      tensor_block(op, names, types);
+    }
+    const Vals& yields = op.body().yields;
+    while (op.code == Opcode::sequence && !declared && types.size() < yields.size()) {
+      Type stack = yields[types.size()]->type;
+      stack.shape.insert(stack.shape.begin(), op.indices[0]);
+      types.push_back(std::move(stack));
+    }
+    return types;
+  }
+
   // ---- Tile level ----
 
   Type tile_op(Op& op) {
@@ -619,6 +756,7 @@ class FunctionParser : ExpressionParser {
   }
 
   Function function_;
+  int open_controls_ = 0;
   bool in_kernel_ = false;
 };
 

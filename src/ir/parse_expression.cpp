@@ -54,7 +54,7 @@ void ExpressionParser::define(const Token& name, Val value) {
   visible_.push_back(name.text);
   const std::string_view hint = name.text.substr(name.kind == Kind::value ? 1 : 0);
   if (value->name.empty() && !std::ranges::all_of(hint, is_digit))
-    arena->values[value->id].name = hint;
+    arena->values[value->id].name = hint.starts_with('"') ? in.unquoted(name) : std::string(hint);
 }
 
 Val ExpressionParser::declare(const Token& name, Role role, Type type) {
@@ -105,8 +105,17 @@ DType ExpressionParser::element_type() {
   return *type;
 }
 
-Type ExpressionParser::tensor_type() {
-  Type type = Type::tensor(element_type(), {});
+Type ExpressionParser::tensor_type(bool* is_unsigned) {
+  const Token& first = in.peek();
+  const std::optional<DType> signless = first.text.starts_with('u')
+                                            ? dtype_named('i' + std::string(first.text.substr(1)))
+                                            : std::nullopt;
+  const bool says_unsigned = signless && signless != i1;
+  if (says_unsigned && !is_unsigned)
+    in.fail(first, "only a signature says unsigned: inside, the operation does");
+  if (is_unsigned) *is_unsigned = says_unsigned;
+  if (says_unsigned) in.next();
+  Type type = Type::tensor(says_unsigned ? *signless : element_type(), {});
   if (in.accept("[")) in.list_until("]", [&] { type.shape.push_back(index()); });
   return type;
 }

@@ -38,7 +38,7 @@ class ExpressionParser {
   // ---- Syntax ----
 
   DType element_type();
-  Type tensor_type();
+  Type tensor_type(bool* is_unsigned = nullptr);  // only a signature may say that
   int small_integer();
   Scalar literal(DType type);
   Expr index();

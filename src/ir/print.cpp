@@ -121,11 +121,25 @@ std::string hinted_name(Val value) {
   return is_bare(value) ? name : '%' + name;
 }
 
+// Those that outlast `op`: all but a counter.
+std::span<const Val> lasting_symbols(const Op& op) {
+  return std::span(op.symbols).subspan(op.code == Opcode::sequence ? 1 : 0);
+}
+
+std::string with_sign(std::string type, bool is_unsigned) {
+  if (is_unsigned) type[0] = 'u';
+  return type;
+}
+
 // Gives each value a name that no other visible value has.
 class Names {
  public:
   std::string define(Val value) {
-    std::string name = preferred(value);
+    // Callers know a parameter by its name, which must come back as it is.
+    const bool is_quoted = value->role == Role::parameter &&
+                           sanitized(value->name) != value->name &&
+                           !is_taken('%' + quote(value->name));
+    std::string name = is_quoted ? '%' + quote(value->name) : preferred(value);
     if (is_taken(name)) {
       const std::string base = name;
       int& suffix = suffixes_[base];
@@ -145,8 +159,13 @@ class Names {
         });
       }
     }
+    for (const Op* op : function.body.ops) {
+      for (const Val symbol : lasting_symbols(*op)) define(symbol);
+    }
     return names_;
   }
+
+  void share(Val value, Val named) { names_[value] = of(named); }
 
   bool has(Val value) const { return names_.contains(value); }
 
@@ -209,13 +228,15 @@ class Printer {
     names_.define_symbols(function);
     schedules_ = &function.schedules;
     const std::string parameters = listed(function.parameters, [&](Val parameter) {
-      return names_.define(parameter) + ": " + type(parameter);
+      return names_.define(parameter) + ": " + with_sign(type(parameter), parameter->is_unsigned);
     });
     const Vals& results = function.body.yields;
     std::size_t position = 0;
     std::string types = listed(results, [&](Val result) {
+      const auto [name, is_unsigned] = function.label_of(position);
       const Val parameter = aliased_parameter(function, position++);
-      return type(result) + (parameter ? " alias " + names_.of(parameter) : "");
+      return (name.empty() ? "" : quote(name) + ": ") + with_sign(type(result), is_unsigned) +
+             (parameter ? " alias " + names_.of(parameter) : "");
     });
     if (results.size() != 1) types = '(' + types + ')';
     std::string text = fmt::format("func {}({}) -> {} {{\n", print_function_name(function.name),
@@ -224,12 +245,8 @@ class Printer {
       text += fmt::format("  size {} = {}[{}]\n", names_.of(element.symbol),
                           names_.of(element.parameter), index(element.offset));
     }
-    for (const Requirement& requirement : function.requirements) {
-      constexpr const char* kRelations[] = {"==", "<=", "multiple_of"};
-      text += fmt::format("  require {} {} {} {}\n", index(requirement.lhs),
-                          kRelations[static_cast<int>(requirement.relation)],
-                          index(requirement.rhs), quote(requirement.reason));
-    }
+    for (const Requirement& stated : function.requirements)
+      text += "  " + requirement(stated) + '\n';
     const Block body = block(function.body);
     return text + body.statements + "  return" + (results.empty() ? "" : " ") +
            joined(body.yields) + "\n}\n";
@@ -290,6 +307,13 @@ class Printer {
   std::string index(const Expr& expr) const { return spell(expr, name_of_); }
   std::string type(Val value) const { return spell(value->type, name_of_); }
 
+  std::string requirement(const Requirement& stated) const {
+    constexpr const char* kRelations[] = {"==", "<=", "multiple_of"};
+    return fmt::format("require {} {} {} {}", index(stated.lhs),
+                       kRelations[static_cast<int>(stated.relation)], index(stated.rhs),
+                       quote(stated.reason));
+  }
+
   std::string operand(Val value, Binding at_least = Binding::sum) const {
     const auto found = nested_.find(value);
     if (found == nested_.end()) return names_.of(value);
@@ -315,6 +339,9 @@ class Printer {
         }
       }
       const std::string results = listed(op->results, [&](Val v) { return names_.define(v); });
+      for (const Val symbol : lasting_symbols(*op)) {
+        if (!names_.has(symbol)) names_.define(symbol);
+      }
       const std::size_t op_mark = names_.mark();
       result.statements += indentation() + results + (results.empty() ? "" : " = ");
       result.statements += phrase(*op).text + '\n';
@@ -400,6 +427,34 @@ class Printer {
     if (!op.text.empty()) text += ' ' + quote(op.text);
     if (!op.indices.empty()) text += " cost (" + indices(op.indices) + ')';
     if (!op.attributes.empty()) text += " with " + choices(op.attributes);
+    return text + body(op);
+  }
+
+  std::string control(const Op& op) {
+    std::string text(name_of(op.code));
+    if (op.code == Opcode::branch) text += ' ' + operand(op.operands[0]);
+    if (op.code == Opcode::sequence)
+      text += fmt::format(" ({} < {})", names_.define(op.symbols[0]), indices(op.indices));
+    if (!lasting_symbols(op).empty()) {
+      text += fmt::format(" sizes ({}) -> ({})", operands(lasting_symbols(op)),
+                          listed(op.results, [&](Val result) { return type(result); }));
+    }
+    Strings first;
+    for (const Val value : op.operands) first.push_back(operand(value));
+    const Vals& state = op.regions[0].args;
+    text += carry(state, first);
+    text += ' ' + braced(block(op.regions[0]));
+    if (op.code == Opcode::sequence) return text;
+    for (std::size_t k = 0; k < std::min(state.size(), op.body().args.size()); ++k)
+      names_.share(op.body().args[k], state[k]);
+    return text + (op.code == Opcode::branch ? " else" : " do") + body(op);
+  }
+
+  std::string sort(const Op& op) {
+    std::string text = "sort " + operands(op.operands);
+    if (op.result()->type.shape != op.operands[0]->type.shape)
+      text += " first " + indices(op.indices);
+    text += " by (" + listed(op.body().args, [&](Val arg) { return names_.define(arg); }) + ')';
     return text + body(op);
   }
 
@@ -498,6 +553,12 @@ class Printer {
                            filled_.contains(&op) ? "; else 0" : "",
                            op.panel_width ? fmt::format("; panels {}", op.panel_width) : "");
       case Opcode::group: return group(op);
+      case Opcode::size: return fmt::format("size {} = {}", operands(op.symbols), operands(in));
+      case Opcode::requirement: return requirement({op.relation, at[0], at[1], op.text});
+      case Opcode::branch:
+      case Opcode::while_loop:
+      case Opcode::sequence: return control(op);
+      case Opcode::sort: return sort(op);
       case Opcode::contract:
         return fmt::format("contract {} {}, {}{} from {}", name_of(op.combiners[0]), operand(in[0]),
                            op.is_transposed ? "transposed " : "", operand(in[1]), operand(in[2]));

@@ -22,6 +22,8 @@
 // Groups     The members agree on the extents of the shared dimensions, and read each other only at
 //            their own position along them. A group yields results of its members. A scatter is
 //            alone in its group.
+// Flow       At the graph level, branches and loops hold what a function does. Each new size of one
+//            is one whole size of its results. The other sizes agree with what arrives there.
 // Ops        Operands, regions and results have the number and types that opcode.h gives.
 #include "ir/verify.h"
 
@@ -66,6 +68,12 @@ bool may_stand(const Op& op, Place place, Level level) {
   switch (op.code) {
     case Opcode::dense:
     case Opcode::assertion: return place == Place::function;
+    case Opcode::size:
+    case Opcode::requirement:
+    case Opcode::branch:
+    case Opcode::while_loop:
+    case Opcode::sequence:
+    case Opcode::sort:
     case Opcode::generic:
     case Opcode::reduce: return holds_nests || holds_tiles;
     case Opcode::attention:
@@ -107,6 +115,8 @@ class Verifier {
       if (result->def && result->def->slot >= 0)
         fail("it returns {}, which has a slot", describe(result));
     }
+    for (std::size_t k = 0; k < body.yields.size(); ++k)
+      check_sign(body.yields[k], function_.label_of(k).is_unsigned);
     std::ranges::for_each(function_.aliases, [&](const Alias& alias) { check_alias(alias); });
   }
 
@@ -139,6 +149,8 @@ class Verifier {
     if (value->role != role) fail("{} is defined in the wrong role", describe(value));
     const bool is_index = role == Role::loop || value->is_symbol();
     if (is_index && value->type != Type::scalar(i64)) fail("{} must be an i64", describe(value));
+    if (value->is_computed != (value->is_symbol() && op_ != nullptr))
+      fail("{} must be set either by an argument or by an op", describe(value));
     known = {value, true};
   }
 
@@ -162,7 +174,7 @@ class Verifier {
 
   void use_size(const Expr& expr, std::span<const Val> allowed_loops = {}) {
     expr.for_each_value([&](Val value) {
-      if (value && value->role == Role::dimension && !state(value).value)
+      if (value && value->role == Role::dimension && !value->is_computed && !state(value).value)
         fail("no parameter has {} as a whole dimension, so nothing sets it", describe(value));
       use(value);
       if (!value->is_symbol() && std::ranges::count(allowed_loops, value) == 0 && !sizes_tiles_)
@@ -187,10 +199,16 @@ class Verifier {
     if (overflowed) fail("{} is too large: its size overflows 64 bits", print(type));
   }
 
+  void check_sign(Val tensor, bool is_unsigned) const {
+    if (is_unsigned && (is_float(tensor->element()) || tensor->element() == i1))
+      fail("{} cannot be unsigned", print(tensor->type));
+  }
+
   void check_signature() {
     for (const Val parameter : function_.parameters) {
       define(parameter, Role::parameter);
       if (!parameter->type.is_tensor) fail("the parameter {} is no tensor", describe(parameter));
+      check_sign(parameter, parameter->is_unsigned);
       for (const Expr& size : parameter->type.shape) {
         const Val symbol = size.as_value();
         if (symbol && symbol->role == Role::dimension && state(symbol).value != symbol)
@@ -253,7 +271,10 @@ class Verifier {
         fail("its body must yield scalars, but {} is a tensor", describe(yield));
     }
     hide(region.args);
-    for (const Op* op : region.ops) hide(op->results);
+    for (const Op* op : region.ops) {
+      hide(op->results);
+      hide(op->symbols);
+    }
     --depth_;
   }
 
@@ -271,6 +292,8 @@ class Verifier {
     for (const Expr& index : op.indices) use(index);
     if (op.step < 1 || (op.step != 1 && op.code != Opcode::for_loop))
       fail("its step cannot be {}", op.step);
+    if (!is_control(op))
+      expect_count("symbols", op.symbols.size(), op.code == Opcode::size ? 1 : 0);
     if (std::ranges::count(op.results, nullptr) > 0) fail("a result is missing");
 
     for (const Choice& attribute : op.attributes) {
@@ -373,6 +396,15 @@ class Verifier {
       case Opcode::insert: return {check_tile_op(op)};
       case Opcode::group: return check_group(op);
       case Opcode::assertion: check_assertion(op); return {};
+      case Opcode::size: check_size(op); return {};
+      case Opcode::requirement:
+        expect_parts(op, {.indices = 2});
+        for (const Expr& side : op.indices) use_size(side);
+        return {};
+      case Opcode::branch: return check_branch(op);
+      case Opcode::while_loop:
+      case Opcode::sequence: return check_tensor_loop(op);
+      case Opcode::sort: return check_sort(op);
       case Opcode::alloc:
         expect_parts(op, {});
         return {Type::tensor(declared(op).element, declared(op).shape)};
@@ -653,6 +685,117 @@ class Verifier {
       if (read.indices[axis] != Expr(member.loops[member.axes[d]]))
         fail("it reads {} away from its own position in the group", describe(source));
     }
+  }
+
+  // ---- Flow ----
+
+  void check_size(const Op& op) {
+    expect_parts(op, {.operands = 1});
+    const Type& type = tensor(op.operands[0]);
+    if (is_float(type.element) || type.rank() != 0)
+      fail("it takes an integer parameter, or integers of rank 0, not {}", print(type));
+    define(op.symbols[0], Role::element);
+  }
+
+  // Throws unless `arriving` are what `op` gives as `results`, but for its new sizes.
+  void expect_fit(const Op& op, const char* what, const Types& arriving,
+                  std::span<const Val> results) const {
+    const auto is_new = [&](const Expr& size) {
+      return std::ranges::any_of(op.symbols, [&](Val symbol) { return size.uses(symbol); });
+    };
+    const auto agrees = [&](const Expr& given, const Expr& size) {
+      return is_new(size) ? size.as_value() != nullptr : given == size;
+    };
+    const auto fits = [&](const Type& given, Val result) {
+      return given.is_tensor && result->type.is_tensor && given.element == result->element() &&
+             std::ranges::equal(given.shape, result->type.shape, agrees);
+    };
+    if (!std::ranges::equal(arriving, results, fits)) {
+      fail("{} must be {}, not {}; a size that differs needs a name in 'sizes'", what,
+           describe(types_of(results)), describe(arriving));
+    }
+  }
+
+  // Defines those of `symbols` that are sizes of `results`.
+  void define_sizes(std::span<const Val> symbols, std::span<const Val> results) {
+    for (const Val result : results) {
+      for (const Expr& size : result->type.shape) {
+        if (std::ranges::count(symbols, size.as_value()) > 0)
+          define(size.as_value(), Role::dimension);
+      }
+    }
+  }
+
+  Types with_sizes_set(const Op& op) {
+    for (const Val symbol : op.symbols) {
+      if (state(symbol).value != symbol) fail("no result has {} as a whole size", describe(symbol));
+    }
+    return types_of(op.results);
+  }
+
+  Types check_branch(const Op& op) {
+    expect_parts(op, {.operands = 1, .regions = 2});
+    expect_types("its condition", op.operands, {Type::tensor(i1, {})});
+    for (const Region& region : op.regions) {
+      check_body(region, Place::function, {});
+      expect_fit(op, "what it yields", types_of(region.yields), op.results);
+    }
+    define_sizes(op.symbols, op.results);
+    return with_sizes_set(op);
+  }
+
+  Types check_tensor_loop(const Op& op) {
+    const std::size_t counters = op.code == Opcode::sequence ? 1 : 0;
+    const std::size_t carried = op.operands.size();
+    expect_parts(op, {.operands = carried, .indices = counters, .regions = 2 - counters});
+    expect_count("results", op.results.size(),
+                 counters ? std::max(op.body().yields.size(), carried) : carried);
+    if (op.symbols.size() < counters) fail("it has no counter");
+    const auto sizes = std::span(op.symbols).subspan(counters);
+    const auto state = std::span(op.results).first(carried);
+    expect_fit(op, "its first state", types_of(op.operands), state);
+    if (counters) {
+      use_size(op.indices[0]);
+      define(op.symbols[0], Role::dimension);
+    }
+    define_sizes(sizes, state);
+    for (const Region& region : op.regions) check_body(region, Place::function, types_of(state));
+    if (!counters) expect_types("its condition", op.regions[0].yields, {Type::tensor(i1, {})});
+    Types arriving = types_of(op.body().yields);
+    for (std::size_t k = carried; counters && k < arriving.size(); ++k) {
+      arriving[k].shape.insert(arriving[k].shape.begin(), op.indices[0]);
+      const Shape& stack = op.results[k]->type.shape;
+      if (stack.empty() || stack[0] != op.indices[0]) fail("a stack has one slice for each step");
+    }
+    expect_fit(op, "what it yields", arriving, op.results);
+    hide(std::span(op.symbols).first(counters));
+    define_sizes(sizes, std::span(op.results).subspan(carried));
+    return with_sizes_set(op);
+  }
+
+  Types check_sort(const Op& op) {
+    expect_parts(
+        op, {.operands = std::max<std::size_t>(op.operands.size(), 1), .indices = 1, .regions = 1});
+    Shape shape = tensor(op.operands[0]).shape;
+    Types elements;
+    for (const Val key : op.operands) {
+      if (shape.empty() || tensor(key).shape != shape)
+        fail("its operands must have one shape, of rank 1 or more, not {}",
+             describe(types_of(op.operands)));
+      elements.push_back(Type::scalar(key->element()));
+    }
+    Types pair = elements;
+    pair.insert(pair.end(), elements.begin(), elements.end());
+    check_body(op.body(), Place::body, pair);
+    expect_types("what it yields", op.body().yields, {Type::scalar(i1)});
+    walk(op.body(), [&](const Op& inner) {
+      if (inner.code == Opcode::read) fail("its comparison cannot read a tensor");
+    });
+    const auto excess = (op.indices[0] - shape.back()).as_constant();
+    if (excess > 0)
+      fail("it cannot give {} of {} elements", print(op.indices[0]), print(shape.back()));
+    shape.back() = op.indices[0];
+    return {Type::tensor(i64, shape)};
   }
 
   // ---- Tile level ----

@@ -17,8 +17,10 @@ struct BoundCall {
   Arguments arguments;
 };
 
-// Binds the weights among the inputs, and makes room for the results.
-BoundCall bind_call(const Callee& callee, const CallRequest& request, Context& context) {
+// Binds the weights among the inputs, and returns the others.
+std::pair<CompiledFunction, std::vector<OwnedTensor>> bind_inputs(const Callee& callee,
+                                                                  const CallRequest& request,
+                                                                  Context& context) {
   if (request.writes_perf_map) callee.module.write_perf_map();
   const std::vector<OwnedTensor> given =
       make_inputs(callee.declared, request.inputs, request.sizes);
@@ -34,7 +36,19 @@ BoundCall bind_call(const Callee& callee, const CallRequest& request, Context& c
   }
   const CompiledFunction function =
       callee.module.bind(weights, context).function(callee.declared.name);
-  return {function, {function, std::move(inputs)}};
+  return {function, std::move(inputs)};
+}
+
+std::vector<OwnedTensor> call_once(const CompiledFunction& function,
+                                   std::vector<OwnedTensor> inputs, Context& context) {
+  if (runtime::has_computed_shape(function.signature())) {
+    std::vector<ConstView> views;
+    for (const OwnedTensor& input : inputs) views.emplace_back(input.view());
+    return function(views, context);
+  }
+  Arguments arguments(function, std::move(inputs));
+  function(arguments.input_views, arguments.output_views, context);
+  return std::move(arguments.outputs);
 }
 
 Context context_of(const CallRequest& request) {
@@ -91,20 +105,21 @@ void run(const Callee& callee, const CallRequest& request) {
   }
   check_results(callee, request);
   Context context = context_of(request);
-  const auto [function, arguments] = bind_call(callee, request, context);
-  function(arguments.input_views, arguments.output_views, context);
-  if (!request.outputs.empty()) return save(arguments.outputs, request.outputs);
+  auto [function, inputs] = bind_inputs(callee, request, context);
+  const std::vector<OwnedTensor> outputs = call_once(function, std::move(inputs), context);
+  if (!request.outputs.empty()) return save(outputs, request.outputs);
   for (std::size_t output = 0; output < results; ++output) {
-    const OwnedTensor& array = arguments.outputs[output];
+    const OwnedTensor& array = outputs[output];
     print_to_stdout(fmt::format("output {}: {}\n{}\n", output,
-                                runtime::describe(array.type(), array.shape()),
+                                runtime::describe(array.type(), array.shape(), array.is_unsigned()),
                                 format_elements(array)));
   }
 }
 
 void bench(const Callee& callee, const CallRequest& request) {
   Context context = context_of(request);
-  BoundCall call = bind_call(callee, request, context);
+  auto [function, inputs] = bind_inputs(callee, request, context);
+  BoundCall call{function, {function, std::move(inputs)}};
   runtime::Device* const device = runtime::device_of(callee.module);
   std::vector<DeviceTensor> on_device;
   if (device) {

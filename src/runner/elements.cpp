@@ -42,6 +42,7 @@ std::string format_element(const OwnedTensor& array, std::int64_t offset) {
   std::uint64_t bits = 0;
   std::memcpy(&bits, array.data() + offset * size_of(type), size_of(type));
   if (type == i1) return bits != 0 ? "true" : "false";
+  if (array.is_unsigned()) return std::to_string(bits);
   if (!is_float(type))
     return std::to_string(static_cast<std::int64_t>((bits ^ sign_bit(type)) - sign_bit(type)));
   const double value = float_from_bits(type, bits);

@@ -244,12 +244,19 @@ std::vector<OwnedTensor> make_inputs(const Plan& function, std::vector<std::stri
 Arguments::Arguments(const CompiledFunction& function, std::vector<OwnedTensor> given)
     : inputs(std::move(given)) {
   for (const OwnedTensor& input : inputs) input_views.emplace_back(input.view());
-  for (const Extents& shape : function.result_shapes(input_views)) {
+  std::vector<Extents> shapes;
+  if (runtime::has_computed_shape(function.signature())) {
+    for (const OwnedTensor& result : function(input_views)) shapes.push_back(result.shape());
+  } else {
+    shapes = function.result_shapes(input_views);
+  }
+  for (const Extents& shape : shapes) {
     const std::size_t output = outputs.size();
     const Signature::Parameter& tensor = function.signature().outputs[output];
     outputs.push_back(tensor.alias ? inputs[*tensor.alias]
                                    : runtime::Access::make_tensor(
                                          tensor.type, shape, fmt::format("output {}", output)));
+    if (tensor.is_unsigned) runtime::Access::mark_unsigned(outputs.back());
     output_views.push_back(outputs.back().view());
   }
 }

@@ -32,7 +32,7 @@ std::vector<OwnedTensor> make_inputs(const runtime::Plan& function,
                                      std::span<const NamedSize> sizes);
 
 // The tensors of a call: the given inputs, and room for their results. An output that aliases an
-// input shares its memory.
+// input shares its memory. If only a call finds their shapes, one is made here.
 struct Arguments {
   Arguments(const CompiledFunction& function, std::vector<OwnedTensor> given);
 

@@ -212,14 +212,16 @@ OwnedTensor read_npy(const std::filesystem::path& path, DType type, std::string_
       std::reverse(element, element + size_of(type));
   }
   if (type == i1)
-    std::replace_if(array.data(), end, [](std::byte b) { return b > std::byte{1}; }, std::byte{1});
+    std::replace_if(
+        array.data(), end, [](std::byte b) { return b > std::byte{1}; }, std::byte{1});
   if (header.is_fortran_order && array.bytes() > 0) return from_fortran_order(array, purpose);
   return array;
 }
 
 void write_npy(runtime::OutputFile& file, const OwnedTensor& array) {
   const Extents& shape = array.shape();
-  const std::string code = code_of(array.type());
+  std::string code = code_of(array.type());
+  if (array.is_unsigned()) code[0] = 'u';
   std::string header =
       fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
                   code[0] == 'V' || code[1] == '1' ? '|' : '<', code,

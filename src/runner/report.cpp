@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <map>
 #include <vector>
 
 namespace kiln::runner {
@@ -28,6 +29,25 @@ std::string json_members(const Profile::Traffic& traffic) {
                      R"("shared_accesses": {}, "bank_conflicts": {})",
                      traffic.requested_bytes, traffic.transaction_bytes, traffic.uncached_bytes,
                      traffic.shared_accesses, traffic.bank_conflicts);
+}
+
+// A loop launches the same kernels many times. A table has one row for each, with its sums.
+std::vector<Profile::Kernel> rows_of(const Profile& profile) {
+  // A description belongs to one step of a plan, even where several steps share a kernel.
+  std::map<const char*, std::size_t> positions;
+  std::vector<Profile::Kernel> rows;
+  for (const Profile::Kernel& kernel : profile.kernels) {
+    const auto [position, is_new] = positions.try_emplace(kernel.description.data(), rows.size());
+    if (is_new) {
+      rows.push_back(kernel);
+      continue;
+    }
+    Profile::Kernel& row = rows[position->second];
+    row.seconds += kernel.seconds;
+    row.bytes += kernel.bytes;
+    row.flops += kernel.flops;
+  }
+  return rows;
 }
 
 }  // namespace
@@ -105,7 +125,7 @@ std::string format_table(const Timing& timing, const Preparation& preparation,
   constexpr std::string_view kRow = "{:>9} {:>7} {:>9} {:>10} {:>8} {:>11} {:>13} {:>8}  {}\n";
   text += '\n' + fmt::format(kRow, "time", is_gpu ? "groups" : "threads", "bytes", "rate",
                              "of limit", "flops", "rate", "of limit", "kernel");
-  for (const Profile::Kernel& kernel : timing.profile.kernels) {
+  for (const Profile::Kernel& kernel : rows_of(timing.profile)) {
     const double seconds = std::max(kernel.seconds, 1e-9);
     if (kernel.bytes == 0 && kernel.flops == 0) {
       text += fmt::format(kRow, quantity(seconds, "s"), kernel.workers, "-", "-", "-", "-", "-",

@@ -39,8 +39,10 @@ void keep_targets(const std::string& targets, std::vector<Variant>& variants) {
 std::size_t find_function(const Variant& variant, const std::string& entry) {
   const std::vector<BindPlan::Use>& uses = variant.bind_plan.uses;
   std::vector<std::string> names;
-  for (const runtime::Plan& plan : variant.plans) names.push_back(plan.name);
-  if (!uses.empty()) names.resize(uses.size());
+  for (const runtime::Plan& plan : variant.plans) {
+    if (!plan.is_part && (uses.empty() || &plan < &variant.plans[0] + uses.size()))
+      names.push_back(plan.name);
+  }
   if (entry.empty() && names.size() == 1) return 0;
   if (entry.empty()) {
     refuse_choice(fmt::format("it has {} functions; choose one with --entry: {}", names.size(),
@@ -56,7 +58,11 @@ void keep_weights_of(std::size_t function, Variant& variant) {
   const BindPlan& all = variant.bind_plan;
   if (all.uses.empty()) return;
   BindPlan kept{.uses = std::vector<BindPlan::Use>(all.uses.size())};
-  BindPlan::Use& use = kept.uses[function] = all.uses[function];
+  for (std::size_t k = 0; k < all.uses.size(); ++k) {
+    if (variant.plans[k].name == variant.plans[function].name)
+      kept.uses[k] = all.uses[k];  // or its part
+  }
+  const BindPlan::Use& use = kept.uses[function];
   std::map<int, int> numbers;  // of the tensors that are kept, by their old ones
   for (const BindPlan::Input& input : std::span(use.inputs).first(use.checks.inputs.size())) {
     if (numbers.emplace(input.tensor, numbers.size()).second)
@@ -72,7 +78,9 @@ void keep_weights_of(std::size_t function, Variant& variant) {
     for (int result = first; result < tensor; ++result) numbers.emplace(result, numbers.size());
     kept.steps.push_back(std::move(step));
   }
-  for (BindPlan::Input& input : use.inputs) input.tensor = numbers[input.tensor];
+  for (BindPlan::Use& own : kept.uses) {
+    for (BindPlan::Input& input : own.inputs) input.tensor = numbers[input.tensor];
+  }
   variant.bind_plan = std::move(kept);
 }
 

@@ -10,6 +10,7 @@ kiln_component(runtime
     device.cpp
     device_queue.cpp
     files.cpp
+    flow.cpp
     format.cpp
     frame.cpp
     function.cpp
@@ -35,5 +36,5 @@ kiln_component(runtime
 # speed.
 set(optimized $<CONFIG:Release,RelWithDebInfo>)
 target_compile_options(kiln_runtime PRIVATE -ffunction-sections -fdata-sections $<${optimized}:-Os>)
-set_source_files_properties(cpu_executor.cpp frame.cpp function.cpp plan.cpp thread_pool.cpp
-  workspace.cpp PROPERTIES COMPILE_OPTIONS $<${optimized}:-O2>)
+set_source_files_properties(cpu_executor.cpp flow.cpp frame.cpp function.cpp plan.cpp
+  thread_pool.cpp workspace.cpp PROPERTIES COMPILE_OPTIONS $<${optimized}:-O2>)

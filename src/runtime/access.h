@@ -18,11 +18,13 @@ namespace kiln::runtime {
 struct FunctionState {
   std::shared_ptr<const Entry> entry;
   std::shared_ptr<const Binding> binding;  // null if it has no weights
+  // For a flow, the functions of its module, by which it calls its parts.
+  std::shared_ptr<const std::vector<FunctionState>> parts = nullptr;
 };
 
 struct ModuleState {
   std::string target;
-  std::vector<CompiledFunction> functions;
+  std::vector<CompiledFunction> functions;  // and then their parts
   std::shared_ptr<const Binder> binder;
   std::shared_ptr<const std::vector<Variant>> variants;  // null if it cannot be saved
 };
@@ -39,6 +41,8 @@ struct Access {
   static OwnedTensor make_tensor(DType type, const Extents& shape, std::string_view purpose) {
     return {type, shape, purpose};
   }
+
+  static void mark_unsigned(OwnedTensor& tensor) { tensor.is_unsigned_ = true; }
 };
 
 ContextState& state_of(Context& context);  // throws if it has been moved from
@@ -46,6 +50,14 @@ ContextState& state_of(Context& context);  // throws if it has been moved from
 // The routines of `plan` follow the functions in `entries`. `variants` are what `save` writes.
 Module make_module(std::vector<Entry> entries, BindPlan plan = {}, std::string target = {},
                    std::shared_ptr<const std::vector<Variant>> variants = nullptr);
+
+// Gives each flow the parts that `module` has now.
+void link_parts(ModuleState& module);
+
+// The caller's inputs, after the bound ones if there are any.
+std::span<const ConstView> all_inputs(const FunctionState& function,
+                                      std::span<const ConstView> given,
+                                      std::vector<ConstView>& storage);
 
 Device* device_of(const Module& module);  // null for the host
 

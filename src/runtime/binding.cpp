@@ -182,6 +182,7 @@ Module bind_module(const Module& unbound, const std::vector<Weight>& weights, Co
     module.functions[position] = Access::make(std::move(function));
     module.variants.reset();
   }
+  link_parts(module);
   return Access::make(std::move(module));
 }
 

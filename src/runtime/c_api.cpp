@@ -93,15 +93,33 @@ void convert(std::span<const kiln_view> given, Views& views) {
 std::vector<kiln_parameter> parameters_of(const std::vector<Signature::Parameter>& tensors) {
   std::vector<kiln_parameter> parameters;
   for (const Signature::Parameter& tensor : tensors) {
-    parameters.push_back({.name = tensor.name.c_str(),
-                          .type = static_cast<std::int32_t>(tensor.type),
-                          .rank = static_cast<std::int32_t>(tensor.shape.size()),
-                          .is_strided = tensor.is_strided ? 1 : 0,
-                          .alias = tensor.alias ? static_cast<std::int32_t>(*tensor.alias) : -1});
+    parameters.push_back(
+        {.name = tensor.name.c_str(),
+         .type = static_cast<std::int32_t>(tensor.type),
+         .rank = static_cast<std::int32_t>(tensor.shape.size()),
+         .is_strided = tensor.is_strided ? 1 : 0,
+         .alias = tensor.alias ? static_cast<std::int32_t>(*tensor.alias) : -1,
+         .is_unsigned = tensor.is_unsigned ? 1 : 0,
+         .is_computed = std::ranges::any_of(tensor.shape, &Signature::Axis::is_computed) ? 1 : 0});
     std::ranges::transform(tensor.shape, parameters.back().shape,
                            [](const Signature::Axis& axis) { return axis.size.value_or(-1); });
   }
   return parameters;
+}
+
+void check_room(const kiln_function& function, const kiln_view* outputs, std::size_t count) {
+  if (count != function.outputs.size()) {
+    throw Error(Error::Kind::argument,
+                fmt::format("{}: has {} outputs, but got room for {}", function.function.name(),
+                            function.outputs.size(), count));
+  }
+  required(outputs, count, "outputs");
+}
+
+// Keeps its `data` and `flags`.
+void set_shape(kiln_view& view, std::int32_t type, const Extents& shape) {
+  view = {view.data, type, shape.rank(), {}, nullptr, view.flags};
+  std::ranges::copy(shape, view.shape);
 }
 
 kiln_module* wrap(const Module& module) {
@@ -247,17 +265,9 @@ kiln_status kiln_function_result_shapes(const kiln_function* function, const kil
     api::convert(api::required(inputs, input_count, "inputs"), views);
     const std::vector<kiln::Extents> shapes =
         api::required(function, "function")->function.result_shapes(views);
-    if (shapes.size() != output_count) {
-      throw kiln::Error(kiln::Error::Kind::argument,
-                        fmt::format("{}: has {} outputs, but got room for {}",
-                                    function->function.name(), shapes.size(), output_count));
-    }
-    for (std::size_t output = 0; output < output_count; ++output) {
-      kiln_view& view = api::required(outputs, "outputs")[output];
-      view = {view.data, function->outputs[output].type, shapes[output].rank(), {}, nullptr,
-              view.flags};
-      std::ranges::copy(shapes[output], view.shape);
-    }
+    api::check_room(*function, outputs, output_count);
+    for (std::size_t output = 0; output < output_count; ++output)
+      api::set_shape(outputs[output], function->outputs[output].type, shapes[output]);
   });
 }
 
@@ -286,5 +296,30 @@ kiln_status kiln_function_call(const kiln_function* function, const kiln_view* i
     api::convert(api::required(outputs, output_count, "outputs"), to);
     const kiln::CompiledFunction& called = api::required(function, "function")->function;
     context ? called(from, to, context->context) : called(from, to);
+  });
+}
+
+kiln_status kiln_function_call_allocating(const kiln_function* function, const kiln_view* inputs,
+                                          size_t input_count, kiln_view* outputs,
+                                          size_t output_count, kiln_allocate allocate, void* user,
+                                          kiln_context* context) {
+  return api::guarded([&] {
+    std::vector<kiln::ConstView> views;
+    api::convert(api::required(inputs, input_count, "inputs"), views);
+    api::check_room(*api::required(function, "function"), outputs, output_count);
+    api::required(allocate, "allocate");
+    const kiln::CompiledFunction& called = function->function;
+    const auto place = [&](std::size_t output, kiln::DType type, const kiln::Extents& shape) {
+      const std::int64_t bytes = shape.count() * size_of(type);
+      kiln_view& view = outputs[output];
+      api::set_shape(view, static_cast<std::int32_t>(type), shape);
+      view.data = allocate(user, output, bytes);
+      if (view.data || bytes == 0) return api::view_from_c(view);
+      throw kiln::Error(kiln::Error::Kind::resource,
+                        fmt::format("{}: got no memory for the {} bytes of output {}",
+                                    called.name(), bytes, output));
+    };
+    context ? called.call_allocating(views, place, context->context)
+            : called.call_allocating(views, place);
   });
 }

@@ -53,6 +53,7 @@ void Context::release_memory() {
     throw Error(Error::Kind::argument, "release_memory: the context is in use by a call");
   state.workspace = {};
   state.scratch = {};
+  state.flow.reset();
   for (runtime::DeviceQueue& queue : state.queues) queue.release_buffers();
   state.in_use.store(false, std::memory_order_release);
   runtime::VendorDevice::free_all_released();

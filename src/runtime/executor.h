@@ -20,6 +20,8 @@
 
 namespace kiln::runtime {
 
+struct FlowState;
+
 struct ContextState {
   std::unique_ptr<ThreadPool> own_pool;
   ThreadPool* pool = nullptr;
@@ -34,6 +36,8 @@ struct ContextState {
 
   std::optional<Stream> stream;  // without one, every call waits
   std::vector<DeviceQueue> queues;
+
+  std::shared_ptr<FlowState> flow;  // made by the first call that has one
 };
 
 struct Call {

@@ -20,22 +20,22 @@ namespace {
 // Names every field of a struct, for both writing and reading; leaving one out does not compile.
 // A new field goes last. A record that ends before it leaves it at its default, so older files
 // load.
-#define KILN_RECORD(Type, ...)                            \
-  template <class Stream, class Record>                   \
-    requires std::same_as<std::remove_cv_t<Record>, Type> \
-  void transfer_fields(Stream& stream, Record& record) {  \
-    auto& [__VA_ARGS__] = record;                         \
-    stream.fields(__VA_ARGS__);                           \
+#define KILN_RECORD(Type, ...)                           \
+  template <class Stream, class Record>                  \
+  requires std::same_as<std::remove_cv_t<Record>, Type>  \
+  void transfer_fields(Stream& stream, Record& record) { \
+    auto& [__VA_ARGS__] = record;                        \
+    stream.fields(__VA_ARGS__);                          \
   }
 
 KILN_RECORD(Variant, code, plans, bind_plan, strict_fp)
 KILN_RECORD(Code, target, architecture, features, image, kernels, jit)
 KILN_RECORD(Code::Kernel, symbol, offset, stack_bytes)
 KILN_RECORD(Plan, name, signature, inputs, outputs, weights, registers, instructions, requirements,
-            constants, slots, steps)
+            constants, slots, steps, flow, is_part)
 KILN_RECORD(Signature, inputs, outputs)
-KILN_RECORD(Signature::Parameter, name, type, shape, is_strided, alias)
-KILN_RECORD(Signature::Axis, size, text)
+KILN_RECORD(Signature::Parameter, name, type, shape, is_strided, alias, is_unsigned)
+KILN_RECORD(Signature::Axis, size, text, is_computed)
 KILN_RECORD(Argument, address, axes, is_read)
 KILN_RECORD(Argument::Axis, size, sets_size, stride)
 KILN_RECORD(Instruction, code, result, lhs, rhs)
@@ -47,6 +47,13 @@ KILN_RECORD(Launch, kernel, description, arguments, tasks, scratch_bytes, thread
             bytes, flops)
 KILN_RECORD(Assertion, address, message, location, index)
 KILN_RECORD(Assertion::Index, address, size)
+KILN_RECORD(Flow, steps, results, tensors)
+KILN_RECORD(Flow::Call, part, inputs, sizes, outputs)
+KILN_RECORD(Flow::Read, result, tensor, axis)
+KILN_RECORD(Flow::Jump, condition, target)
+KILN_RECORD(Flow::Assign, to, from)
+KILN_RECORD(Flow::Allocate, tensor, type, shape)
+KILN_RECORD(Flow::Stack, stack, slice, position, location)
 KILN_RECORD(BindPlan, weights, steps, uses)
 KILN_RECORD(BindPlan::Step, routine, inputs)
 KILN_RECORD(BindPlan::Use, declared, checks, inputs)
@@ -128,7 +135,7 @@ class Writer {
   }
 
   template <class Record>
-    requires std::is_aggregate_v<Record>
+  requires std::is_aggregate_v<Record>
   void write(const Record& record) {
     Bytes before = std::exchange(bytes, {});
     transfer_fields(*this, record);
@@ -204,7 +211,7 @@ class Reader {
   }
 
   template <class Record>
-    requires std::is_aggregate_v<Record>
+  requires std::is_aggregate_v<Record>
   void read(Record& record) {
     const std::span<const std::byte> inside = read_sized();
     const std::span<const std::byte> after = std::exchange(rest_, inside);

@@ -56,18 +56,19 @@ std::int64_t integer_at(const void* data, std::int64_t offset) {
   return value;
 }
 
-std::int64_t element(const ConstView& input, std::int64_t offset) {
-  if (offset < 0 || offset >= input.shape().count()) return 0;
-  switch (input.type()) {
-    case i1: return integer_at<std::int8_t>(input.data(), offset) != 0 ? 1 : 0;
-    case i8: return integer_at<std::int8_t>(input.data(), offset);
-    case i16: return integer_at<std::int16_t>(input.data(), offset);
-    case i32: return integer_at<std::int32_t>(input.data(), offset);
-    default: return integer_at<std::int64_t>(input.data(), offset);
+}  // namespace
+
+std::int64_t integer_element(const ConstView& tensor, std::int64_t offset) {
+  if (offset < 0 || offset >= tensor.shape().count()) return 0;
+  switch (tensor.type()) {
+    case i1: return integer_at<std::int8_t>(tensor.data(), offset) != 0 ? 1 : 0;
+    case i8: return integer_at<std::int8_t>(tensor.data(), offset);
+    case i16: return integer_at<std::int16_t>(tensor.data(), offset);
+    case i32: return integer_at<std::int32_t>(tensor.data(), offset);
+    case i64: return integer_at<std::int64_t>(tensor.data(), offset);
+    default: return 0;
   }
 }
-
-}  // namespace
 
 std::string name_argument(const Plan& plan, std::size_t position) {
   if (position >= plan.inputs.size())
@@ -206,7 +207,7 @@ void Frame::bind_inputs(const Plan& plan, std::span<const ConstView> inputs) {
       refuse(plan, "{} decides a size, so it must be in the host's memory",
              name_argument(plan, lhs));
     registers_[result] = code == Instruction::Code::element
-                             ? element(inputs[lhs], registers_[rhs])
+                             ? integer_element(inputs[lhs], registers_[rhs])
                              : evaluate(code, registers_[lhs], registers_[rhs]);
   }
   for (std::size_t input = 0; input < inputs.size(); ++input)

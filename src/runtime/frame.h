@@ -15,6 +15,9 @@ namespace kiln::runtime {
 // Such as "input 'x'" or "output 0". The position counts the inputs and then the outputs.
 std::string name_argument(const Plan& plan, std::size_t position);
 
+// Of an integer tensor on the host: sign-extended, but 0 or 1 for i1, and 0 outside it.
+std::int64_t integer_element(const ConstView& tensor, std::int64_t offset);
+
 // Reused from call to call, so that binding allocates nothing.
 class Frame {
  public:
@@ -23,6 +26,7 @@ class Frame {
 
   // These follow `bind_inputs`.
   void bind_outputs(const Plan& plan, std::span<const View> outputs);
+  void check(const Plan& plan, const Requirement& requirement) const;
   void check_workspace(const Plan& plan, std::span<const std::byte> workspace) const;
   Extents result_shape(const Plan& plan, std::size_t output) const;
 
@@ -37,6 +41,8 @@ class Frame {
     return static_cast<std::int64_t>(placed_[position].end - placed_[position].begin);
   }
 
+  void set(Register index, std::int64_t value) { registers_[index] = value; }
+
   void set_address(Register index, const void* address) {
     registers_[index] = reinterpret_cast<std::intptr_t>(address);
   }
@@ -50,7 +56,6 @@ class Frame {
   void place(const Plan& plan, const ConstView& view);
   std::int64_t set_strides(const Plan& plan, std::size_t position, const ConstView& view);
   void check_sizes(const Plan& plan, std::size_t position, const Extents& shape) const;
-  void check(const Plan& plan, const Requirement& requirement) const;
   std::int64_t result_size(const Plan& plan, std::size_t output, int axis) const;
 
   std::vector<std::int64_t> registers_;

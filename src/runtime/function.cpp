@@ -3,36 +3,23 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <map>
 
 #include "runtime/access.h"
 #include "runtime/float_mode.h"
+#include "runtime/flow.h"
 #include "runtime/view.h"
 
 namespace kiln {
 namespace runtime {
 namespace {
 
-// The caller's inputs, after the bound ones if there are any.
-std::span<const ConstView> all_inputs(const Plan& plan, const Binding* binding,
-                                      std::span<const ConstView> given,
-                                      std::vector<ConstView>& storage) {
-  if (!binding) return given;
-  if (!binding->missing.empty()) {
-    throw Error(Error::Kind::argument,
-                fmt::format("{}: its weights ({}) are not bound; use the module that bind returns",
-                            plan.name, fmt::join(binding->missing, ", ")));
-  }
-  storage.assign(binding->inputs.begin(), binding->inputs.end());
-  storage.insert(storage.end(), given.begin(), given.end());
-  return storage;
-}
-
 // For a question about a call, which needs no context.
 Frame frame_for(const FunctionState& function, std::span<const ConstView> inputs) {
   const Plan& plan = function.entry->plan;
   Frame frame;
   std::vector<ConstView> storage;
-  frame.bind_inputs(plan, all_inputs(plan, function.binding.get(), inputs, storage));
+  frame.bind_inputs(plan, all_inputs(function, inputs, storage));
   return frame;
 }
 
@@ -57,8 +44,8 @@ auto with_thread_context(const Action& action) {
   return action(temporary);
 }
 
-void call(const FunctionState& function, std::span<const ConstView> inputs,
-          std::span<const View> outputs, ContextState* context, Profile* profile) {
+void call(const FunctionState& function, std::span<const ConstView> inputs, CallOutputs outputs,
+          ContextState* context, Profile* profile) {
   const Plan& plan = function.entry->plan;
   if (!context) throw Error(Error::Kind::argument, plan.name + ": the context has been moved from");
   if (context->in_use.exchange(true, std::memory_order_acquire)) {
@@ -72,26 +59,63 @@ void call(const FunctionState& function, std::span<const ConstView> inputs,
   };
   const std::unique_ptr<ContextState, decltype(release)> state(context);
 
-  inputs = all_inputs(plan, function.binding.get(), inputs, state->inputs);
-  state->frame.bind_inputs(plan, inputs);
-  state->frame.bind_outputs(plan, outputs);
-  state->frame.check_workspace(plan, state->given_workspace);
-  if (!function.entry->executor->device() &&
-      (std::ranges::any_of(inputs, &ConstView::is_on_device) ||
-       std::ranges::any_of(outputs, &View::is_on_device))) {
-    throw Error(
-        Error::Kind::argument,
-        plan.name + ": an argument is in a GPU's memory, but the function runs on the host");
-  }
   if (profile) {
     profile->kernels.clear();
     profile->workspace_bytes = 0;
   }
+  if (plan.flow) return run_flow(function, inputs, outputs, *state, profile);
+
+  inputs = all_inputs(function, inputs, state->inputs);
+  state->frame.bind_inputs(plan, inputs);
+  const std::span<const View> views = outputs.bind(function, inputs, state->frame);
+  state->frame.check_workspace(plan, state->given_workspace);
   const DefaultFloatMode mode;
-  function.entry->executor->run({plan, inputs, outputs, *state, profile});
+  function.entry->executor->run({plan, inputs, views, *state, profile});
 }
 
 }  // namespace
+
+std::span<const ConstView> all_inputs(const FunctionState& function,
+                                      std::span<const ConstView> given,
+                                      std::vector<ConstView>& storage) {
+  const Binding* const binding = function.binding.get();
+  if (!binding) return given;
+  if (!binding->missing.empty()) {
+    throw Error(Error::Kind::argument,
+                fmt::format("{}: its weights ({}) are not bound; use the module that bind returns",
+                            function.entry->plan.name, fmt::join(binding->missing, ", ")));
+  }
+  storage.assign(binding->inputs.begin(), binding->inputs.end());
+  storage.insert(storage.end(), given.begin(), given.end());
+  return storage;
+}
+
+void check_reach(const FunctionState& function, std::span<const ConstView> inputs,
+                 std::span<const View> outputs) {
+  if (function.entry->executor->device() ||
+      (std::ranges::none_of(inputs, &ConstView::is_on_device) &&
+       std::ranges::none_of(outputs, &View::is_on_device)))
+    return;
+  throw Error(Error::Kind::argument,
+              function.entry->plan.name +
+                  ": an argument is in a GPU's memory, but the function runs on the host");
+}
+
+std::span<const View> CallOutputs::bind(const FunctionState& function,
+                                        std::span<const ConstView> inputs, Frame& frame) {
+  const Plan& plan = function.entry->plan;
+  if (allocate) {
+    std::vector<Extents> shapes;  // all are checked before any memory is asked for
+    while (shapes.size() < plan.outputs.size())
+      shapes.push_back(frame.result_shape(plan, shapes.size()));
+    for (std::size_t output = 0; output < shapes.size(); ++output)
+      allocated.push_back((*allocate)(output, plan.signature.outputs[output].type, shapes[output]));
+    views = allocated;
+  }
+  frame.bind_outputs(plan, views);
+  check_reach(function, inputs, views);
+  return views;
+}
 
 }  // namespace runtime
 
@@ -110,6 +134,11 @@ const Signature& CompiledFunction::signature() const {
 
 std::vector<Extents> CompiledFunction::result_shapes(ViewList<ConstView> inputs) const {
   const runtime::Frame frame = runtime::frame_for(*state_, inputs);
+  if (runtime::has_computed_shape(signature())) {
+    throw Error(
+        Error::Kind::argument,
+        name() + ": only a call finds the shapes of its results; use one that allocates them");
+  }
   std::vector<Extents> shapes;
   for (std::size_t output = 0; output < state_->entry->plan.outputs.size(); ++output)
     shapes.push_back(frame.result_shape(state_->entry->plan, output));
@@ -129,12 +158,12 @@ void CompiledFunction::operator()(ViewList<ConstView> inputs, ViewList<View> out
 
 void CompiledFunction::operator()(ViewList<ConstView> inputs, ViewList<View> outputs,
                                   Context& context) const {
-  runtime::call(*state_, inputs, outputs, runtime::Access::state(context), nullptr);
+  runtime::call(*state_, inputs, {outputs}, runtime::Access::state(context), nullptr);
 }
 
 void CompiledFunction::operator()(ViewList<ConstView> inputs, ViewList<View> outputs,
                                   Context& context, Profile& profile) const {
-  runtime::call(*state_, inputs, outputs, runtime::Access::state(context), &profile);
+  runtime::call(*state_, inputs, {outputs}, runtime::Access::state(context), &profile);
 }
 
 std::vector<OwnedTensor> CompiledFunction::operator()(ViewList<ConstView> inputs) const {
@@ -143,22 +172,39 @@ std::vector<OwnedTensor> CompiledFunction::operator()(ViewList<ConstView> inputs
 
 std::vector<OwnedTensor> CompiledFunction::operator()(ViewList<ConstView> inputs,
                                                       Context& context) const {
+  const std::vector<Signature::Parameter>& outputs = signature().outputs;
+  const auto purpose = [](std::size_t output) { return fmt::format("output {}", output); };
   std::vector<ConstView> sources(inputs.begin(), inputs.end());
-  std::vector<OwnedTensor> results;
-  std::vector<View> outputs;
-  for (const Extents& shape : result_shapes(inputs)) {
-    const Signature::Parameter& output = signature().outputs[results.size()];
-    const std::string purpose = fmt::format("output {}", results.size());
-    if (output.alias) {
-      results.push_back(runtime::dense_copy(inputs[*output.alias], purpose));
-      sources[*output.alias] = results.back().view();
-    } else {
-      results.push_back(runtime::Access::make_tensor(output.type, shape, purpose));
-    }
-    outputs.push_back(results.back().view());
+  std::map<std::size_t, OwnedTensor> updated;
+  for (std::size_t output = 0; output < outputs.size(); ++output) {
+    const std::optional<std::size_t> alias = outputs[output].alias;
+    if (!alias) continue;
+    if (updated.empty()) runtime::frame_for(*state_, inputs);  // checks them before they are copied
+    const auto copy = updated.emplace(output, runtime::dense_copy(inputs[*alias], purpose(output)));
+    sources[*alias] = copy.first->second.view();
   }
-  (*this)(sources, outputs, context);
+  std::vector<OwnedTensor> results;
+  const auto allocate = [&](std::size_t output, DType type, const Extents& shape) {
+    OwnedTensor& result = results.emplace_back(
+        outputs[output].alias ? updated.at(output)
+                              : runtime::Access::make_tensor(type, shape, purpose(output)));
+    if (outputs[output].is_unsigned) runtime::Access::mark_unsigned(result);
+    return result.view();
+  };
+  call_allocating(sources, allocate, context);
   return results;
+}
+
+void CompiledFunction::call_allocating(ViewList<ConstView> inputs,
+                                       const OutputAllocator& allocate) const {
+  runtime::with_thread_context(
+      [&](Context& context) { call_allocating(inputs, allocate, context); });
+}
+
+void CompiledFunction::call_allocating(ViewList<ConstView> inputs, const OutputAllocator& allocate,
+                                       Context& context) const {
+  if (!allocate) throw Error(Error::Kind::argument, name() + ": the allocator is empty");
+  runtime::call(*state_, inputs, {.allocate = &allocate}, runtime::Access::state(context), nullptr);
 }
 
 }  // namespace kiln

@@ -42,13 +42,6 @@ bool needs_staging(const ConstView& view) {
          reinterpret_cast<std::uintptr_t>(view.data()) % kDeviceAlignment != 0;
 }
 
-DeviceQueue& queue_of(ContextState& context, Device& device) {
-  for (DeviceQueue& queue : context.queues) {
-    if (&queue.device() == &device) return queue;
-  }
-  return context.queues.emplace_back(device);
-}
-
 class GpuExecutor final : public Executor {
  public:
   GpuExecutor(const Plan& plan, std::shared_ptr<DeviceCode> code,
@@ -233,6 +226,13 @@ class GpuExecutor final : public Executor {
 };
 
 }  // namespace
+
+DeviceQueue& queue_of(ContextState& context, Device& device) {
+  for (DeviceQueue& queue : context.queues) {
+    if (&queue.device() == &device) return queue;
+  }
+  return context.queues.emplace_back(device);
+}
 
 std::vector<Entry> load_on_gpu(const Variant& variant) {
   const auto code = std::make_shared<DeviceCode>(open_device(variant.code.target), variant.code);

@@ -23,4 +23,6 @@ inline constexpr const char* kNoteStrayIndexKernel = "kiln_note_stray_index";
 // Throws a resource error unless this thread's GPU can run the code.
 std::vector<Entry> load_on_gpu(const Variant& variant);
 
+DeviceQueue& queue_of(ContextState& context, Device& device);
+
 }  // namespace kiln::runtime

@@ -20,7 +20,22 @@ const std::vector<Variant>& variants_to_save(const ModuleState& module) {
                   : "a saved module holds no weights; save the module that bind was called on");
 }
 
+bool is_part(const CompiledFunction& function) {
+  return Access::state(function).entry->plan.is_part;
+}
+
 }  // namespace
+
+void link_parts(ModuleState& module) {
+  const auto parts = std::make_shared<std::vector<FunctionState>>();
+  for (CompiledFunction& function : module.functions) {
+    FunctionState state = Access::state(function);
+    parts->push_back(state.entry->plan.is_part ? state : FunctionState());
+    if (!state.entry->plan.flow) continue;
+    state.parts = parts;
+    function = Access::make(std::move(state));
+  }
+}
 
 Module make_module(std::vector<Entry> entries, BindPlan plan, std::string target,
                    std::shared_ptr<const std::vector<Variant>> variants) {
@@ -42,6 +57,7 @@ Module make_module(std::vector<Entry> entries, BindPlan plan, std::string target
     function.entry = std::make_shared<const Entry>(std::move(entry));
     (is_routine ? binder.routines : module.functions).push_back(Access::make(std::move(function)));
   }
+  link_parts(module);
   binder.plan = std::move(plan);
   module.binder = std::make_shared<const Binder>(std::move(binder));
   return Access::make(std::move(module));
@@ -76,13 +92,15 @@ const std::string& Module::target() const { return state_->target; }
 
 std::vector<std::string> Module::function_names() const {
   std::vector<std::string> names;
-  for (const CompiledFunction& function : state_->functions) names.push_back(function.name());
+  for (const CompiledFunction& function : state_->functions) {
+    if (!runtime::is_part(function)) names.push_back(function.name());
+  }
   return names;
 }
 
 CompiledFunction Module::function(std::string_view name) const {
   for (const CompiledFunction& function : state_->functions) {
-    if (function.name() == name) return function;
+    if (function.name() == name && !runtime::is_part(function)) return function;
   }
   throw Error(Error::Kind::argument, fmt::format("the module has no function '{}'; it has: {}",
                                                  name, fmt::join(function_names(), ", ")));

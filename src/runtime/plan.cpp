@@ -6,6 +6,15 @@
 #include <algorithm>
 
 namespace kiln::runtime {
+namespace {
+
+std::string spell(DType type, bool is_unsigned) {
+  std::string name(name_of(type));
+  if (is_unsigned) name[0] = 'u';
+  return name;
+}
+
+}  // namespace
 
 std::int64_t evaluate(Instruction::Code code, std::int64_t lhs, std::int64_t rhs) {
   using enum Instruction::Code;
@@ -38,11 +47,18 @@ Error Assertion::failure(std::int64_t stray_index, std::int64_t size) const {
 std::string describe(const Signature::Parameter& tensor) {
   std::vector<std::string_view> sizes;
   for (const Signature::Axis& axis : tensor.shape) sizes.push_back(axis.text);
-  return fmt::format("{}[{}]", name_of(tensor.type), fmt::join(sizes, ", "));
+  return fmt::format("{}[{}]", spell(tensor.type, tensor.is_unsigned), fmt::join(sizes, ", "));
 }
 
-std::string describe(DType type, const Extents& shape) {
-  return fmt::format("{}[{}]", name_of(type), fmt::join(shape.begin(), shape.end(), ", "));
+std::string describe(DType type, const Extents& shape, bool is_unsigned) {
+  return fmt::format("{}[{}]", spell(type, is_unsigned),
+                     fmt::join(shape.begin(), shape.end(), ", "));
+}
+
+bool has_computed_shape(const Signature& signature) {
+  return std::ranges::any_of(signature.outputs, [](const Signature::Parameter& output) {
+    return std::ranges::any_of(output.shape, &Signature::Axis::is_computed);
+  });
 }
 
 }  // namespace kiln::runtime

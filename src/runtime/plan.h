@@ -113,6 +113,60 @@ struct Assertion {
   Error failure(std::int64_t stray_index, std::int64_t size) const;
 };
 
+// The steps of a function that branches, loops, sorts or computes sizes. Its kernels belong to
+// other plans, its parts. Tensors go by number, first the inputs, and may share their memory.
+struct Flow {
+  using Tensor = std::int32_t;
+
+  // The part takes `inputs` and then `sizes`: each as an i64[], or as an i8[size, 0]. An output
+  // that aliases an input takes over that tensor.
+  struct Call {
+    int part = 0;  // among the module's plans
+    std::vector<Tensor> inputs;
+    std::vector<Register> sizes;
+    std::vector<Tensor> outputs;
+  };
+
+  // The size of an axis or, with none, the one integer that the tensor holds.
+  struct Read {
+    Register result = 0;
+    Tensor tensor = 0;
+    std::optional<int> axis = {};
+  };
+
+  // Goes on at the step `target`, unless `condition` is positive.
+  struct Jump {
+    Register condition = 0;
+    int target = 0;
+  };
+
+  // All at once. Those of `to` that have no partner lose their memory.
+  struct Assign {
+    std::vector<Tensor> to;
+    std::vector<Tensor> from;
+  };
+
+  struct Allocate {
+    Tensor tensor = 0;
+    DType type = f32;
+    std::vector<Register> shape;
+  };
+
+  // Copies `slice` to `position` along the first axis of `stack`. The first sets the other sizes.
+  struct Stack {
+    Tensor stack = 0;
+    Tensor slice = 0;
+    Register position = 0;
+    SourceLocation location;
+  };
+
+  using Step = std::variant<Instruction, Requirement, Call, Read, Jump, Assign, Allocate, Stack>;
+
+  std::vector<Step> steps;
+  std::vector<Tensor> results;
+  int tensors = 0;
+};
+
 struct Plan {
   std::string name;
   Signature signature;
@@ -127,10 +181,16 @@ struct Plan {
   std::vector<Constant> constants;
   std::vector<Slot> slots;
   std::vector<std::variant<Launch, Assertion>> steps;
+
+  std::optional<Flow> flow = {};  // in place of those three
+  bool is_part = false;           // which only a flow calls
 };
 
 // "f32[rows, 4096]" and "f32[5, 4096]".
 std::string describe(const Signature::Parameter& tensor);
-std::string describe(DType type, const Extents& shape);
+std::string describe(DType type, const Extents& shape, bool is_unsigned = false);
+
+// Whether only running a call finds the shape of one of its outputs.
+bool has_computed_shape(const Signature& signature);
 
 }  // namespace kiln::runtime

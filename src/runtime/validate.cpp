@@ -30,7 +30,8 @@ void check_signature(const Signature& signature) {
 
 class PlanChecker {
  public:
-  explicit PlanChecker(const Plan& plan) : plan_(plan) {}
+  explicit PlanChecker(const Plan& plan, std::span<const Plan> module = {})
+      : plan_(plan), module_(module) {}
 
   void check() const {
     check_signature(plan_.signature);
@@ -38,16 +39,14 @@ class PlanChecker {
     check(plan_.outputs, plan_.signature.outputs);
     expect(plan_.weights <= plan_.inputs.size(), "a function has more weights than inputs");
     for (const Instruction& instruction : plan_.instructions) check(instruction);
-    for (const Requirement& requirement : plan_.requirements) {
-      expect(requirement.relation <= Requirement::Relation::multiple_of, "a relation is unknown");
-      check({requirement.lhs, requirement.rhs});
-    }
+    for (const Requirement& requirement : plan_.requirements) check(requirement);
     for (const Constant& constant : plan_.constants) {
       expect(constant.data != nullptr, "a constant has no data");
       check({constant.address});
     }
     for (const Slot& slot : plan_.slots) check({slot.address, slot.bytes});
     for (const auto& step : plan_.steps) std::visit([&](const auto& s) { this->check(s); }, step);
+    if (plan_.flow) check(*plan_.flow);
   }
 
  private:
@@ -78,6 +77,11 @@ class PlanChecker {
            "a size is read from no integer input");
   }
 
+  void check(const Requirement& requirement) const {
+    expect(requirement.relation <= Requirement::Relation::multiple_of, "a relation is unknown");
+    check({requirement.lhs, requirement.rhs});
+  }
+
   void check(const Launch& launch) const {
     expect(launch.kernel >= 0, "a kernel is out of range");
     for (const Register argument : launch.arguments) check({argument});
@@ -89,7 +93,60 @@ class PlanChecker {
     if (assertion.index) check({assertion.index->address, assertion.index->size});
   }
 
+  void check(const Flow& flow) const {
+    expect(!plan_.is_part && std::cmp_greater_equal(flow.tensors, plan_.inputs.size()) &&
+               flow.results.size() == plan_.outputs.size(),
+           "a flow and its plan disagree");
+    check_tensors(flow.results);
+    for (const Flow::Step& step : flow.steps)
+      std::visit([&](const auto& s) { this->check(s); }, step);
+  }
+
+  void check_tensors(const std::vector<Flow::Tensor>& tensors) const {
+    for (const Flow::Tensor tensor : tensors)
+      expect(is_below(tensor, plan_.flow->tensors), "a tensor is out of range");
+  }
+
+  void check(const Flow::Call& call) const {
+    expect(is_below(call.part, module_.size()) && module_[call.part].is_part &&
+               call.outputs.size() == module_[call.part].outputs.size() &&
+               call.inputs.size() + call.sizes.size() <= module_[call.part].inputs.size(),
+           "a flow and its part disagree");
+    check_tensors(call.inputs);
+    check_tensors(call.outputs);
+    for (const Register size : call.sizes) check({size});
+  }
+
+  void check(const Flow::Read& read) const {
+    expect(is_below(read.axis.value_or(0), Extents::kMaxRank), "an axis is out of range");
+    check_tensors({read.tensor});
+    check({read.result});
+  }
+
+  void check(const Flow::Jump& jump) const {
+    expect(is_below(jump.target, plan_.flow->steps.size() + 1), "a step is out of range");
+    check({jump.condition});
+  }
+
+  void check(const Flow::Assign& assign) const {
+    check_tensors(assign.to);
+    check_tensors(assign.from);
+  }
+
+  void check(const Flow::Allocate& allocate) const {
+    expect(allocate.type <= f8E5M2FNUZ && allocate.shape.size() <= Extents::kMaxRank,
+           "a tensor has an unknown type, or too many axes");
+    check_tensors({allocate.tensor});
+    for (const Register size : allocate.shape) check({size});
+  }
+
+  void check(const Flow::Stack& stack) const {
+    check_tensors({stack.stack, stack.slice});
+    check({stack.position});
+  }
+
   const Plan& plan_;
+  std::span<const Plan> module_;
 };
 
 void check_use(const BindPlan::Use& use, const Plan& plan, std::size_t weights,
@@ -130,9 +187,12 @@ void check_bind_plan(const BindPlan& bind_plan, std::span<const Plan> plans) {
 }  // namespace
 
 void validate(const Variant& variant) {
+  const std::size_t uses = variant.bind_plan.uses.size();
+  const std::size_t functions =
+      std::min(uses > 0 ? uses : variant.plans.size(), variant.plans.size());
   std::size_t kernels = 0;
   for (const Plan& plan : variant.plans) {
-    PlanChecker(plan).check();
+    PlanChecker(plan, std::span(variant.plans).first(functions)).check();
     expect(plan.weights == 0, "a function is already bound");
     kernels += count_kernels(plan);
   }

@@ -34,6 +34,7 @@ double tolerance(DType type) {
 }  // namespace
 
 bool is_close(const OwnedTensor& expected, const OwnedTensor& actual) {
+  if (expected.shape() != actual.shape()) return false;
   if (std::memcmp(expected.data(), actual.data(), expected.bytes()) == 0) return true;
   if (!is_float(expected.type())) return false;
   double largest = 0;

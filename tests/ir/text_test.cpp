@@ -55,6 +55,32 @@ const std::string kGraph =
 }
 )";
 
+const std::string kFlow =
+    R"(func @flow(%"a/b:0": u8[N], %"7": i1[], %x: f32[N]) -> ("y \"0\"": f32[S], u64[K], f32[N, W]) {
+  %n = reduce add (; i < N) from i64(0) { zext<i64>(%"a/b:0"[i]) }
+  size K = %n
+  require K <= N "too many"
+  %order = sort %x, %"a/b:0" first K by (%a, %b, %c, %d) { or(olt(%a, %c), ult(%b, %d)) }
+  %y = if %"7" sizes (S) -> (f32[S]) {
+    require N multiple_of 2 "even"
+    %grown = while sizes (G) -> (f32[G]) carry (%now = %x) {
+      %more = generic () { slt(G, i64(9)) }
+      yield %more
+    } do {
+      %longer = fill f32[G + 1] 0
+      yield %longer
+    }
+    yield %grown
+  } else { %x }
+  %last, %all = for (k < N) sizes (W) -> (f32[N], f32[N, W]) carry (%state = %x) {
+    size L = %n
+    %some = generic (i < L) { %state[i + k] }
+    yield %state, %some
+  }
+  return %y, %order, %all
+}
+)";
+
 const std::string kTiles = R"(func @tiles(%x: f32[N]) -> f32[N] {
   %y = alloc f32[N]
   kernel (t < N / 4) with (block_q = N + 1, streamed = true) {
@@ -165,12 +191,12 @@ Function random_function(std::mt19937& random) {
 }  // namespace
 
 TEST_CASE("text that is already as the printer writes it comes back unchanged") {
-  const std::string text = GENERATE(kGraph, kTiles, kKernels);
+  const std::string text = GENERATE(kGraph, kFlow, kTiles, kKernels);
   CHECK(print(parse_one(text)) == text);
 }
 
 TEST_CASE("the sample texts use every op that is not a scalar op") {
-  const std::vector<Function> functions = parse(kGraph + kTiles + kKernels, "all.kiln");
+  const std::vector<Function> functions = parse(kGraph + kFlow + kTiles + kKernels, "all.kiln");
   for (auto code = Opcode::constant; code <= Opcode::any;
        code = static_cast<Opcode>(static_cast<int>(code) + 1)) {
     CAPTURE(name_of(code));

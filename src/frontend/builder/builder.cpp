@@ -7,6 +7,7 @@
 #include "frontend/builder/emitter.h"
 #include "frontend/builder/nest.h"
 #include "frontend/program_access.h"
+#include "ir/bounds.h"
 #include "ir/places.h"
 #include "ir/verify.h"
 #include "runtime/stack.h"
@@ -16,21 +17,29 @@ namespace kiln {
 using namespace frontend;
 using ir::Relation;
 
+namespace {
+
+void check_has_sign(DType type) {
+  if (is_float(type) || type == i1) fail(fmt::format("{} cannot be unsigned", name_of(type)));
+}
+
+}  // namespace
+
 struct Builder::State {
   struct Dimension {
     ir::Val symbol;
     Caller at;
   };
-  struct Assertion {
-    NodeRef condition;
-    std::string message;
-    Caller at;
-  };
 
-  explicit State(std::string name) : draft(std::make_shared<Draft>(std::move(name))) {}
+  explicit State(std::string name) : draft(std::make_shared<Draft>(std::move(name))) {
+    note_draft(draft);
+  }
   State(const State&) = delete;
   State& operator=(const State&) = delete;
-  ~State() { draft->is_open = false; }
+  ~State() {
+    close_draft(*draft);
+    for (Block& block : draft->blocks) block.statements.clear();  // they keep the draft alive
+  }
 
   static State& open(const std::unique_ptr<State>& state) {
     if (!state) fail("the builder has been moved from");
@@ -41,22 +50,57 @@ struct Builder::State {
 
   ir::Function& function() const { return draft->ir.function(); }
 
-  // A node that belongs to this builder, as its operands must if they belong to any.
-  std::shared_ptr<Node> own(Kind kind, DType type, Nodes operands, Emit emit) const {
-    const auto anchor = make_node(Kind::scalar, i1, {}, {});
-    anchor->draft = draft;
-    operands.push_back(anchor);
-    auto node = make_node(kind, type, std::move(operands), std::move(emit));
-    node->operands.pop_back();
-    return node;
-  }
-
   NodeRef own_tensor(const NodeRef& value) const {
     const Nest nest({});
     const NodeRef tensor =
         value->kind == Kind::tensor ? value : nest.generic(nest.element_of(value));
-    return own(Kind::tensor, tensor->type, {tensor},
-               [tensor](Emitter& out, const ir::Vals&) { return out.tensor(tensor); });
+    return make_node_of(draft, Kind::tensor, tensor->type, {tensor},
+                        [tensor](Emitter& out, const ir::Vals&) { return out.tensor(tensor); });
+  }
+
+  void check_outermost() const {
+    if (draft->blocks.size() > 1) fail("it cannot stand in a branch or a loop");
+  }
+
+  void add_output(const NodeRef& value, ir::ResultLabel label = {}) {
+    check_outermost();
+    if (!label.name.empty() &&
+        std::ranges::count(function().labels, label.name, &ir::ResultLabel::name) > 0)
+      fail(fmt::format("'{}' already names an output", label.name));
+    outputs.push_back(own_tensor(value));
+    function().labels.push_back(std::move(label));
+  }
+
+  Tensor add_input(const std::string& name, DType type, const Shape& shape, bool is_unsigned) {
+    check_unused(name);
+    const Nodes sizes = sizes_of(shape);
+    if (std::ranges::any_of(exprs_of(sizes), ir::is_computed))
+      fail(fmt::format("the shape {} has a size that a call computes", describe_shape(sizes)));
+    const auto tensor = make_node_of(draft, Kind::tensor, type, sizes, {});
+    tensor->block = nullptr;
+    tensor->shape = sizes;
+    tensor->emit = [parameter = draft->ir.parameter(name, type, exprs_of(sizes), is_unsigned)](
+                       Emitter&, const ir::Vals&) { return parameter; };
+    inputs.emplace(tensor, function().parameters.back());
+    return Tensor(tensor);
+  }
+
+  // The symbol for `value`, if that is an input of rank 0 or one at constant subscripts.
+  ir::Val element_of_input(const NodeRef& value) const {
+    const bool is_read = value->operation == "()";
+    const auto input = inputs.find(is_read ? value->operands[0] : value);
+    if (input == inputs.end()) return nullptr;
+    const ir::Shape& shape = input->second->type.shape;
+    ir::Shape at;
+    for (const NodeRef& subscript : std::span(value->operands).last(shape.size())) {
+      if (!subscript->size || subscript->size->as_constant().value_or(-1) < 0) return nullptr;
+      const ir::Expr& size = shape[at.size()];
+      at.push_back(*subscript->size);
+      // Past the end of one axis, both a read and a symbol give zero.
+      const bool is_open_ended = shape.size() == 1 && size.as_value();
+      if (!is_open_ended && !ir::Prover().within(at.back(), size)) return nullptr;
+    }
+    return draft->ir.element_symbol(input->second, ir::linearize(at, shape));
   }
 
   void check_unused(const std::string& name) const {
@@ -85,7 +129,6 @@ struct Builder::State {
   std::shared_ptr<Draft> draft;
   std::map<std::string, Dimension> dimensions;
   std::map<NodeRef, ir::Val> inputs;
-  std::vector<Assertion> assertions;
   Nodes outputs;
 };
 
@@ -128,15 +171,13 @@ Index Builder::dim(const std::string& name, const DimLimits& limits, Caller at) 
 
 Tensor Builder::input(const std::string& name, DType type, const Shape& shape, Caller at) {
   const Call call("input", at);
-  State& state = State::open(state_);
-  state.check_unused(name);
-  const Nodes sizes = sizes_of(shape);
-  const auto tensor = state.own(Kind::tensor, type, sizes, {});
-  tensor->shape = sizes;
-  tensor->emit = [parameter = state.draft->ir.parameter(name, type, exprs_of(sizes))](
-                     Emitter&, const ir::Vals&) { return parameter; };
-  state.inputs.emplace(tensor, state.function().parameters.back());
-  return Tensor(tensor);
+  return State::open(state_).add_input(name, type, shape, /*is_unsigned=*/false);
+}
+
+Tensor Builder::unsigned_input(const std::string& name, DType type, const Shape& shape, Caller at) {
+  const Call call("unsigned_input", at);
+  check_has_sign(type);
+  return State::open(state_).add_input(name, type, shape, /*is_unsigned=*/true);
 }
 
 Scalar Builder::scalar_input(const std::string& name, DType type, Caller at) {
@@ -153,8 +194,41 @@ Index Builder::index_input(const std::string& name, Caller at) {
 
 void Builder::output(const Operand& value) {
   const Call call("output", value.at);
-  State& state = State::open(state_);
-  state.outputs.push_back(state.own_tensor(node_of(value)));
+  State::open(state_).add_output(node_of(value));
+}
+
+void Builder::output(const std::string& name, const Operand& value) {
+  const Call call("output", value.at);
+  State::open(state_).add_output(node_of(value), {name});
+}
+
+void Builder::unsigned_output(const std::string& name, const Operand& value) {
+  const Call call("unsigned_output", value.at);
+  check_has_sign(node_of(value)->type);
+  State::open(state_).add_output(node_of(value), {name, /*is_unsigned=*/true});
+}
+
+Index Builder::size_from(const Operand& value) {
+  const Call call("size_from", value.at);
+  const State& state = State::open(state_);
+  const NodeRef node = value.kind == Operand::Kind::handle
+                           ? node_of(value)
+                           : make_size(number_as(value, i64).as_signed(), nullptr);
+  if (is_float(node->type) || !node->shape.empty()) {
+    fail(fmt::format("a size is one integer, but got {}{}", name_of(node->type),
+                     describe_shape(node->shape)));
+  }
+  const NodeRef tensor = state.own_tensor(node);
+  if (node->size) return Index(node);
+  if (const ir::Val symbol = state.element_of_input(node))
+    return Index(make_size(symbol, state.draft));
+  const ir::Val symbol = state.draft->ir.computed_symbol(ir::Role::element);
+  add_statement(*state.draft, [=, at = value.at](Emitter& out) {
+    const ir::Val source = out.tensor(tensor);
+    out.locate(at);
+    out.ir.read_size(symbol, source);
+  });
+  return Index(make_size(symbol, state.draft));
 }
 
 void Builder::output_in_place(const Tensor& input, const Tensor& value, Caller at) {
@@ -176,7 +250,7 @@ void Builder::output_in_place(const Tensor& input, const Tensor& value, Caller a
       require_sizes(Relation::equal, result->shape[axis], original->shape[axis], problem);
     result = node_of(fill(input.shape(), value, original->type));
   }
-  state.outputs.push_back(state.own_tensor(result));
+  state.add_output(result, {.is_unsigned = parameter->is_unsigned});
   state.function().aliases.push_back({static_cast<int>(state.outputs.size()) - 1, parameter});
 }
 
@@ -189,27 +263,29 @@ void Builder::assert_that(const Operand& condition, const std::string& message) 
     holds = node_of(kiln::reduce(Combiner::bit_and, {}, each.shape(),
                                  [&](std::span<const Index> indices) { return each(indices); }));
   }
-  state.assertions.push_back({state.own_tensor(holds), message, condition.at});
+  add_statement(*state.draft,
+                [=, tensor = state.own_tensor(holds), at = condition.at](Emitter& out) {
+                  const ir::Val value = out.tensor(tensor);
+                  out.locate(at);
+                  out.ir.assertion(value, message);
+                });
 }
 
 Program Builder::finish(Caller at) {
   const Call call("finish", at);
   State& state = State::open(state_);
   if (state.outputs.empty()) fail(fmt::format("'{}' has no output", state.function().name));
+  state.check_outermost();
   state.check_dimensions_are_set();
 
-  state.draft->is_open = false;
+  close_draft(*state.draft);
   return runtime::as_compiler([&] {
     ir::Builder& builder = state.draft->ir;
     Emitter emitter(builder);
-    for (const State::Assertion& assertion : state.assertions) {
-      const ir::Val condition = emitter.tensor(assertion.condition);
-      emitter.locate(assertion.at);
-      builder.assertion(condition, assertion.message);
-    }
+    const auto statements = std::exchange(state.draft->blocks[0].statements, {});
+    for (const auto& statement : statements) statement(emitter);
     ir::Vals results;
     for (const NodeRef& output : state.outputs) results.push_back(emitter.tensor(output));
-    state.assertions.clear();
     state.outputs.clear();
 
     const ir::Function function = builder.finish(std::move(results));

@@ -27,6 +27,7 @@ ir::Val Emitter::tensor(const NodeRef& root) {
   post_order(
       *root, [&](const Node& node) { return tensors_.contains(&node); },
       [&](const Node& node) {
+        ir.tensor_depth = node.block ? node.block->depth : 0;
         tensors_.emplace(&node, node.kind == Kind::tensor ? emit(node, {}) : nullptr);
       });
   return tensors_.at(root.get());

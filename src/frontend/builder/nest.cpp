@@ -210,11 +210,14 @@ NodeRef Nest::attention(const NodeRef& score, const NodeRef& value) const {
 
 NodeRef make_read(const NodeRef& tensor, const Nodes& subscripts) {
   check_subscripts(tensor, subscripts);
-  return make_node(Kind::scalar, tensor->type, concatenate<NodeRef>({tensor}, subscripts),
-                   [](Emitter& out, const ir::Vals& operands) {
-                     const ir::Vals indices = as_i64(out.ir, std::span(operands).subspan(1));
-                     return out.ir.read(operands[0], ir::as_exprs(indices), /*is_checked=*/true);
-                   });
+  const auto read =
+      make_node(Kind::scalar, tensor->type, concatenate<NodeRef>({tensor}, subscripts),
+                [](Emitter& out, const ir::Vals& operands) {
+                  const ir::Vals indices = as_i64(out.ir, std::span(operands).subspan(1));
+                  return out.ir.read(operands[0], ir::as_exprs(indices), /*is_checked=*/true);
+                });
+  read->operation = "()";
+  return read;
 }
 
 NodeRef make_read_or(const NodeRef& tensor, const Nodes& subscripts, const NodeRef& fill) {

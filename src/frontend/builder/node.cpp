@@ -4,6 +4,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <mutex>
+#include <ranges>
+#include <thread>
 
 #include "frontend/builder/emitter.h"
 #include "ir/bounds.h"
@@ -44,7 +47,38 @@ bool integer_fits(const Operand& number, DType type, bool any_sign) {
   return number.integer >> (width - 1) <= (any_sign ? 1 : 0);
 }
 
+// The builders that are open, each with the thread that made it.
+struct OpenDrafts {
+  std::mutex mutex;
+  std::vector<std::pair<std::thread::id, std::shared_ptr<Draft>>> list;
+};
+
+OpenDrafts& open_drafts() {
+  static auto& drafts = *new OpenDrafts;
+  return drafts;
+}
+
 }  // namespace
+
+void note_draft(const std::shared_ptr<Draft>& draft) {
+  const std::scoped_lock lock(open_drafts().mutex);
+  open_drafts().list.emplace_back(std::this_thread::get_id(), draft);
+}
+
+void close_draft(Draft& draft) {
+  draft.is_open = false;
+  const std::scoped_lock lock(open_drafts().mutex);
+  std::erase_if(open_drafts().list,
+                [&](const auto& entry) { return entry.second.get() == &draft; });
+}
+
+std::shared_ptr<Draft> latest_draft() {
+  const std::scoped_lock lock(open_drafts().mutex);
+  for (const auto& [thread, draft] : std::views::reverse(open_drafts().list)) {
+    if (thread == std::this_thread::get_id()) return draft;
+  }
+  fail("its operands belong to no builder, and this thread has none open");
+}
 
 ir::Location location_of(Caller at) {
   return {std::make_shared<const std::string>(at.file_name()), static_cast<int>(at.line()),
@@ -67,6 +101,8 @@ void check_usable(const Node& node) {
   }
   if (node.scope && !node.scope->is_open)
     fail("a value is used after the end of the lambda whose parameters it depends on");
+  if (node.block && !node.block->is_open)
+    fail("a tensor is used outside the branch or the loop that made it; return it from the lambda");
 }
 
 void check_scope(const Node& node, const Scope* scope) {
@@ -87,16 +123,34 @@ std::shared_ptr<Node> make_node(Kind kind, DType type, Nodes operands, Emit emit
                        node->draft->ir.function().name, operand->draft->ir.function().name));
     }
     if (operand->draft) node->draft = operand->draft;
+    if (operand->block && (!node->block || node->block->depth < operand->block->depth))
+      node->block = operand->block;
     if (kind == Kind::tensor) continue;
     if (!node->scope) node->scope = operand->scope;
     check_scope(*operand, node->scope.get());
   }
+  // The requirements that it relies on were stated there.
+  if (kind == Kind::tensor && node->draft) node->block = node->draft->blocks.back().scope;
   node->kind = kind;
   node->type = type;
   node->at = Call::current().at();
   node->operands = std::move(operands);
   node->emit = std::move(emit);
   return node;
+}
+
+std::shared_ptr<Node> make_node_of(const std::shared_ptr<Draft>& draft, Kind kind, DType type,
+                                   Nodes operands, Emit emit) {
+  const auto anchor = make_node(Kind::scalar, i1, {}, {});
+  anchor->draft = draft;
+  operands.push_back(anchor);
+  auto node = make_node(kind, type, std::move(operands), std::move(emit));
+  node->operands.pop_back();
+  return node;
+}
+
+void add_statement(Draft& draft, std::function<void(Emitter&)> emit) {
+  draft.blocks.back().statements.push_back(std::move(emit));
 }
 
 NodeRef make_size(const ir::Expr& size, const std::shared_ptr<Draft>& draft) {
@@ -144,6 +198,13 @@ void require_sizes(ir::Relation relation, const NodeRef& lhs, const NodeRef& rhs
                    const std::string& reason) {
   // Two static sizes have no builder, and need none: the requirement is settled at once.
   const std::shared_ptr<Draft> draft = make_node(Kind::scalar, i1, {lhs, rhs}, {})->draft;
+  if (draft && (draft->blocks.size() > 1 || is_computed(*lhs->size) || is_computed(*rhs->size))) {
+    return add_statement(*draft, [=, at = Call::current().at(),
+                                  why = Call::current().describe(reason)](Emitter& out) {
+      out.locate(at);
+      out.ir.require(relation, *lhs->size, *rhs->size, why);
+    });
+  }
   std::optional<ir::Builder> scratch;
   ir::Builder& builder = draft ? draft->ir : scratch.emplace("");
   builder.location = location_of(Call::current().at());

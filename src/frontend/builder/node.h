@@ -25,18 +25,32 @@ using Nodes = std::vector<NodeRef>;
 
 class Emitter;
 
+// One run of a lambda.
+struct Scope {
+  bool is_open = true;
+  int depth = 0;  // of a block: how many branches and loops it lies in
+};
+
+// The body of a function, a branch or a loop. Its statements are what has an order: assertions,
+// requirements, sizes from data, branches and loops. A tensor is emitted where one first needs it.
+struct Block {
+  std::shared_ptr<Scope> scope;
+  std::vector<std::function<void(Emitter&)>> statements = {};
+};
+
 // A function under construction. Its values keep it alive.
 struct Draft {
   explicit Draft(std::string name) : ir(std::move(name)) {}
 
   ir::Builder ir;
   bool is_open = true;
+  std::vector<Block> blocks{1};  // those that are open; the function's own has no scope
 };
 
-// One run of a lambda.
-struct Scope {
-  bool is_open = true;
-};
+// The latest builder of this thread that is open, for an op whose operands belong to none.
+void note_draft(const std::shared_ptr<Draft>& draft);
+void close_draft(Draft& draft);
+std::shared_ptr<Draft> latest_draft();
 
 enum class Kind : std::uint8_t { index, scalar, tensor };
 
@@ -57,11 +71,12 @@ struct Node {
   DType type = i64;
   frontend::Nodes shape;         // of a tensor
   std::optional<ir::Expr> size;  // of an index that depends on no loop
-  std::string_view operation;    // of an elementwise scalar
+  std::string_view operation;    // of an elementwise scalar, or "()" for a read
   Caller at;
 
   std::shared_ptr<frontend::Draft> draft;        // null if it depends on no argument
   std::shared_ptr<const frontend::Scope> scope;  // null if it depends on no lambda's parameter
+  std::shared_ptr<const frontend::Scope> block;  // null outside any branch or loop
 
   // Mutable only for the destructor. `emit` is empty for a lambda's parameter.
   mutable frontend::Nodes operands;
@@ -79,6 +94,13 @@ NodeRef node_of(const Operand& handle);
 
 // Throws unless `node` can still be built upon: its builder and its lambda are both running.
 void check_usable(const Node& node);
+
+// A node that belongs to `draft`, as its operands must if they belong to any.
+std::shared_ptr<Node> make_node_of(const std::shared_ptr<Draft>& draft, Kind kind, DType type,
+                                   Nodes operands, Emit emit);
+
+// Adds a statement of the current call to the block that is open.
+void add_statement(Draft& draft, std::function<void(Emitter&)> emit);
 
 // Throws if `node` depends on a lambda's parameter, other than those of `scope`.
 void check_scope(const Node& node, const Scope* scope);

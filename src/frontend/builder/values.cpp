@@ -16,6 +16,7 @@ NodeRef as_scalar(const NodeRef& index) {
   scalar->at = index->at;
   scalar->draft = index->draft;
   scalar->scope = index->scope;
+  scalar->block = index->block;
   scalar->operands = {index};
   scalar->emit = [](Emitter&, const ir::Vals& operands) { return operands[0]; };
   return scalar;
@@ -30,7 +31,8 @@ Nodes subscript_nodes(const std::vector<Operand>& subscripts) {
   Nodes nodes;
   for (const Operand& subscript : subscripts) {
     const bool is_number = subscript.kind != Operand::Kind::handle;
-    nodes.push_back(is_number ? node_as(subscript, i64) : node_of(subscript));
+    nodes.push_back(is_number ? make_size(number_as(subscript, i64).as_signed(), nullptr)
+                              : node_of(subscript));
     if (nodes.back()->kind == Kind::tensor) fail("a subscript must be a scalar, but is a tensor");
   }
   return nodes;

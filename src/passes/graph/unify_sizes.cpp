@@ -89,8 +89,9 @@ Function with_sizes_replaced(const Function& function, Builder& b,
 
   b.function().parameters.clear();
   for (const Val parameter : function.parameters) {
-    rewriter.bind(parameter, b.parameter(parameter->name, parameter->element(),
-                                         rewriter.map(parameter->type.shape)));
+    rewriter.bind(parameter,
+                  b.parameter(parameter->name, parameter->element(),
+                              rewriter.map(parameter->type.shape), parameter->is_unsigned));
   }
   for (ElementSymbol& element : b.function().elements) {
     element = {element.symbol, rewriter.map(element.parameter), rewriter.map(element.offset)};
