@@ -8,6 +8,7 @@
 
 #include "analysis/body_part.h"
 #include "analysis/cost.h"
+#include "cpu/choose/operand.h"
 #include "cpu/choose/product_cost.h"
 #include "cpu/choose/rows.h"
 #include "cpu/choose/streaming.h"
@@ -67,13 +68,6 @@ Expr part_size(const Expr& whole, const Expr& parts, std::int64_t least, std::in
                unit);
 }
 
-struct Operand {
-  Val value = nullptr;
-  bool runs_along_k = false;
-  const Access* largest_read = nullptr;
-  bool is_plain = false;  // just that read, with no guard
-};
-
 // A blocking, and the tasks that go with it.
 struct Plan : Blocking {
   Expr tile_rows = 1;
@@ -107,8 +101,8 @@ class Chooser {
     common_.k_size = 1;
     for (const int loop : stage_.k_loops)
       common_.k_size = common_.k_size * max(stage_.pattern.extent(loop), 0);
-    a_ = describe_operand(contraction_.row_operand, contraction_.row);
-    b_ = describe_operand(contraction_.column_operand, contraction_.column);
+    a_ = operand_along(contraction_.row_operand, contraction_.row);
+    b_ = operand_along(contraction_.column_operand, contraction_.column);
     common_.rows.runs_along_k = a_.runs_along_k;
     common_.columns.runs_along_k = b_.runs_along_k;
     common_.has_scalar_epilogue = schedule.epilogue_lane() < 0;
@@ -174,24 +168,8 @@ class Chooser {
 
   // ---- The operands ----
 
-  // The read that moves the most memory.
-  const Access* largest_read(Val operand) const {
-    const std::vector<Access>& reads = stage_.pattern.reads();
-    const auto found = std::ranges::find(
-        reads, BodyPart(stage_.op().body(), operand).largest_read(), &Access::read);
-    return found == reads.end() ? nullptr : &*found;
-  }
-
-  static Expr last_subscript(const Access& access) {
-    return analysis::last_subscript(*access.read);
-  }
-
-  Operand describe_operand(Val value, int dimension) const {
-    const Access* read = largest_read(value);
-    return {value,
-            dimension < 0 || stage_.pattern.is_flattened(stage_.loops[dimension]) ||
-                (read && !last_subscript(*read).uses(stage_.op().loops[stage_.loops[dimension]])),
-            read, value->is(Opcode::read) && read->unproven.empty() && !read->is_gather()};
+  Operand operand_along(Val value, int dimension) const {
+    return describe_operand(stage_.pattern, value, dimension < 0 ? -1 : stage_.loops[dimension]);
   }
 
   // Whether a register block can read the operand where it lies: it touches few pages, or finds
@@ -248,7 +226,7 @@ class Chooser {
   bool shares_elements_in_pairs() const {
     const Access* read = b_.largest_read;
     return read && mod(common_.k_size, 2) == 0 &&
-           last_subscript(*read) == floordiv(stage_.op().loops[stage_.k_loops.back()], 2) &&
+           last_subscript(*read->read) == floordiv(stage_.op().loops[stage_.k_loops.back()], 2) &&
            mod(stage_.pattern.extent(stage_.k_loops.back()), 2) == 0;
   }
 
@@ -284,7 +262,7 @@ class Chooser {
     bool must_pack = blocking.steps_per_word > 1 || blocking.steps_per_lane > 1;
     if (blocking.multiply_add == Opcode::dot_bf16) {
       // Two neighbours in a row are a word already.
-      read = describe_operand(contraction_.row_operand->def->operands[0], contraction_.row);
+      read = operand_along(contraction_.row_operand->def->operands[0], contraction_.row);
       must_pack = !is_quick_in_place(read) || !read.runs_along_k || mod(blocking.k_size, 2) != 0;
     }
     blocking.rows.is_packed =

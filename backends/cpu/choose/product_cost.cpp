@@ -7,6 +7,7 @@
 #include "analysis/body_part.h"
 #include "analysis/cost.h"
 #include "cpu/choose/constants.h"
+#include "cpu/choose/operand.h"
 
 namespace kiln::cpu {
 
@@ -25,16 +26,16 @@ ProductCost::ProductCost(const passes::Stage& stage, const Contraction& contract
       columns_(describe(contraction.column_operand, contraction.column)) {}
 
 ProductCost::Side ProductCost::describe(Val operand, int loop) const {
-  const Op& op = pattern_.nest();
-  const BodyPart part(op.body(), operand);
-  Side side{.work = std::max(cost(part.region) - 1, 0) * kOtherWorkCost};
+  const Operand form = describe_operand(pattern_, operand, loop);
+  const BodyPart part(pattern_.nest().body(), operand);
+  Side side{.work = std::max(cost(part.region) - 1, 0) * kOtherWorkCost,
+            .runs_along_k = form.runs_along_k,
+            .is_plain = form.is_plain};
   if (loop < 0) return side;
   side.count = estimate(pattern_.extent(loop));
-  side.runs_along_k = pattern_.is_flattened(loop) || !part.runs_along(op.loops[loop]);
   side.is_contiguous_in_results = pattern_.stride(pattern_.store(), loop) == Expr(1);
-  const auto read = std::ranges::find(pattern_.reads(), part.largest_read(), &Access::read);
-  if (read == pattern_.reads().end()) return side;
-  side.is_plain = operand->is(Opcode::read) && read->unproven.empty() && !read->is_gather();
+  const Access* read = form.largest_read;
+  if (!read) return side;
   side.is_far = estimate(read->tensor()->type.shape) * size_of(read->tensor()->element()) >
                 static_cast<double>(target_.core_cache_bytes);
   if (side.is_plain) side.in_place = cost_in_place(*read, loop, side.is_far);

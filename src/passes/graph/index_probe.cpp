@@ -6,7 +6,7 @@
 #include <unordered_set>
 
 #include "ir/rewriter.h"
-#include "passes/combine.h"
+#include "passes/in_order.h"
 
 namespace kiln::passes {
 namespace {
@@ -44,16 +44,7 @@ class Replay : public Rewriter {
  private:
   // Only an attention may hold `lanes`.
   Vals rewrite(const Op& op) override {
-    if (op.code != Opcode::lanes) return copy(op);
-    const Val loop = op.loops[0];
-    return b.for_loop(map(loop->begin), map(loop->end), 1, map(op.operands),
-                      [&](Val index, std::span<const Val> totals) {
-                        bind(loop, index);
-                        Vals next = inline_region(op.body());
-                        for (std::size_t k = 0; k < next.size(); ++k)
-                          next[k] = combine(b, op.combiners[k], totals.subspan(k), next[k])[0];
-                        return next;
-                      });
+    return op.code == Opcode::lanes ? rewrite_in_order(*this, b, op) : copy(op);
   }
 };
 

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "ir/bounds.h"
-#include "passes/combine.h"
+#include "passes/in_order.h"
 #include "passes/tile/workload.h"
 
 namespace kiln::passes {
@@ -111,18 +111,8 @@ void TileWriter::enter(const Stage& stage, const Position& position) {
 
 Vals TileWriter::rewrite(const Op& op) {
   if (const auto found = given_.find(&op); found != given_.end()) return {found->second};
-  if (op.code == Opcode::lanes) {  // any sum in a score but its dot product runs in order
-    const Val loop = op.loops[0];
-    return b.for_loop(map(loop->begin), map(loop->end), 1, map(op.operands),
-                      [&](Val index, std::span<const Val> accumulators) {
-                        bind(loop, index);
-                        Vals next = inline_region(op.body());
-                        for (std::size_t k = 0; k < next.size(); ++k)
-                          next[k] =
-                              combine(b, op.combiners[k], accumulators.subspan(k), next[k])[0];
-                        return next;
-                      });
-  }
+  // Any sum in a score but its dot product runs in order.
+  if (op.code == Opcode::lanes) return rewrite_in_order(*this, b, op);
   if (op.code != Opcode::read) return copy(op);
   const Access& access = *accesses_.at(&op);
   const Val tensor = access.tensor();
