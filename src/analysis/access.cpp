@@ -6,6 +6,7 @@
 
 #include "analysis/cost.h"
 #include "analysis/lane_pattern.h"
+#include "analysis/records.h"
 #include "ir/fold.h"
 #include "ir/places.h"
 
@@ -257,7 +258,8 @@ double AccessPattern::cost_per_point(int lane, int lanes) const {
           stride(access, loop) == Expr(0))
         sharers *= static_cast<double>(copies);
     }
-    return access_cost(access, lane, lanes) / sharers;
+    return access_cost(access, lane, lanes) /
+           std::max(sharers, record_sharers(*this, access, lane, lanes));
   };
   double per_vector = work + 2 * extra_cost(store_);
   for (const Access& access : reads_) per_vector += extra_cost(access);

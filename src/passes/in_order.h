@@ -6,7 +6,8 @@
 
 namespace kiln::passes {
 
-// Builds a loop that combines the iterations of `lanes` one after the other, and returns its totals.
+// Builds a loop that combines the iterations of `lanes` one after the other, and returns its
+// totals.
 inline ir::Vals rewrite_in_order(ir::Rewriter& rewriter, ir::Builder& b, const ir::Op& lanes) {
   const ir::Val loop = lanes.loops[0];
   const auto step = [&](ir::Val index, std::span<const ir::Val> totals) {

@@ -6,8 +6,10 @@
 namespace kiln::test {
 namespace {
 
-std::string preferred(const std::string& text) {
-  return schedule_of(Program::parse(text), {.target = "cpu:x86-64-v4"}).text();
+constexpr const char* kAvx2 = "cpu:x86-64-v3";
+
+std::string preferred(const std::string& text, const char* target = "cpu:x86-64-v4") {
+  return schedule_of(Program::parse(text), {.target = target}).text();
 }
 
 TEST_CASE("a scan beside a heavier reduction gets enough rows to fill its lanes") {
@@ -81,6 +83,74 @@ TEST_CASE("a small matrix is one register block") {
       return %y
     })"),
              has("block_rows = 10") && has("block_k = 20"));
+}
+
+TEST_CASE("one vector of short records stays in registers while a table passes") {
+  const auto nearest = [](const std::string& n) {
+    return preferred("func @f(%p: f32[" + n + ", 16], %c: f32[64, 16]) -> f32[" + n + "] {\n" +
+                         "%d = reduce add (i < " + n +
+                         ", j < 64; k < 16) from f32(0) { abs(%p[i, k] - %c[j, k]) }\n" +
+                         "%y = reduce minimum (i < " + n +
+                         "; j < 64) from f32(inf) { %d[i, j] }\nreturn %y }",
+                     kAvx2);
+  };
+  CHECK_THAT(nearest("20000"),
+             has("vector = [0, ") && has("tile = [8]") && has("nest0.unroll = [1, 1, 16]"));
+  CHECK_THAT(nearest("20001"), has("vector = [1, "));
+}
+
+TEST_CASE("rows are transposed half a register at a time, where its halves shuffle slowly") {
+  const std::string scan = R"(
+    func @f(%x: f32[4000, 200]) -> f32[4000, 200] {
+      %y = scan (i < 4000; k < 200) carry (%s = f32(0)) { %s + %x[i, k] }
+      return %y
+    })";
+  CHECK_THAT(preferred(scan, kAvx2), has("unroll = [1, 4]"));
+  CHECK_THAT(preferred(scan), !has("unroll = [1, 4]"));
+}
+
+TEST_CASE("transposed tiles follow the results if another operand does") {
+  const auto adding = [](const std::string& term) {
+    return preferred(
+        "func @f(%a: f32[1100, 1100], %b: f32[1100, 1100]) -> f32[1100, 1100] {\n"
+        "%y = generic (i < 1100, j < 1100) { %b[j, i] + " +
+        term + " }\nreturn %y }");
+  };
+  CHECK_THAT(adding("1"), has("fastest = 0"));
+  CHECK_THAT(adding("%a[i, j]"), has("fastest = 1"));
+}
+
+TEST_CASE("few rows run inside the vector loop, as each vector passes over them all") {
+  CHECK_THAT(preferred(R"(
+    func @f(%x: f16[500, 64, 128], %w: f16[500, 128]) -> f16[500, 64, 128] {
+      %y = generic (i < 500, j < 64, k < 128) {
+        fcast<f16>(fcast<f32>(%x[i, j, k]) * exp(fcast<f32>(%w[i, k])))
+      }
+      return %y
+    })",
+                       kAvx2),
+             has("rows_inside = true") && has("tile = [1, 8, 128]"));
+}
+
+TEST_CASE("a nest with its lanes across short rows gets several trips") {
+  CHECK_THAT(preferred(R"(
+    func @f(%x: f32[90000, 7], %m: f32[7, 7]) -> f32[90000] {
+      %t = reduce add (i < 90000, j < 7; k < 7) from f32(0) { %x[i, k] * %m[k, j] }
+      %y = reduce add (i < 90000; j < 7) from f32(0) { %t[i, j] * %x[i, j] }
+      return %y
+    })",
+                       kAvx2),
+             has("tile = [64]"));
+}
+
+TEST_CASE("a tiny sum ends in registers, even if its panel is not whole") {
+  CHECK_THAT(preferred(R"(
+    func @f(%a: f32[B, 14, 10], %b: f32[B, 10, 14]) -> f32[B, 14, 14] {
+      %y = reduce add (b < B, m < 14, n < 14; k < 10) from f32(0) { %a[b, m, k] * %b[b, k, n] }
+      return %y
+    })",
+                       kAvx2),
+             has("epilogue_in_registers = true"));
 }
 
 }  // namespace

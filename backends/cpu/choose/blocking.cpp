@@ -467,9 +467,10 @@ class Chooser {
       // that padding would make whole loses the most, and needs many columns beside it.
       const bool is_nearly_whole =
           range(mod(columns_, blocking.panel)).low > blocking.panel - target_.lanes();
-      const double affordable = is_nearly_whole
-                                    ? std::min(kShortSum, estimate(columns_) / kColumnsForEachStep)
-                                    : kShortSum;
+      const double affordable =
+          is_nearly_whole
+              ? std::clamp(estimate(columns_) / kColumnsForEachStep, kTinySum, kShortSum)
+              : kShortSum;
       const bool suits_edge = mod(columns_, blocking.panel) == 0 ||
                               (blocking.padded_columns(columns_, target_) < blocking.panel &&
                                estimate(blocking.k_size) <= affordable);

@@ -32,6 +32,9 @@ inline constexpr double kMaskCost = 1;       // for each access under it
 inline constexpr double kSpillCost = 2;      // a store and a load
 inline constexpr double kStreamCost = 2;     // for each access of one row among several
 inline constexpr double kByteCost = 0.2;     // that a core gets from the last cache or from memory
+// A register of two halves shuffles quickly only within each. Records that fit a half are loaded
+// straight into it; longer ones pay this for each doubling. Far rows wait for their lines instead.
+inline constexpr double kCrossingCost = 2;
 inline constexpr double kSkippedElementCost = 0.125;  // whose cache line must come again
 inline constexpr std::size_t kMostCandidates = 128;   // then outer loops stay as they are
 // Twice the code takes twice as long to compile, so it must be this much quicker.
@@ -118,6 +121,7 @@ inline constexpr int kGroupBlocks = 8;                 // their rows fill whole 
 inline constexpr int kLightEpilogue = 8;
 inline constexpr double kShortSum = 128;
 inline constexpr double kColumnsForEachStep = 3;
+inline constexpr double kTinySum = 16;  // storing and reloading its results costs more than pieces
 
 // ---- Contractions: packing and caches ----
 

@@ -95,7 +95,7 @@ void NestCost::add_stage(const Stage& stage) {
     });
     if (offsets != 0)
       instructions_.push_back({offsets, (kGatherLaneCost - kStridedLaneCost) * target_.lanes()});
-    const int size = size_of(tensor->element());
+    const int size = memory.size = size_of(tensor->element());
     instructions_.push_back({loops, 1, std::nullopt, size > 4 ? 2 : 1, std::move(memory)});
     if (!schedule_.producer_of(tensor) || !access.read) {
       const double share = std::min(estimate(tensor->type.shape) / points(op), 1.0);
@@ -177,7 +177,12 @@ double NestCost::access_cost(const Memory& memory, const Arrangement& arrangemen
   const double loads =
       is_dense ? 1 : lanes / count * (stride >= kFarStride ? 2 : 1) * kStridedLaneCost;
   const double spills = record > kLargestRecord ? kSpillCost : 0;  // around each shuffle
-  return whole * (loads + shuffles_to_interleave(count) * (1 + spills)) +
+  const double crossings =
+      target_.shuffle_bytes < target_.vector_bytes && std::abs(stride) < kFarStride
+          ? std::bit_width<unsigned>(count * memory.size / (2 * target_.shuffle_bytes))
+          : 0;
+  return whole *
+             (loads + shuffles_to_interleave(count) * (1 + spills) + crossings * kCrossingCost) +
          (1 - whole) * kStridedLaneCost * lanes;
 }
 
@@ -233,12 +238,16 @@ double NestCost::price(const Arrangement& arrangement) const {
   };
   Loops rolled = 0;
   for (const int p : order) rolled |= Loops{p == nest_.lane || trips_[p] > copies_of(p)} << p;
+  // A single whole vector needs no loop, so what it loads can leave the loops around it.
+  const bool is_one_vector = nest_.lane >= 0 && trips_[nest_.lane] == target_.lanes() &&
+                             mod(nest_.stages[0]->extent(nest_.lane), target_.lanes()) == 0;
+  const Loops repeating = is_one_vector ? rolled & ~(Loops{1} << nest_.lane) : rolled;
   const auto runs = [&](Loops loops) {
     double count = has(loops, nest_.lane) ? registers : 1;
     double passed = 1;
     for (const int p : order) {
       passed *= trips_of(p);
-      if (has(loops & rolled, p)) count *= std::exchange(passed, 1);
+      if (has(loops & repeating, p)) count *= std::exchange(passed, 1);
       if (has(loops, p)) count *= copies_of(p);
     }
     return count;

@@ -35,6 +35,7 @@ class NestCost {
     std::vector<std::optional<std::int64_t>> strides;  // nothing if irregular; large if dynamic
     Loops guard = 0;                                   // what its bounds check depends on
     double share = 1;  // of its copies that are in range, once those checks are settled
+    int size = 1;      // of an element
     bool is_compact = false;
     bool can_interleave = false;
     std::int64_t neighbours = 1;  // accesses of the body that differ only in a constant

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "analysis/cost.h"
+#include "analysis/records.h"
 #include "cpu/choose/constants.h"
 #include "cpu/choose/nest_cost.h"
 #include "cpu/lower/register_block.h"
@@ -115,10 +116,17 @@ bool walks_rows(const Stage& stage, bool may_overlap = true) {
   });
 }
 
+bool keeps_records(const Stage& stage, const Target& target) {
+  return std::ranges::any_of(stage.pattern.reads(), [&](const Access& access) {
+    return record_sharers(stage.pattern, access, stage.loops[stage.lane], target.lanes()) > 1;
+  });
+}
+
 // The tile along a shared dimension that holds the lanes. Wide strips read memory in long runs.
 Expr strip_width(const ScheduledGroup& schedule, const Target& target, int lane, const Expr& own,
                  bool revisits, const Expr& budget) {
   if (own == 1) return ceildiv(budget, kStripAlignment) * kStripAlignment;
+  if (keeps_records(schedule.heaviest(), target)) return target.lanes();
   // Short rows, one in each lane, lie together in memory anyway. Nothing prefetches them, so the
   // passes over them must alternate quickly, or the memory stands idle. With narrower vectors
   // the arithmetic takes longer, and small tiles lose as often as they gain.
@@ -199,6 +207,8 @@ Shape plain_tile(const ScheduledGroup& schedule, const Target& target) {
   for (int dimension = shared - 1; dimension >= 0; --dimension) {
     // The parts of a split reduction are tasks already.
     if (has_rows_inside && dimension + 1 == lane) {
+      // Each vector passes over all the rows, so they are revisited too.
+      if (!revisits) budget = max(floordiv(budget, kTilePoints / kRevisitedPoints), 1);
       take(dimension, max(min(budget, kMostRows), kRowsInside));
       continue;
     }
@@ -207,7 +217,10 @@ Shape plain_tile(const ScheduledGroup& schedule, const Target& target) {
       continue;
     // Another nest's lanes along these rows should leave no edge.
     const bool holds_lanes = std::ranges::count(schedule.nests, dimension, &Nest::lane) > 0;
-    const int unit = holds_lanes && budget.as_constant() > target.lanes() ? target.lanes() : 1;
+    // If they are short, it needs several trips of several registers to repay its set-up.
+    const std::int64_t unit = !holds_lanes || budget.as_constant() <= target.lanes() ? 1
+                              : range(own).high <= 2 * kShortLoop ? kStripAlignment
+                                                                  : target.lanes();
     take(dimension, ceildiv(min(budget, kMostRows), unit) * unit);
     if (!tile[dimension].as_constant()) break;  // a second one would not repay its code
   }
@@ -217,16 +230,21 @@ Shape plain_tile(const ScheduledGroup& schedule, const Target& target) {
 // Long runs matter more to reads than to writes, unless few tiles complete the results' rows.
 bool follows_transposed_reads(const ScheduledGroup& schedule) {
   const int lane = shared_lane(schedule);
-  bool splits_lines = false;  // neighbouring tiles share cache lines of a source
+  bool splits_lines = false;    // neighbouring tiles share cache lines of a source
+  std::size_t along_lanes = 0;  // reads whose runs go the same way as the results'
   for (const Stage& stage : schedule.stages) {
     for (const Access& access : stage.pattern.reads()) {
+      along_lanes += !schedule.producer_of(access.tensor()) &&
+                     is_streamed(access.tensor(), stage.op()) &&
+                     stage.pattern.stride(access, stage.loops[lane]) == Expr(1);
       if (std::ranges::count(schedule.transposed_reads, &access) == 0) continue;
       const Expr row = stage.pattern.stride(access, stage.loops[lane]).value_or(0);
       splits_lines |=
           row.as_constant().value_or(0) * size_of(access.tensor()->element()) % kLineBytes != 0;
     }
   }
-  return splits_lines || estimate(schedule.shape[lane]) >= kLongTransposedRow;
+  return along_lanes < schedule.transposed_reads.size() &&
+         (splits_lines || estimate(schedule.shape[lane]) >= kLongTransposedRow);
 }
 
 void choose_tile(ScheduledGroup& schedule, const Target& target, Choices& choices) {
