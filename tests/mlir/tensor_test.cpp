@@ -80,7 +80,7 @@ TEST_CASE("slices take strides, drop unit axes and stay inside") {
   CHECK_THROWS_WITH(on_matrix("!m", insert, {2, 5}, 3), has("2 is not 3"));
 }
 
-TEST_CASE("an offset may be a kernel's result, but a size may not") {
+TEST_CASE("an offset or a size may be a kernel's result") {
   const std::string computed = R"(
     %wide = arith.index_cast %n : index to i64
     %real = arith.sitofp %wide : i64 to f32
@@ -91,8 +91,8 @@ TEST_CASE("an offset may be a kernel's result, but a size may not") {
       computed + "%r = tensor.extract_slice %x[0, %k] [1, 2] [1, 1] : !m to tensor<2xi32>";
   CHECK(on_matrix("tensor<2xi32>", offset, {1, 5}, 3) == integers({2}, {3, 4}));
   CHECK_THROWS_WITH(on_matrix("tensor<2xi32>", offset, {1, 5}, 4), has("lie inside axis 1"));
-  CHECK_THROWS_WITH(on_matrix("!v", computed + "%r = tensor.empty(%k) : !v", {1, 1}),
-                    has("'%k', which depends on a kernel's result"));
+  CHECK(on_matrix("!v", computed + "%r = tensor.empty(%k) : !v", {1, 1}, 2) ==
+        integers({2}, {0, 0}));
 }
 
 TEST_CASE("pad, concat, insert, splat and generate") {

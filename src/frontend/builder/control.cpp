@@ -7,6 +7,7 @@
 
 #include "frontend/builder/emitter.h"
 #include "frontend/builder/nest.h"
+#include "ir/new_sizes.h"
 
 namespace kiln {
 
@@ -114,17 +115,9 @@ NodeRef as_condition(const Tensor& condition) {
   return Nest({}).generic(make_read(node, Nodes(node->shape.size(), make_size(0, nullptr))));
 }
 
-ir::Val add_symbol(Draft& draft, ir::Op& op) {
-  return op.symbols.emplace_back(draft.ir.computed_symbol(ir::Role::dimension));
-}
-
 // Gives `types` a new size wherever the first of `others` differ. Returns whether any did.
 bool generalize(Draft& draft, ir::Op& op, TensorTypes& types, const Nodes& others,
                 std::string_view what) {
-  const std::size_t before = op.symbols.size();
-  const auto is_new = [&](const ir::Expr& size) {
-    return std::ranges::count(op.symbols, size.as_value()) > 0;
-  };
   for (std::size_t k = 0; k < types.size(); ++k) {
     const Node& other = *others[k];
     if (other.type != types[k].element || std::ssize(other.shape) != types[k].rank()) {
@@ -132,12 +125,8 @@ bool generalize(Draft& draft, ir::Op& op, TensorTypes& types, const Nodes& other
                        name_of(types[k].element), types[k].rank(), name_of(other.type),
                        describe_shape(other.shape)));
     }
-    for (std::size_t axis = 0; axis < other.shape.size(); ++axis) {
-      ir::Expr& size = types[k].shape[axis];
-      if (size != *other.shape[axis]->size && !is_new(size)) size = add_symbol(draft, op);
-    }
   }
-  return op.symbols.size() > before;
+  return add_new_sizes(draft.ir, op, types, tensor_types(others));
 }
 
 // Traces `step` until `state` has a size of its own wherever a step changes one.
@@ -221,7 +210,8 @@ Tensors for_loop(const Index& count, const Tensors& initial,
       bool is_the_steps_own = false;
       size.for_each_value(
           [&](ir::Val used) { is_the_steps_own |= used->is_computed && used->id >= counter->id; });
-      if (is_the_steps_own) size = add_symbol(*draft, op);
+      if (is_the_steps_own)
+        size = op.symbols.emplace_back(draft->ir.computed_symbol(ir::Role::dimension));
     }
     if (stack.rank() == ir::kMaxRank)
       fail(fmt::format("a tensor of rank {} has no room for the axis of a stack", ir::kMaxRank));

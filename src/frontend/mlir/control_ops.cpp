@@ -1,4 +1,4 @@
-// The func, cf, scf and util dialects.
+// The func, cf and util dialects.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -56,26 +56,6 @@ Vals assertion(Importer& importer, const Operation& op) {
     importer.check([&] { return importer.scalar(op, 0); }, message);
   }
   return {};
-}
-
-// No scalar op can trap, so both branches run.
-Vals branch(Importer& importer, const Operation& op) {
-  std::vector<DType> types;
-  for (const Variable* result : op.results) {
-    if (result->type.is_tensor) op.fail("gives a tensor, but kiln supports it only on scalars");
-    types.push_back(result->type.element);
-  }
-  const auto choose = [&](Point, const Vals&) {
-    ir::Builder& b = importer.b;
-    const Val condition = importer.scalar(op, 0);
-    Vals results = importer.run_region(op, op.region(0), {}, types, condition);
-    if (op.regions.size() == 1 && types.empty()) return results;
-    const Vals others = importer.run_region(op, op.region(1), {}, types, b.logical_not(condition));
-    for (std::size_t i = 0; i < results.size(); ++i)
-      results[i] = b.select(condition, results[i], others[i]);
-    return results;
-  };
-  return importer.in_body() ? choose({}, {}) : importer.generate({}, types.size(), choose);
 }
 
 struct Assumption {
@@ -144,7 +124,9 @@ void assume_one(Importer& importer, const Operation& op, std::size_t operand, As
     importer.check([&] { return apply(Opcode::ule, assumed.most); }, reason("at most", most));
   if (divisor > 1) {
     importer.check(
-        [&] { return b.scalar(Opcode::eq, {apply(Opcode::urem, assumed.divisor), b.index(0)}); },
+        [&] {
+          return b.scalar(Opcode::eq, {apply(Opcode::urem, assumed.divisor), b.index(0)});
+        },
         reason("a multiple of", divisor));
   }
 }
@@ -176,13 +158,11 @@ constexpr OpInfo kControlOps[] = {
     {"util.global.load", "immutable? ; @global : $result", Level::tensor, load_global},
     {"ml_program.global_load_const", "@global : $result", Level::tensor, load_global},
     {"cf.assert", "% , @msg", Level::anywhere, assertion},
-    {"scf.if", "% ->? $results ; {} else? {} ;", Level::anywhere, branch},
     {"util.assume.int", "*assumptions", Level::anywhere, assume},
 
     {"return", kReturn, Level::terminator},
     {"func.return", kReturn, Level::terminator},
     {"util.return", kReturn, Level::terminator},
-    {"scf.yield", kReturn, Level::terminator},
     {"linalg.yield", kReturn, Level::terminator},
     {"iree_linalg_ext.yield", kReturn, Level::terminator},
     {"tensor.yield", kReturn, Level::terminator},

@@ -1,4 +1,5 @@
-// Scans and scatters, as torch-mlir's tm_tensor and IREE's iree_linalg_ext dialects have them.
+// Scans, scatters and gathers, as torch-mlir's tm_tensor and IREE's iree_linalg_ext dialects have
+// them.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -71,66 +72,110 @@ Vals running_scan(Importer& importer, const Operation& op) {
   return {scanned, last};
 }
 
-// ins(updates, indices[, mask]) outs(original). The first axes of the updates pick a row of
-// indices, which gives a slice's start along the axes in `dimension_map`. The others run along the
-// slice, over the last axes of the original.
-Vals indexed_scatter(Importer& importer, const Operation& op) {
-  Builder& b = importer.b;
-  const std::size_t inputs = count_inputs(op);
-  const Val updates = importer.tensor(op, 0);
-  const Val indices = importer.tensor(op, 1);
-  const Val mask = inputs == 3 ? importer.tensor(op, 2) : nullptr;
-  const Val original = importer.tensor(op, inputs);
-  const int rank = original->type.rank();
-  const std::vector<std::int64_t> axes = op.attribute("dimension_map").integers();
-  const int depth = static_cast<int>(axes.size());
-  for (const std::int64_t axis : axes) {
-    if (axis < 0 || axis >= rank || std::ranges::count(axes, axis) > 1)
-      op.fail(fmt::format("has a 'dimension_map' that does not fit {}", op.result_type().text()));
+// The second and third operands of a scatter or a gather: indices, and perhaps a mask. The first
+// axes of `slices` pick a row of indices, which gives a slice's start in `whole` along the axes in
+// `dimension_map`. The others run along the slice, over the last axes of `whole`.
+class IndexedSlices {
+ public:
+  IndexedSlices(Importer& importer, const Operation& op, Val slices, Val whole)
+      : b(importer.b),
+        indices_(importer.tensor(op, 1)),
+        mask_(count_inputs(op) == 3 ? importer.tensor(op, 2) : nullptr),
+        axes_(op.attribute("dimension_map").integers()),
+        rank_(whole->type.rank()) {
+    const std::size_t inputs = count_inputs(op);
+    const int depth = static_cast<int>(axes_.size());
+    for (const std::int64_t axis : axes_) {
+      if (axis < 0 || axis >= rank_ || std::ranges::count(axes_, axis) > 1)
+        op.fail(fmt::format("has a 'dimension_map' that does not fit {}", op.result_type().text()));
+    }
+    batch_ = op.info->name.starts_with("tm_tensor")
+                 ? 1
+                 : std::min(slices->type.rank() - (rank_ - depth),
+                            indices_->type.rank() - (depth == 1 ? 0 : 1));
+    const int sliced = slices->type.rank() - batch_;
+    if (inputs < 2 || inputs > 3 || batch_ < 0 || sliced < 0 || sliced > rank_ ||
+        slices->element() != whole->element() || is_float(indices_->element()) ||
+        (has_rows() ? indices_->type.shape.back() != depth
+                    : indices_->type.rank() != batch_ || depth != 1) ||
+        (mask_ && (mask_->type.rank() != batch_ || is_float(mask_->element())))) {
+      op.fail(fmt::format("has operands that do not fit each other: {}",
+                          text_of(types_of(op.operands))));
+    }
+    for (std::size_t operand = 1; operand < inputs; ++operand)
+      require_leading_axes(importer, op, operand, Point(slices->type.shape).first(batch_));
   }
-  const int batch = op.info->name.starts_with("tm_tensor")
-                        ? 1
-                        : std::min(updates->type.rank() - (rank - depth),
-                                   indices->type.rank() - (depth == 1 ? 0 : 1));
-  const int sliced = updates->type.rank() - batch;
-  const bool has_rows = indices->type.rank() == batch + 1;
-  if (inputs < 2 || inputs > 3 || batch < 0 || sliced < 0 || sliced > rank ||
-      updates->element() != original->element() || is_float(indices->element()) ||
-      (has_rows ? indices->type.shape.back() != depth
-                : indices->type.rank() != batch || depth != 1) ||
-      (mask && (mask->type.rank() != batch || is_float(mask->element())))) {
-    op.fail(
-        fmt::format("has operands that do not fit each other: {}", text_of(types_of(op.operands))));
-  }
-  for (std::size_t operand = 1; operand < inputs; ++operand)
-    require_leading_axes(importer, op, operand, Point(updates->type.shape).first(batch));
 
-  const auto place = [&](std::span<const Val> loops) {
-    Vals subscripts(rank - sliced, b.index(0));
-    subscripts.insert(subscripts.end(), loops.begin() + batch, loops.end());
-    for (int k = 0; k < depth; ++k) {
-      std::vector<Expr> at = ir::as_exprs(loops.first(batch));
-      if (has_rows) at.emplace_back(k);
-      const Val start = b.convert(Opcode::sext, b.read(indices, at), i64);
-      subscripts[axes[k]] = b.scalar(Opcode::add, {subscripts[axes[k]], start});
+  // In `whole`, for a point of the slices.
+  Vals place(std::span<const Val> loops) const {
+    Vals subscripts(rank_ - (loops.size() - batch_), b.index(0));
+    subscripts.insert(subscripts.end(), loops.begin() + batch_, loops.end());
+    for (int k = 0; k < std::ssize(axes_); ++k) {
+      std::vector<Expr> at = ir::as_exprs(loops.first(batch_));
+      if (has_rows()) at.emplace_back(k);
+      const Val start = b.convert(Opcode::sext, b.read(indices_, at), i64);
+      subscripts[axes_[k]] = b.scalar(Opcode::add, {subscripts[axes_[k]], start});
     }
     return subscripts;
-  };
+  }
+
+  Val masked(std::span<const Val> loops, Val next, Val old) const {
+    if (!mask_) return next;
+    const Val flag = b.read(mask_, ir::as_exprs(loops.first(batch_)));
+    return b.select(b.scalar(Opcode::ne, {flag, b.integer(flag->element(), 0)}), next, old);
+  }
+
+ private:
+  bool has_rows() const { return indices_->type.rank() == batch_ + 1; }
+
+  Builder& b;
+  Val indices_;
+  Val mask_;
+  std::vector<std::int64_t> axes_;
+  int rank_;
+  int batch_ = 0;
+};
+
+// ins(updates, indices[, mask]) outs(original)
+Vals indexed_scatter(Importer& importer, const Operation& op) {
+  Builder& b = importer.b;
+  const Val updates = importer.tensor(op, 0);
+  const Val original = importer.tensor(op, count_inputs(op));
+  const IndexedSlices slices(importer, op, updates, original);
   return {b.scatter(
-      original, updates->type.shape, place,
+      original, updates->type.shape,
+      [&](std::span<const Val> loops) { return slices.place(loops); },
       [&](std::span<const Val> loops, Val old) {
         const Val update = b.read(updates, ir::as_exprs(loops));
         const Val next = importer.run_pure_region(op, {}, {update, old}, {old->element()})[0];
-        if (!mask) return next;
-        const Val flag = b.read(mask, ir::as_exprs(loops.first(batch)));
-        return b.select(b.scalar(Opcode::ne, {flag, b.integer(flag->element(), 0)}), next, old);
+        return slices.masked(loops, next, old);
       },
       /*is_checked=*/true)};
+}
+
+// ins(source, indices[, mask]) outs(output)
+Vals indexed_gather(Importer& importer, const Operation& op) {
+  Builder& b = importer.b;
+  if (!op.regions.empty()) op.fail("takes no region");
+  const Val source = importer.tensor(op, 0);
+  const Val output = importer.tensor(op, count_inputs(op));
+  const IndexedSlices slices(importer, op, output, source);
+  const Shape& shape = output->type.shape;
+  const int depth = static_cast<int>(op.attribute("dimension_map").integers().size());
+  for (int back = 1; back <= std::min(source->type.rank() - depth, output->type.rank()); ++back) {
+    b.require(ir::Relation::at_most, shape.end()[-back], source->type.shape.end()[-back],
+              fmt::format("a slice must lie inside '{}'", op.operand(0).name));
+  }
+  return {b.generic(shape, [&](std::span<const Val> loops) {
+    const Val element = b.read(source, ir::as_exprs(slices.place(loops)), /*is_checked=*/true);
+    return slices.masked(loops, element, b.read(output, ir::as_exprs(loops)));
+  })};
 }
 
 constexpr OpInfo kExtensionOps[] = {
     {"tm_tensor.scan", "*structured", Level::tensor, running_scan},
     {"tm_tensor.scatter", "*structured", Level::tensor, indexed_scatter},
+    {"iree_linalg_ext.gather", "*structured", Level::tensor, indexed_gather},
     {"iree_linalg_ext.scan", "*structured", Level::tensor, running_scan},
     {"iree_linalg_ext.scatter", "*structured", Level::tensor, indexed_scatter},
 };

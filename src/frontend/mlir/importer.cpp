@@ -187,6 +187,8 @@ void Importer::run_op(const Operation& op) {
 Vals Importer::dispatch(const Operation& op) {
   const Level level = op.info->level;
   if (level == Level::anywhere) return op.info->import(*this, op);
+  if (in_body() && !op.regions.empty() && op.info->name.starts_with("scf."))
+    op.fail("stands inside the region of a tensor op, where kiln supports no loop");
   const bool makes_tensor = level == Level::tensor || op.result_type().is_tensor;
   if (makes_tensor && in_body())
     op.fail("makes a tensor inside a region, which kiln does not support");
@@ -285,16 +287,8 @@ std::optional<Expr> Importer::known(const Operation& op, std::size_t operand) {
 }
 
 Expr Importer::size(const Operation& op, std::size_t operand) {
-  const auto size = known(op, operand);
-  if (!size) unknown_size(op, operand);
-  return *size;
-}
-
-void Importer::unknown_size(const Operation& op, std::size_t operand) {
-  op.fail(
-      fmt::format("takes a size from '%{}', which depends on a kernel's result; a size must be "
-                  "integer arithmetic on dimensions, constants and arguments",
-                  op.operand(operand).name));
+  expect_index(op, operand);
+  return sizes.read_size(value(op.operand(operand)), {});
 }
 
 void Importer::require_equal(const Expr& a, const Expr& c,
@@ -383,6 +377,29 @@ Vals Importer::run_pure_region(const Operation& op, Point point, const Vals& arg
   checks_ = nullptr;
   point_ = {};
   if (!checks.empty()) op.fail("has an assertion in its region, which kiln does not support");
+  return results;
+}
+
+void Importer::add_region(ir::Op& control, const std::vector<ir::Type>& arguments,
+                          const std::function<Vals(const Vals&)>& body) {
+  Vals values;
+  for (const ir::Type& type : arguments) values.push_back(b.carried(type));
+  sizes.within_region([&] { b.add_region(control, values, [&] { return body(values); }); });
+}
+
+Vals Importer::run_on_tensors(const Operation& op, const Block& block, const Vals& arguments,
+                              const std::vector<Type>& yields) {
+  if (!std::ranges::equal(arguments, types_of(block.arguments), has_type))
+    op.fail(fmt::format("cannot pass its region {}", text_of(types_of(block.arguments))));
+  if (types_of(block.yields) != yields) {
+    throw Error(Error::Kind::program,
+                fmt::format("the region of '{}' yields {}, but should yield {}", op.info->name,
+                            text_of(types_of(block.yields)), text_of(yields)),
+                block.end.source());
+  }
+  run_block(block, arguments);
+  Vals results;
+  for (const Variable* yield : block.yields) results.push_back(value(*yield));
   return results;
 }
 

@@ -40,10 +40,9 @@ class Importer {
   // An `index` operand, in the open body.
   ir::Expr subscript(const Operation& op, std::size_t operand);
 
-  // An `index` operand outside any body. `size` throws if it is not known before the kernels run.
+  // An `index` operand outside any body. It is `known` unless a kernel has to compute it.
   std::optional<ir::Expr> known(const Operation& op, std::size_t operand);
   ir::Expr size(const Operation& op, std::size_t operand);
-  [[noreturn]] static void unknown_size(const Operation& op, std::size_t operand);
 
   // ---- Results ----
 
@@ -75,6 +74,14 @@ class Importer {
 
   // Ends the call with `message` unless `condition`, which is built in a body, holds.
   void check(const std::function<ir::Val()>& condition, const std::string& message);
+
+  // Adds a region to a branch or a loop over tensors. `body` gets its arguments.
+  void add_region(ir::Op& control, const std::vector<ir::Type>& arguments,
+                  const std::function<ir::Vals(const ir::Vals&)>& body);
+
+  // Runs a region of `op` outside any body, and checks that it yields these types.
+  ir::Vals run_on_tensors(const Operation& op, const Block& block, const ir::Vals& arguments,
+                          const std::vector<Type>& yields);
 
   ir::Vals call(const Operation& op, std::string_view callee);
   const Global* find_global(std::string_view name) const;  // null unless it is a constant

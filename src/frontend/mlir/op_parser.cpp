@@ -252,6 +252,9 @@ class BodyParser {
     if (which == "constant") return constant(draft);
     if (which == "select") return select_types(draft);
     if (which == "assumptions") return assumptions(draft);
+    if (which == "for") return for_loop(draft);
+    if (which == "while") return while_loop(draft);
+    if (which == "passed") return passed_values(draft.op);
     if (which == "payload" && in_.at('{')) return short_form(draft);
     structured(draft);
   }
@@ -290,10 +293,59 @@ class BodyParser {
     check_types(draft.op, 0, draft.results);
   }
 
+  // `(%a = %first, ...)`, if it is there. The arguments take the types of their first values.
+  void carried_values(Operation& op, std::vector<Parser::Argument>& arguments) {
+    if (!in_.at('(')) return;
+    in_.list("(", ")", [&] {
+      arguments.push_back({in_, in_.name('%')});
+      in_.expect("=");
+      operand(op);
+      arguments.back().type = op.operands.back()->type;
+    });
+  }
+
+  // %i = %begin to %end step %step iter_args(%a = %first) -> (type) : i32 { ... }
+  void for_loop(Draft& draft) {
+    Operation& op = draft.op;
+    std::vector<Parser::Argument> arguments{{in_, in_.name('%')}};
+    for (const char* before : {"=", "to", "step"}) {
+      in_.expect(before);
+      operand(op);
+    }
+    if (in_.take("iter_args")) {
+      carried_values(op, arguments);
+      in_.expect("->");
+      draft.results = parser_.types();
+    }
+    arguments[0].type = in_.take(":") ? parser_.type() : Type{i64, true};
+    check_type(op, 0, arguments[0].type);
+    op.regions.push_back(region(std::move(arguments)));
+  }
+
+  // (%a = %first) : (type) -> (types) { ... } do { ... }
+  void while_loop(Draft& draft) {
+    std::vector<Parser::Argument> arguments;
+    carried_values(draft.op, arguments);
+    in_.expect(":");
+    function_type(draft);
+    draft.op.regions.push_back(region(std::move(arguments)));
+    in_.expect("do");
+    draft.op.regions.push_back(region());
+    in_.take("attributes");
+  }
+
+  // What follows the condition of `scf.condition`.
+  void passed_values(Operation& op) {
+    parser_.dictionary(op.attributes);
+    operands(op);
+    if (in_.take(":")) check_types(op, 1, parser_.types());
+  }
+
   // The clauses of an op with `ins` and `outs`, in any order.
   void structured(Draft& draft) {
     Operation& op = draft.op;
     std::optional<std::size_t> first_output;
+    Operation base{op.info, op.location};  // its operand follows the outputs
     while (true) {
       Scanner ahead = in_;
       const std::string_view word = in_.peek_word();
@@ -303,6 +355,12 @@ class BodyParser {
         if (word == "outs") first_output = op.operands.size();
         in_ = ahead;
         typed_operands(op);
+      } else if (word == "is_sorted") {
+        in_ = ahead;
+        op.attributes.push_back({word, in_, false, /*has_value=*/false});
+      } else if (word == "index_base") {
+        in_ = ahead;
+        typed_operands(base);
       } else if (in_.at('(')) {
         op.regions.push_back(region(parser_.arguments()));
       } else if (in_.at('<')) {
@@ -325,6 +383,7 @@ class BodyParser {
     if (!first_output) in_.expected("'outs'");
     draft.results = types_of({op.operands.begin() + *first_output, op.operands.end()});
     if (in_.take("->")) check_types(op, *first_output, parser_.types());
+    op.operands.insert(op.operands.end(), base.operands.begin(), base.operands.end());
   }
 
   void typed_operands(Operation& op) {
@@ -372,7 +431,7 @@ const OpInfo* find_op(std::string_view name) {
   static const auto& by_name = *new auto([] {
     std::unordered_map<std::string_view, const OpInfo*> all;
     for (const auto dialect : {arith_ops(), attention_ops(), control_ops(), extension_ops(),
-                               linalg_ops(), pack_ops(), tensor_ops()}) {
+                               linalg_ops(), order_ops(), pack_ops(), scf_ops(), tensor_ops()}) {
       for (const OpInfo& info : dialect) all.emplace(info.name, &info);
     }
     return all;

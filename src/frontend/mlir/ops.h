@@ -50,10 +50,12 @@ struct OpInfo {
 
 std::span<const OpInfo> arith_ops();  // arith, math, index and affine
 std::span<const OpInfo> attention_ops();
-std::span<const OpInfo> control_ops();    // func, cf, scf and util
+std::span<const OpInfo> control_ops();    // func, cf and util
 std::span<const OpInfo> extension_ops();  // tm_tensor and iree_linalg_ext
 std::span<const OpInfo> linalg_ops();
-std::span<const OpInfo> pack_ops();  // of tensor and of linalg
+std::span<const OpInfo> order_ops();  // sorts, top-k and arg_compare
+std::span<const OpInfo> pack_ops();   // of tensor and of linalg
+std::span<const OpInfo> scf_ops();
 std::span<const OpInfo> tensor_ops();
 
 const OpInfo* find_op(std::string_view name);

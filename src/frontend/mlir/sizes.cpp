@@ -110,6 +110,22 @@ std::optional<Expr> Sizes::element(Val tensor, const std::vector<Expr>& subscrip
   return read(tensor, subscripts);
 }
 
+Expr Sizes::read_size(Val tensor, const std::vector<Expr>& subscripts) {
+  if (Result known = element(tensor, subscripts)) return *known;
+  const Val symbol = b.computed_symbol(ir::Role::element, tensor->name + "_value");
+  b.read_size(symbol, subscripts.empty() ? tensor : b.generic({}, [&](std::span<const Val>) {
+    return b.read(tensor, subscripts);
+  }));
+  return computed_[{tensor, subscripts}] = symbol;
+}
+
+void Sizes::within_region(const std::function<void()>& build) {
+  auto outer = computed_;
+  build();
+  computed_ = std::move(outer);
+  frames_.clear();
+}
+
 std::optional<Expr> Sizes::from_dimensions(Val scalar) {
   const auto is_plain = [&](const ir::Op* op) {
     using enum Opcode;
@@ -159,6 +175,8 @@ Sizes::Result Sizes::need(Frame& frame, const Expr& expr) {
 
 Sizes::Result Sizes::read(Val tensor, const std::vector<Expr>& subscripts) {
   if (is_float(tensor->element())) return std::nullopt;
+  if (const auto found = computed_.find({tensor, subscripts}); found != computed_.end())
+    return Expr(found->second);
   const ir::Shape& shape = tensor->type.shape;
   Expr inside = 1;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
@@ -176,6 +194,7 @@ Sizes::Result Sizes::read_inside(Val tensor, const std::vector<Expr>& subscripts
   const ir::Shape& shape = tensor->type.shape;
   const Expr offset = linearize(subscripts, shape);
   if (tensor->role == ir::Role::parameter) {
+    if (is_computed(offset)) return std::nullopt;
     const auto position = shape.empty() ? std::nullopt : offset.as_constant();
     const std::string suffix = position ? fmt::format("_at_{}", *position) : "_value";
     return Expr(b.element_symbol(tensor, offset, tensor->name + suffix));

@@ -1,7 +1,8 @@
-// Sizes and offsets, which must be known before any kernel runs. The importer builds the integer
+// Sizes and offsets, which are best known before any kernel runs. The importer builds the integer
 // arithmetic behind them as it builds any other; this reads it back as index expressions.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <unordered_map>
@@ -28,7 +29,13 @@ class Sizes {
   // it. It is signed, except that an i1 is 0 or 1.
   std::optional<ir::Expr> element(ir::Val tensor, const std::vector<ir::Expr>& subscripts);
 
-  // The same for a scalar that dimensions and constants give, with nothing to require of them.
+  // The same, or else a symbol that the call reads once a kernel has computed the element.
+  ir::Expr read_size(ir::Val tensor, const std::vector<ir::Expr>& subscripts);
+
+  // Runs `build`, and then forgets what holds only inside the branch or the loop that it builds.
+  void within_region(const std::function<void()>& build);
+
+  // As `element`, for a scalar that dimensions and constants give, with nothing to require of them.
   std::optional<ir::Expr> from_dimensions(ir::Val scalar);
 
   // Such an element, of type `type`, as an unsigned number.
@@ -52,6 +59,7 @@ class Sizes {
 
   ir::Builder& b;
   std::map<std::pair<ir::Val, std::vector<ir::Expr>>, Frame> frames_;
+  std::map<std::pair<ir::Val, std::vector<ir::Expr>>, ir::Val> computed_;
   std::unordered_set<ir::Val> plain_;              // what `from_dimensions` knows
   std::vector<std::pair<Frame*, ir::Val>> goals_;  // a stack, in place of recursion
 };

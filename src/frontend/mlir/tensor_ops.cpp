@@ -281,11 +281,7 @@ Vals reshape(Importer& importer, const Operation& op) {
   if (sizes->type.shape != Shape{rank} || is_float(sizes->element()))
     op.fail(fmt::format("needs {} integer sizes, but got {}", rank, op.operand(1).type.text()));
   Shape shape;
-  for (int axis = 0; axis < rank; ++axis) {
-    const auto size = importer.sizes.element(sizes, {axis});
-    if (!size) Importer::unknown_size(op, 1);
-    shape.push_back(*size);
-  }
+  for (int axis = 0; axis < rank; ++axis) shape.push_back(importer.sizes.read_size(sizes, {axis}));
   shape = importer.result_shape(op, shape);
   keep_count(importer, op, source->type.shape, shape);
   return {importer.view(shape, [&](Point point) {
