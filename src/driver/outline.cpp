@@ -44,7 +44,9 @@ class FlowWriter : public PlanWriter {
 
   Outline write() {
     for (const Val parameter : function_.parameters) add_tensor(parameter);
-    write_region(function_.body, cut(function_.body), {});
+    Vals updated;
+    for (const Alias& alias : function_.aliases) updated.push_back(alias.parameter);
+    write_region(function_.body, cut(function_.body), updated);
     flow_.results = numbers_of(function_.body.yields);
     plan_.flow = std::move(flow_);
     for (const ElementSymbol& element : function_.elements) needed_.insert(element.parameter);
@@ -174,7 +176,7 @@ class FlowWriter : public PlanWriter {
     }
     if (!is_control(op)) return write_call(piece.ops, is_spent);
     for (const Val result : op.results) add_tensor(result);
-    op.code == Opcode::branch ? write_branch(op, piece) : write_loop(op, piece);
+    op.code == Opcode::branch ? write_branch(op, piece) : write_loop(op, piece, is_spent);
     return op.results;
   }
 
@@ -220,7 +222,7 @@ class FlowWriter : public PlanWriter {
   }
 
   // The state lives in the tensors of the results.
-  void write_loop(const Op& op, const Piece& piece) {
+  void write_loop(const Op& op, const Piece& piece, const std::function<bool(Val)>& is_spent) {
     const Region& body = op.body();
     const auto state = std::span(op.results).first(op.operands.size());
     const auto stacks = std::span(op.results).subspan(state.size());
@@ -235,7 +237,13 @@ class FlowWriter : public PlanWriter {
     };
     if (counter) set_counter(constant(0), 0);
     for (const Val stack : stacks) allocate(op, stack);
-    arrive(op, state, op.operands, {});
+    // Handed over, a first value can be updated in place from the first step on.
+    Vals spent = op.operands;
+    const auto inside = std::span(piece.needs).subspan(op.operands.size());
+    std::erase_if(spent, [&](Val first) {
+      return !is_spent(first) || std::ranges::count(inside, first) > 0;
+    });
+    arrive(op, state, op.operands, numbers_of(spent));
 
     const std::size_t start = flow_.steps.size();
     Register goes_on = 0;

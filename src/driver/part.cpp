@@ -110,7 +110,13 @@ Part PartMaker::write(const std::string& name, const Ops& ops, const Vals& resul
     if (used->type.is_tensor && is_at_hand(used) && !is_sort(ops)) tensors.push_back(used);
   }
   std::vector<Requirement> stated;
+  const bool has_open_weight =
+      std::ranges::any_of(symbols.list, [&](Val symbol) { return is_at_hand(symbol); });
   for (const Requirement& fact : facts) {
+    // `bind` checks what a part requires of its weights, which may hold only where the part runs.
+    const bool holds_everywhere = &fact - facts.data() < std::ssize(whole_.requirements);
+    const bool bounds_a_step = fact.relation == Relation::at_most && is_computed(fact.lhs);
+    if (has_open_weight && !holds_everywhere && !bounds_a_step) continue;
     if (!symbols.covers(fact.lhs) || (!symbols.covers(fact.rhs) && !is_computed(fact.lhs)))
       continue;
     symbols.add(stated.emplace_back(fact).rhs);

@@ -30,7 +30,8 @@ class PartMaker {
   // The tensors that a part with these ops must be passed.
   ir::Vals inputs_of(const Ops& ops) const;
 
-  // `facts` are known to hold. The part may update an input in place if that `is_spent`.
+  // `facts` are known to hold, and start with the requirements of the whole. The part may update an
+  // input in place if that `is_spent`.
   Part make(const std::string& name, const Ops& ops, const ir::Vals& results,
             std::span<const ir::Requirement> facts,
             const std::function<bool(ir::Val)>& is_spent) const;

@@ -31,6 +31,7 @@ class FunctionParser : ExpressionParser {
     declare_symbols();
     parameters();
     const Types promised = result_types();
+    const bool is_bounded = in.accept("bounded");
     in.expect("{");
     const Token* lost_update = nullptr;
     while (!in.at("return")) {
@@ -45,7 +46,7 @@ class FunctionParser : ExpressionParser {
     verify(function_, level_of(function_));
     check_results(end, promised);
     // Schedules and tiles were chosen after `unify-sizes`, and count on what that made known.
-    if (!function_.schedules.empty() || level_of(function_) == Level::tile) {
+    if (is_bounded || !function_.schedules.empty() || level_of(function_) == Level::tile) {
       for (const auto& [symbol, declared] : declared_sizes(function_))
         arena->values[symbol->id].declared = declared;
     }

@@ -131,6 +131,12 @@ std::string with_sign(std::string type, bool is_unsigned) {
   return type;
 }
 
+// Whether its dimensions carry what it requires of them, which then decides where `else` is needed.
+bool carries_bounds(const Function& function) {
+  return std::ranges::any_of(declared_sizes(function),
+                             [](const auto& size) { return size.first->declared != Declared(); });
+}
+
 // Gives each value a name that no other visible value has.
 class Names {
  public:
@@ -239,8 +245,8 @@ class Printer {
              (parameter ? " alias " + names_.of(parameter) : "");
     });
     if (results.size() != 1) types = '(' + types + ')';
-    std::string text = fmt::format("func {}({}) -> {} {{\n", print_function_name(function.name),
-                                   parameters, types);
+    std::string text = fmt::format("func {}({}) -> {}{} {{\n", print_function_name(function.name),
+                                   parameters, types, carries_bounds(function) ? " bounded" : "");
     for (const ElementSymbol& element : function.elements) {
       text += fmt::format("  size {} = {}[{}]\n", names_.of(element.symbol),
                           names_.of(element.parameter), index(element.offset));

@@ -16,9 +16,10 @@ namespace kiln::runtime {
 // What a context keeps between calls, so that a warm one seldom allocates.
 struct FlowState {
   struct Block {
-    Device* device;
+    Device* device = nullptr;
     Buffer memory = {};
     int users = 0;
+    bool is_lent = false;  // it counts the users of an input that the call updates, and is empty
   };
 
   struct Tensor {
@@ -68,6 +69,7 @@ class FlowRunner {
     const bool has_shapes = !has_computed_shape(plan_.signature);
     if (has_shapes) outputs.bind(function_, inputs, frame_);
     start(inputs);
+    if (has_shapes) borrow(outputs.views);
     try {
       take_steps();
       wait();
@@ -96,6 +98,19 @@ class FlowRunner {
     for (std::size_t input = 0; input < inputs.size(); ++input) {
       check_device(inputs[input], input);
       state_.tensors[input].view = inputs[input];
+    }
+  }
+
+  // Lets the steps write to the outputs where they can, which spares a copy.
+  void borrow(std::span<const View> outputs) {
+    outputs_ = outputs;
+    auto block = state_.blocks.begin();
+    for (const Signature::Parameter& output : plan_.signature.outputs) {
+      if (!output.alias) continue;
+      block = std::ranges::find(block, state_.blocks.end(), true, &FlowState::Block::is_lent);
+      if (block == state_.blocks.end()) block = state_.blocks.insert(block, {.is_lent = true});
+      block->users = 1;
+      state_.tensors[*output.alias].block = static_cast<int>(block++ - state_.blocks.begin());
     }
   }
 
@@ -150,8 +165,8 @@ class FlowRunner {
     };
     int best = -1;
     for (int block = 0; block < std::ssize(state_.blocks); ++block) {
-      const bool is_free =
-          state_.blocks[block].users == 0 && state_.blocks[block].device == device_;
+      const FlowState::Block& known = state_.blocks[block];
+      const bool is_free = known.users == 0 && !known.is_lent && known.device == device_;
       if (is_free && (best < 0 || waste(block) < waste(best))) best = block;
     }
     if (best >= 0) return best;
@@ -168,6 +183,18 @@ class FlowRunner {
     const ConstView view(block.memory.reserve(bytes, "a temporary", device_), type, shape);
     block.users = 1;
     return {device_ ? view.on_device() : view, number};
+  }
+
+  // The same, or the output that the tensor is going to be.
+  Tensor allocate_for(Flow::Tensor number, DType type, const Extents& shape) {
+    for (std::size_t k = 0; k < outputs_.size(); ++k) {
+      const View& output = outputs_[k];
+      if (plan_.flow->results[k] == number && !plan_.signature.outputs[k].alias &&
+          output.is_on_device() == (device_ != nullptr) && output.type() == type &&
+          output.shape() == shape)
+        return {output};
+    }
+    return allocate(type, shape);
   }
 
   void assign(Flow::Tensor number, const Tensor& counted) {
@@ -234,7 +261,8 @@ class FlowRunner {
   void take(const Flow::Allocate& step) {
     std::array<std::int64_t, Extents::kMaxRank> sizes{};
     std::ranges::transform(step.shape, sizes.begin(), [&](Register size) { return frame_[size]; });
-    assign(step.tensor, allocate(step.type, std::span(sizes).first(step.shape.size())));
+    assign(step.tensor,
+           allocate_for(step.tensor, step.type, std::span(sizes).first(step.shape.size())));
   }
 
   void take(const Flow::Stack& step) {
@@ -283,9 +311,10 @@ class FlowRunner {
     state_.results.clear();
     for (std::size_t output = 0; output < step.outputs.size(); ++output) {
       const Signature::Parameter& tensor = plan.signature.outputs[output];
-      assign(step.outputs[output],
-             tensor.alias ? shared(step.inputs[*tensor.alias - plan.weights])
-                          : allocate(tensor.type, context_.frame.result_shape(plan, output)));
+      assign(step.outputs[output], tensor.alias
+                                       ? shared(step.inputs[*tensor.alias - plan.weights])
+                                       : allocate_for(step.outputs[output], tensor.type,
+                                                      context_.frame.result_shape(plan, output)));
       state_.results.push_back(writable(state_.tensors[step.outputs[output]].view));
     }
     context_.frame.bind_outputs(plan, state_.results);
@@ -326,7 +355,10 @@ class FlowRunner {
       }
       // An input that is returned must be read before it is updated.
       const Flow::Tensor tensor = plan_.flow->results[output];
-      if (overwrites && state_.tensors[tensor].block < 0) move_to_own_block(tensor);
+      const int block = state_.tensors[tensor].block;
+      if (overwrites && (block < 0 || state_.blocks[block].is_lent) &&
+          result(output).data() != outputs[output].data())
+        move_to_own_block(tensor);
     }
     for (std::size_t output = 0; output < outputs.size(); ++output)
       copy(outputs[output], result(output));
@@ -342,7 +374,8 @@ class FlowRunner {
   Profile* profile_;
   std::optional<Stream> callers_stream_;
   std::span<std::byte> callers_workspace_;
-  std::size_t next_ = 0;  // step
+  std::span<const View> outputs_;  // if they are known from the start
+  std::size_t next_ = 0;           // step
 };
 
 }  // namespace

@@ -26,6 +26,31 @@ struct Deployment : Shell {
   }
 };
 
+TEST_CASE_METHOD(Shell, "the commands take a flow, whose unsigned result has a computed size") {
+  write("flow.kiln", R"(
+    func @other(%v: f32[2]) -> f32[2] { return %v }
+    func @top(%x: u8[N], %w: i8[N]) -> u8[K] {
+      %n = reduce add (; i < N) from i8(0) { %w[i] }
+      size K = %n
+      %order = sort %x first K by (%a, %b) { ugt(%a, %b) }
+      %y = generic (i < K) { %x[%order[i]] }
+      return %y
+    })");
+  write("x.npy", npy("|u1", "(3,)", bytes_of<std::uint8_t>({7, 255, 200})));
+  write("w.npy", npy("|i1", "(3,)", bytes_of<std::int8_t>({1, 0, 1})));
+  const std::string call = " --entry top --input x.npy --input w.npy";
+  output_of("kiln compile flow.kiln -o flow.kmod --weight v --weight w");
+  for (const char* command : {"kiln run flow.kiln", "kiln-run flow.kmod"})
+    CHECK(output_of(command + call) == "output 0: u8[2]\n[255, 200]\n");
+  output_of("kiln run flow.kiln --output y.npy" + call);
+  CHECK(read("y.npy") == npy("|u1", "(2,)", bytes_of<std::uint8_t>({255, 200})));
+  CHECK_THAT(error_of("kiln-run flow.kmod"), has("it has 2 functions"));
+  CHECK_THAT(output_of("kiln bench flow.kiln --target sim:sm_90 --json" + call), has("launches"));
+  CHECK_THAT(output_of("kiln check flow.kiln" + call), has("top.part.2: passed"));
+  CHECK_THAT(output_of("kiln explain flow.kiln --entry top"),
+             has("top.part.1: 1 kernel, which sorts"));
+}
+
 TEST_CASE_METHOD(Deployment, "a saved module gives what its source gives, under both commands") {
   for (const auto& [entry, weight] : {std::pair{"first", "w"}, std::pair{"second", "v"}}) {
     const std::string flags =

@@ -53,6 +53,27 @@ TEST_CASE("a call says the shape that it found") {
   CHECK((y[2] == 1 && y[3] == 0));
 }
 
+TEST_CASE("a flow updates an input where it lies, and writes its results where they go") {
+  const CompiledFunction f = compile(Program::parse(R"(
+    func @f(%cache: f32[N], %x: f32[2]) -> (f32[N] alias %cache, f32[N]) {
+      %next = for (k < 2) carry (%now = %cache) {
+        scatter %now (i < 1) at [k] { %x[k] }
+      }
+      %twice = generic (i < N) { %next[i] * 2 }
+      return %next, %twice
+    })"))
+                                 .function("f");
+  std::vector<float> cache(1000, 1);
+  std::vector<float> twice(1000);
+  const float x[] = {3, 4};
+  Context context(1);
+  Profile profile;
+  f({view(cache, {1000}), view(x, {2})}, {view(cache, {1000}), view(twice, {1000})}, context,
+    profile);
+  CHECK((cache[1] == 4 && cache[2] == 1 && twice[0] == 6 && twice[999] == 2));
+  CHECK(profile.workspace_bytes == 0);
+}
+
 TEST_CASE("a flow takes and gives tensors on its GPU") {
   const Module module = compile(kFirst, {.target = "sim:sm_90"});
   const std::uint8_t x[] = {2, 0, 0};
@@ -129,6 +150,21 @@ TEST_CASE("a weight may be a loop's first state, or be sorted") {
                     has("its weights (w) are not bound"));
   CHECK(checking::call(module.bind({{"w", view(weights, {3})}}).function("f"),
                        Arrays{number(i64, 2)}) == Arrays{floats({3, 15, 6}), floats({5})});
+}
+
+TEST_CASE("bind does not check what only a branch requires of a weight") {
+  Builder b("f");
+  const Tensor w = b.input("w", f32, {b.dim("n")});
+  const auto picky = [&] {
+    require(w.size(0) == 4, "four");
+    return Tensors{w + 1};
+  };
+  b.output(if_else(b.input("c", i1, {}), picky, [&] { return Tensors{w * 2}; })[0]);
+  const std::vector<float> weights{1, 5};
+  const CompiledFunction f =
+      compile(b.finish(), {.weights = {"w"}}).bind({{"w", view(weights, {2})}}).function("f");
+  CHECK(checking::call(f, Arrays{number(i1, 0)}) == Arrays{floats({2, 10})});
+  CHECK_THROWS_WITH(checking::call(f, Arrays{number(i1, 1)}), has("four: 2 is not 4"));
 }
 
 TEST_CASE("a flow's parts have schedules, and its inputs no strides") {

@@ -1,4 +1,5 @@
-add_library(kiln_random_programs STATIC arguments.cpp generator.cpp random_body.cpp trial.cpp)
+add_library(kiln_random_programs STATIC arguments.cpp generator.cpp random_body.cpp random_flow.cpp
+  trial.cpp)
 target_include_directories(kiln_random_programs PUBLIC ..)
 target_link_libraries(kiln_random_programs PUBLIC kiln_driver fmt::fmt)
 kiln_target_defaults(kiln_random_programs)

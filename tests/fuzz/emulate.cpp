@@ -48,7 +48,7 @@ void compare(const interp::Array& expected, const std::filesystem::path& path) {
 }
 
 void emulate(std::uint64_t seed, const std::string& target, const std::string& runner) {
-  const Case program = generate(seed);
+  const Case program = generate_plain(seed);
   const std::vector<interp::Array> inputs = make_arguments(program, seed);
   const test::TemporaryDirectory directory;
   const auto file = [&](const char* kind, std::size_t position) {

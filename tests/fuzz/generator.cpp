@@ -802,7 +802,7 @@ class Generator {
 
 }  // namespace
 
-Case generate(std::uint64_t seed) {
+Case generate_plain(std::uint64_t seed) {
   Case program = Generator(seed).run();
   // Some dimensions get a bound or a divisor, which the passes then rely on.
   Random random(~seed * 3);

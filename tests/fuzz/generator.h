@@ -17,7 +17,12 @@ struct Case {
   bool has_exact_sums = true;                 // see `Palette`
 };
 
-Case generate(std::uint64_t seed);
+// One of tensor ops alone, one that also has a flow, and either, as the seed says.
+Case generate_plain(std::uint64_t seed);
+Case generate_flow(std::uint64_t seed);
+inline Case generate(std::uint64_t seed) {
+  return (seed % 8 == 5 ? generate_flow : generate_plain)(seed);
+}
 
 // Each argument is small whole numbers, or a mixture with or without special values.
 std::vector<interp::Array> make_arguments(const Case& program, std::uint64_t seed);

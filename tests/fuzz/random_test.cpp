@@ -23,6 +23,16 @@ TEST_CASE("random programs do the same on a simulated GPU") {
   }
 }
 
+TEST_CASE("random branches, loops and sorts do what the interpreter does") {
+  const std::vector<Setting> simulated = gpu_settings("sim:sm_90");
+  for (std::uint64_t seed = 0; seed < 24; ++seed) {
+    const Case program = generate_flow(seed);
+    const Setting& setting = setting_for(seed, seed % 4 == 0 ? simulated : settings());
+    INFO("seed " << seed << " (" << setting.name << ")\n" << to_text(program));
+    CHECK_NOTHROW(run_trial(program, setting, seed));
+  }
+}
+
 TEST_CASE("a program that is saved as text keeps its sizes") {
   const std::string text = to_text(generate(GENERATE(1, 2, 3, 15)));
   CHECK(to_text(from_text(text)) == text);

@@ -333,6 +333,55 @@ class Trial {
   std::map<std::size_t, Outcome> outcomes_;
 };
 
+// ---- Flows ----
+
+// The parts go through the passes as any function does, so only the whole is compared. Which of
+// several checks fails first may differ.
+void run_flow_trial(const Case& program, const Setting& setting, std::uint64_t seed) {
+  const ir::Function& function = program.function;
+  ir::verify(function, ir::Level::graph);
+  check_round_trip(function);
+  const Arrays arguments = make_arguments(program, seed);
+  CompileOptions options{setting.gpu.empty() ? "cpu:" + setting.machine.name : setting.gpu,
+                         setting.strict_fp};
+  std::vector<ConstView> inputs;
+  std::vector<Weight> weights;
+  for (const Array& array : arguments) {
+    const ir::Val parameter = function.parameters[&array - arguments.data()];
+    const ConstView view(array.data.data(), array.type, array.shape);
+    if (seed % 3 == 0 && !inputs.empty()) {
+      weights.push_back({options.weights.emplace_back(parameter->name), view});
+    } else {
+      inputs.push_back(view);
+    }
+  }
+  const auto saved = compile_to_bytes(Program::parse(ir::print(function)), options);
+  if (!setting.can_run) return;
+
+  const auto outcome = [](const std::function<Arrays()>& run) -> Outcome {
+    try {
+      return {run()};
+    } catch (const Error& error) {
+      if (error.kind() != Error::Kind::assertion && error.kind() != Error::Kind::argument) throw;
+      return {{}, error.what()};
+    }
+  };
+  const Outcome expected = outcome([&] { return interp::interpret(function, arguments); });
+  const Outcome actual = outcome([&] {
+    Arrays results;
+    for (const OwnedTensor& result :
+         Module::from_bytes(saved).bind(weights).function(function.name)(inputs)) {
+      results.push_back({result.type(),
+                         {result.shape().begin(), result.shape().end()},
+                         {result.data(), result.data() + result.bytes()}});
+    }
+    return results;
+  });
+  if (!expected.failed_assertion.empty() && !actual.failed_assertion.empty()) return;
+  if (const auto wrong = difference(expected, actual))
+    throw std::logic_error("in the flow, " + *wrong);
+}
+
 bool host_can_run(const cpu::Machine& machine) {
   try {
     cpu::load({}, machine);
@@ -460,7 +509,8 @@ const Setting& setting_for(std::uint64_t seed, const std::vector<Setting>& choic
 }
 
 void run_trial(const Case& program, const Setting& setting, std::uint64_t seed) {
-  Trial(program, setting, seed).run();
+  has_flow(program.function) ? run_flow_trial(program, setting, seed)
+                             : Trial(program, setting, seed).run();
 }
 
 std::string to_text(const Case& program) {

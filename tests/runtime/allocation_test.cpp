@@ -73,6 +73,30 @@ TEST_CASE("a warm call allocates nothing") {
   CHECK(y == std::vector<float>(columns, 37 * columns));
 }
 
+TEST_CASE("a warm loop allocates nothing") {
+  require_counting();
+  const kiln::Module module = kiln::compile(kiln::Program::parse(R"(
+    func @sums(%x: f32[N]) -> f32[N] {
+      %zero = fill f32[] 0
+      %total, %all = for (k < N) carry (%sum = %zero) {
+        %next = generic () { %sum + %x[k] }
+        yield %next, %next
+      }
+      return %all
+    })"));
+  const kiln::CompiledFunction sums = module.function("sums");
+  const std::vector<float> x(100, 1);
+  std::vector<float> y(100);
+  const auto call = [&] { sums({kiln::view(x, {100})}, {kiln::view(y, {100})}); };
+  call();
+  call();
+  const int warm = allocations;
+  call();
+  const int last = allocations;
+  CHECK(last == warm);
+  CHECK(y.back() == 100);
+}
+
 TEST_CASE("a warm call with bound weights allocates nothing") {
   require_counting();
   const kiln::Module module = kiln::compile(kiln::Program::parse(R"(

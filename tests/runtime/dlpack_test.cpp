@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "kiln/compile.h"
 #include "kiln/dlpack.h"
 
 namespace kiln::test {
@@ -51,6 +52,13 @@ TEST_CASE("a DLPack tensor keeps its offset, strides and device", "[.dlpack]") {
   CHECK_THROWS_WITH(from_dlpack(tensor), has("code 5 with 64 bits"));
   tensor.ndim = 9;
   CHECK_THROWS_WITH(from_dlpack(tensor), has("rank 9"));
+}
+
+TEST_CASE("an unsigned result is unsigned in DLPack", "[.dlpack]") {
+  const Program program = Program::parse("func @f() -> u16 { %y = fill i16[] -1\n return %y }");
+  DLManagedTensor* const managed = to_dlpack(compile(program).function("f")({})[0]);
+  CHECK(managed->dl_tensor.dtype.code == kDLUInt);
+  managed->deleter(managed);
 }
 
 }  // namespace

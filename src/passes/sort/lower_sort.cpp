@@ -16,6 +16,7 @@ using namespace ir;
 
 constexpr int kBlock = 32;  // the bits of a mask
 constexpr int kFewestCandidates = 8;
+constexpr int kAtOnce = 3;
 
 class SortWriter {
  public:
@@ -54,9 +55,11 @@ class SortWriter {
   using enum Opcode;
   using Carried = std::span<const Val>;
 
-  struct Run {
-    Val begin;
-    Val end;
+  // Two runs, and where they go.
+  struct Merge {
+    Val left, left_end;
+    Val right, right_end;
+    Val to;
   };
 
   Val op(Opcode code, Val x, Val y) { return b.scalar(code, {x, y}); }
@@ -85,7 +88,7 @@ class SortWriter {
   // Each buffer has two places for the candidates and two for the best, as merges go to and fro,
   // and one more element, which a merge reads at the end of a run. Returns where the best are.
   Val sort_row(Val row) {
-    const Expr size = 2 * room_ + 2 * count_ + 1;
+    const Expr size = 2 * room_ + (count_ == length_ ? 0 : 2 * count_) + 1;
     for (const Val operand : sort_.operands)
       scratch_.push_back(b.alloc(operand->element(), {size}));
     scratch_.push_back(b.alloc(i64, {size}, "positions"));
@@ -99,9 +102,10 @@ class SortWriter {
       const Val is_due = op(bit_or, op(sge, found, number(enough_)), is_last);
       return when(is_due, {best, kept, found}, [&] {
         const Val sorted = sort_candidates(found);
+        if (count_ == length_) return Vals{sorted, found, number(0)};
         const Val other = number(4 * room_ + count_ - best);
         const Val total = op(smin, op(add, kept, found), number(count_));
-        merge({best, op(add, best, kept)}, {sorted, op(add, sorted, found)}, other, total);
+        merge({{best, op(add, best, kept), sorted, op(add, sorted, found), other}}, total);
         return Vals{other, total, number(0)};
       });
     })[0];
@@ -143,29 +147,55 @@ class SortWriter {
       const Val to = op(sub, number(room_), from[0]);
       const Val last = op(add, from[0], found);
       const Val width = op(shl, number(1), pass);
-      const Val pairs = op(add, op(lshr, highest, op(add, pass, number(1))), number(1));
-      b.for_loop(0, pairs, 1, {}, [&](Val pair, Carried) {
-        const Val offset = op(mul, pair, op(add, width, width));
+      const Val both = op(add, width, width);
+      const Val shift = op(add, pass, number(1));
+      const Val pairs = op(add, op(lshr, highest, shift), number(1));
+      const auto pair_at = [&](Val pair) -> Merge {
+        const Val offset = op(mul, pair, both);
         const Val begin = op(add, from[0], offset);
         const Val middle = op(smin, op(add, begin, width), last);
-        const Val end = op(smin, op(add, middle, width), last);
-        merge({begin, middle}, {middle, end}, op(add, to, offset), op(sub, end, begin));
-        return Vals();
+        return {begin, middle, middle, op(smin, op(add, middle, width), last), op(add, to, offset)};
+      };
+      // Each step waits for the comparison before it, so whole pairs go several at a time.
+      const Val batched =
+          op(mul, op(udiv, op(lshr, found, shift), number(kAtOnce)), number(kAtOnce));
+      b.for_loop(0, batched, kAtOnce, {}, [&](Val pair, Carried) {
+        std::vector<Merge> batch;
+        for (int k = 0; k < kAtOnce; ++k) batch.push_back(pair_at(op(add, pair, number(k))));
+        return merge(batch, both);
+      });
+      b.for_loop(batched, pairs, 1, {}, [&](Val pair, Carried) {
+        const Merge one_pair = pair_at(pair);
+        return merge({one_pair}, op(sub, one_pair.right_end, one_pair.left));
       });
       return Vals{to};
     })[0];
   }
 
-  // Writes the first `count` of the two runs from `to` on.
-  void merge(Run left, Run right, Val to, Val count) {
-    b.for_loop(0, count, 1, {left.begin, right.begin}, [&](Val k, Carried next) {
-      const Val is_before = goes_before(b, sort_, keys_at(next[1]), keys_at(next[0]));
-      const Val takes_right = op(bit_and, op(slt, next[1], right.end),
-                                 op(bit_or, op(sge, next[0], left.end), is_before));
-      store_all(load_all(scratch_, b.select(takes_right, next[1], next[0])), Expr(to) + k);
-      const Val step = b.convert(zext, takes_right, i64);
-      return Vals{op(sub, op(add, next[0], number(1)), step), op(add, next[1], step)};
+  // All ones if x < y. LLVM would turn a select of positions into a branch.
+  Val mask_if_less(Val x, Val y) { return op(ashr, op(sub, x, y), number(63)); }
+
+  // Writes the first `count` elements of each. Yields nothing.
+  Vals merge(const std::vector<Merge>& merges, Val count) {
+    Vals first;
+    for (const Merge& each : merges) first.insert(first.end(), {each.left, each.right});
+    b.for_loop(0, count, 1, first, [&](Val k, Carried now) {
+      Vals next;
+      for (const Merge& each : merges) {
+        const Val left = now[next.size()];
+        const Val right = now[next.size() + 1];
+        const Val after_left = op(add, left, number(1));
+        const Val is_before = goes_before(b, sort_, keys_at(right), keys_at(left));
+        const Val takes_right = op(
+            bit_and, mask_if_less(right, each.right_end),
+            op(bit_or, mask_if_less(each.left_end, after_left), b.convert(sext, is_before, i64)));
+        const Val taken = op(bit_xor, left, op(bit_and, op(bit_xor, left, right), takes_right));
+        store_all(load_all(scratch_, taken), Expr(each.to) + k);
+        next.insert(next.end(), {op(add, after_left, takes_right), op(sub, right, takes_right)});
+      }
+      return next;
     });
+    return {};
   }
 
   Builder& b;
