@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 #include <llvm/Analysis/VectorUtils.h>
+#include <llvm/IR/InstIterator.h>
 #include <llvm/IR/Module.h>
 
 #include <algorithm>
@@ -415,6 +416,14 @@ llvm::Function* emit_kernel(llvm::Module& module, const Op& kernel, const std::s
   function->addFnAttr("no-builtins");
   function->addParamAttr(1, llvm::Attribute::NoAlias);
   KernelEmitter(function, features).emit(kernel);
+  // In a loop that waits for a select, LLVM would rather bet on a branch.
+  if (std::ranges::count(kernel.attributes, "branchless", &ir::Choice::name) > 0) {
+    for (llvm::Instruction& instruction : llvm::instructions(function)) {
+      if (llvm::isa<llvm::SelectInst>(instruction))
+        instruction.setMetadata(llvm::LLVMContext::MD_unpredictable,
+                                llvm::MDNode::get(module.getContext(), {}));
+    }
+  }
   return function;
 }
 

@@ -16,7 +16,6 @@ using namespace ir;
 
 constexpr int kBlock = 32;  // the bits of a mask
 constexpr int kFewestCandidates = 8;
-constexpr int kAtOnce = 3;
 
 class SortWriter {
  public:
@@ -39,7 +38,8 @@ class SortWriter {
             .indices = {rows * (length_ + kInstructionsToSortOne * count_),
                         rows * (length_ * width + count_ * size_of(i64)), 0},
             .loops = {b.loop(0, rows, "row")},
-            .text = count_ == length_ ? "sort" : "sort, keeping the first"};
+            .text = count_ == length_ ? "sort" : "sort, keeping the first",
+            .attributes = {{"branchless", "true"}}};
     b.add_region(task, {}, [&] {
       const Val best = sort_row(task.loops[0]);
       return b.lanes(count_, {}, {}, [&](Val k) {
@@ -105,7 +105,7 @@ class SortWriter {
         if (count_ == length_) return Vals{sorted, found, number(0)};
         const Val other = number(4 * room_ + count_ - best);
         const Val total = op(smin, op(add, kept, found), number(count_));
-        merge({{best, op(add, best, kept), sorted, op(add, sorted, found), other}}, total);
+        merge({best, op(add, best, kept), sorted, op(add, sorted, found), other}, total);
         return Vals{other, total, number(0)};
       });
     })[0];
@@ -147,55 +147,67 @@ class SortWriter {
       const Val to = op(sub, number(room_), from[0]);
       const Val last = op(add, from[0], found);
       const Val width = op(shl, number(1), pass);
-      const Val both = op(add, width, width);
-      const Val shift = op(add, pass, number(1));
-      const Val pairs = op(add, op(lshr, highest, shift), number(1));
-      const auto pair_at = [&](Val pair) -> Merge {
-        const Val offset = op(mul, pair, both);
+      const Val pairs = op(add, op(lshr, highest, op(add, pass, number(1))), number(1));
+      b.for_loop(0, pairs, 1, {}, [&](Val pair, Carried) {
+        const Val offset = op(mul, pair, op(add, width, width));
         const Val begin = op(add, from[0], offset);
         const Val middle = op(smin, op(add, begin, width), last);
-        return {begin, middle, middle, op(smin, op(add, middle, width), last), op(add, to, offset)};
-      };
-      // Each step waits for the comparison before it, so whole pairs go several at a time.
-      const Val batched =
-          op(mul, op(udiv, op(lshr, found, shift), number(kAtOnce)), number(kAtOnce));
-      b.for_loop(0, batched, kAtOnce, {}, [&](Val pair, Carried) {
-        std::vector<Merge> batch;
-        for (int k = 0; k < kAtOnce; ++k) batch.push_back(pair_at(op(add, pair, number(k))));
-        return merge(batch, both);
-      });
-      b.for_loop(batched, pairs, 1, {}, [&](Val pair, Carried) {
-        const Merge one_pair = pair_at(pair);
-        return merge({one_pair}, op(sub, one_pair.right_end, one_pair.left));
+        const Val end = op(smin, op(add, middle, width), last);
+        const Merge rest = merge_ends({begin, middle, middle, end, op(add, to, offset)});
+        merge(rest, count_of(rest));
+        return Vals();
       });
       return Vals{to};
     })[0];
   }
 
-  // All ones if x < y. LLVM would turn a select of positions into a branch.
-  Val mask_if_less(Val x, Val y) { return op(ashr, op(sub, x, y), number(63)); }
+  Val count_of(const Merge& runs) {
+    return op(add, op(sub, runs.left_end, runs.left), op(sub, runs.right_end, runs.right));
+  }
 
-  // Writes the first `count` elements of each. Yields nothing.
-  Vals merge(const std::vector<Merge>& merges, Val count) {
-    Vals first;
-    for (const Merge& each : merges) first.insert(first.end(), {each.left, each.right});
-    b.for_loop(0, count, 1, first, [&](Val k, Carried now) {
-      Vals next;
-      for (const Merge& each : merges) {
-        const Val left = now[next.size()];
-        const Val right = now[next.size() + 1];
-        const Val after_left = op(add, left, number(1));
-        const Val is_before = goes_before(b, sort_, keys_at(right), keys_at(left));
-        const Val takes_right = op(
-            bit_and, mask_if_less(right, each.right_end),
-            op(bit_or, mask_if_less(each.left_end, after_left), b.convert(sext, is_before, i64)));
-        const Val taken = op(bit_xor, left, op(bit_and, op(bit_xor, left, right), takes_right));
-        store_all(load_all(scratch_, taken), Expr(each.to) + k);
-        next.insert(next.end(), {op(add, after_left, takes_right), op(sub, right, takes_right)});
-      }
-      return next;
+  Val is_before(Val right, Val left) {
+    return goes_before(b, sort_, keys_at(right), keys_at(left));
+  }
+
+  // Moves one of two elements to `to`, and returns the two positions, with that one's advanced.
+  Vals take(Val takes_second, Val first, Val second, const Expr& to, int direction) {
+    store_all(load_all(scratch_, b.select(takes_second, second, first)), to);
+    const Val step = b.convert(direction > 0 ? zext : sext, takes_second, i64);
+    return {op(sub, op(add, first, number(direction)), step), op(add, second, step)};
+  }
+
+  // Each step of a merge waits for the comparison before it. So this takes as many elements as the
+  // right run has, which is the shorter, from both ends at once. Neither run can end meanwhile.
+  // Returns what is left: everything, if the comparison is no order and the ends have crossed.
+  Merge merge_ends(const Merge& runs) {
+    const Val count = op(sub, runs.right_end, runs.right);
+    const Expr last = Expr(op(add, runs.to, count_of(runs))) - 1;
+    const Vals ends{runs.left, runs.right, op(sub, runs.right_end, number(1)),
+                    op(sub, runs.left_end, number(1))};
+    const Vals inner = b.for_loop(0, count, 1, ends, [&](Val k, Carried at) {
+      const Val at_front = is_before(at[1], at[0]);
+      const Val at_back = is_before(at[2], at[3]);
+      const Vals front = take(at_front, at[0], at[1], Expr(runs.to) + k, 1);
+      const Vals back = take(at_back, at[2], at[3], last - k, -1);
+      return Vals{front[0], front[1], back[0], back[1]};
     });
-    return {};
+    const Val left_end = op(add, inner[3], number(1));
+    const Val right_end = op(add, inner[2], number(1));
+    const Val crossed = op(bit_or, op(sgt, inner[0], left_end), op(sgt, inner[1], right_end));
+    const auto either = [&](Val whole, Val part) { return b.select(crossed, whole, part); };
+    return {either(runs.left, inner[0]), either(runs.left_end, left_end),
+            either(runs.right, inner[1]), either(runs.right_end, right_end),
+            either(runs.to, op(add, runs.to, count))};
+  }
+
+  // Only the first `count` elements.
+  void merge(const Merge& runs, Val count) {
+    b.for_loop(0, count, 1, {runs.left, runs.right}, [&](Val k, Carried at) {
+      const Val takes_right =
+          op(bit_and, op(slt, at[1], runs.right_end),
+             op(bit_or, op(sge, at[0], runs.left_end), is_before(at[1], at[0])));
+      return take(takes_right, at[0], at[1], Expr(runs.to) + k, 1);
+    });
   }
 
   Builder& b;
