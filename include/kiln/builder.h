@@ -220,11 +220,11 @@ Tensor scatter(const Tensor& x, const Shape& loops,
   detail::Result<X> name(const X& x, Caller at = Caller::current()) { \
     return detail::Result<X>(detail::apply(#name, {x}, at));          \
   }
-#define KILN_BINARY(name, Result)                                                            \
-  template <class X, class Y>                                                                \
-  requires detail::Operands<X, Y> detail::Result<X, Y> name(const X& x, const Y& y,          \
-                                                            Caller at = Caller::current()) { \
-    return detail::Result<X, Y>(detail::apply(#name, {x, y}, at));                           \
+#define KILN_BINARY(name, Result)                                                    \
+  template <class X, class Y>                                                        \
+    requires detail::Operands<X, Y>                                                  \
+  detail::Result<X, Y> name(const X& x, const Y& y, Caller at = Caller::current()) { \
+    return detail::Result<X, Y>(detail::apply(#name, {x, y}, at));                   \
   }
 #define KILN_CONVERSION(name)                                                     \
   template <detail::OperandOf<Tensor> X>                                          \

@@ -22,7 +22,8 @@ constexpr int kMostRandomCalls = 10'000;  // a loop need not end on random input
 // What one run of the flow did.
 struct Recording {
   std::map<std::size_t, std::vector<Array>> arguments;  // of each part's first call
-  int calls_left = -1;
+  std::int64_t most_calls = -1;
+  std::int64_t calls = 0;
   bool is_interpreted = true;
 };
 
@@ -32,7 +33,7 @@ class Recorder final : public runtime::Executor {
       : part_(part), number_(number), recording_(recording) {}
 
   void run(const runtime::Call& call) const override {
-    if (recording_.calls_left > 0 && --recording_.calls_left == 0) {
+    if (++recording_.calls == recording_.most_calls) {
       throw Error(Error::Kind::argument,
                   call.plan.name + ": a loop takes too long on random inputs; give it real ones");
     }
@@ -75,7 +76,7 @@ class FlowChecker {
 
   // Throws if the arguments do not fit, or fail an assertion.
   void run(std::span<const Array> arguments, int most_calls = -1) {
-    recording_ = {.calls_left = most_calls};
+    recording_ = {.most_calls = most_calls};
     const std::vector<Array> results = call(flow_, arguments);
     ++runs_;
     if (recording_.is_interpreted) {

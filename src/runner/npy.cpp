@@ -212,8 +212,7 @@ OwnedTensor read_npy(const std::filesystem::path& path, DType type, std::string_
       std::reverse(element, element + size_of(type));
   }
   if (type == i1)
-    std::replace_if(
-        array.data(), end, [](std::byte b) { return b > std::byte{1}; }, std::byte{1});
+    std::replace_if(array.data(), end, [](std::byte b) { return b > std::byte{1}; }, std::byte{1});
   if (header.is_fortran_order && array.bytes() > 0) return from_fortran_order(array, purpose);
   return array;
 }

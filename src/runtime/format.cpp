@@ -20,12 +20,12 @@ namespace {
 // Names every field of a struct, for both writing and reading; leaving one out does not compile.
 // A new field goes last. A record that ends before it leaves it at its default, so older files
 // load.
-#define KILN_RECORD(Type, ...)                           \
-  template <class Stream, class Record>                  \
-  requires std::same_as<std::remove_cv_t<Record>, Type>  \
-  void transfer_fields(Stream& stream, Record& record) { \
-    auto& [__VA_ARGS__] = record;                        \
-    stream.fields(__VA_ARGS__);                          \
+#define KILN_RECORD(Type, ...)                            \
+  template <class Stream, class Record>                   \
+    requires std::same_as<std::remove_cv_t<Record>, Type> \
+  void transfer_fields(Stream& stream, Record& record) {  \
+    auto& [__VA_ARGS__] = record;                         \
+    stream.fields(__VA_ARGS__);                           \
   }
 
 KILN_RECORD(Variant, code, plans, bind_plan, strict_fp)
@@ -135,7 +135,7 @@ class Writer {
   }
 
   template <class Record>
-  requires std::is_aggregate_v<Record>
+    requires std::is_aggregate_v<Record>
   void write(const Record& record) {
     Bytes before = std::exchange(bytes, {});
     transfer_fields(*this, record);
@@ -211,7 +211,7 @@ class Reader {
   }
 
   template <class Record>
-  requires std::is_aggregate_v<Record>
+    requires std::is_aggregate_v<Record>
   void read(Record& record) {
     const std::span<const std::byte> inside = read_sized();
     const std::span<const std::byte> after = std::exchange(rest_, inside);

@@ -58,9 +58,7 @@ TEST_CASE("only the branch that is taken runs, with its requirements and asserti
         b.assert_that(x != 7, "no sevens");
         return Tensors{generic({1}, [&](Index) { return x(at()); }), x};
       },
-      [&] {
-        return Tensors{x, x * 2};
-      });
+      [&] { return Tensors{x, x * 2}; });
   b.output(chosen[0]);
   b.output(chosen[1] + x);
   const Everywhere f(b.finish());

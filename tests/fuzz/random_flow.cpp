@@ -84,9 +84,8 @@ class FlowGenerator {
   }
 
   Val is_mostly_true(int limit) {
-    return draw(limit, [&](Val number) {
-      return b.scalar(Opcode::ne, {number, b.index(limit - 1)});
-    });
+    return draw(limit,
+                [&](Val number) { return b.scalar(Opcode::ne, {number, b.index(limit - 1)}); });
   }
 
   void add_steps(int count) {
@@ -118,9 +117,8 @@ class FlowGenerator {
 
   void add_size() {
     const Val symbol = b.computed_symbol(Role::element);
-    b.read_size(symbol, draw(8, [&](Val number) {
-                  return b.scalar(Opcode::sub, {number, b.index(1)});
-                }));
+    b.read_size(symbol,
+                draw(8, [&](Val number) { return b.scalar(Opcode::sub, {number, b.index(1)}); }));
     sizes_.push_back(max(symbol, 0));
   }
 
@@ -206,9 +204,8 @@ class FlowGenerator {
     }
     const Type slice = Type::tensor(any_type(), {any_size()});
     const auto on_counter = [&](Opcode code, const Vals& state, int number) {
-      return b.generic({}, [&](Point) {
-        return b.scalar(code, {b.read(state[0], {}), b.index(number)});
-      });
+      return b.generic(
+          {}, [&](Point) { return b.scalar(code, {b.read(state[0], {}), b.index(number)}); });
     };
     std::vector<Type> types = types_of(op.operands);
     do {

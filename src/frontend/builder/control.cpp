@@ -106,7 +106,7 @@ Tensors add_control(const DraftRef& draft, const ir::Op& op, const Nodes& operan
 }
 
 NodeRef as_condition(const Tensor& condition) {
-  const NodeRef node = node_as(condition, i1);
+  NodeRef node = node_as(condition, i1);
   if (node->shape.empty()) return node;
   for (const NodeRef& size : node->shape) {
     require_sizes(ir::Relation::equal, size, make_size(1, nullptr),

@@ -124,9 +124,7 @@ void assume_one(Importer& importer, const Operation& op, std::size_t operand, As
     importer.check([&] { return apply(Opcode::ule, assumed.most); }, reason("at most", most));
   if (divisor > 1) {
     importer.check(
-        [&] {
-          return b.scalar(Opcode::eq, {apply(Opcode::urem, assumed.divisor), b.index(0)});
-        },
+        [&] { return b.scalar(Opcode::eq, {apply(Opcode::urem, assumed.divisor), b.index(0)}); },
         reason("a multiple of", divisor));
   }
 }
