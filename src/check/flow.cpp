@@ -15,8 +15,11 @@
 namespace kiln::checking {
 namespace {
 
-// Scalar ops. A larger part runs as compiled code, only to give the next one its inputs.
+// Scalar ops in one run. Beyond these, parts run as compiled code, only to give the next its
+// inputs.
 constexpr double kInterpretedWork = 2e7;
+constexpr double kRepeatedWork = 1e6;  // a larger part is checked only once
+constexpr const char* kNotReached = "not reached\n";
 constexpr int kMostRandomCalls = 10'000;  // a loop need not end on random inputs
 
 // What one run of the flow did.
@@ -24,8 +27,14 @@ struct Recording {
   std::map<std::size_t, std::vector<Array>> arguments;  // of each part's first call
   std::int64_t most_calls = -1;
   std::int64_t calls = 0;
-  bool is_interpreted = true;
+  double work = 0;
+
+  bool is_interpreted() const { return work <= kInterpretedWork; }
 };
+
+double work_on(const ir::Function& part, std::span<const Array> arguments) {
+  return work_of(part, interp::bind_symbols(part, arguments));
+}
 
 class Recorder final : public runtime::Executor {
  public:
@@ -37,11 +46,13 @@ class Recorder final : public runtime::Executor {
       throw Error(Error::Kind::argument,
                   call.plan.name + ": a loop takes too long on random inputs; give it real ones");
     }
-    const std::vector<Array> arguments = driver::copy_arguments(call.inputs);
-    recording_.arguments.try_emplace(number_, arguments);
-    if (work_of(part_, interp::bind_symbols(part_, arguments)) <= kInterpretedWork)
-      return driver::make_interp_executor(part_)->run(call);
-    recording_.is_interpreted = false;
+    const bool is_first = !recording_.arguments.contains(number_);
+    if (is_first || recording_.is_interpreted()) {
+      std::vector<Array> arguments = driver::copy_arguments(call.inputs);
+      recording_.work += work_on(part_, arguments);
+      if (is_first) recording_.arguments[number_] = std::move(arguments);
+    }
+    if (recording_.is_interpreted()) return driver::make_interp_executor(part_)->run(call);
     if (!compiled_) compiled_ = compile(ProgramAccess::make({part_})).function(part_.name);
     Context context;
     (*compiled_)(call.inputs, call.outputs, context);
@@ -72,14 +83,14 @@ class FlowChecker {
         options_(options),
         outline_(driver::outline(function, {compiler.backend.options.target})),
         flow_(load()),
-        verdicts_(outline_.parts.size(), "not reached\n") {}
+        verdicts_(outline_.parts.size(), kNotReached) {}
 
   // Throws if the arguments do not fit, or fail an assertion.
   void run(std::span<const Array> arguments, int most_calls = -1) {
     recording_ = {.most_calls = most_calls};
     const std::vector<Array> results = call(flow_, arguments);
     ++runs_;
-    if (recording_.is_interpreted) {
+    if (recording_.is_interpreted()) {
       ++whole_runs_;
       if (!std::ranges::equal(results, interp::interpret(function_, arguments), have_same_elements))
         failure_ = {false, "FAILED: the parts do not compute what the whole does\n"};
@@ -87,6 +98,8 @@ class FlowChecker {
     for (auto& [number, passed] : recording_.arguments) {
       if (failure_) return;
       const ir::Function& part = outline_.parts[number];
+      const bool is_first = verdicts_[number] == kNotReached;
+      if (!is_first && !options_.full_size && work_on(part, passed) > kRepeatedWork) continue;
       Compiler compiler = compiler_;
       if (has_flow(part)) compiler.passes = driver::sort_pipeline();
       CheckReport report = check_with(compiler, part, std::move(passed), options_);
@@ -94,7 +107,7 @@ class FlowChecker {
       if (!report.passed) {
         verdicts_[number] = "WRONG\n";
         failure_ = std::move(report);
-      } else if (verdicts_[number].starts_with("not")) {
+      } else if (is_first) {
         verdicts_[number] = report.text.substr(last_line);
       }
     }

@@ -52,7 +52,7 @@ Schedule schedule_of(const Program& program, const CompileOptions& options) {
 
 namespace driver {
 
-passes::Steering steering_for(const Program& program, const Schedule& schedule) {
+passes::Steering steering_for(const Program& program, const kiln::Schedule& schedule) {
   const ir::ScheduleFile* const file = ScheduleAccess::file(schedule);
   if (!file) return {};
   const std::vector<std::string> names = program.function_names();
@@ -69,8 +69,8 @@ passes::Steering steering_for(const Program& program, const Schedule& schedule) 
   return {file};
 }
 
-Schedule steered_schedule(const Program& program, const CompileOptions& options,
-                          passes::Steering steering, const Annotate& annotate) {
+kiln::Schedule steered_schedule(const Program& program, const CompileOptions& options,
+                                passes::Steering steering, const Annotate& annotate) {
   const std::optional<Toolchain> toolchain = find_one_toolchain(options.target);
   if (!toolchain)
     throw Error(Error::Kind::argument, "the target interp makes no kernels, so it has no schedule");
@@ -90,7 +90,7 @@ Schedule steered_schedule(const Program& program, const CompileOptions& options,
         entries.emplace_back(ir::PrintedSchedule{entry.function, entry.fingerprint});
     for (const ir::Choice& choice : entry.schedule) kept.choices.push_back(ir::print(choice));
   }
-  return Schedule::parse(ir::print_schedule_file(entries));
+  return kiln::Schedule::parse(ir::print_schedule_file(entries));
 }
 
 }  // namespace driver
