@@ -103,6 +103,7 @@ class SoftmaxMatch {
   bool is_found = false;
   bool starts_at_zero = false;
   bool zeroes_empty_rows = false;
+  bool zeroes_nan = false;  // probabilities
   Region region;            // yields the score, the value, and the dot product as a loop
   const Op* dot = nullptr;  // the read in the score that this loop replaces
 
@@ -222,6 +223,15 @@ class SoftmaxMatch {
            expanded(narrowest(test->operands[0])) == expanded(narrowest(score_));
   }
 
+  // Whether `condition` says that `value` is NaN, which is how ONNX exports ask the same.
+  bool is_nan_test(Val condition, Val value) {
+    const Op* negation = as(Opcode::bit_xor, condition);
+    if (!negation || negation->operands[1]->as_constant() != Scalar{i1, 1}) return false;
+    const Op* test = as(Opcode::oeq, negation->operands[0]);
+    return test && test->operands[0] == test->operands[1] &&
+           peeled(test->operands[0]) == peeled(value);
+  }
+
   bool match(Val probability, Val value) {
     // A probability that is rounded to the values' type may go unrounded.
     const DType type = out_.result()->element();
@@ -242,8 +252,9 @@ class SoftmaxMatch {
       return false;
     score_ = score_in(quotient->operands[0]);
     if (!score_ || score_ != score_in(open(sum, 1, key_))) return false;
-    if (guard && !is_empty_row(guard->operands[0])) return false;
-    zeroes_empty_rows = guard != nullptr;
+    zeroes_empty_rows = guard && is_empty_row(guard->operands[0]);
+    zeroes_nan = guard && !zeroes_empty_rows;
+    if (zeroes_nan && !is_nan_test(guard->operands[0], guard->operands[2])) return false;
     value_ = b.convert(Opcode::fcast, value, type);
 
     for (const Val product : products_) {
@@ -313,12 +324,37 @@ class AttentionRaiser : public Rewriter {
       replaced_read_ = nullptr;
       return Vals{score, value};
     });
-    const Val result = b.append_nest(std::move(attention))[0];
+    Val result = b.append_nest(std::move(attention))[0];
+    if (match.zeroes_nan) result = with_nan_weights_zeroed(op, match.region, result);
     if (match.starts_at_zero) return {result};
     return {b.generic(result->type.shape, [&](std::span<const Val> at) {
       bind(op.parallel_loops(), at);
       return b.scalar(Opcode::add, {inline_region(op.regions[0])[0], b.read(result, as_exprs(at))});
     })};
+  }
+
+  // One NaN among a row's probabilities makes them all NaN, so the row becomes the sum of 0 times
+  // each value. Where a result is NaN by a value's doing instead, so is that sum.
+  Val with_nan_weights_zeroed(const Op& op, const Region& body, Val attention) {
+    const Region value = backward_slice(body, body.yields[1]);
+    Vals loops;
+    for (const Val loop : op.parallel_loops()) {
+      if (with_dependents({loop}, value).contains(value.yields[0])) loops.push_back(loop);
+    }
+    const Shape shape = map(extents(loops));
+    const auto zero = [&](std::span<const Val>) { return b.real(attention->element(), 0); };
+    const Val zeros = b.reduce(Opcode::add, shape, {map(op.loops.back()->end)}, zero,
+                               [&](std::span<const Val> at) {
+                                 bind(loops, at.first(loops.size()));
+                                 bind(op.loops.back(), at.back());
+                                 return b.scalar(Opcode::mul, {zero(at), inline_region(value)[0]});
+                               })[0];
+    return b.generic(attention->type.shape, [&](std::span<const Val> at) {
+      bind(op.parallel_loops(), at);
+      const Val mean = b.read(attention, as_exprs(at));
+      return b.select(b.scalar(Opcode::oeq, {mean, mean}), mean,
+                      b.read(zeros, as_exprs(map(loops))));
+    });
   }
 
   const Function& function_;
