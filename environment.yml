@@ -15,6 +15,7 @@ dependencies:
   - fmt>=9,<13
   - cli11
   - catch2
+  - protozero
   - dlpack
   - nlohmann_json
   # LLD's libraries need these.

@@ -16,6 +16,11 @@ if(NOT KILN_BUILD_COMPILER)
   return()
 endif()
 
+find_path(KILN_PROTOZERO_HEADERS protozero/pbf_reader.hpp REQUIRED
+  DOC "The directory that holds protozero/, which decodes ONNX files")
+add_library(kiln_protozero INTERFACE)
+target_include_directories(kiln_protozero SYSTEM INTERFACE ${KILN_PROTOZERO_HEADERS})
+
 # LLVM is found through llvm-config. Its CMake package has one set of names for all versions, so it
 # would clash with the LLVM of a project that includes this one.
 set(kiln_llvm_version 22)

@@ -28,6 +28,8 @@ foreach(name fused_op nll_loss rmsnorm_fp8 gather_softmax llama_scores kv_cache 
   add_test(NAME example_${name} COMMAND example_${name})
 endforeach()
 
+example(embed.cpp kiln::kiln)  # it needs a model, so no test runs it
+
 # One program compiles ahead of time, and the others run its module without the compiler.
 example(save_module.cpp kiln::kiln)
 add_test(NAME example_save_module COMMAND example_save_module softmax.kmod)

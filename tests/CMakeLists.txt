@@ -26,7 +26,7 @@ function(kiln_test name)
   endforeach()
 endfunction()
 
-foreach(area support ir interp mlir builder math passes schedule cpu runtime host sim gpu device
+foreach(area support ir interp mlir builder onnx math passes schedule cpu runtime host sim gpu device
     flow check cli compatibility docs fuzz)
   add_subdirectory(${area})
 endforeach()

@@ -10,6 +10,7 @@
 #include "kiln/error.h"
 #include "kiln/library.h"
 #include "kiln/module.h"
+#include "kiln/ops.h"
 #include "kiln/program.h"
 #include "kiln/schedule.h"
 #include "kiln/tune.h"

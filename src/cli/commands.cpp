@@ -14,6 +14,8 @@
 #include "cli/progress.h"
 #include "driver/emit.h"
 #include "driver/launch_plan.h"
+#include "onnx/import.h"
+#include "runner/npy.h"
 #include "runner/output.h"
 #include "runner/saved.h"
 #include "runtime/files.h"
@@ -59,15 +61,47 @@ std::optional<Progress> show_compiling(const Request& request) {
   return Progress("compiling " + std::filesystem::path(request.program).filename().string());
 }
 
-Program parse_program(const Request& request, const Contents& contents) {
-  if (!contents) return Program::load(request.program);
-  if (is_module(request, contents->bytes())) {
+// With `is_called_once`, the model is compiled for the very inputs of the request.
+onnx::Options model_options(const Request& request, bool is_called_once) {
+  onnx::Options options{{.sizes = request.sizes}};
+  const auto read = [](const std::string& file, const std::string& name, DType type) {
+    return runner::read_npy(file, type, fmt::format("input '{}'", name));
+  };
+  for (const auto& [name, file] : request.fixed)
+    options.fixed[name] = [=](DType type) { return read(file, name, type); };
+  if (!is_called_once) return options;
+  options.argument = [=, &files = request.call.inputs](std::size_t position,
+                                                       const std::string& name,
+                                                       DType type) -> std::optional<OwnedTensor> {
+    std::error_code ignored;
+    // A pipe can be read only once, and that is for the call.
+    if (position >= files.size() || runner::input_files({files[position]}).empty() ||
+        (std::filesystem::exists(files[position], ignored) &&
+         !std::filesystem::is_regular_file(files[position], ignored))) {
+      return std::nullopt;
+    }
+    return read(files[position], name, type);
+  };
+  return options;
+}
+
+Program parse_program(const Request& request, const Contents& contents, bool is_called_once) {
+  if (contents && is_module(request, contents->bytes())) {
     throw Error(Error::Kind::argument,
                 fmt::format("'{}' is a compiled module, which only 'run' and 'bench' take",
                             request.program));
   }
-  return Program::parse({reinterpret_cast<const char*>(contents->data()), contents->bytes().size()},
-                        request.program);
+  const std::string_view text =
+      contents ? std::string_view(reinterpret_cast<const char*>(contents->data()), contents->size())
+               : "";
+  if (onnx::looks_like_model(text))
+    return onnx::parse(text, request.program, model_options(request, is_called_once));
+  if (onnx::is_model_file(request.program))
+    return onnx::load(request.program, model_options(request, is_called_once));
+  if (!request.fixed.empty())
+    throw Error(Error::Kind::argument,
+                fmt::format("'{}' is no ONNX model, so --fix cannot apply", request.program));
+  return contents ? Program::parse(text, request.program) : Program::load(request.program);
 }
 
 // A flag for the compiler is let pass if the module bears it out.
@@ -80,6 +114,7 @@ runner::Callee load_saved(const Request& request, const Contents& contents) {
   };
   refuse_if(!request.dump_after.empty(), "--dump-after");
   refuse_if(!request.schedule_file.empty(), "--schedule");
+  refuse_if(!request.fixed.empty(), "--fix");
   refuse_if(!options.data_tiling, "--no-data-tiling");
   refuse_if(!options.strided.empty(), "--strided");
   runner::Callee callee = runner::load_callee(
@@ -96,7 +131,7 @@ runner::Callee find_callee(const Request& request) {
 
   const auto progress = show_compiling(request);
   const auto start = std::chrono::steady_clock::now();
-  const Program program = parse_program(request, contents);
+  const Program program = parse_program(request, contents, /*is_called_once=*/true);
   CompileOptions options = options_of(request);
   const ir::Function source = driver::select_function(program, options.entry);
   options.entry = source.name;
@@ -111,7 +146,7 @@ runner::Callee find_callee(const Request& request) {
 }  // namespace
 
 Program load_program(const Request& request) {
-  return parse_program(request, read_unless_text(request));
+  return parse_program(request, read_unless_text(request), /*is_called_once=*/false);
 }
 
 void run(const Request& request) { runner::run(find_callee(request), request.call); }

@@ -1,6 +1,7 @@
 // The subcommands, once their flags are parsed.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,10 @@ struct Request {
   std::string schedule_file;
   bool is_target_given = false;
   std::vector<std::string> dump_after;
+
+  // For an ONNX model: the files of the inputs that become constants, and the static sizes.
+  std::map<std::string, std::string> fixed;
+  std::map<std::string, std::int64_t> sizes;
 
   runner::CallRequest call;  // for `run` and `bench`; `check` takes its inputs too
 

@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "driver/pipeline.h"
 #include "kiln/version.h"
+#include "onnx/import.h"
 #include "runner/output.h"
 #include "runtime/device.h"
 #include "runtime/stack.h"
@@ -20,6 +21,12 @@ using runner::kFailure;
 runner::NamedSize parse_size(const std::string& text) {
   if (const auto named = runner::parse_size(text)) return *named;
   throw CLI::ValidationError("--dim", "'" + text + "' is not NAME=SIZE with a size of 0 or more");
+}
+
+std::pair<std::string, std::string> parse_fixed(const std::string& text) {
+  const std::size_t equals = text.find('=');
+  if (equals != text.npos) return {text.substr(0, equals), text.substr(equals + 1)};
+  throw CLI::ValidationError("--fix", "'" + text + "' is not NAME=FILE.npy");
 }
 
 // "NAME" or "NAME=AXIS".
@@ -45,7 +52,7 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* description, 
   CLI::App& command = *app.add_subcommand(name, description);
   command
       .add_option("PROGRAM", request.program,
-                  "kiln text, MLIR text or, for run and bench, a module")
+                  "kiln text, MLIR text, an ONNX model or, for run and bench, a module")
       ->type_name("")
       ->required();
   command.add_option("--entry", request.options.entry, "The function, if there are several")
@@ -59,6 +66,24 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* description, 
                    "Round as written, and reduce in index order");
   command.add_option("--schedule", request.schedule_file, "Choices that overrule kiln's own")
       ->type_name("FILE");
+  command
+      .add_option_function<std::vector<std::string>>(
+          "--dim",
+          [&](const std::vector<std::string>& texts) {
+            for (const std::string& text : texts) request.call.sizes.push_back(parse_size(text));
+          },
+          "The size of a dimension of the random inputs, or of an ONNX model")
+      ->type_name("NAME=SIZE")
+      ->allow_extra_args(false);
+  command
+      .add_option_function<std::vector<std::string>>(
+          "--fix",
+          [&](const std::vector<std::string>& texts) {
+            for (const std::string& text : texts) request.fixed.insert(parse_fixed(text));
+          },
+          "Make an input of an ONNX model a constant")
+      ->type_name("NAME=FILE.npy")
+      ->allow_extra_args(false);
   return command;
 }
 
@@ -103,15 +128,6 @@ void add_input_options(CLI::App& command, Request& request) {
       .add_option("--input", request.call.inputs,
                   "The next input; 'random' alone stands for them all")
       ->type_name("FILE.npy|random")
-      ->allow_extra_args(false);
-  command
-      .add_option_function<std::vector<std::string>>(
-          "--dim",
-          [&](const std::vector<std::string>& texts) {
-            for (const std::string& text : texts) request.call.sizes.push_back(parse_size(text));
-          },
-          "The size of a dimension of the random inputs")
-      ->type_name("NAME=SIZE")
       ->allow_extra_args(false);
 }
 
@@ -207,6 +223,17 @@ int run_command_line(int argc, char** argv) {
   request.call.program = request.program;
   if (compiling || rewriting || explaining)
     runner::check_outputs({request.program}, {request.file});
+  if (onnx::is_model_file(request.program)) {
+    for (const auto& [name, size] : std::exchange(request.call.sizes, {}))
+      request.sizes[name] = size;
+  } else if (!request.call.sizes.empty() && (compiling || rewriting || explaining)) {
+    throw Error(Error::Kind::argument,
+                "'" + request.program + "' is no ONNX file, so --dim cannot apply");
+  }
+  for (const auto& [name, file] : request.fixed) {
+    runner::check_outputs({file}, {request.file});
+    runner::check_outputs({file}, request.call.outputs);
+  }
   if (!request.schedule_file.empty()) {
     // Only another schedule may replace it.
     if (!tuning && request.emit != "schedule") {

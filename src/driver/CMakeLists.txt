@@ -1,5 +1,5 @@
 kiln_component(driver
-  USES cpu cuda frontend hip interp ir passes runtime sim
+  USES cpu cuda frontend hip interp ir onnx passes runtime sim
   PRIVATE fmt::fmt kiln_source_digest kiln_llvm)
 
 # Every source but the commands', which do not decide what is compiled.

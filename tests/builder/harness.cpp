@@ -45,11 +45,10 @@ std::vector<Data> run(const CompiledFunction& function, const std::vector<Data>&
     arguments.emplace_back(view(memory.emplace_back(encode(input, type)), type, input.shape));
   }
   std::vector<View> outputs;
-  for (const Extents& shape : function.result_shapes(arguments)) {
-    const DType type = function.signature().outputs.at(outputs.size()).type;
-    outputs.push_back(view(memory.emplace_back(shape.count(), 0x5555555555555555), type, shape));
-  }
-  function(arguments, outputs);
+  function.call_allocating(arguments, [&](std::size_t, DType type, const Extents& shape) {
+    return outputs.emplace_back(
+        view(memory.emplace_back(shape.count(), 0x5555555555555555), type, shape));
+  });
   std::vector<Data> results;
   for (const View& output : outputs) results.push_back(decode(output));
   return results;

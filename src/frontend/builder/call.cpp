@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <utility>
+
 namespace kiln::frontend {
 namespace {
 
@@ -13,8 +15,11 @@ Call::Call(std::string_view name, Caller at) : name_(name), at_(at) {
   if (!outermost) outermost = this;
 }
 
+Call::Call(std::string_view name, const std::string& file, int line)
+    : name_(name), at_(file.c_str(), line), replaced_(std::exchange(outermost, this)) {}
+
 Call::~Call() {
-  if (outermost == this) outermost = nullptr;
+  if (outermost == this) outermost = replaced_;
 }
 
 const Call& Call::current() { return *outermost; }
@@ -26,15 +31,14 @@ Call::Pause::Pause(const Call& call) : resumed_(outermost) {
 Call::Pause::~Pause() { outermost = resumed_; }
 
 std::string Call::describe(const std::string& message) const {
-  const bool is_operator = name_.front() < 'a' || name_.front() > 'z';
+  const bool is_operator = name_.find_first_not_of("+-*/%=!<>&|^~()") == name_.npos;
   return fmt::format("{}{}: {}", is_operator ? "operator" : "", name_, message);
 }
 
 void fail(const std::string& message) {
   const Call& call = Call::current();
-  const Caller at = call.at();
-  throw Error(Error::Kind::program, call.describe(message),
-              {at.file_name(), static_cast<int>(at.line()), static_cast<int>(at.column())});
+  const Place at = call.at();
+  throw Error(Error::Kind::program, call.describe(message), {at.file, at.line, at.column});
 }
 
 }  // namespace kiln::frontend

@@ -9,11 +9,28 @@
 
 namespace kiln::frontend {
 
+// A line of the user's C++, or a node of a model. The file's name must outlive the builder.
+struct Place {
+  Place(Caller at = {})
+      : file(at.file_name()),
+        line(static_cast<int>(at.line())),
+        column(static_cast<int>(at.column())) {}
+  Place(const char* file, int line) : file(file), line(line), column(line == 0 ? 0 : 1) {}
+
+  const char* file;
+  int line;
+  int column;
+};
+
 // Every public function opens one. The outermost on the thread counts, so whatever a library
 // function does belongs to the line that called it.
 class Call {
  public:
   Call(std::string_view name, Caller at);
+
+  // For a part of a file that is being read. While it lasts, it counts in place of any outer one.
+  Call(std::string_view name, const std::string& file, int line);
+
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
   ~Call();
@@ -29,7 +46,7 @@ class Call {
 
   // "<name>: <message>"
   std::string describe(const std::string& message) const;
-  Caller at() const { return at_; }
+  Place at() const { return at_; }
 
  private:
   class Pause {
@@ -45,7 +62,8 @@ class Call {
 
   runtime::DefaultFloatMode mode_;  // constants are converted and folded as they are built
   std::string_view name_;
-  Caller at_;
+  Place at_;
+  const Call* replaced_ = nullptr;
 };
 
 // Throws an error about the current call.
@@ -57,7 +75,7 @@ auto located(const F& action) {
   try {
     return action();
   } catch (const Error& error) {
-    if (error.location().line != 0) throw;
+    if (error.location().line != 0 || error.kind() == Error::Kind::resource) throw;
     fail(error.what());
   }
 }

@@ -52,10 +52,10 @@ ir::Vals Emitter::body(const Nodes& yields, const Nodes& parameters,
   return values_of(yields);
 }
 
-void Emitter::locate(Caller at) {
-  if (std::exchange(file_name_, at.file_name()) != at.file_name()) ir.location = location_of(at);
-  ir.location.line = static_cast<int>(at.line());
-  ir.location.column = static_cast<int>(at.column());
+void Emitter::locate(Place at) {
+  if (std::exchange(file_name_, at.file) != at.file) ir.location = location_of(at);
+  ir.location.line = at.line;
+  ir.location.column = at.column;
 }
 
 ir::Val Emitter::emit(const Node& node, const ir::Vals& operands) {

@@ -20,7 +20,7 @@ class Emitter {
   ir::Vals body(const Nodes& yields, const Nodes& parameters, std::span<const ir::Val> values);
 
   // Gives the next ops this location.
-  void locate(Caller at);
+  void locate(Place at);
 
   ir::Builder& ir;
 

@@ -156,7 +156,10 @@ Tensor log_softmax(const Tensor& x, int axis, Caller at) {
   const Call call("log_softmax", at);
   return on_floats(x, [&](const Tensor& wide) {
     const Tensor shifted = wide - max(wide, {axis}, true);
-    return shifted - log(sum(exp(shifted), {axis}, true));
+    // The maximum's own term of 1 stays out of the sum, in which it would swamp tiny ones.
+    const Tensor is_largest = shifted == 0;
+    const Tensor ties = sum(cast(is_largest, wide.type()), {axis}, true) - 1;
+    return shifted - log1p(sum(select(is_largest, 0, exp(shifted)), {axis}, true) + ties);
   });
 }
 

@@ -80,9 +80,8 @@ std::shared_ptr<Draft> latest_draft() {
   fail("its operands belong to no builder, and this thread has none open");
 }
 
-ir::Location location_of(Caller at) {
-  return {std::make_shared<const std::string>(at.file_name()), static_cast<int>(at.line()),
-          static_cast<int>(at.column())};
+ir::Location location_of(Place at) {
+  return {std::make_shared<const std::string>(at.file), at.line, at.column};
 }
 
 NodeRef node_of(const Operand& handle) {

@@ -72,7 +72,7 @@ struct Node {
   frontend::Nodes shape;         // of a tensor
   std::optional<ir::Expr> size;  // of an index that depends on no loop
   std::string_view operation;    // of an elementwise scalar, or "()" for a read
-  Caller at;
+  frontend::Place at;
 
   std::shared_ptr<frontend::Draft> draft;        // null if it depends on no argument
   std::shared_ptr<const frontend::Scope> scope;  // null if it depends on no lambda's parameter
@@ -87,7 +87,7 @@ struct Node {
 
 namespace kiln::frontend {
 
-ir::Location location_of(Caller at);
+ir::Location location_of(Place at);
 
 // The node of a handle, which must not be empty.
 NodeRef node_of(const Operand& handle);

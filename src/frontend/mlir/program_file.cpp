@@ -1,17 +1,10 @@
 #include "frontend/mlir/program_file.h"
 
-#include <fcntl.h>
-#include <fmt/core.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cerrno>
 #include <cstdint>
 #include <cstring>
-#include <system_error>
 #include <utility>
 
 namespace kiln::mlir {
@@ -27,66 +20,22 @@ std::size_t end_of_string(std::string_view text) {
   return std::min(text.find('\n'), text.size());
 }
 
+void decode_from_file(const frontend::SourceFile& file, std::size_t offset,
+                      std::span<std::byte> bytes, const SourceLocation& where) {
+  file.require_unchanged();
+  std::string buffer(kChunkBytes, 0);
+  for (std::size_t done = 0; done < bytes.size(); done += kChunkBytes / 2) {
+    const std::size_t count = std::min(kChunkBytes / 2, bytes.size() - done);
+    decode_hex(file.read_at(offset + 2 * done, {buffer.data(), 2 * count}),
+               bytes.subspan(done, count), where);
+  }
+  file.require_unchanged();
+}
+
 }  // namespace
 
-class ProgramFile::Handle {
- public:
-  explicit Handle(const std::filesystem::path& path)
-      : name_(path.string()),
-        descriptor_(TEMP_FAILURE_RETRY(open(path.c_str(), O_RDONLY | O_CLOEXEC))) {
-    if (descriptor_ < 0) fail();
-    fstat(descriptor_, &opened_);
-  }
-  Handle(const Handle&) = delete;
-  Handle& operator=(const Handle&) = delete;
-  ~Handle() { close(descriptor_); }
-
-  // Unlike a pipe.
-  bool can_seek() const { return S_ISREG(opened_.st_mode); }
-
-  // Empty at the end. A file that cannot seek must be read in order.
-  std::string_view read_at(std::size_t offset, std::span<char> buffer) const {
-    while (true) {
-      const ssize_t count =
-          can_seek() ? pread(descriptor_, buffer.data(), buffer.size(), static_cast<off_t>(offset))
-                     : read(descriptor_, buffer.data(), buffer.size());
-      if (count >= 0) return {buffer.data(), static_cast<std::size_t>(count)};
-      if (errno != EINTR) fail();
-    }
-  }
-
-  void decode(std::size_t offset, std::span<std::byte> bytes, const SourceLocation& where) const {
-    require_unchanged();
-    std::string buffer(kChunkBytes, 0);
-    for (std::size_t done = 0; done < bytes.size(); done += kChunkBytes / 2) {
-      const std::size_t count = std::min(kChunkBytes / 2, bytes.size() - done);
-      decode_hex(read_at(offset + 2 * done, {buffer.data(), 2 * count}), bytes.subspan(done, count),
-                 where);
-    }
-    require_unchanged();
-  }
-
- private:
-  void require_unchanged() const {
-    struct stat now = {};
-    if (fstat(descriptor_, &now) != 0) fail();
-    if (now.st_size != opened_.st_size || now.st_mtim.tv_sec != opened_.st_mtim.tv_sec ||
-        now.st_mtim.tv_nsec != opened_.st_mtim.tv_nsec) {
-      fail("it has changed since the program was loaded");
-    }
-  }
-
-  [[noreturn]] void fail(const std::string& cause = std::generic_category().message(errno)) const {
-    throw Error(Error::Kind::resource, fmt::format("cannot read '{}': {}", name_, cause));
-  }
-
-  std::string name_;
-  int descriptor_;
-  struct stat opened_ = {};
-};
-
 ProgramFile::ProgramFile(const std::filesystem::path& path)
-    : handle_(std::make_shared<const Handle>(path)) {
+    : handle_(std::make_shared<const frontend::SourceFile>(path)) {
   std::string buffer(kChunkBytes, 0);
   std::size_t offset = 0;
   for (std::string_view chunk; !(chunk = handle_->read_at(offset, buffer)).empty();) {
@@ -118,7 +67,9 @@ std::shared_ptr<const ir::Blob> ProgramFile::find_blob(std::string_view string, 
   const Digits& digits = found->second;
   if (digits.count % 2 != 0) decode_hex("0", {}, where);  // throws
   const auto decode = [handle = handle_, offset = digits.offset + 2 * skipped,
-                       where](std::span<std::byte> bytes) { handle->decode(offset, bytes, where); };
+                       where](std::span<std::byte> bytes) {
+    decode_from_file(*handle, offset, bytes, where);
+  };
   if (!digits.blob)
     digits.blob = std::make_shared<const ir::Blob>(digits.count / 2 - skipped, decode);
   return digits.blob;

@@ -10,6 +10,7 @@
 #include <string>
 #include <string_view>
 
+#include "frontend/source_file.h"
 #include "ir/blob.h"
 #include "kiln/error.h"
 
@@ -29,15 +30,13 @@ class ProgramFile {
                                             const SourceLocation& where) const;
 
  private:
-  class Handle;
-
   struct Digits {
     std::size_t offset = 0;  // in the file
     std::size_t count = 0;
     mutable std::shared_ptr<const ir::Blob> blob;  // shared by the constants that name one resource
   };
 
-  std::shared_ptr<const Handle> handle_;
+  std::shared_ptr<const frontend::SourceFile> handle_;
   std::string text_;
   std::map<std::size_t, Digits> left_out_;  // by the position of their string in the text
 };

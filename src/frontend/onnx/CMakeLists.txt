@@ -1,0 +1,3 @@
+kiln_component(onnx
+  USES ops
+  PRIVATE fmt::fmt kiln_protozero)

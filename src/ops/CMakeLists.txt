@@ -1,0 +1,3 @@
+kiln_component(ops
+  USES frontend
+  PRIVATE fmt::fmt)

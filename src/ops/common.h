@@ -1,0 +1,54 @@
+// What the operators share.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "frontend/builder/axes.h"
+#include "frontend/builder/call.h"
+#include "kiln/ops.h"
+
+namespace kiln::ops {
+
+using frontend::Call;
+using frontend::count_elements;
+using frontend::fail;
+using frontend::resolve_axis;
+using Indices = std::span<const Index>;
+
+// The type in which an operator computes: f32 for a narrower float.
+constexpr DType wide_type(DType type) { return is_float(type) && size_of(type) < 4 ? f32 : type; }
+inline Tensor widen(const Tensor& x) { return cast(x, wide_type(x.type())); }
+
+// Throws unless `x`, which messages call `name`, is such.
+void expect_rank(const Tensor& x, int rank, std::string_view name);
+void expect_floats(const Tensor& x, std::string_view name);
+
+// Whether they are equal in every call, as far as their form shows.
+inline bool is_same(const Index& a, const Index& b) { return (a - b).as_constant() == 0; }
+
+Shape joined(Indices first, Indices second);
+Shape replaced(Indices subscripts, int axis, const Index& subscript);
+
+// A vector as a tensor of `rank` axes, all others of size 1.
+Tensor along(const Tensor& vector, int axis, int rank);
+
+// The subscripts of the element at a row-major offset, and back.
+Shape unravel(Index offset, const Shape& shape);
+Index ravel(Indices subscripts, const Shape& shape);
+
+// A `Window` with every entry, checked.
+Window complete(Window window, int spatial_axes);
+
+// How far apart a window's first and last taps are, plus one.
+inline Index span_of(const Window& window, int axis, const Index& taps) {
+  return (taps - 1) * window.dilations[axis] + 1;
+}
+
+// How many windows fit along each spatial axis of `x`.
+Shape count_windows(const Tensor& x, const Window& window, const Shape& taps, bool ceil_mode);
+
+// The spatial subscripts of a tap of the window at `place`.
+Shape tap_position(const Window& window, Indices place, Indices tap);
+
+}  // namespace kiln::ops
