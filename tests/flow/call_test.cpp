@@ -184,11 +184,14 @@ TEST_CASE("check goes through each part that a call reaches") {
       } else { %x }
       return %y
     })");
-  const CheckReport report = check_randomly(program, {.target = GENERATE("cpu", "sim:sm_90")});
+  const CheckReport report = check_randomly(
+      program, {.target = GENERATE("cpu", "sim:sm_90"), .dims = {{"M", 2}, {"N", 21}}});
   INFO(report.text);
   CHECK(report.passed);
   CHECK_THAT(report.text, has("f.part.2: passed"));
   CHECK_THAT(report.text, !has("not reached"));
+  const float x[] = {1, 2, 3, 4};
+  CHECK_THAT(check(program, {view(x, {1, 4})}).text, has("f.part.2: not reached"));
 
   const Program endless = Program::parse(R"(
     func @f(%x: f32) -> f32 {

@@ -65,7 +65,8 @@ TEST_CASE("top-k takes the first of equals first, for any k") {
   b.output(top_k(x, k, 0).indices);
   b.output(top_k(x, k, 0, /*largest=*/false).indices);
   const Everywhere f(b.finish());
-  for (const auto [size, count] : {std::pair(0, 0), {5, 0}, {5, 5}, {64, 1}, {300, 7}, {333, 50}}) {
+  for (const auto& [size, count] :
+       {std::pair(0, 0), {5, 0}, {5, 5}, {64, 1}, {300, 7}, {333, 50}}) {
     for (const bool rises : {false, true}) {
       CAPTURE(size, count, rises);
       const std::vector<float> values = draw(size, rises);
