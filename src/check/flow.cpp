@@ -20,7 +20,7 @@ namespace {
 constexpr double kInterpretedWork = 2e7;
 constexpr double kRepeatedWork = 1e6;  // a larger part is checked only once
 constexpr const char* kNotReached = "not reached\n";
-constexpr int kMostRandomCalls = 5'000;  // a loop need not end on random inputs
+constexpr int kMostRandomCalls = 2'000;  // a loop need not end on random inputs
 
 // What one run of the flow did.
 struct Recording {
