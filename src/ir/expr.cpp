@@ -81,11 +81,34 @@ struct Division {
   Expr rest;
 };
 
+Division divide_terms(const Expr& a, const Expr& b);
+
+// Long division by a sum, such as the size N - 2 of a convolution's result. It is taken only if it
+// settles the quotient.
+Division divide_by_sum(const Expr& a, const Expr& b) {
+  constexpr int kMostSteps = 4;
+  const Term& leading = *std::ranges::max_element(b.terms(), [](const Term& x, const Term& y) {
+    return x.factors.size() != y.factors.size() ? x.factors.size() < y.factors.size() : x < y;
+  });
+  Division division{0, a};
+  try {
+    for (int step = 0; step < kMostSteps; ++step) {
+      const Expr part = divide_terms(division.rest, Expr(leading)).quotient;
+      if (part == 0) break;
+      division = {division.quotient + part, division.rest - part * b};
+      if (division.rest == 0 || Prover().within(division.rest, b)) return division;
+    }
+  } catch (const Error&) {
+    // A coefficient overflowed, so the division stays as it is.
+  }
+  return {0, a};
+}
+
 // Splits `a` into `quotient * b + rest`, taking the terms that `b` divides exactly.
 Division divide_terms(const Expr& a, const Expr& b) {
   if (a == b) return {1, 0};
   const bool is_constant = b.terms().empty();
-  if (!is_constant && (b.terms().size() != 1 || b.constant_term() != 0)) return {0, a};
+  if (!is_constant && (b.terms().size() != 1 || b.constant_term() != 0)) return divide_by_sum(a, b);
   const Term divisor = is_constant ? Term{{}, b.constant_term()} : b.terms()[0];
   if (divisor.coefficient <= 0) return {0, a};
 

@@ -141,6 +141,9 @@ TEST_CASE("equal polynomials compare equal") {
   CHECK((m + n) * (m - n) == m * m - n * n);
   CHECK(m + n - m == n);
   CHECK(floordiv(m * n, n) == m);
+  CHECK(floordiv(m * (n - 2) * 12, m * (n - 2) * 3) == 4);
+  CHECK(mod(m * (n - 2), n - 2) == 0);
+  CHECK(count_divisions(floordiv(n, n - 2)) == 1);
   CHECK(ceildiv(m, 4) == floordiv(m - 1, 4) + 1);
   CHECK(ceildiv(m, max(m, 1)) == min(m, 1));
   CHECK(min(m, n) == min(n, m));
