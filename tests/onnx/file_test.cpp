@@ -43,7 +43,8 @@ TEST_CASE("an ONNX file is known by its contents, and keeps its names") {
 
 TEST_CASE("ONNX tensors are raw, listed or packed") {
   const std::string pair = raw<float>({1, 2});
-  for (const Message& data : {field(9, pair), field(4, pair)})
+  for (const Message& data :
+       {field(9, pair), field(4, pair), "\x25" + pair.substr(0, 4) + "\x25" + pair.substr(4)})
     Runner(read(adding(initializer("w", kFloat, {2}, data))))
         .check({list({10, 20})}, {list({11, 22})});
   const Message nibbles = initializer("q", kInt4, {3}, field(9, "\x7F\x08"));
@@ -93,6 +94,26 @@ TEST_CASE("weights beyond 4 GB are not read while loading, and must not change a
   const Program stale = Program::load(folder.path() / "m.onnx");
   folder.write("data", "");
   CHECK_THROWS_WITH(compile(stale), has("has changed since the program was loaded"));
+}
+
+TEST_CASE("a single file may be larger than protobuf's own libraries allow") {
+  const TemporaryDirectory folder;
+  constexpr std::uint64_t kGap = std::uint64_t{5} << 30;
+  const auto header = [](char tag, std::uint64_t length) {
+    std::string bytes(1, tag);
+    protozero::add_varint_to_buffer(&bytes, length);
+    return bytes;
+  };
+  // The graph's documentation is a hole in the file, and its contents come after that.
+  const Message hole = header('\x52', kGap);
+  const Message rest = floats("w", {2048}, std::vector<float>(2048, 3)) +
+                       node("ReduceSum", {"w"}, {"y"}) + output("y");
+  {
+    std::ofstream file(folder.path() / "m.onnx");
+    file << field(1, 10) << header('\x3A', hole.size() + kGap + rest.size()) << hole;
+    file.seekp(kGap, std::ios::cur) << rest << opset("", 21);
+  }
+  Runner(Program::load(folder.path() / "m.onnx")).check({}, {list({3 * 2048})});
 }
 
 TEST_CASE("a damaged ONNX file is an error that says where") {

@@ -33,6 +33,19 @@ TEST_CASE("arithmetic on shapes becomes sizes, with no kernel") {
   runner.check_fails({sample({1, 3})}, "node 'to y' (Reshape): the new shape must keep");
 }
 
+TEST_CASE("the size of a convolution's result is known not to be negative") {
+  // Each of these would otherwise spell out what a negative size means.
+  const std::string text =
+      read(model(input("x", kFloat, {1, 1, "N"}) + floats("w", {1, 1, 3}, {1, 2, 3}) +
+                 sizes("zeros", {0, 0, 0}) + node("Conv", {"x", "w"}, {"c"}) +
+                 node("Shape", {"c"}, {"shape"}) +
+                 node("Slice", {"x", "zeros", "shape"}, {"part"}) +
+                 node("Reshape", {"part", "shape"}, {"y"}) + output("y")))
+          .text();
+  CHECK_THAT(text, has("f32[1, 1, N - 2]"));
+  CHECK_THAT(text, !has("max(") && !has("min("));
+}
+
 TEST_CASE("a slice to a dynamic size is clamped") {
   const Runner runner(read(model(input("x", kFloat, {"N"}) + floats("table", {3}, {1, 2, 3}) +
                                  sizes("zero", {0}) + node("Shape", {"x"}, {"n"}) +

@@ -51,40 +51,63 @@ Maybe as_fraction(const Known& x) {
   return std::nullopt;
 }
 
-bool is_at_least(const Expr& a, const Expr& b) { return ir::Prover().non_negative(a - b); }
+// Arithmetic on sizes that leaves out the cases which a function's requirements exclude. The result
+// of a convolution, say, is (N - 399) / 320 long, and only a requirement says that is not negative.
+class Sizes {
+ public:
+  explicit Sizes(frontend::Draft* draft) : draft_(draft) {}
 
-Expr is_less(const Expr& a, const Expr& b) {
-  if (is_at_least(a, b)) return 0;
-  if (is_at_least(b, a + 1)) return 1;
-  return ir::min(ir::max(b - a, 0), 1);
-}
+  bool is_at_least(const Expr& a, const Expr& b) const {
+    const Expr difference = a - b;
+    if (ir::Prover().non_negative(difference)) return true;
+    if (!draft_ || difference.as_constant()) return false;
+    if (!prover_) prover_.emplace(draft_->ir.function());
+    return prover_->non_negative(difference);
+  }
 
-std::optional<Expr> truncating_quotient(const Expr& a, const Expr& b) {
-  if (b == 1 || b == -1) return a * b;
-  if (b == 0 || !is_at_least(b, 0)) return std::nullopt;
-  if (is_at_least(a, 0)) return ir::floordiv(a, b);
-  return ir::floordiv(ir::max(a, 0), b) - ir::floordiv(ir::max(-a, 0), b);
-}
+  Expr max(const Expr& a, const Expr& b) const {
+    return is_at_least(a, b) ? a : is_at_least(b, a) ? b : ir::max(a, b);
+  }
 
-std::optional<Expr> on_integers(Opcode code, const Expr& a, const Expr& b, DType from) {
+  Expr min(const Expr& a, const Expr& b) const {
+    return is_at_least(b, a) ? a : is_at_least(a, b) ? b : ir::min(a, b);
+  }
+
+  Expr is_less(const Expr& a, const Expr& b) const {
+    return is_at_least(a, b) ? 0 : min(max(b - a, 0), 1);
+  }
+
+  std::optional<Expr> truncating_quotient(const Expr& a, const Expr& b) const {
+    if (b == 1 || b == -1) return a * b;
+    if (b == 0 || !is_at_least(b, 0)) return std::nullopt;
+    return ir::floordiv(max(a, 0), b) - ir::floordiv(max(-a, 0), b);
+  }
+
+ private:
+  frontend::Draft* draft_;
+  mutable std::optional<ir::Prover> prover_;
+};
+
+std::optional<Expr> on_integers(const Sizes& sizes, Opcode code, const Expr& a, const Expr& b,
+                                DType from) {
   using enum Opcode;
   switch (code) {
     case add: return a + b;
     case sub: return a - b;
     case mul: return a * b;
-    case smax: return ir::max(a, b);
-    case smin: return ir::min(a, b);
-    case sdiv: return truncating_quotient(a, b);
+    case smax: return sizes.max(a, b);
+    case smin: return sizes.min(a, b);
+    case sdiv: return sizes.truncating_quotient(a, b);
     case srem: {
-      const std::optional<Expr> quotient = truncating_quotient(a, b);
+      const std::optional<Expr> quotient = sizes.truncating_quotient(a, b);
       return quotient ? std::optional(ir::rejoin(a - *quotient * b)) : std::nullopt;
     }
-    case eq: return 1 - is_less(a, b) - is_less(b, a);
-    case ne: return is_less(a, b) + is_less(b, a);
-    case slt: return is_less(a, b);
-    case sgt: return is_less(b, a);
-    case sle: return 1 - is_less(b, a);
-    case sge: return 1 - is_less(a, b);
+    case eq: return 1 - sizes.is_less(a, b) - sizes.is_less(b, a);
+    case ne: return sizes.is_less(a, b) + sizes.is_less(b, a);
+    case slt: return sizes.is_less(a, b);
+    case sgt: return sizes.is_less(b, a);
+    case sle: return 1 - sizes.is_less(b, a);
+    case sge: return 1 - sizes.is_less(a, b);
     default: break;
   }
   if (from != i1) return code == sext ? std::optional(a) : std::nullopt;
@@ -116,7 +139,8 @@ Maybe on_floats(Opcode code, const Known& a, const Known& b, DType type) {
   }
 }
 
-Maybe compute(Opcode code, const std::vector<Known>& operands, DType from, DType type) {
+Maybe compute(const Sizes& sizes, Opcode code, const std::vector<Known>& operands, DType from,
+              DType type) {
   if (std::ranges::all_of(operands, [](const Known& x) { return x.constant.has_value(); })) {
     std::vector<ir::Scalar> constants;
     for (const Known& operand : operands) constants.push_back(*operand.constant);
@@ -130,12 +154,12 @@ Maybe compute(Opcode code, const std::vector<Known>& operands, DType from, DType
   if (size_of(type) < 4 && type != i1) {
     // A size would wrap.
   } else if (code == Opcode::fptosi || code == Opcode::itrunc) {
-    if (type != i1) result = truncating_quotient(a->size, a->divisor);
+    if (type != i1) result = sizes.truncating_quotient(a->size, a->divisor);
   } else if (code == Opcode::select) {
     if (const Maybe then = as_fraction(operands[1]))
       result = b->size + a->size * (then->size - b->size);
   } else if (!is_float(from)) {
-    result = on_integers(code, a->size, b->size, from);
+    result = on_integers(sizes, code, a->size, b->size, from);
   }
   if (!result || !ir::is_manageable(*result)) return std::nullopt;
   return known_integer(*result, type);
@@ -143,6 +167,8 @@ Maybe compute(Opcode code, const std::vector<Known>& operands, DType from, DType
 
 class Evaluator {
  public:
+  explicit Evaluator(frontend::Draft* draft) : sizes_(draft) {}
+
   // None outside the tensor, where a read may be an error.
   Maybe element(Val tensor, const ops::Integers& place) {
     std::int64_t offset = 0;
@@ -186,7 +212,7 @@ class Evaluator {
         rest /= loop->end.constant_term();
       }
       const Maybe next = scalar(op.body().yields[0], scalars);
-      total = next ? compute(op.combiners[0], {*total, *next}, type, type) : std::nullopt;
+      total = next ? compute(sizes_, op.combiners[0], {*total, *next}, type, type) : std::nullopt;
     }
     return total;
   }
@@ -233,11 +259,19 @@ class Evaluator {
         return scalar(op.operands[known->constant->bits ? 1 : 2], scalars);
       operands.push_back(*known);
     }
-    return compute(op.code, operands, op.operands[0]->element(), type);
+    return compute(sizes_, op.code, operands, op.operands[0]->element(), type);
   }
 
+  Sizes sizes_;
   int steps_left_ = 100'000;
 };
+
+Index combine(Expr (Sizes::*how)(const Expr&, const Expr&) const, const Index& a, const Index& b) {
+  const frontend::NodeRef first = frontend::node_of(a);
+  const frontend::NodeRef second = frontend::node_of(b);
+  const auto& draft = first->draft ? first->draft : second->draft;
+  return Index(frontend::make_size((Sizes(draft.get()).*how)(*first->size, *second->size), draft));
+}
 
 }  // namespace
 
@@ -251,7 +285,7 @@ std::optional<Elements> evaluate(const Tensor& tensor, std::int64_t most) {
   ir::Function outer;
   outer.arena = std::make_shared<ir::Arena>(ir::Arena{.next_id = kFirstId});
   ir::Builder scratch(outer);
-  Evaluator evaluator;
+  Evaluator evaluator(node->draft.get());
   Elements elements;
   try {
     const Val value = frontend::Emitter(scratch).tensor(node);
@@ -269,6 +303,9 @@ std::optional<Elements> evaluate(const Tensor& tensor, std::int64_t most) {
   }
   return elements;
 }
+
+Index larger(const Index& a, const Index& b) { return combine(&Sizes::max, a, b); }
+Index smaller(const Index& a, const Index& b) { return combine(&Sizes::min, a, b); }
 
 Tensor tensor_of(const Elements& elements, const Shape& shape, DType type) {
   const auto scalar_of = [&](const Element& element) {

@@ -22,6 +22,11 @@ using Elements = std::vector<Element>;
 // or if one cannot be worked out.
 std::optional<Elements> evaluate(const Tensor& tensor, std::int64_t most);
 
+// `maximum` and `minimum` of two sizes, but just one of them where the requirements so far say
+// which.
+Index larger(const Index& a, const Index& b);
+Index smaller(const Index& a, const Index& b);
+
 Tensor tensor_of(const Elements& elements, const Shape& shape, DType type);
 
 }  // namespace kiln::onnx

@@ -118,7 +118,10 @@ Importer::Importer(const proto::Model& model, Storage& storage, std::string file
 Values Importer::run(const proto::Graph& graph, Frame& frame) {
   if (frame.depth > proto::kMaxDepth)
     fail(fmt::format("functions and subgraphs nest more than {} deep", proto::kMaxDepth));
+  std::set<std::string_view> initialized;
   for (const proto::Tensor& tensor : graph.initializers) {
+    if (!initialized.insert(tensor.name).second)
+      fail(fmt::format("'{}' has two initializers", tensor.name));
     if (!frame.values.contains(tensor.name)) frame.values.emplace(tensor.name, constant(tensor));
   }
   for (const proto::Node* node : in_order(graph)) run(*node, frame);

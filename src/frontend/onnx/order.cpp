@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -48,12 +49,17 @@ std::vector<const proto::Node*> in_order(const proto::Graph& graph) {
   std::vector<std::pair<const proto::Node*, Names>> path;
   const auto reach = [&](const proto::Node* node) {
     const auto [state, is_new] = is_done.emplace(node, false);
-    if (is_new) path.emplace_back(node, names_read(*node));
+    if (is_new) std::ranges::reverse(path.emplace_back(node, names_read(*node)).second);
     if (!is_new && !state->second)
       frontend::fail(node->describe() + ": it depends on its own result, so the graph has a cycle");
   };
-  for (const proto::Node& root : graph.nodes) {
-    for (reach(&root); !path.empty();) {
+  std::vector<const proto::Node*> roots;
+  for (const proto::ValueInfo& output : graph.outputs) {
+    if (producers.contains(output.name)) roots.push_back(producers.at(output.name));
+  }
+  for (const proto::Node& node : graph.nodes) roots.push_back(&node);
+  for (const proto::Node* root : roots) {
+    for (reach(root); !path.empty();) {
       auto& [node, pending] = path.back();
       if (pending.empty()) {
         is_done[node] = true;

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <bit>
+#include <cstring>
 #include <protozero/pbf_reader.hpp>
 
 #include "frontend/builder/call.h"
@@ -20,20 +20,25 @@ class Field {
   explicit Field(pbf_reader& reader) : reader_(reader) {}
 
   std::uint32_t number() const { return reader_.tag(); }
-  void skip() const { reader_.skip(); }
   std::int64_t integer() const { return expect(pbf_wire_type::varint).get_int64(); }
 
-  std::string_view bytes() const {
-    const protozero::data_view view = expect(pbf_wire_type::length_delimited).get_view();
-    return {view.data(), view.size()};
+  void skip() const {
+    if (!is_packed()) return reader_.skip();
+    bytes();
   }
 
-  // What the file still has of a field that it cuts short.
+  // What the file has of a string or a message, which it may cut short.
   std::string_view remnant() const {
-    const protozero::data_view rest = reader_.data();
-    const char* start = rest.data();
-    const std::uint64_t length = protozero::decode_varint(&start, rest.data() + rest.size());
-    return std::string_view(start, rest.data() + rest.size()).substr(0, length);
+    const auto [rest, length] = after_length();
+    return rest.substr(0, length);
+  }
+
+  // Protozero's own lengths have 32 bits, and a graph may be longer.
+  std::string_view bytes() const {
+    const auto [rest, length] = after_length();
+    if (length > rest.size()) throw protozero::end_of_buffer_exception();
+    reader_ = pbf_reader(rest.data() + length, rest.size() - length);
+    return rest.substr(0, length);
   }
 
   // A repeated number may be packed or not, whatever the schema says.
@@ -43,19 +48,24 @@ class Field {
     for (const std::int64_t number : reader_.get_packed_int64()) list.push_back(number);
   }
 
-  template <class Add>
-  void each_fixed32(const Add& add) const {
-    if (!is_packed()) return add(expect(pbf_wire_type::fixed32).get_fixed32());
-    for (const std::uint32_t bits : reader_.get_packed_fixed32()) add(bits);
-  }
-
-  void add_fixed64(std::vector<std::uint64_t>& list) const {
-    if (!is_packed()) return list.push_back(expect(pbf_wire_type::fixed64).get_fixed64());
-    for (const std::uint64_t bits : reader_.get_packed_fixed64()) list.push_back(bits);
+  // The bytes of one float or double, or of a packed run of them.
+  std::string_view floats(pbf_wire_type type) const {
+    if (is_packed()) return bytes();
+    const char* start = expect(type).data().data();
+    reader_.skip();
+    return {start, reader_.data().data()};
   }
 
  private:
   bool is_packed() const { return reader_.wire_type() == pbf_wire_type::length_delimited; }
+
+  std::pair<std::string_view, std::uint64_t> after_length() const {
+    const protozero::data_view rest = expect(pbf_wire_type::length_delimited).data();
+    const char* start = rest.data();
+    const char* end = start + rest.size();
+    const std::uint64_t length = protozero::decode_varint(&start, end);
+    return {{start, end}, length};
+  }
 
   pbf_reader& expect(pbf_wire_type type) const {
     if (reader_.wire_type() != type) throw protozero::unknown_pbf_wire_type_exception();
@@ -100,13 +110,13 @@ Tensor parse_tensor(std::string_view message) {
     switch (field.number()) {
       case 1: field.add_integers(tensor.dims); break;
       case 2: tensor.type = static_cast<Type>(field.integer()); break;
-      case 4: field.each_fixed32([&](std::uint32_t bits) { tensor.listed.push_back(bits); }); break;
+      case 4: tensor.raw.push_back(field.floats(pbf_wire_type::fixed32)); break;
       case 5:
       case 7:
       case 11: field.add_integers(tensor.listed); break;
       case 8: tensor.name = field.bytes(); break;
-      case 9: tensor.raw = field.bytes(); break;
-      case 10: field.add_fixed64(tensor.listed); break;
+      case 9: tensor.raw = {field.bytes()}; break;
+      case 10: tensor.raw.push_back(field.floats(pbf_wire_type::fixed64)); break;
       case 13: {
         const std::string_view entry = field.bytes();
         entries[find_field(entry, 1).value_or("")] = find_field(entry, 2).value_or("");
@@ -213,14 +223,17 @@ class Parser {
   Attribute attribute(std::string_view message, int depth) {
     Attribute attribute;
     std::int64_t kind = 0;
-    const auto add_real = [&](std::uint32_t bits) {
-      attribute.reals.push_back(std::bit_cast<float>(bits));
+    const auto add_reals = [&](std::string_view bytes) {
+      for (float real = 0; bytes.size() >= sizeof real; bytes.remove_prefix(sizeof real)) {
+        std::memcpy(&real, bytes.data(), sizeof real);
+        attribute.reals.push_back(real);
+      }
     };
     each_field(message, [&](const Field& field) {
       switch (field.number()) {
         case 1: attribute.name = field.bytes(); break;
         case 2:
-        case 7: field.each_fixed32(add_real); break;
+        case 7: add_reals(field.floats(pbf_wire_type::fixed32)); break;
         case 3:
         case 8: field.add_integers(attribute.integers); break;
         case 4:

@@ -22,8 +22,8 @@ struct Tensor {
   std::vector<std::int64_t> dims;
 
   // The elements are in one of these three.
-  std::string_view raw;
-  std::vector<std::uint64_t> listed;  // the bits of each, or of each byte of packed numbers
+  std::vector<std::string_view> raw;  // in one piece, as a rule
+  std::vector<std::uint64_t> listed;  // the bits of each integer, or of each byte of packed ones
   std::optional<std::map<std::string_view, std::string_view>> external;
 };
 

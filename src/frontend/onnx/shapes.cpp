@@ -11,7 +11,7 @@ namespace kiln::onnx {
 namespace {
 
 // 1 if the size is positive, and otherwise 0. Where its sign is known, this is a constant.
-Index is_positive(const Index& size) { return clamp(size, 0, 1); }
+Index is_positive(const Index& size) { return smaller(larger(size, 0), 1); }
 
 Value size_tensor(const Shape& sizes, const Shape& shape) {
   Elements elements;
@@ -27,8 +27,8 @@ Index slice_bound(Index bound, const Index& size, const Index& low, const Index&
   if (bound.as_constant() >= ir::kMaxDimension) return high;
   bound = maximum(bound, -ir::kMaxDimension);
   if (bound.as_constant() == -ir::kMaxDimension) return low;
-  if (bound.as_constant().value_or(0) < 0) return maximum(bound + size, low);
-  return minimum(maximum(bound + is_positive(-bound) * size, low), high);
+  if (bound.as_constant().value_or(0) < 0) return larger(bound + size, low);
+  return smaller(larger(bound + is_positive(-bound) * size, low), high);
 }
 
 void check_length(std::size_t length, std::size_t wanted, std::string_view name) {
@@ -107,16 +107,18 @@ Values import_reshape(const Node& node) {
   int constants = 0;
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
     Index& size = shape[axis];
-    require(size >= -1, "a size must be -1 or more");
-    const Index is_negative = is_inferred.emplace_back(is_positive(-size));
+    // What is computed from dimensions alone is meant as a size.
+    const bool is_plain = !size.as_constant() && node.value(1).origin.can_evaluate();
+    require(size >= (is_plain ? 0 : -1), "a size must not be negative, unless it is -1");
+    const Index is_negative = is_inferred.emplace_back(is_plain ? 0 : is_positive(-size));
     constants += is_negative.as_constant() == 1;
     if (!node.flag("allowzero") && size.as_constant() == 0) {
       size = x.size(axis);
     } else if (!node.flag("allowzero") && !is_negative.as_constant() && axis < x.rank()) {
-      size = maximum(size, (1 - is_positive(size) - is_negative) * x.size(axis));
+      size = larger(size, (1 - is_positive(size) - is_negative) * x.size(axis));
     }
-    size = maximum(size, 0);
-    others *= is_negative.as_constant() ? size + is_negative : maximum(size, is_negative);
+    if (!is_plain) size = larger(size, 0);
+    others *= is_negative.as_constant() ? size + is_negative : larger(size, is_negative);
   }
   if (constants > 1) fail("only one size may be -1");
   if (constants == 1 && others.as_constant() == 0) fail("-1 is ambiguous beside a size of 0");
@@ -124,7 +126,7 @@ Values import_reshape(const Node& node) {
     if (is_inferred[axis].as_constant() == 0) continue;
     const Index rest = count_elements(x.shape()) / others;
     shape[axis] =
-        is_inferred[axis].as_constant() ? rest : maximum(shape[axis], is_inferred[axis] * rest);
+        is_inferred[axis].as_constant() ? rest : larger(shape[axis], is_inferred[axis] * rest);
   }
   return {reshape(x, shape)};
 }
@@ -146,7 +148,7 @@ Values import_squeeze(const Node& node) {
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (x.size(axis).as_constant() == 1) axes->push_back(axis);
     if (x.size(axis).as_constant()) continue;
-    require((x.size(axis) - 1) % maximum(x.size(axis), 2) >= 1,
+    require((x.size(axis) - 1) % larger(x.size(axis), 2) >= 1,
             fmt::format("with no axes given, the dynamic axis {} must not have size 1", axis));
   }
   return {ops::squeeze(x, *axes)};
@@ -250,9 +252,9 @@ Values import_slice(const Node& node) {
     const std::int64_t step = std::clamp(steps[k], -ir::kMaxDimension, ir::kMaxDimension);
     if (step == 0) fail("a step must not be 0");
     const Index high = step > 0 ? size : size - 1;
-    first[axis] = minimum(slice_bound((*starts)[k], size, 0, high), high);
+    first[axis] = smaller(slice_bound((*starts)[k], size, 0, high), high);
     const Index end = slice_bound((*ends)[k], size, step > 0 ? 0 : -1, high);
-    const Index distance = maximum(step > 0 ? end - first[axis] : first[axis] - end, 0);
+    const Index distance = larger(step > 0 ? end - first[axis] : first[axis] - end, 0);
     shape[axis] = (distance + (std::abs(step) - 1)) / std::abs(step);
     strides[axis] = step;
   }
@@ -294,7 +296,7 @@ Values import_center_crop_pad(const Node& node) {
   Shape after = before;
   for (std::size_t k = 0; k < axes.size(); ++k) {
     const Index added = sizes[k] - x.size(axes[k]);
-    before[axes[k]] = maximum(added, 0) / 2 - maximum(-added, 0) / 2;
+    before[axes[k]] = larger(added, 0) / 2 - larger(-added, 0) / 2;
     after[axes[k]] = added - before[axes[k]];
   }
   return {ops::pad(x, before, after, 0)};
@@ -343,7 +345,7 @@ Values import_range(const Node& node) {
     const Index first = node.size(0);
     const auto by = static_cast<std::int64_t>(*step);
     const Index distance = by > 0 ? node.size(1) - first : first - node.size(1);
-    return {generic({(maximum(distance, 0) + (std::abs(by) - 1)) / std::abs(by)},
+    return {generic({(larger(distance, 0) + (std::abs(by) - 1)) / std::abs(by)},
                     [&](Index i) { return cast(first + i * by, start.type()); })};
   }
   const Scalar count = is_float(start.type())
@@ -351,7 +353,7 @@ Values import_range(const Node& node) {
                            : -((cast(start, i64) - cast(node.scalar(1), i64)) / cast(delta, i64));
   const Index size = node.sizes(node.derived(fill({}, count, count.type())))[0];
   return {
-      generic({maximum(size, 0)}, [&](Index i) { return start + cast(i, start.type()) * delta; })};
+      generic({larger(size, 0)}, [&](Index i) { return start + cast(i, start.type()) * delta; })};
 }
 
 }  // namespace kiln::onnx

@@ -79,10 +79,13 @@ Storage::Blob Storage::read(const proto::Tensor& tensor, std::size_t size, int w
   if (tensor.external) return read_external(tensor, size);
   ir::Blob::Bytes bytes;
   if (tensor.listed.empty()) {
-    check_size(tensor, tensor.raw.size(), size);
-    if (file_ && size > 0) return file_blob(file_, tensor.raw.data() - bytes_.data(), size);
-    const auto raw = std::as_bytes(std::span(tensor.raw));
-    bytes.assign(raw.begin(), raw.end());
+    std::size_t held = 0;
+    for (const std::string_view piece : tensor.raw) held += piece.size();
+    check_size(tensor, held, size);
+    if (file_ && tensor.raw.size() == 1)
+      return file_blob(file_, tensor.raw[0].data() - bytes_.data(), size);
+    for (const std::string_view piece : tensor.raw)
+      std::ranges::copy(std::as_bytes(std::span(piece)), std::back_inserter(bytes));
   } else {
     check_size(tensor, tensor.listed.size() * width, size);
     bytes.reserve(size);
