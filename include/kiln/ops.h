@@ -86,6 +86,10 @@ struct Resampling {
   Index step = 1;
   Index offset = 0;
   Index divisor = 1;
+
+  // The scale is `to / from`. Only antialiasing needs it.
+  Index from = 1;
+  Index to = 1;
 };
 
 // The usual two, for a new size: the images' outer edges meet, or their first and last elements do.

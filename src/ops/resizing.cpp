@@ -37,19 +37,18 @@ Tensor resize_axis(const Tensor& x, const Resampling& line, const ResizeOptions&
     });
   }
 
-  // The filter covers `width / divisor` elements for each unit of its radius.
-  const Index width = options.antialias ? maximum(line.step, line.divisor) : line.divisor;
-  const Index radius = options.antialias
-                           ? (width * radius_of(options.filter) - 1) / line.divisor + 1
-                           : radius_of(options.filter);
+  // The filter covers `wide / narrow` elements for each unit of its radius.
+  const Index narrow = options.antialias ? maximum(line.to, 1) : 1;
+  const Index wide = options.antialias ? maximum(line.from, narrow) : 1;
+  const Index radius = (wide * radius_of(options.filter) - 1) / narrow + 1;
   const auto place_of = [&](const Index& i, const Index& tap) {
     return numerator(i) / line.divisor + tap + 1 - radius;
   };
   const auto weight_of = [&](const Index& i, const Index& tap) {
     const Index distance = (tap + 1 - radius) * line.divisor - numerator(i) % line.divisor;
-    const Scalar weight =
-        filter_weight(options.filter, cast(distance, x.type()) / cast(width, x.type()),
-                      options.cubic_coefficient);
+    const Scalar weight = filter_weight(
+        options.filter, cast(distance * narrow, x.type()) / cast(line.divisor * wide, x.type()),
+        options.cubic_coefficient);
     if (!options.exclude_outside) return weight;
     return select(place_of(i, tap) >= 0 && place_of(i, tap) < length, weight, 0);
   };
@@ -64,12 +63,12 @@ Tensor resize_axis(const Tensor& x, const Resampling& line, const ResizeOptions&
 
 Resampling align_edges(const Tensor& x, int axis, const Index& size, Caller at) {
   const Call call("align_edges", at);
-  return {axis, size, 2 * x.size(axis), x.size(axis) - size, 2 * size};
+  return {axis, size, 2 * x.size(axis), x.size(axis) - size, 2 * size, x.size(axis), size};
 }
 
 Resampling align_corners(const Tensor& x, int axis, const Index& size, Caller at) {
   const Call call("align_corners", at);
-  return {axis, size, x.size(axis) - 1, 0, maximum(size - 1, 1)};
+  return {axis, size, x.size(axis) - 1, 0, maximum(size - 1, 1), x.size(axis), size};
 }
 
 Tensor resize(const Tensor& x, const std::vector<Resampling>& axes, const ResizeOptions& options,

@@ -179,6 +179,15 @@ TEST_CASE("a recurrent layer compiles once, and a short sequence keeps its state
   runner.check({{{0, 2, 1}, {}}, list({0, 0})}, {{{0, 2, 1}, {}}, {{2, 1}, {0, 0}}});
 }
 
+TEST_CASE("a recurrent layer may have no steps at all") {
+  Builder b("f");
+  const Tensor ones = fill({1, 1}, 1, f32);
+  const ops::Recurred result = ops::rnn(
+      b.input("x", f32, {0, 1, 1}), {.input_weight = ones, .hidden_weight = ones, .hidden = ones});
+  finish(b, {result.outputs, result.hidden})
+      .check({{{0, 1, 1}, {}}}, {{{0, 1, 1}, {}}, {{1, 1}, {1}}});
+}
+
 TEST_CASE("the data decides how many elements are picked") {
   Builder b("f");
   const Tensor x = b.input("x", f32, {b.dim("N"), 2});

@@ -70,6 +70,62 @@ TEST_CASE("sizes may come from an input, or from what a kernel computes") {
   counting.check({list({-1})}, {list({})});
 }
 
+TEST_CASE("a size from data leaves the others of its list as they are") {
+  // The column broadcasts only if its 1 is still static.
+  Runner(read(model(input("x", kFloat, {"N", 2}) + input("lengths", kInt64, {"B"}) +
+                    sizes("one", {1}) + node("ReduceMax", {"lengths"}, {"most"}) +
+                    node("Concat", {"most", "one"}, {"to"}, integer("axis", 0)) +
+                    node("ConstantOfShape", {"to"}, {"column"}) +
+                    node("Add", {"x", "column"}, {"y"}) + output("y"))))
+      .check({sample({3, 2}), list({1, 3})}, {sample({3, 2})});
+}
+
+TEST_CASE("a size that is used as data wraps and rounds") {
+  Runner(read(model(
+             input("x", kFloat, {"N"}) + initializer("odd", kInt32, {}, field(5, 1103515245)) +
+             node("Size", {"x"}, {"n"}) + node("Cast", {"n"}, {"narrow"}, integer("to", kInt32)) +
+             node("Mul", {"narrow", "odd"}, {"hash"}) +
+             node("Cast", {"hash"}, {"y"}, integer("to", kInt64)) +
+             node("Cast", {"n"}, {"real"}, integer("to", kFloat)) +
+             node("Mul", {"real", "real"}, {"square"}) +
+             node("Cast", {"square"}, {"z"}, integer("to", kInt64)) + output("y") + output("z"))))
+      .check({sample({4099})},
+             {single(static_cast<std::int32_t>(4099U * 1103515245U)), single(16801800)});
+}
+
+TEST_CASE("the first element of a dynamic axis broadcasts along it") {
+  const Runner runner(
+      read(model(input("x", kFloat, {"N"}) + sizes("zero", {0}) + sizes("one", {1}) +
+                 node("Slice", {"x", "zero", "one"}, {"first"}) +
+                 node("Sub", {"x", "first"}, {"y"}) + output("y"))));
+  runner.check({list({3, 4, 6})}, {list({0, 1, 3})});
+  runner.check({list({})}, {list({})});
+}
+
+TEST_CASE("a long chain of slices and reshapes keeps its sizes short") {
+  Message graph = input("x0", kFloat, {"N"}) + input("to", kInt64, {1}) + sizes("one", {1}) +
+                  sizes("last", {-1});
+  for (int k = 0; k < 16; ++k) {
+    const std::string cut = "cut" + std::to_string(k);
+    graph += node("Slice", {"x" + std::to_string(k), "one", "last"}, {cut}) +
+             node("Reshape", {cut, "to"}, {"x" + std::to_string(k + 1)});
+  }
+  const Data x = sample({33});
+  Runner(read(model(graph + output("x16")))).check({x, list({-1})}, {list({x(16)})});
+}
+
+TEST_CASE("an If that squeezes a dynamic axis takes the branch of large sizes") {
+  const Message squeezed = node("Squeeze", {"x", "zero"}, {"s"}) + output("s");
+  const Runner runner(
+      read(model(input("x", kFloat, {"N"}) + sizes("zero", {0}) + number("one", 1) +
+                 node("Size", {"x"}, {"n"}) + node("Equal", {"n", "one"}, {"is_one"}) +
+                 node("If", {"is_one"}, {"y"},
+                      subgraph("then_branch", squeezed) + subgraph("else_branch", output("x"))) +
+                 output("y"))));
+  runner.check({list({1, 2})}, {list({1, 2})});
+  runner.check_fails({list({1})}, "a result of another rank");
+}
+
 TEST_CASE("an input that decides an axis must be fixed") {
   const Message bytes =
       model(input("x", kFloat, {"?", "N"}) + input("axes", kInt64, {1}) +

@@ -105,6 +105,33 @@ TEST_CASE("GroupQueryAttention appends to its cache, and sees only what is fille
                {{{1, 1, 2}, {2, 4 * weight}}, {cache.shape, {0, 4, 0}}}, 1e-6);
 }
 
+TEST_CASE("a causal MultiHeadAttention with no past starts at the first key") {
+  const Message options =
+      domain("com.microsoft") + integer("num_heads", 1) + integer("unidirectional", 1);
+  Runner(
+      read(fused_model(input("q", kFloat, {1, 2, 1}) + input("k", kFloat, {1, 3, 1}) +
+                       node("MultiHeadAttention", {"q", "k", "k"}, {"y"}, options) + output("y"))))
+      .check({{{1, 2, 1}, {0, 0}}, {{1, 3, 1}, {2, 4, 9}}}, {{{1, 2, 1}, {2, 3}}});
+}
+
+TEST_CASE("antialiasing widens the filter by the scale, wherever the samples lie") {
+  const Message options = word("mode", "linear") + integer("antialias", 1) +
+                          word("coordinate_transformation_mode", "align_corners");
+  Runner(read(model(input("x", kFloat, {8}) + sizes("two", {2}) +
+                    node("Resize", {"x", "", "", "two"}, {"y"}, options) + output("y"))))
+      .check({list({0, 1, 2, 3, 4, 5, 6, 7})}, {list({0.625, 6.375})});
+}
+
+TEST_CASE("QLinearMatMul of a vector gives a vector") {
+  const Message zero = initializer("zero", kInt8, {}, field(5, 0));
+  Runner(read(model(input("a", kInt8, {1}) + input("b", kInt8, {1, 2}) + zero +
+                    floats("one", {}, {1}) + floats("each", {2}, {1, 2}) +
+                    node("QLinearMatMul", {"a", "one", "zero", "b", "each", "zero", "one", "zero"},
+                         {"y"}) +
+                    output("y"))))
+      .check({list({3}), {{1, 2}, {4, 5}}}, {list({12, 30})});
+}
+
 TEST_CASE("the manual lists every operator") {
   std::ifstream file(KILN_SOURCE "/docs/onnx.md");
   const std::string page(std::istreambuf_iterator<char>(file), {});

@@ -35,11 +35,13 @@ std::string Call::describe(const std::string& message) const {
   return fmt::format("{}{}: {}", is_operator ? "operator" : "", name_, message);
 }
 
-void fail(const std::string& message) {
+Error error_in_call(const std::string& message) {
   const Call& call = Call::current();
   const Place at = call.at();
-  throw Error(Error::Kind::program, call.describe(message), {at.file, at.line, at.column});
+  return {Error::Kind::program, call.describe(message), {at.file, at.line, at.column}};
 }
+
+void fail(const std::string& message) { throw error_in_call(message); }
 
 }  // namespace kiln::frontend
 

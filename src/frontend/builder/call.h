@@ -66,7 +66,8 @@ class Call {
   const Call* replaced_ = nullptr;
 };
 
-// Throws an error about the current call.
+// An error about the current call, and the same thrown.
+Error error_in_call(const std::string& message);
 [[noreturn]] void fail(const std::string& message);
 
 // Runs IR code whose errors may have no location, and blames those on the current call.

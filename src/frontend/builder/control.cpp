@@ -218,7 +218,19 @@ Tensors for_loop(const Index& count, const Tensors& initial,
     stack.shape.insert(stack.shape.begin(), *sizes_of({count})[0]->size);
     types.push_back(std::move(stack));
   }
-  return add_control(draft, op, first, {body}, types);
+  if (count.as_constant() != 0) return add_control(draft, op, first, {body}, types);
+
+  // A step that never runs is not compiled, as it may well read a row of an empty tensor.
+  Tensors results = initial;
+  for (const ir::Type& stack : std::span(types).subspan(first.size())) {
+    Shape shape;
+    for (const ir::Expr& size : stack.shape) {
+      const bool is_new = std::ranges::count(op.symbols, size.as_value()) > 0;
+      shape.emplace_back(make_size(is_new ? 0 : size, draft));
+    }
+    results.push_back(fill(shape, 0, stack.element));
+  }
+  return results;
 }
 
 }  // namespace kiln

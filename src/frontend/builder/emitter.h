@@ -15,6 +15,9 @@ class Emitter {
   // Emits the tensor, after those that it needs. Each is emitted once.
   ir::Val tensor(const NodeRef& root);
 
+  // Takes `value` for the tensor, which is then not emitted.
+  void stand_in(const Node& tensor, ir::Val value) { tensors_.emplace(&tensor, value); }
+
   // Emits `yields` into the open region, in which the first `parameters` have the given values. A
   // scalar that several bodies use is emitted into each.
   ir::Vals body(const Nodes& yields, const Nodes& parameters, std::span<const ir::Val> values);

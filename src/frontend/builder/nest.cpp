@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "frontend/builder/emitter.h"
+#include "ir/bounds.h"
 #include "ir/combiner.h"
 #include "ir/fold.h"
 
@@ -14,6 +15,9 @@ namespace {
 using Loops = std::span<const ir::Val>;
 
 bool is_one(const NodeRef& size) { return *size->size == 1; }
+
+// A 1 does, and so does min(1, N), which is how long the first element of a dynamic axis is.
+bool stretches(const NodeRef& size) { return ir::range(*size->size).high == 1; }
 
 template <class T>
 std::vector<T> concatenate(std::vector<T> first, std::span<const T> second) {
@@ -30,8 +34,10 @@ Nodes broadcast_shape(const Nodes& operands) {
       shape.insert(shape.begin(), other.begin(), other.end() - std::ssize(shape));
     auto size = shape.end() - std::ssize(other);
     for (const NodeRef& candidate : other) {
-      const bool is_better = candidate->size->as_constant() && !(*size)->size->as_constant();
-      if (!is_one(candidate) && (is_one(*size) || is_better)) *size = candidate;
+      const auto says = [](const NodeRef& x) {
+        return is_one(x) ? 0 : stretches(x) ? 1 : x->size->as_constant() ? 3 : 2;
+      };
+      if (says(candidate) > says(*size)) *size = candidate;
       ++size;
     }
   }
@@ -103,9 +109,14 @@ NodeRef Nest::element_of(const NodeRef& value) const {
   Nodes subscripts;
   std::size_t axis = shape_.size() - value->shape.size();
   for (const NodeRef& size : value->shape) {
-    if (!is_one(size) && size->size != shape_[axis]->size)
+    const bool is_same = size->size == shape_[axis]->size;
+    const bool is_stretched = is_one(size) || (!is_same && stretches(size));
+    if (is_stretched && !is_one(size))
+      require_sizes(ir::Relation::at_most, node_of(minimum(Index(shape_[axis]), 1)), size,
+                    problem());
+    if (!is_stretched && !is_same)
       require_sizes(ir::Relation::equal, size, shape_[axis], problem());
-    subscripts.push_back(is_one(size) ? make_size(0, nullptr) : parameters_[axis]);
+    subscripts.push_back(is_stretched ? make_size(0, nullptr) : parameters_[axis]);
     ++axis;
   }
   return make_read(value, subscripts);

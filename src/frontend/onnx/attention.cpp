@@ -110,6 +110,9 @@ Values import_attention(const Node& node) {
     const bool is_short = given.rank() > 0 && given.size(-1).as_constant() != 1 &&
                           !ops::is_same(given.size(-1), shape[3]);
     if (is_short) require(given.size(-1) <= shape[3], "the mask must not be longer than the keys");
+    if (is_short && !given.size(-1).as_constant())
+      require(minimum(shape[3], 2) <= given.size(-1),
+              "a mask must be static to be broadcast along the keys");
     const Tensor mask = broadcast_to(
         !is_short ? given
                   : ops::pad(given, none,
@@ -146,7 +149,7 @@ Values import_flex_attention(const Node& node) {
   const auto modified = [&](std::string_view graph, const Tensor& x) {
     if (!node.has(graph)) return x;
     Value argument(cast(x, dtype_of(precision)), precision);
-    argument.origin = Origin::unknown();
+    argument.origin = Origin::unknown(argument.tensor);
     const Values results = node.run(graph, {argument});
     if (results.size() != 1) fail(fmt::format("'{}' must have one output", graph));
     return broadcast_to(cast(results[0].tensor, x.type()), x.shape());
@@ -186,14 +189,14 @@ Values import_multi_head_attention(const Node& node) {
     const Scalar penalty = cast(node.real("mask_filter_value", -10000), f32);
     change = then(change, adding(broadcast_to(select(is_kept, 0, penalty), shape)));
   }
+  const Index past = shape[3] - parts[1].size(2);
   if (node.flag("unidirectional"))
-    change =
-        then(change, keeping([&](Indices at) { return at[3] <= at[2] + shape[3] - shape[2]; }));
+    change = then(change, keeping([&](Indices at) { return at[3] <= at[2] + past; }));
   return {merge_heads(heads.attend(change)), heads.k, heads.v};
 }
 
 Values import_group_query_attention(const Node& node) {
-  if (node.flag("smooth_softmax") || node.flag("qk_output"))
+  if (node.integer("smooth_softmax", 0) == 1 || node.flag("qk_output"))
     fail("a smooth softmax and the output of scores are not supported");
   const std::int64_t counts[] = {node.integer("num_heads"), node.integer("kv_num_heads"),
                                  node.integer("kv_num_heads")};
@@ -211,7 +214,10 @@ Values import_group_query_attention(const Node& node) {
   const Tensor starts = select(total == fresh, 0, lengths - fresh);
 
   if (node.flag("do_rotary")) {
-    const Tensor positions = node.has(9) ? node[9] : ops::along(starts, 0, 2) + iota(fresh);
+    Tensor positions = ops::along(starts, 0, 2) + iota(fresh);
+    // A first prompt counts on from the first of the given positions.
+    if (node.has(9))
+      positions = select(total == fresh, node.ranked(9, 2)(0, 0) + positions, node[9]);
     for (const int k : {0, 1}) {
       parts[k] =
           ops::rotary_embedding(parts[k], angles_at(node[7], positions),
@@ -251,6 +257,8 @@ Values import_group_query_attention(const Node& node) {
 Values import_rotary_embedding(const Node& node) {
   // ONNX Runtime's has the positions second, and may give only the first of them.
   const bool is_standard = node.version > 1;
+  if (node.flag("is_packed_batching") || node.real("scale", 1) != 1)
+    fail("packed batches and a scale are not supported");
   const int table = is_standard ? 1 : 2;
   const int width = node.integer("rotary_embedding_dim", 0);
   const bool is_merged = node[0].rank() == 3;

@@ -12,6 +12,10 @@ namespace {
 
 using Types = std::vector<Type>;
 
+struct RankDiffers : Error {
+  explicit RankDiffers(const Error& error) : Error(error) {}
+};
+
 // Tensors cross into and out of a branch or a loop. This keeps their ONNX types meanwhile.
 class Crossing {
  public:
@@ -24,6 +28,12 @@ class Crossing {
         fail(fmt::format("result {} is {} on one path, but {} on another", tensors.size(),
                          name_of(types_[tensors.size()]), name_of(value.type)));
       }
+      if (tensors.size() == ranks_.size()) ranks_.push_back(value.tensor.rank());
+      if (ranks_[tensors.size()] != value.tensor.rank()) {
+        throw RankDiffers(frontend::error_in_call(
+            fmt::format("result {} has rank {} on one path, but {} on another", tensors.size(),
+                        ranks_[tensors.size()], value.tensor.rank())));
+      }
       tensors.push_back(value.tensor);
     }
     return tensors;
@@ -32,12 +42,13 @@ class Crossing {
   Values arrive(const Tensors& tensors) const {
     Values values;
     for (const Tensor& tensor : tensors)
-      values.emplace_back(tensor, types_[values.size()]).origin = Origin::unknown();
+      values.emplace_back(tensor, types_[values.size()]).origin = Origin::unknown(tensor);
     return values;
   }
 
  private:
   Types types_;
+  std::vector<int> ranks_;
 };
 
 Values inputs_from(const Node& node, int first, int end) {
@@ -61,7 +72,7 @@ Value step_of(const Value& sequence, const Index& k) {
   Value value(generic({shape.begin() + 1, shape.end()},
                       [&](Indices loops) { return sequence.tensor(ops::joined(Shape{k}, loops)); }),
               sequence.type);
-  value.origin = Origin::unknown();
+  value.origin = Origin::unknown(value.tensor);
   return value;
 }
 
@@ -95,9 +106,20 @@ Values import_if(const Node& node) {
   if (const std::optional<double> condition = node.known(0, /*insist=*/true))
     return node.run(*condition != 0 ? "then_branch" : "else_branch", {});
   Crossing crossing;
-  return crossing.arrive(if_else(
-      reshape(node[0], {}), [&] { return crossing.leave(node.run("then_branch", {})); },
-      [&] { return crossing.leave(node.run("else_branch", {})); }));
+  try {
+    return crossing.arrive(if_else(
+        reshape(node[0], {}), [&] { return crossing.leave(node.run("then_branch", {})); },
+        [&] { return crossing.leave(node.run("else_branch", {})); }));
+  } catch (const RankDiffers&) {
+    // PyTorch exports the squeezing of a dynamic axis so.
+    if (!node.value(0).origin.can_evaluate()) throw;
+    const Index condition = node.sizes(node.derived(cast(node[0], i64)))[0];
+    const bool is_usual =
+        frontend::node_of(condition)->size->evaluate([](ir::Val) { return 1000; }) != 0;
+    require(condition == (is_usual ? 1 : 0),
+            "these sizes give a result of another rank; make them static");
+    return node.run(is_usual ? "then_branch" : "else_branch", {});
+  }
 }
 
 Values import_loop(const Node& node) {

@@ -161,7 +161,7 @@ Maybe compute(const Sizes& sizes, Opcode code, const std::vector<Known>& operand
   } else if (!is_float(from)) {
     result = on_integers(sizes, code, a->size, b->size, from);
   }
-  if (!result || !ir::is_manageable(*result)) return std::nullopt;
+  if (!result || !is_short(*result)) return std::nullopt;
   return known_integer(*result, type);
 }
 
@@ -194,13 +194,16 @@ class Evaluator {
     return op->code == Opcode::reduce ? reduction(*op, scalars) : std::nullopt;
   }
 
+  std::set<std::pair<Expr, std::int64_t>> limits;
+
  private:
   using Scalars = std::map<Val, Maybe>;
 
   Maybe reduction(const ir::Op& op, const Scalars& outer) {
     const DType type = op.result()->element();
     const auto count = ir::product(ir::extents(op.reduced_loops())).as_constant();
-    if (!count || is_float(type) || ir::is_arg_combiner(op.combiners[0])) return std::nullopt;
+    if (!count || (type != i64 && type != i1) || ir::is_arg_combiner(op.combiners[0]))
+      return std::nullopt;
     Scalars scalars = outer;
     Maybe total = scalar(op.regions[0].yields[0], scalars);
     for (std::int64_t step = 0; step < *count && total; ++step) {
@@ -231,7 +234,12 @@ class Evaluator {
     if (const auto found = scalars.find(value); found != scalars.end()) return found->second;
     if (value->id < kFirstId) return Known{{}, value};
     if (--steps_left_ < 0 || !value->def) return std::nullopt;
-    return scalars[value] = run(*value->def, scalars);
+    const Maybe known = run(*value->def, scalars);
+    if (known && !known->constant && value->element() != i64 && value->element() != i1) {
+      const int bits = value->element() == f64 ? 53 : value->element() == f32 ? 24 : 31;
+      limits.emplace(known->size, (std::int64_t{1} << bits) - 1);
+    }
+    return scalars[value] = known;
   }
 
   Maybe run(const ir::Op& op, Scalars& scalars) {
@@ -275,33 +283,49 @@ Index combine(Expr (Sizes::*how)(const Expr&, const Expr&) const, const Index& a
 
 }  // namespace
 
-std::optional<Elements> evaluate(const Tensor& tensor, std::int64_t most) {
+bool is_short(const Expr& size) { return ir::is_manageable(size, /*most_atoms=*/100); }
+
+bool Evaluation::is_complete() const {
+  return std::ranges::none_of(elements,
+                              [](const Element& element) { return element.index() == 0; });
+}
+
+std::optional<Evaluation> evaluate(const Tensor& tensor, std::int64_t most,
+                                   const Unknowns& unknowns) {
   ops::Integers sizes;
   for (const Index& size : tensor.shape()) sizes.push_back(size.as_constant().value_or(-1));
   const std::int64_t count = Extents(sizes).count();
   if (count < 0 || count > most) return std::nullopt;
 
   const frontend::NodeRef node = frontend::node_of(tensor);
+  const auto index_of = [&](const Expr& size) {
+    return Index(frontend::make_size(size, node->draft));
+  };
   ir::Function outer;
   outer.arena = std::make_shared<ir::Arena>(ir::Arena{.next_id = kFirstId});
   ir::Builder scratch(outer);
+  frontend::Emitter emitter(scratch);
+  for (const frontend::NodeRef& unknown : unknowns)
+    emitter.stand_in(*unknown,
+                     scratch.parameter({}, unknown->type, frontend::exprs_of(unknown->shape)));
   Evaluator evaluator(node->draft.get());
-  Elements elements;
+  Evaluation found{Elements(count), {}};
+  ops::Integers place(sizes.size());
   try {
-    const Val value = frontend::Emitter(scratch).tensor(node);
-    for (ops::Integers place(sizes.size()); std::ssize(elements) < count;) {
+    const Val value = emitter.tensor(node);
+    for (Element& element : found.elements) {
       const Maybe known = evaluator.element(value, place);
-      if (!known || (!known->constant && is_float(tensor.type()))) return std::nullopt;
-      if (known->constant) elements.emplace_back(*known->constant);
-      if (!known->constant)
-        elements.emplace_back(Index(frontend::make_size(known->size, node->draft)));
+      if (known && known->constant) element = *known->constant;
+      if (known && !known->constant && !is_float(tensor.type())) element = index_of(known->size);
       for (int axis = tensor.rank() - 1; axis >= 0 && ++place[axis] == sizes[axis]; --axis)
         place[axis] = 0;
     }
   } catch (const Error&) {
-    return std::nullopt;  // a size overflowed, where the tensor's own arithmetic wraps
+    // A size overflowed where the tensor's own arithmetic wraps, so the rest stay unknown.
   }
-  return elements;
+  for (const auto& [size, limit] : evaluator.limits)
+    found.limits.emplace_back(index_of(size), limit);
+  return found;
 }
 
 Index larger(const Index& a, const Index& b) { return combine(&Sizes::max, a, b); }

@@ -6,21 +6,38 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
+#include <utility>
 #include <variant>
 #include <vector>
 
+#include "frontend/builder/node.h"
 #include "ir/scalar.h"
 #include "kiln/builder.h"
 
 namespace kiln::onnx {
 
-// An integer or an i1 may be a size.
-using Element = std::variant<ir::Scalar, Index>;
+// Unknown, a number or, for an integer or an i1, a size.
+using Element = std::variant<std::monostate, ir::Scalar, Index>;
 using Elements = std::vector<Element>;
+using Unknowns = std::set<frontend::NodeRef>;
 
-// The elements in row-major order. None if the shape is not static, if there are more than `most`,
-// or if one cannot be worked out.
-std::optional<Elements> evaluate(const Tensor& tensor, std::int64_t most);
+struct Evaluation {
+  bool is_complete() const;
+
+  Elements elements;  // in row-major order
+
+  // They are right only if each of these sizes is at most its limit in magnitude, since it passes
+  // through an i32 or a float.
+  std::vector<std::pair<Index, std::int64_t>> limits;
+};
+
+// None if the shape is not static, or has over `most` elements. It does not look into `unknowns`.
+std::optional<Evaluation> evaluate(const Tensor& tensor, std::int64_t most,
+                                   const Unknowns& unknowns = {});
+
+// Whether the formula is short enough to build on.
+bool is_short(const ir::Expr& size);
 
 // `maximum` and `minimum` of two sizes, but just one of them where the requirements so far say
 // which.

@@ -73,6 +73,19 @@ Type inferred_type(const Tensor& result, const Node& node) {
   return type_for(result.type());
 }
 
+// The formula for a size can double at each Slice or Reshape. A long one is computed by the call.
+Tensor with_short_sizes(const Tensor& x, Builder& builder) {
+  Shape shape = x.shape();
+  bool is_changed = false;
+  for (Index& size : shape) {
+    if (is_short(*frontend::node_of(size)->size)) continue;
+    const Index symbol = maximum(builder.size_from(Scalar(size)), 0);
+    require(symbol == std::exchange(size, symbol), "a size must not overflow");
+    is_changed = true;
+  }
+  return is_changed ? generic(shape, [&](Indices loops) { return x(loops); }) : x;
+}
+
 class SupportCheck {
  public:
   explicit SupportCheck(const proto::Model& model) : model_(model) {}
@@ -174,7 +187,7 @@ Values Importer::apply(const proto::Node& proto, Arguments inputs, Attributes at
                        const Frame& frame) {
   const Operator& op = *find_operator(proto);
   check_form(op, inputs, attributes);
-  Origin origin = op.traits & kFolds ? Origin() : Origin::unknown();
+  Origin origin;
   for (std::optional<Value>& input : inputs) {
     if (input) origin.add(input->origin);
     if (input && !input->items && op.traits & kWide) input->tensor = ops::widen(input->tensor);
@@ -188,7 +201,8 @@ Values Importer::apply(const proto::Node& proto, Arguments inputs, Attributes at
     if (result.type == Type::undefined) result.type = inferred_type(result.tensor, node);
     result.tensor = cast(result.tensor, dtype_of(result.type));
     if (op.traits & kTracks) continue;
-    result.origin = origin;
+    result.tensor = with_short_sizes(result.tensor, builder);
+    result.origin = op.traits & kFolds ? origin : Origin::unknown(result.tensor);
     result = folded(std::move(result));
   }
   return results;
@@ -222,13 +236,13 @@ Scalar Importer::next_seed(std::optional<std::int64_t> given, const Frame& frame
 }
 
 void Importer::fix_if_possible(const Origin& origin) const {
-  if (!origin.is_unknown() && !origin.inputs.empty() &&
+  if (origin.unknowns.empty() && !origin.inputs.empty() &&
       std::ranges::includes(fixable, origin.inputs))
     throw NeedsFixing{origin.inputs};
 }
 
 std::string Importer::advice(const Origin& origin) const {
-  if (origin.is_unknown()) return "it is computed from the data";
+  if (!origin.unknowns.empty()) return "it is computed from the data";
   if (origin.inputs.empty()) return "fix the model's sizes, with --dim or LoadOptions::sizes";
   std::vector<std::string_view> names;
   for (const int input : origin.inputs) names.push_back(model_.graph.inputs[input].name);

@@ -76,27 +76,32 @@ const Tensor& Node::ranked(int input, int rank) const {
 
 std::optional<Elements> Node::elements(const Value& value, bool insist) const {
   if (count_elements(value.tensor.shape()).as_constant() == 0) return Elements();
-  if (insist) importer_.fix_if_possible(value.origin);
-  return value.origin.can_evaluate() ? evaluate(value.tensor, kMaxListed) : std::nullopt;
+  if (!insist && !value.origin.can_evaluate()) return std::nullopt;
+  std::optional<Evaluation> found = evaluate(value.tensor, kMaxListed, value.origin.unknowns);
+  if (!found || !found->is_complete()) importer_.fix_if_possible(value.origin);
+  if (!found || (!insist && !found->limits.empty())) return std::nullopt;
+  for (const auto& [size, limit] : found->limits)
+    require(larger(size, -size) <= limit, "a size must fit in the type that it is computed in");
+  return std::move(found->elements);
 }
 
 Shape Node::sizes(const Value& value) const {
   Value whole = value;
   if (is_float(value.tensor.type()) || value.is_unsigned())
     whole.tensor = convert(value, Type::int64);
+  const std::optional<Elements> known = elements(whole, true);
+  if (!known) fail("a list of sizes must have a static length; " + importer_.advice(Origin()));
   Shape sizes;
-  if (const std::optional<Elements> known = elements(whole, true)) {
-    for (const Element& element : *known) {
-      const auto* number = std::get_if<ir::Scalar>(&element);
-      sizes.push_back(number ? Index(number->as_signed()) : std::get<Index>(element));
+  for (const Element& element : *known) {
+    if (const auto* number = std::get_if<ir::Scalar>(&element)) {
+      sizes.emplace_back(number->as_signed());
+    } else if (const auto* size = std::get_if<Index>(&element)) {
+      sizes.push_back(*size);
+    } else {
+      sizes.push_back(
+          builder().size_from(whole.tensor(ops::unravel(sizes.size(), whole.tensor.shape()))));
     }
-    return sizes;
   }
-  const Index count = count_elements(whole.tensor.shape());
-  if (count.as_constant().value_or(kMaxListed) >= kMaxListed)
-    fail("a list of sizes must have a static length; " + importer_.advice(Origin()));
-  for (std::int64_t k = 0; k < count.as_constant(); ++k)
-    sizes.push_back(builder().size_from(whole.tensor(ops::unravel(k, whole.tensor.shape()))));
   return sizes;
 }
 

@@ -258,7 +258,7 @@ constexpr Operator kOperators[] = {
     {"com.microsoft.QuantizeLinear", import_quantize, 3, kPlain, "axis"},
     {"com.microsoft.QuickGelu", import_gelu, 1, kWide, "alpha"},
     {"com.microsoft.RotaryEmbedding", import_rotary_embedding, 4, kWide,
-     "interleaved num_heads rotary_embedding_dim"},
+     "interleaved is_packed_batching num_heads rotary_embedding_dim scale"},
     {"com.microsoft.SkipLayerNormalization", import_skip_layer_norm, 5, kWide, "epsilon"},
     {"com.microsoft.SkipSimplifiedLayerNormalization", import_skip_layer_norm, 4, kWide, "epsilon"},
 };

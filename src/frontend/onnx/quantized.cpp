@@ -105,7 +105,10 @@ Values import_integer_matmul(const Node& node) {
   const Tensor sums =
       ops::integer_matmul(offset_of(node, 0, 2, -2), offset_of(node, right, right + 2, -1));
   if (!is_linear) return {{sums, Type::int32}};
-  return {requantized(node, sums, beside(node[1], node[0], -2) * beside(node[4], node[3], -1))};
+  Tensor scale = beside(node[1], node[0], -2) * beside(node[4], node[3], -1);
+  // The product of a vector lacks its axis.
+  if (scale.rank() > sums.rank()) scale = ops::squeeze(scale, {node[0].rank() == 1 ? -2 : -1});
+  return {requantized(node, sums, scale)};
 }
 
 Values import_integer_conv(const Node& node) {

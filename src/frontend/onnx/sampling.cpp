@@ -70,6 +70,8 @@ class Resizer {
           ops::is_same(scales_[k].numerator, scales_[k].denominator))
         continue;
       exact.push_back(positions(k));
+      exact.back().from = scales_[k].denominator;
+      exact.back().to = scales_[k].numerator;
       lines.push_back(options.filter == Filter::nearest ? rounded(exact.back(), scales_[k])
                                                         : exact.back());
     }

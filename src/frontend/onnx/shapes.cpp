@@ -13,6 +13,13 @@ namespace {
 // 1 if the size is positive, and otherwise 0. Where its sign is known, this is a constant.
 Index is_positive(const Index& size) { return smaller(larger(size, 0), 1); }
 
+bool is_from_data(const Index& size) {
+  bool found = false;
+  frontend::node_of(size)->size->for_each_value(
+      [&](ir::Val value) { found |= value->role == ir::Role::element; });
+  return found;
+}
+
 Value size_tensor(const Shape& sizes, const Shape& shape) {
   Elements elements;
   for (const Index& size : sizes) {
@@ -22,13 +29,12 @@ Value size_tensor(const Shape& sizes, const Shape& shape) {
   return {tensor_of(elements, shape, i64), Type::int64};
 }
 
-// A bound of a slice, counted from the start and then clamped.
-Index slice_bound(Index bound, const Index& size, const Index& low, const Index& high) {
-  if (bound.as_constant() >= ir::kMaxDimension) return high;
-  bound = maximum(bound, -ir::kMaxDimension);
-  if (bound.as_constant() == -ir::kMaxDimension) return low;
-  if (bound.as_constant().value_or(0) < 0) return larger(bound + size, low);
-  return smaller(larger(bound + is_positive(-bound) * size, low), high);
+// A bound of a slice, counted from the start of an axis of that size.
+Index slice_bound(Index bound, const Index& size) {
+  if (bound.as_constant() >= ir::kMaxDimension) return size;
+  if (bound.as_constant().value_or(0) <= -ir::kMaxDimension) return -1;
+  if (is_from_data(bound)) bound = clamp(bound, -ir::kMaxDimension, ir::kMaxDimension);
+  return bound + is_positive(-bound) * size;
 }
 
 void check_length(std::size_t length, std::size_t wanted, std::string_view name) {
@@ -108,7 +114,8 @@ Values import_reshape(const Node& node) {
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
     Index& size = shape[axis];
     // What is computed from dimensions alone is meant as a size.
-    const bool is_plain = !size.as_constant() && node.value(1).origin.can_evaluate();
+    const bool is_plain =
+        !size.as_constant() && (node.value(1).origin.can_evaluate() || !is_from_data(size));
     require(size >= (is_plain ? 0 : -1), "a size must not be negative, unless it is -1");
     const Index is_negative = is_inferred.emplace_back(is_plain ? 0 : is_positive(-size));
     constants += is_negative.as_constant() == 1;
@@ -146,8 +153,10 @@ Values import_squeeze(const Node& node) {
   if (axes && !axes->empty()) return {ops::squeeze(x, *axes)};
   axes.emplace();
   for (int axis = 0; axis < x.rank(); ++axis) {
-    if (x.size(axis).as_constant() == 1) axes->push_back(axis);
-    if (x.size(axis).as_constant()) continue;
+    const bool is_one =
+        x.size(axis).as_constant() != 0 && maximum(x.size(axis), 1).as_constant() == 1;
+    if (is_one) axes->push_back(axis);
+    if (is_one || x.size(axis).as_constant()) continue;
     require((x.size(axis) - 1) % larger(x.size(axis), 2) >= 1,
             fmt::format("with no axes given, the dynamic axis {} must not have size 1", axis));
   }
@@ -251,9 +260,11 @@ Values import_slice(const Node& node) {
     const Index size = x.size(axis);
     const std::int64_t step = std::clamp(steps[k], -ir::kMaxDimension, ir::kMaxDimension);
     if (step == 0) fail("a step must not be 0");
-    const Index high = step > 0 ? size : size - 1;
-    first[axis] = smaller(slice_bound((*starts)[k], size, 0, high), high);
-    const Index end = slice_bound((*ends)[k], size, step > 0 ? 0 : -1, high);
+    // A slice whose bounds cross is empty, so each bound needs clamping on one side only.
+    first[axis] = larger(slice_bound((*starts)[k], size), 0);
+    if (step < 0) first[axis] = smaller(first[axis], size - 1);
+    const Index bound = slice_bound((*ends)[k], size);
+    const Index end = step > 0 ? smaller(bound, size) : larger(bound, -1);
     const Index distance = larger(step > 0 ? end - first[axis] : first[axis] - end, 0);
     shape[axis] = (distance + (std::abs(step) - 1)) / std::abs(step);
     strides[axis] = step;
@@ -349,7 +360,7 @@ Values import_range(const Node& node) {
                     [&](Index i) { return cast(first + i * by, start.type()); })};
   }
   const Scalar count = is_float(start.type())
-                           ? ceil((node.scalar(1) - start) / delta)
+                           ? ceil((cast(node.scalar(1), f64) - cast(start, f64)) / cast(delta, f64))
                            : -((cast(start, i64) - cast(node.scalar(1), i64)) / cast(delta, i64));
   const Index size = node.sizes(node.derived(fill({}, count, count.type())))[0];
   return {

@@ -2,23 +2,28 @@
 
 #include <algorithm>
 
-#include "onnx/evaluate.h"
-
 namespace kiln::onnx {
 
 void Origin::add(const Origin& other) {
   steps = std::max(steps, other.steps);
   inputs.insert(other.inputs.begin(), other.inputs.end());
-  if (is_unknown()) inputs.clear();
+  unknowns.insert(other.unknowns.begin(), other.unknowns.end());
 }
 
 Value folded(Value value) {
   constexpr std::int64_t kMaxFolded = 64;  // elements; shapes and paddings have fewer
-  if (!value.origin.can_evaluate()) return value;
-  if (const std::optional<Elements> elements = evaluate(value.tensor, kMaxFolded)) {
-    value.tensor = tensor_of(*elements, value.tensor.shape(), value.tensor.type());
-    value.origin = {};
+  constexpr std::size_t kLongestChain = 32;
+  Origin& origin = value.origin;
+  if (origin.can_evaluate()) {
+    const std::optional<Evaluation> found = evaluate(value.tensor, kMaxFolded);
+    // A size that may wrap or round is good for a shape, but as data it keeps its own arithmetic.
+    if (found && found->is_complete() && found->limits.empty()) {
+      value.tensor = tensor_of(found->elements, value.tensor.shape(), value.tensor.type());
+      origin = {};
+    }
   }
+  if (origin.steps + origin.unknowns.size() + origin.inputs.size() > kLongestChain)
+    origin = Origin::unknown(value.tensor);
   return value;
 }
 

@@ -6,21 +6,22 @@
 #include <vector>
 
 #include "kiln/ops.h"
+#include "onnx/evaluate.h"
 #include "onnx/types.h"
 
 namespace kiln::onnx {
 
 // What a value's elements depend on, beside constants and sizes.
 struct Origin {
-  static constexpr int kMaxSteps = 24;  // so that evaluating a long chain is not quadratic
+  // Of a tensor that is not looked into: what most operators give, and the state of a loop.
+  static Origin unknown(const Tensor& tensor) { return {.unknowns = {frontend::node_of(tensor)}}; }
 
-  static Origin unknown() { return {.steps = kMaxSteps}; }
-  bool is_unknown() const { return steps >= kMaxSteps; }
-  bool can_evaluate() const { return inputs.empty() && !is_unknown(); }
+  bool can_evaluate() const { return inputs.empty() && unknowns.empty(); }
   void add(const Origin& other);
 
   std::set<int> inputs = {};  // the model's, by position
-  int steps = 0;              // operators since the last value that was evaluated
+  Unknowns unknowns = {};
+  int steps = 0;  // operators since the last value that was evaluated, or is unknown
 };
 
 struct Dequantized {
@@ -43,7 +44,8 @@ struct Value {
 
 using Values = std::vector<Value>;
 
-// Replaces a small value by its elements, if they can be worked out.
+// Replaces a small value by its elements, if they can be worked out. At the end of a long chain it
+// becomes unknown instead, so that evaluating a model is not quadratic.
 Value folded(Value value);
 
 // The numbers in another type, as Cast gives them without saturating.
