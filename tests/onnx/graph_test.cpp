@@ -46,6 +46,15 @@ TEST_CASE("the size of a convolution's result is known not to be negative") {
   CHECK_THAT(text, !has("max(") && !has("min("));
 }
 
+TEST_CASE("a dynamic size of 0 is not taken for a literal 0") {
+  const Runner runner(read(model(input("x", kFloat, {"M", "N"}) + sizes("rest", {-1}) +
+                                 node("Shape", {"x"}, {"n"}, integer("start", 1)) +
+                                 node("Concat", {"n", "rest"}, {"to"}, integer("axis", 0)) +
+                                 node("Reshape", {"x", "to"}, {"y"}) + output("y"))));
+  runner.check({{{1, 2}, {3, 4}}}, {{{2, 1}, {3, 4}}});
+  runner.check_fails({sample({1, 0})}, "a dynamic size must not be 0");
+}
+
 TEST_CASE("a slice to a dynamic size is clamped") {
   const Runner runner(read(model(input("x", kFloat, {"N"}) + floats("table", {3}, {1, 2, 3}) +
                                  sizes("zero", {0}) + node("Shape", {"x"}, {"n"}) +
@@ -203,6 +212,17 @@ TEST_CASE("a sequence of known length is a list of tensors") {
                     node("ConcatFromSequence", {"fewer"}, {"z"}, integer("axis", 0)) + output("y") +
                     output("z"))))
       .check({{{3, 2}, {1, 2, 3, 4, 5, 6}}}, {list({5, 6}), list({1, 2, 3, 4})});
+}
+
+TEST_CASE("each step of a loop draws its own random numbers") {
+  const Message body = input("k", kInt64, {}) + input("go", kBool, {}) +
+                       node("RandomUniform", {}, {"r"}, integers("shape", {1})) + output("go") +
+                       output("r");
+  Runner(read(model(number("count", 2) +
+                    node("Loop", {"count", ""}, {"both"}, subgraph("body", body)) +
+                    node("Split", {"both"}, {"a", "b"}, integer("num_outputs", 2)) +
+                    node("Equal", {"a", "b"}, {"y"}) + output("y"))))
+      .check({}, {{{1, 1}, {0}}});
 }
 
 TEST_CASE("a seed input changes a model's random numbers") {

@@ -87,7 +87,7 @@ Tensor move_axis(const Tensor& x, int from, int to) {
 
 // Runs `body` on the state and a step of each sequence, and stacks its further results.
 Values scan_sequences(const Values& state, const Values& sequences,
-                      const std::function<Values(const Values&)>& body) {
+                      const std::function<Values(const Index&, const Values&)>& body) {
   const Index count = sequences[0].tensor.size(0);
   for (const Value& sequence : sequences)
     require(sequence.tensor.size(0) == count, "the sequences must be equally long");
@@ -96,7 +96,7 @@ Values scan_sequences(const Values& state, const Values& sequences,
       for_loop(count, crossing.leave(state), [&](const Index& k, const Tensors& now) {
         Values arguments = crossing.arrive(now);
         for (const Value& sequence : sequences) arguments.push_back(step_of(sequence, k));
-        return crossing.leave(body(arguments));
+        return crossing.leave(body(k, arguments));
       }));
 }
 
@@ -129,11 +129,12 @@ Values import_loop(const Node& node) {
     fail("its body must take the step, the condition and the state, and give the last two");
   if (!node.has(0) && !node.has(1)) fail("it has neither a count nor a condition, and never ends");
   const auto iterate = [&](Value step, const Values& state) {
+    const Scalar number = step.tensor();
     const auto& declared = body.inputs[0].shape;
     if (declared && declared->size() == 1) step.tensor = reshape(step.tensor, {1});
     Values arguments{step, {fill({}, true, i1), Type::boolean}};
     arguments.insert(arguments.end(), state.begin(), state.end());
-    return node.run("body", arguments);
+    return node.run("body", arguments, number);
   };
   const auto run_counted = [&](const Index& count) {
     Crossing crossing;
@@ -179,7 +180,7 @@ Values import_scan(const Node& node) {
     if (!list.empty() && k >= list.size()) fail(fmt::format("'{}' is too short", name));
     return list.empty() ? 0 : static_cast<int>(list[k]);
   };
-  const auto run_one = [&](const Values& arguments) {
+  const auto run_one = [&](const Index& member, const Values& arguments) {
     Values sequences(arguments.begin() + carried, arguments.end());
     for (std::size_t k = 0; k < sequences.size(); ++k) {
       Tensor& x = sequences[k].tensor;
@@ -187,7 +188,10 @@ Values import_scan(const Node& node) {
       if (entry(is_batched ? "directions" : "scan_input_directions", k)) x = ops::flip(x, 0);
     }
     Values results = scan_sequences({arguments.begin(), arguments.begin() + carried}, sequences,
-                                    [&](const Values& step) { return node.run("body", step); });
+                                    [&](const Index& k, const Values& step) {
+                                      return node.run("body", step,
+                                                      Scalar(member) * (std::int64_t{1} << 32) + k);
+                                    });
     for (std::size_t k = 0; carried + k < results.size(); ++k) {
       Tensor& y = results[carried + k].tensor;
       if (entry("scan_output_directions", k)) y = ops::flip(y, 0);
@@ -195,7 +199,7 @@ Values import_scan(const Node& node) {
     }
     return results;
   };
-  return is_batched ? scan_sequences({}, inputs, run_one) : run_one(inputs);
+  return is_batched ? scan_sequences({}, inputs, run_one) : run_one(0, inputs);
 }
 
 }  // namespace kiln::onnx

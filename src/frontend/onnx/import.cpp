@@ -183,8 +183,8 @@ class Reader {
     std::map<std::string, Index> dimensions;
     for (const Input& input : inputs_)
       frame.values.emplace(input.info->name, declare(input, importer, dimensions));
-    if (!options_.load.seed_input.empty())
-      importer.seed = importer.builder.scalar_input(options_.load.seed_input, i64);
+    const std::string& seed = options_.load.seed_input;
+    frame.seed = seed.empty() ? cast(0, i64) : importer.builder.scalar_input(seed, i64);
 
     const Values results = importer.run(model_.graph, frame);
     for (std::size_t k = 0; k < results.size(); ++k) {

@@ -119,6 +119,11 @@ class SupportCheck {
 
 }  // namespace
 
+Scalar seed_of_part(const Scalar& seed, const Scalar& part) {
+  constexpr std::uint64_t kSpread = 0x9E3779B97F4A7C15;  // odd, and far from every small number
+  return seed * kSpread + part + 1;
+}
+
 void check_support(const proto::Model& model) {
   const std::set<std::string> missing = SupportCheck(model).run();
   if (!missing.empty())
@@ -148,13 +153,12 @@ Values Importer::run(const proto::Graph& graph, Frame& frame) {
 }
 
 Values Importer::run_subgraph(const proto::Graph& graph, const Values& arguments,
-                              const Frame& outer) {
+                              const Frame& outer, const Scalar& seed) {
   if (arguments.size() != graph.inputs.size()) {
     fail(fmt::format("its subgraph must have {} inputs, but has {}", arguments.size(),
                      graph.inputs.size()));
   }
-  Frame frame{&outer, outer.opsets, outer.attributes, outer.is_repeated || !arguments.empty(),
-              outer.depth + 1};
+  Frame frame{&outer, outer.opsets, outer.attributes, seed, outer.depth + 1};
   for (std::size_t k = 0; k < arguments.size(); ++k)
     frame.values.emplace(graph.inputs[k].name, arguments[k]);
   return run(graph, frame);
@@ -170,10 +174,10 @@ void Importer::run(const proto::Node& node, Frame& frame) {
     inputs.push_back(input.empty() ? std::nullopt : look_up(input, &frame));
   while (!inputs.empty() && !inputs.back()) inputs.pop_back();
 
-  const proto::Function* function = find_function(model_, node);
+  const bool is_call = find_function(model_, node) != nullptr;
   const Values results = frontend::located([&] {
-    return function ? this->call(*function, std::move(inputs), attributes_of(node, frame), frame)
-                    : apply(node, std::move(inputs), attributes_of(node, frame), frame);
+    return is_call ? this->call(node, std::move(inputs), attributes_of(node, frame), frame)
+                   : apply(node, std::move(inputs), attributes_of(node, frame), frame);
   });
   for (std::size_t k = 0; k < node.outputs.size(); ++k) {
     if (node.outputs[k].empty()) continue;
@@ -208,8 +212,9 @@ Values Importer::apply(const proto::Node& proto, Arguments inputs, Attributes at
   return results;
 }
 
-Values Importer::call(const proto::Function& function, Arguments inputs, Attributes attributes,
+Values Importer::call(const proto::Node& node, Arguments inputs, Attributes attributes,
                       const Frame& frame) {
+  const proto::Function& function = *find_function(model_, node);
   const std::vector<proto::ValueInfo>& parameters = function.body.inputs;
   if (inputs.size() > parameters.size())
     fail(fmt::format("it has {} inputs, but takes at most {}", inputs.size(), parameters.size()));
@@ -217,7 +222,8 @@ Values Importer::call(const proto::Function& function, Arguments inputs, Attribu
   for (const proto::Attribute& usual : function.defaults) attributes.emplace(usual.name, &usual);
   proto::Opsets opsets = function.opsets;
   opsets.insert(model_.opsets.begin(), model_.opsets.end());
-  Frame inner{nullptr, &opsets, &attributes, frame.is_repeated, frame.depth + 1};
+  Frame inner{nullptr, &opsets, &attributes, seed_of_part(frame.seed, Index(node.number)),
+              frame.depth + 1};
   for (std::size_t k = 0; k < inputs.size(); ++k)
     inner.values.emplace(parameters[k].name, std::move(inputs[k]));
   return run(function.body, inner);
@@ -225,14 +231,6 @@ Values Importer::call(const proto::Function& function, Arguments inputs, Attribu
 
 Value Importer::constant(const proto::Tensor& tensor) {
   return folded({storage_.constant(tensor), tensor.type});
-}
-
-Scalar Importer::next_seed(std::optional<std::int64_t> given, const Frame& frame) {
-  if (frame.is_repeated) fail("random numbers in the body of a loop are not supported");
-  // The odd multiplier keeps the seeds of different nodes far from those of nearby calls.
-  constexpr std::uint64_t kSpread = 0x9E3779B97F4A7C15;
-  const Scalar own = cast_unsigned(given ? *given : ++seeds_ * kSpread, i64);
-  return seed ? own + *seed : own;
 }
 
 void Importer::fix_if_possible(const Origin& origin) const {

@@ -15,7 +15,7 @@ struct Frame {
   const Frame* outer = nullptr;  // of a subgraph
   const proto::Opsets* opsets = nullptr;
   const Attributes* attributes = nullptr;  // of the call, in a function
-  bool is_repeated = false;                // in the body of a loop
+  Scalar seed;  // differs between calls of a function, and between the steps of a loop
   int depth = 0;
   std::unordered_map<std::string_view, std::optional<Value>> values = {};
 };
@@ -31,10 +31,10 @@ class Importer {
 
   // Runs a graph in a frame that has its inputs.
   Values run(const proto::Graph& graph, Frame& frame);
-  Values run_subgraph(const proto::Graph& graph, const Values& arguments, const Frame& outer);
+  Values run_subgraph(const proto::Graph& graph, const Values& arguments, const Frame& outer,
+                      const Scalar& seed);
 
   Value constant(const proto::Tensor& tensor);
-  Scalar next_seed(std::optional<std::int64_t> given, const Frame& frame);
 
   // Throws `NeedsFixing` if that would make a value of this origin known.
   void fix_if_possible(const Origin& origin) const;
@@ -43,22 +43,22 @@ class Importer {
   std::string advice(const Origin& origin) const;
 
   Builder builder;
-  std::set<int> fixable;       // the inputs whose elements are at hand
-  std::optional<Scalar> seed;  // if the call gives one
+  std::set<int> fixable;  // the inputs whose elements are at hand
 
  private:
   void run(const proto::Node& node, Frame& frame);
   Values apply(const proto::Node& node, Arguments inputs, Attributes attributes,
                const Frame& frame);
-  Values call(const proto::Function& function, Arguments inputs, Attributes attributes,
-              const Frame& frame);
+  Values call(const proto::Node& node, Arguments inputs, Attributes attributes, const Frame& frame);
 
   const proto::Model& model_;
   Storage& storage_;
   std::string file_name_;
   std::int64_t nodes_ = 0;
-  std::int64_t seeds_ = 0;
 };
+
+// The seed of a numbered part of what `seed` is for.
+Scalar seed_of_part(const Scalar& seed, const Scalar& part);
 
 // Throws one error that lists every operator of the model that kiln lacks.
 void check_support(const proto::Model& model);

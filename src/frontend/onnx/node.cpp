@@ -227,19 +227,20 @@ const proto::Graph& Node::graph(std::string_view name) const {
   return *attribute(name).graph;
 }
 
-Values Node::run(std::string_view graph, const Values& arguments) const {
-  return importer_.run_subgraph(this->graph(graph), arguments, frame_);
+Values Node::run(std::string_view graph, const Values& arguments, const Scalar& step) const {
+  return importer_.run_subgraph(this->graph(graph), arguments, frame_,
+                                seed_of_part(frame_.seed, step));
 }
 
 Builder& Node::builder() const { return importer_.builder; }
 
 Scalar Node::seed() const {
-  std::optional<std::int64_t> given;
+  std::int64_t given = proto_.number;
   if (has("seed")) {
     given = attribute("seed").reals.empty() ? wide_integer("seed")
                                             : std::bit_cast<std::int64_t>(real("seed", 0));
   }
-  return importer_.next_seed(given, frame_);
+  return seed_of_part(frame_.seed, Index(given));
 }
 
 }  // namespace kiln::onnx

@@ -98,7 +98,7 @@ class Node {
   // ---- The rest of the model ----
 
   const proto::Graph& graph(std::string_view name) const;
-  Values run(std::string_view graph, const Values& arguments) const;
+  Values run(std::string_view graph, const Values& arguments, const Scalar& step = Index(0)) const;
   Builder& builder() const;
   Scalar seed() const;  // this node's own
 

@@ -124,6 +124,10 @@ Values import_reshape(const Node& node) {
     } else if (!node.flag("allowzero") && !is_negative.as_constant() && axis < x.rank()) {
       size = larger(size, (1 - is_positive(size) - is_negative) * x.size(axis));
     }
+    if (is_plain && !node.flag("allowzero") && axis < x.rank()) {
+      require(smaller(x.size(axis), 1) <= size,
+              "a dynamic size must not be 0, which would stand for the input's");
+    }
     if (!is_plain) size = larger(size, 0);
     others *= is_negative.as_constant() ? size + is_negative : larger(size, is_negative);
   }
