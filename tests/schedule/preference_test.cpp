@@ -6,7 +6,7 @@
 namespace kiln::test {
 namespace {
 
-constexpr const char* kAvx2 = "cpu:x86-64-v3";
+constexpr const char* kAvx2Target = "cpu:x86-64-v3";
 
 std::string preferred(const std::string& text, const char* target = "cpu:x86-64-v4") {
   return schedule_of(Program::parse(text), {.target = target}).text();
@@ -92,7 +92,7 @@ TEST_CASE("one vector of short records stays in registers while a table passes")
                          ", j < 64; k < 16) from f32(0) { abs(%p[i, k] - %c[j, k]) }\n" +
                          "%y = reduce minimum (i < " + n +
                          "; j < 64) from f32(inf) { %d[i, j] }\nreturn %y }",
-                     kAvx2);
+                     kAvx2Target);
   };
   CHECK_THAT(nearest("20000"),
              has("vector = [0, ") && has("tile = [8]") && has("nest0.unroll = [1, 1, 16]"));
@@ -105,7 +105,7 @@ TEST_CASE("rows are transposed half a register at a time, where its halves shuff
       %y = scan (i < 4000; k < 200) carry (%s = f32(0)) { %s + %x[i, k] }
       return %y
     })";
-  CHECK_THAT(preferred(scan, kAvx2), has("unroll = [1, 4]"));
+  CHECK_THAT(preferred(scan, kAvx2Target), has("unroll = [1, 4]"));
   CHECK_THAT(preferred(scan), !has("unroll = [1, 4]"));
 }
 
@@ -128,7 +128,7 @@ TEST_CASE("few rows run inside the vector loop, as each vector passes over them 
       }
       return %y
     })",
-                       kAvx2),
+                       kAvx2Target),
              has("rows_inside = true") && has("tile = [1, 8, 128]"));
 }
 
@@ -139,7 +139,7 @@ TEST_CASE("a nest with its lanes across short rows gets several trips") {
       %y = reduce add (i < 90000; j < 7) from f32(0) { %t[i, j] * %x[i, j] }
       return %y
     })",
-                       kAvx2),
+                       kAvx2Target),
              has("tile = [64]"));
 }
 
@@ -149,7 +149,7 @@ TEST_CASE("a tiny sum ends in registers, even if its panel is not whole") {
       %y = reduce add (b < B, m < 14, n < 14; k < 10) from f32(0) { %a[b, m, k] * %b[b, k, n] }
       return %y
     })",
-                       kAvx2),
+                       kAvx2Target),
              has("epilogue_in_registers = true"));
 }
 
