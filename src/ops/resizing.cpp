@@ -46,7 +46,7 @@ Tensor resize_axis(const Tensor& x, const Resampling& line, const ResizeOptions&
   };
   const auto weight_of = [&](const Index& i, const Index& tap) {
     const Index distance = (tap + 1 - radius) * line.divisor - numerator(i) % line.divisor;
-    const Scalar weight = filter_weight(
+    Scalar weight = filter_weight(
         options.filter, cast(distance * narrow, x.type()) / cast(line.divisor * wide, x.type()),
         options.cubic_coefficient);
     if (!options.exclude_outside) return weight;

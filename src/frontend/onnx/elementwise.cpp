@@ -41,7 +41,7 @@ Tensor remainder(const Node& node) {
   if (node.value(0).is_unsigned()) return integer_op(ir::Opcode::urem, a, b);
   const bool truncates = node.flag("fmod");
   if (!is_float(a.type())) return truncates ? integer_op(ir::Opcode::srem, a, b) : a % b;
-  const Tensor rest = fmod(a, b);
+  Tensor rest = fmod(a, b);
   if (truncates) return rest;
   return select(rest == 0, copysign(rest, b), select((rest < 0) != (b < 0), rest + b, rest));
 }

@@ -224,7 +224,8 @@ class Parser {
     Attribute attribute;
     std::int64_t kind = 0;
     const auto add_reals = [&](std::string_view bytes) {
-      for (float real = 0; bytes.size() >= sizeof real; bytes.remove_prefix(sizeof real)) {
+      for (; bytes.size() >= sizeof(float); bytes.remove_prefix(sizeof(float))) {
+        float real = 0;
         std::memcpy(&real, bytes.data(), sizeof real);
         attribute.reals.push_back(real);
       }

@@ -120,7 +120,7 @@ Values import_loss(const Node& node) {
   const Tensor weights = node.has(2) ? broadcast_to(node[2], {classes}) : Tensor();
   const auto unless_ignored = [&](const std::function<Scalar(Indices, const Scalar&)>& element) {
     return generic(shape, [&](Indices loops) {
-      const Scalar value = element(loops, labels(loops));
+      Scalar value = element(loops, labels(loops));
       if (!node.has("ignore_index")) return value;
       return select(labels(loops) == node.wide_integer("ignore_index"), 0, value);
     });
