@@ -134,6 +134,11 @@ def keep_float_activations(model: Any) -> None:
                 attribute.i = 0
 
 
+def keep_first_layer(model: Any) -> None:
+    """Each later one rounds to bytes again, which magnifies any difference severalfold."""
+    model.graph.output[0].name = "/encoder/layer.0/output/LayerNorm/Add_1_output_0"
+
+
 def drop_phases(model: Any) -> None:
     """Most bins of Kokoro's STFT hold only rounding errors, on whose phase no two runs agree."""
     for node in model.graph.node:
@@ -162,7 +167,9 @@ FILES = {
     "minilm": File(exported("minilm"), lambda *size: tokens(*size)[:2], LINES),
     "resnet50": File(exported("resnet50"), image, [(1, 224, 224)]),
     "minilm_opset11": File(from_hub(MINILM, "onnx/model.onnx"), tokens, TEXTS),
-    "minilm_int8": File(from_hub(MINILM, "onnx/model_quantized.onnx"), tokens, TEXTS, 0.1),
+    "minilm_int8": File(
+        from_hub(MINILM, "onnx/model_quantized.onnx"), tokens, TEXTS, 0.01, keep_first_layer
+    ),
     "resnet18_qdq": File(quantized_resnet, image, [(1, 224, 224)], 0.03),
     "smollm2_int4": File(
         four_bit_smollm, decoding, [(1, 64), (16, 0), (1, 300)], 1e-3, keep_float_activations

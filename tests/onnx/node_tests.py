@@ -37,7 +37,7 @@ DISPUTED = {
         "it counts as padding what a last window overhangs"
     ),
     "dft_inverse*": "it expects a rounding error of 2e-7 where the result is 0",
-    "logsoftmax_small_log_probability_*_expanded*": "its graph loses the digits that it expects",
+    "logsoftmax_small_log_probability_*_expanded*": "its graph loses the digits it expects",
 }
 
 KNOWN_REFUSAL = re.compile(r"is not supported|are not supported|must be known when compiling")
