@@ -16,6 +16,12 @@ void expect_floats(const Tensor& x, std::string_view name) {
     fail(fmt::format("the {} must hold floats, but holds {}", name, name_of(x.type())));
 }
 
+Axes axes_from(int first, int rank) {
+  Axes axes;
+  for (int axis = first; axis < rank; ++axis) axes.push_back(axis);
+  return axes;
+}
+
 Shape joined(Indices first, Indices second) {
   Shape all(first.begin(), first.end());
   all.insert(all.end(), second.begin(), second.end());

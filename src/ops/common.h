@@ -27,6 +27,12 @@ void expect_floats(const Tensor& x, std::string_view name);
 // Whether they are equal in every call, as far as their form shows.
 inline bool is_same(const Index& a, const Index& b) { return (a - b).as_constant() == 0; }
 
+inline bool has_one_element(const Tensor& x) {
+  return count_elements(x.shape()).as_constant() == 1;
+}
+inline Tensor flattened(const Tensor& x) { return reshape(x, {count_elements(x.shape())}); }
+
+Axes axes_from(int first, int rank);  // first, first + 1 ... rank - 1
 Shape joined(Indices first, Indices second);
 Shape replaced(Indices subscripts, int axis, const Index& subscript);
 

@@ -111,8 +111,7 @@ Complex transform(const Complex& x, int axis, bool inverse) {
   const std::int64_t length = x.real.size(axis).as_constant().value_or(0);
   if (length < 1 || length > kMaxLength)
     fail(fmt::format("axis {} must have a static size from 1 to 2^24", axis));
-  Axes order;
-  for (int k = 0; k < rank; ++k) order.push_back(k);
+  Axes order = axes_from(0, rank);
   std::swap(order[axis], order.back());
   const Shape moved = transpose(x.real, order).shape();
   const Shape matrix{count_elements({moved.begin(), moved.end() - 1}), length};

@@ -42,14 +42,12 @@ Tensor group_norm(const Tensor& x, const Index& groups, const Tensor& weight, co
   require(x.size(1) % groups == 0, "the groups must divide the channels");
   const Index members = x.size(1) / groups;
   const Shape shape = x.shape();
-  Axes inner;
-  for (int axis = 2; axis <= x.rank(); ++axis) inner.push_back(axis);
   const Tensor grouped = generic(
       joined(Shape{x.size(0), groups, members}, Indices(shape).subspan(2)), [&](Indices loops) {
         const Shape image{loops[0], loops[1] * members + loops[2]};
         return cast(x(joined(image, loops.subspan(3))), scale.type());
       });
-  const auto [average, variance] = moments(grouped, inner);
+  const auto [average, variance] = moments(grouped, axes_from(2, grouped.rank()));
   const Tensor normal = reshape((grouped - average) * rsqrt(variance + epsilon), shape);
   return cast(normal * scale + per_channel(bias, x, "bias"), x.type());
 }

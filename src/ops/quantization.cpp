@@ -1,7 +1,6 @@
 // Integers that stand for real numbers, and products of them.
 #include <fmt/core.h>
 
-#include <numeric>
 #include <utility>
 
 #include "ops/common.h"
@@ -12,8 +11,7 @@ namespace {
 // A scale or a zero point, as a tensor that broadcasts to `x`.
 Tensor spread(const Tensor& parameter, const Tensor& x, const Quantization& quantization) {
   if (quantization.block < 0) fail("the block size must not be negative");
-  if (quantization.block == 0 && count_elements(parameter.shape()).as_constant() == 1)
-    return reshape(parameter, {});
+  if (quantization.block == 0 && has_one_element(parameter)) return reshape(parameter, {});
   const int axis = resolve_axis(quantization.axis, x.rank());
   if (quantization.block == 0) {
     expect_rank(parameter, 1, "scale or zero point");
@@ -121,8 +119,7 @@ Tensor integer_convolution(const Offset& x, const Offset& weight, const Convolut
               return windows(replaced(loops, 1, loops[1] / maximum(count / options.groups, 1)));
             });
   }
-  Axes taps(rank - 1);
-  std::iota(taps.begin(), taps.end(), 1);
+  const Axes taps = axes_from(1, rank);
   return image.zero ? sums - *image.zero * per_filter(sum(filters.centered(), taps)) : sums;
 }
 

@@ -61,7 +61,7 @@ Tensor positions_of(Builder& builder, const Tensor& mask, Caller at) {
 
 Tensor nonzero(Builder& builder, const Tensor& x, Caller at) {
   const Call call("nonzero", at);
-  const Tensor flat = reshape(cast(x, i1), {count_elements(x.shape())});
+  const Tensor flat = flattened(cast(x, i1));
   return subscripts_of(positions_of(builder, flat), x.shape());
 }
 
@@ -129,7 +129,7 @@ Tensor non_max_suppression(Builder& builder, const Tensor& boxes, const Tensor& 
                        select(iota(kept_shape[2]) == state[0], unsqueeze(best, {2}), state[2])};
       })[2];
 
-  const Tensor flat = reshape(kept, {count_elements(kept_shape)});
+  const Tensor flat = flattened(kept);
   const Tensor offsets = positions_of(builder, flat >= 0);
   const Tensor owners = slice(subscripts_of(offsets, kept_shape), 0, 0, 2);
   return transpose(concat({owners, unsqueeze(gather_or(flat, offsets, 0, 0), {0})}, 0), {1, 0});

@@ -28,4 +28,16 @@ Index count_elements(const Shape& shape) {
   return count;
 }
 
+Tensor move_axis(const Tensor& x, int from, int to) {
+  from = resolve_axis(from, x.rank());
+  to = resolve_axis(to, x.rank());
+  if (from == to) return x;
+  Axes order;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (axis != from) order.push_back(axis);
+  }
+  order.insert(order.begin() + to, from);
+  return transpose(x, order);
+}
+
 }  // namespace kiln::frontend

@@ -15,4 +15,7 @@ std::vector<bool> mark_axes(const Axes& axes, int rank);
 
 Index count_elements(const Shape& shape);
 
+// `x` with its axis `from` at `to`, and the others in their order.
+Tensor move_axis(const Tensor& x, int from, int to);
+
 }  // namespace kiln::frontend

@@ -32,16 +32,6 @@ std::unordered_set<const Node*> ingredients_of(const NodeRef& comparison) {
   return seen;
 }
 
-Tensor with_axis_moved(const Tensor& x, int from, int to) {
-  if (from == to) return x;
-  std::vector<int> order;
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    if (axis != from) order.push_back(axis);
-  }
-  order.insert(order.begin() + to, from);
-  return transpose(x, order);
-}
-
 // The positions along `axis` of the first `count` elements. The operands have one shape.
 Tensor first_positions(const Tensors& operands, int axis, const Index& count,
                        const Comparison& before) {
@@ -67,7 +57,7 @@ Tensor first_positions(const Tensors& operands, int axis, const Index& count,
       continue;
     parameters.insert(parameters.begin() + std::ssize(keys), node_of(a[k]));
     parameters.push_back(node_of(b[k]));
-    keys.push_back(node_of(with_axis_moved(operands[k], axis, last)));
+    keys.push_back(node_of(move_axis(operands[k], axis, last)));
   }
   const NodeRef size = sizes_of({count})[0];
   Nodes needed = keys;
@@ -81,7 +71,7 @@ Tensor first_positions(const Tensors& operands, int axis, const Index& count,
   });
   positions->shape = keys[0]->shape;
   positions->shape.back() = size;
-  return with_axis_moved(Tensor(positions), last, axis);
+  return move_axis(Tensor(positions), last, axis);
 }
 
 // They are in range, and so need no check.

@@ -76,15 +76,6 @@ Value step_of(const Value& sequence, const Index& k) {
   return value;
 }
 
-// Moves axis `from` of `x` to `to`.
-Tensor move_axis(const Tensor& x, int from, int to) {
-  Axes order = resolve_axes(std::nullopt, x.rank());
-  from = resolve_axis(from, x.rank());
-  order.erase(order.begin() + from);
-  order.insert(order.begin() + resolve_axis(to, x.rank()), from);
-  return transpose(x, order);
-}
-
 // Runs `body` on the state and a step of each sequence, and stacks its further results.
 Values scan_sequences(const Values& state, const Values& sequences,
                       const std::function<Values(const Index&, const Values&)>& body) {

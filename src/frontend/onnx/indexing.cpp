@@ -201,9 +201,7 @@ Values import_compress(const Node& node) {
 Values import_unique(const Node& node) {
   const Tensor x = node.has("axis") ? node[0] : flattened(node[0]);
   const int axis = node.axis(0, x.rank());
-  Axes order = resolve_axes(std::nullopt, x.rank());
-  std::rotate(order.begin(), order.begin() + axis, order.begin() + axis + 1);
-  const Tensor rows = as_matrix(transpose(ordered(x, node.value(0).type), order), 1);
+  const Tensor rows = as_matrix(move_axis(ordered(x, node.value(0).type), axis, 0), 1);
   const ops::Unique unique = ops::unique_rows(node.builder(), rows, node.flag("sorted", true));
   return {gather(x, unique.first, axis),
           {unique.first, Type::int64},

@@ -142,7 +142,7 @@ std::int64_t Node::constant(int input) const {
 }
 
 std::optional<double> Node::known(int input, bool insist) const {
-  if (count_elements((*this)[input].shape()).as_constant() != 1) return std::nullopt;
+  if (!has_one_element((*this)[input])) return std::nullopt;
   const std::optional<Elements> list = elements(value(input), insist);
   const auto* number = list ? std::get_if<ir::Scalar>(list->data()) : nullptr;
   if (!number) return std::nullopt;

@@ -16,7 +16,11 @@ namespace kiln::onnx {
 
 using frontend::count_elements;
 using frontend::fail;
+using frontend::move_axis;
 using frontend::resolve_axis;
+using ops::axes_from;
+using ops::flattened;
+using ops::has_one_element;
 using ops::Indices;
 using ops::Integers;
 

@@ -4,12 +4,6 @@
 namespace kiln::onnx {
 namespace {
 
-Axes axes_from(int first, int rank) {
-  Axes axes;
-  for (int axis = first; axis < rank; ++axis) axes.push_back(axis);
-  return axes;
-}
-
 // The result, the mean and the inverse deviation.
 Values layer_norm_of(const Tensor& x, int axis, const Tensor& scale,
                      const std::optional<Tensor>& bias, bool centers, double epsilon) {

@@ -95,7 +95,6 @@ Tensor saturated(const Node& node, const Tensor& x, DType type);
 // Counted from the start, and checked. All of them if there are none.
 Axes resolve_axes(std::optional<Axes> axes, int rank);
 
-Tensor flattened(const Tensor& x);
 Tensor as_matrix(const Tensor& x, int axis);  // whose columns are the axes from `axis` on
 std::vector<Tensor> split_into(const Tensor& x, int axis, const Shape& sizes);
 Tensor gather_from_either_end(const Tensor& x, const Tensor& indices, int axis);

@@ -8,7 +8,7 @@ namespace kiln::onnx {
 namespace {
 
 Tensor swap_last_axes(const Tensor& x) {
-  Axes order = resolve_axes(std::nullopt, x.rank());
+  Axes order = axes_from(0, x.rank());
   if (x.rank() >= 2) std::swap(order.end()[-1], order.end()[-2]);
   return transpose(x, order);
 }

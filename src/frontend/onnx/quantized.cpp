@@ -16,7 +16,7 @@ ops::Quantization quantization_of(const Node& node, int first, Type type) {
 
 // One element, or a vector along `axis` of `x`, or already what broadcasts to `x`.
 Tensor beside(const Tensor& parameter, const Tensor& x, int axis) {
-  if (count_elements(parameter.shape()).as_constant() == 1) return reshape(parameter, {});
+  if (has_one_element(parameter)) return reshape(parameter, {});
   return parameter.rank() == 1 ? ops::along(parameter, axis, x.rank()) : parameter;
 }
 
@@ -51,7 +51,7 @@ bool fits_in_i32(const Index& terms) { return terms.as_constant().value_or(1 << 
 std::optional<IntegerOperand> integer_operand(const Value& value, std::optional<int> axis) {
   if (!value.dequantized) return std::nullopt;
   const auto& [integers, quantization] = *value.dequantized;
-  const bool is_whole = count_elements(quantization.scale.shape()).as_constant() == 1;
+  const bool is_whole = has_one_element(quantization.scale);
   if (integers.type() != i8 || quantization.block != 0) return std::nullopt;
   if (!is_whole && resolve_axis(quantization.axis, integers.rank()) != axis) return std::nullopt;
   const auto spread = [&](const Tensor& x) { return beside(x, integers, quantization.axis); };
@@ -91,7 +91,7 @@ Values import_dequantize(const Node& node) {
 
 Values import_dynamic_quantize(const Node& node) {
   const Tensor& x = node[0];
-  const Axes all = resolve_axes(std::nullopt, x.rank());
+  const Axes all = axes_from(0, x.rank());
   const Tensor low = minimum(min(x, all), 0);
   const Tensor range = maximum(max(x, all), 0) - low;
   const Tensor scale = select(range == 0, 1, range / 255);

@@ -135,7 +135,7 @@ Values import_loss(const Node& node) {
   });
   const std::string_view reduction = node.word("reduction", {"mean", "sum", "none"});
   if (reduction == "none") return {losses, scores};
-  const Axes all = resolve_axes(std::nullopt, losses.rank());
+  const Axes all = axes_from(0, losses.rank());
   const Tensor total = sum(losses, all);
   return {reduction == "sum" ? total : total / sum(unless_ignored(weight_of), all), scores};
 }

@@ -45,10 +45,7 @@ void check_length(std::size_t length, std::size_t wanted, std::string_view name)
 }  // namespace
 
 Axes resolve_axes(std::optional<Axes> axes, int rank) {
-  if (!axes) {
-    axes.emplace();
-    for (int axis = 0; axis < rank; ++axis) axes->push_back(axis);
-  }
+  if (!axes) return axes_from(0, rank);
   frontend::mark_axes(*axes, rank);
   for (int& axis : *axes) axis = resolve_axis(axis, rank);
   return *axes;
@@ -59,8 +56,6 @@ Tensor as_matrix(const Tensor& x, int axis) {
   return reshape(x, {count_elements({shape.begin(), shape.begin() + axis}),
                      count_elements({shape.begin() + axis, shape.end()})});
 }
-
-Tensor flattened(const Tensor& x) { return reshape(x, {count_elements(x.shape())}); }
 
 std::vector<Tensor> split_into(const Tensor& x, int axis, const Shape& sizes) {
   std::vector<Tensor> parts;

@@ -202,8 +202,7 @@ Values import_max_pool(const Node& node) {
 
 Values import_global_pool(const Node& node) {
   const Tensor& x = node[0];
-  Axes axes;
-  for (int axis = 2; axis < x.rank(); ++axis) axes.push_back(axis);
+  const Axes axes = axes_from(2, x.rank());
   if (node.op == "GlobalAveragePool") return {mean(x, axes, true)};
   if (node.op == "GlobalMaxPool") return {max(x, axes, true)};
   const int power = node.integer("p", 2);
