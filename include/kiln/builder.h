@@ -33,7 +33,7 @@ namespace kiln {
 //
 // All three have the operators  + - * / %  += -= *= /=  == != < <= > >=  & | ^ ~ << >>  && || !
 // Operands have one type, which a plain C++ number adopts. Integers are signed and their division
-// rounds down; an i1 is a boolean. Tensors broadcast as in NumPy, but only a static 1 stretches.
+// rounds down; an i1 is a boolean. Tensors broadcast as in NumPy, but only a known 1 stretches.
 
 // One element.
 class Scalar : public detail::Value<Scalar> {
