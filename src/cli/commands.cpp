@@ -69,6 +69,10 @@ onnx::Options model_options(const Request& request, bool is_called_once) {
   };
   for (const auto& [name, file] : request.fixed)
     options.fixed[name] = [=](DType type) { return read(file, name, type); };
+  options.on_data_file = [&request](const std::filesystem::path& file) {
+    runner::check_outputs({file}, {request.file});
+    runner::check_outputs({file}, request.call.outputs);
+  };
   if (!is_called_once) return options;
   options.argument = [=, &files = request.call.inputs](std::size_t position,
                                                        const std::string& name,

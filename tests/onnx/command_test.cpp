@@ -32,5 +32,16 @@ TEST_CASE("run fixes an input by itself, and the other commands when told to") {
   CHECK_THAT(shell.error_of("kiln run page.onnx"), has("no ONNX model"));
 }
 
+TEST_CASE("no output replaces a model's external data") {
+  const Shell shell;
+  shell.write("weights", raw<float>({1, 2}));
+  shell.write("m.onnx", adding(stored_in("w", {2}, "weights")));
+  shell.write("x.npy", npy("<f4", "(2,)", raw<float>({10, 20})));
+  for (const char* command : {"kiln compile m.onnx -o weights", "kiln opt m.onnx -o ./weights",
+                              "kiln run m.onnx --input x.npy --output weights"})
+    CHECK_THAT(shell.error_of(command), has("would overwrite the input"));
+  CHECK_THAT(shell.output_of("kiln run m.onnx --input x.npy"), has("22"));
+}
+
 }  // namespace
 }  // namespace kiln::test

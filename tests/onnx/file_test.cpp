@@ -12,20 +12,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Message adding(const Message& weight) {
-  return model(input("x", kFloat, {2}) + weight + node("Add", {"x", "w"}, {"y"}) + output("y"));
-}
-
-Message stored_in(const std::string& name, const Numbers& shape, const std::string& location,
-                  std::int64_t offset = 0) {
-  const auto entry = [](const std::string& key, const std::string& value) {
-    return field(13, field(1, key) + field(2, value));
-  };
-  return initializer(
-      name, kFloat, shape,
-      entry("location", location) + entry("offset", std::to_string(offset)) + field(14, 1));
-}
-
 TEST_CASE("an ONNX file is known by its contents, and keeps its names") {
   const TemporaryDirectory folder;
   folder.write("net", model(input("in:0", kUint8, {"batch size"}) +

@@ -125,4 +125,18 @@ inline Program read(const Message& bytes, const LoadOptions& options = {}) {
   return Program::parse(bytes, "model.onnx", options);
 }
 
+inline Message stored_in(const std::string& name, const Numbers& shape, const std::string& location,
+                         std::int64_t offset = 0) {
+  const auto entry = [](const std::string& key, const std::string& value) {
+    return field(13, field(1, key) + field(2, value));
+  };
+  return initializer(
+      name, kFloat, shape,
+      entry("location", location) + entry("offset", std::to_string(offset)) + field(14, 1));
+}
+
+inline Message adding(const Message& weight) {
+  return model(input("x", kFloat, {2}) + weight + node("Add", {"x", "w"}, {"y"}) + output("y"));
+}
+
 }  // namespace kiln::test

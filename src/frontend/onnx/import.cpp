@@ -229,7 +229,7 @@ bool is_model_file(const std::filesystem::path& file) {
 }
 
 Program load(const std::filesystem::path& file, const Options& options) {
-  return read_model(Storage(file), file.string(), options);
+  return read_model(Storage(file, options.on_data_file), file.string(), options);
 }
 
 Program parse(std::string_view bytes, const std::string& file_name, const Options& options) {

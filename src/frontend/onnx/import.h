@@ -25,6 +25,9 @@ struct Options {
   std::function<std::optional<OwnedTensor>(std::size_t position, const std::string& name,
                                            DType type)>
       argument = {};
+
+  // Is told of each file of external data before it is read.
+  std::function<void(const std::filesystem::path&)> on_data_file = {};
 };
 
 // No text starts as a model does: with the field that gives its version.

@@ -40,8 +40,9 @@ void check_size(const proto::Tensor& tensor, std::size_t held, std::size_t neede
 
 }  // namespace
 
-Storage::Storage(const fs::path& file)
+Storage::Storage(const fs::path& file, OnDataFile on_data_file)
     : path_(file),
+      on_data_file_(std::move(on_data_file)),
       file_(std::make_shared<const frontend::SourceFile>(file)),
       mapping_(file_->map()),
       bytes_(mapping_.get(), file_->size()) {}
@@ -144,6 +145,7 @@ Storage::File Storage::open_external(std::string_view location) {
       std::ranges::any_of(std::array{folder, linked_folder},
                           [&](const auto& f) { return !f.empty() && is_inside(target, f); });
   if (!is_confined || !fs::is_regular_file(target, error)) refuse();
+  if (on_data_file_) on_data_file_(target);
   return std::make_shared<const frontend::SourceFile>(target);
 }
 

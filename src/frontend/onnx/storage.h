@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string_view>
@@ -15,7 +16,9 @@ namespace kiln::onnx {
 
 class Storage {
  public:
-  explicit Storage(const std::filesystem::path& file);
+  using OnDataFile = std::function<void(const std::filesystem::path&)>;
+
+  Storage(const std::filesystem::path& file, OnDataFile on_data_file);
   explicit Storage(std::string_view bytes) : bytes_(bytes) {}  // which must outlive it
 
   std::string_view bytes() const { return bytes_; }
@@ -32,6 +35,7 @@ class Storage {
   File open_external(std::string_view location);
 
   std::filesystem::path path_;
+  OnDataFile on_data_file_;
   File file_;
   std::shared_ptr<const char> mapping_;
   std::string_view bytes_;
