@@ -51,6 +51,9 @@ class Program {
   // The program as kiln text.
   std::string text() const;
 
+  // Writes that text, which `load` reads back bit for bit. The file appears whole or not at all.
+  void save(const std::filesystem::path& file) const;
+
  private:
   friend struct ProgramAccess;
   struct State;

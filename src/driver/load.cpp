@@ -33,7 +33,12 @@ Program parse_program(std::string_view text, const std::string& file_name,
                 "'" + file_name + "' is no ONNX model, so it takes no options");
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
-  if (is_kiln_text(text)) return ProgramAccess::make(ir::parse(text, file_name));
+  if (is_kiln_text(text)) {
+    const auto find_blob = [origin](std::string_view string, const SourceLocation& where) {
+      return origin ? origin->find_blob(string, 0, where) : nullptr;
+    };
+    return ProgramAccess::make(ir::parse(text, file_name, find_blob));
+  }
 
   mlir::Refusals refused;
   std::vector<ir::Function> functions = mlir::import(text, file_name, &refused, origin);

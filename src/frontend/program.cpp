@@ -2,12 +2,25 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "frontend/program_access.h"
 #include "ir/print.h"
+#include "runtime/files.h"
 #include "runtime/stack.h"
 
 namespace kiln {
+namespace {
+
+void print_program(const Program& program, const std::function<void(std::string_view)>& write) {
+  std::string_view separator;
+  for (const auto& function : ProgramAccess::functions(program)) {
+    write(std::exchange(separator, "\n"));
+    runtime::as_compiler([&] { ir::print(*function, write); });
+  }
+}
+
+}  // namespace
 
 Program::Program(State state) : state_(std::make_shared<const State>(std::move(state))) {}
 
@@ -36,11 +49,14 @@ std::vector<std::string> Program::function_names() const {
 
 std::string Program::text() const {
   std::string text;
-  for (const auto& function : ProgramAccess::functions(*this)) {
-    if (!text.empty()) text += '\n';
-    text += runtime::as_compiler([&] { return ir::print(*function); });
-  }
+  print_program(*this, [&](std::string_view piece) { text += piece; });
   return text;
+}
+
+void Program::save(const std::filesystem::path& file) const {
+  runtime::OutputFile output(file);
+  print_program(*this, [&](std::string_view piece) { output.write(piece); });
+  output.commit();
 }
 
 }  // namespace kiln

@@ -8,6 +8,7 @@
 
 #include "ir/blob.h"
 #include "ir/combiner.h"
+#include "ir/hex.h"
 #include "ir/parse_expression.h"
 #include "ir/print.h"
 #include "ir/verify.h"
@@ -22,7 +23,8 @@ using Types = std::vector<Type>;
 // return the types of its results.
 class FunctionParser : ExpressionParser {
  public:
-  explicit FunctionParser(Lexer& lexer) : ExpressionParser(lexer) {}
+  FunctionParser(Lexer& lexer, const FindBlob& find_blob)
+      : ExpressionParser(lexer), find_blob_(find_blob) {}
 
   Function run() {
     function_.location = in.location(in.peek());
@@ -418,8 +420,27 @@ class FunctionParser : ExpressionParser {
 
   // ---- Graph level ----
 
+  std::shared_ptr<const Blob> hex_string(DType element) {
+    const Token& token = in.next();
+    const SourceLocation where = in.location(token).source();
+    const std::string_view text = token.text.substr(1, token.text.size() - 2);
+    if (!text.starts_with("0x")) in.fail(token, "a constant's bytes must start with \"0x\"");
+    std::shared_ptr<const Blob> blob = find_blob_ ? find_blob_(text, where) : nullptr;
+    if (!blob) {
+      Blob::Bytes bytes(text.size() / 2 - 1);
+      decode_hex(text.substr(2), bytes, where);
+      blob = std::make_shared<const Blob>(std::move(bytes));
+    }
+    // The verifier checks that each i1 is 0 or 1, but only if they are in memory.
+    return element == i1 ? std::make_shared<const Blob>(blob->bytes()) : blob;
+  }
+
   Types dense(Op& op) {
     const Type type = tensor_type();
+    if (in.at(Kind::string)) {
+      op.data = hex_string(type.element);
+      return {type};
+    }
     Blob::Bytes bytes;
     in.expect("[");
     in.list_until("]", [&] {
@@ -756,6 +777,7 @@ class FunctionParser : ExpressionParser {
     return {Type::scalar(op.operands[0]->element(), lanes)};
   }
 
+  const FindBlob& find_blob_;
   Function function_;
   int open_controls_ = 0;
   bool in_kernel_ = false;
@@ -763,14 +785,15 @@ class FunctionParser : ExpressionParser {
 
 }  // namespace
 
-std::vector<Function> parse(std::string_view text, const std::string& file_name) {
+std::vector<Function> parse(std::string_view text, const std::string& file_name,
+                            const FindBlob& find_blob) {
   Lexer lexer(text, file_name);
   std::vector<Function> functions;
   std::unordered_set<std::string> names;
   try {
     do {
       const Token& start = lexer.peek();
-      functions.push_back(FunctionParser(lexer).run());
+      functions.push_back(FunctionParser(lexer, find_blob).run());
       if (!names.insert(functions.back().name).second)
         lexer.fail(start, fmt::format("@{} is already defined", functions.back().name));
     } while (!lexer.at(Kind::end));

@@ -12,6 +12,7 @@
 #include <unordered_set>
 
 #include "ir/blob.h"
+#include "ir/hex.h"
 #include "ir/indexing.h"
 #include "ir/literal.h"
 #include "ir/places.h"
@@ -24,6 +25,10 @@ using NameOf = std::function<std::string(Val)>;
 
 // An unnamed value with one use is written at that use, unless its text is longer than this.
 constexpr std::size_t kMaxNestedText = 48;
+
+// Until the text is written, a large constant's digits are its number between two of these, which
+// no name or string holds unescaped.
+constexpr char kBlobMark = '\0';
 
 std::string joined(const Strings& parts, std::string_view separator = ", ") {
   return fmt::format("{}", fmt::join(parts, separator));
@@ -228,6 +233,34 @@ class Printer {
  public:
   bool elides_weights = false;
 
+  void write(const Function& function, const std::function<void(std::string_view)>& out) {
+    const std::string outline = run(function);
+    std::string_view rest = outline;
+    for (std::size_t mark = 0; (mark = rest.find(kBlobMark)) != rest.npos;) {
+      const std::size_t end = rest.find(kBlobMark, mark + 1);
+      out(rest.substr(0, mark));
+      write_digits(*blobs_[std::stoul(std::string(rest.substr(mark + 1, end - mark - 1)))], out);
+      rest.remove_prefix(end + 1);
+    }
+    out(rest);
+  }
+
+  std::string text_of(const Function& function) {
+    std::string text;
+    write(function, [&](std::string_view piece) { text += piece; });
+    return text;
+  }
+
+ private:
+  static void write_digits(const Blob& blob, const std::function<void(std::string_view)>& out) {
+    constexpr std::size_t kPieceBytes = 1 << 16;
+    Blob::Bytes made(blob.is_deferred() ? blob.size() : 0);  // the blob would keep its own
+    if (blob.is_deferred()) blob.copy_to(made.data());
+    const std::span<const std::byte> bytes = blob.is_deferred() ? made : blob.bytes();
+    for (std::size_t at = 0; at < bytes.size(); at += kPieceBytes)
+      out(encode_hex(bytes.subspan(at, std::min(kPieceBytes, bytes.size() - at))));
+  }
+
   std::string run(const Function& function) {
     count_uses(function.body);
     find_fills(function);
@@ -258,7 +291,6 @@ class Printer {
            joined(body.yields) + "\n}\n";
   }
 
- private:
   struct Uses {
     int count = 0;
     const Region* region = nullptr;  // of the last use
@@ -477,9 +509,14 @@ class Printer {
     return position < op.operands.size() ? " if " + operand(op.operands[position]) : "";
   }
 
-  std::string dense(const Op& op) const {
+  std::string dense(const Op& op) {
     if (elides_weights && op.data->is_deferred())
       return fmt::format("dense {} elided", type(op.result()));
+    if (op.data->size() >= Blob::kDeferredFrom) {
+      blobs_.push_back(op.data.get());
+      return fmt::format("dense {0} \"0x{1}{2}{1}\"", type(op.result()), kBlobMark,
+                         blobs_.size() - 1);
+    }
     const DType element = op.result()->element();
     const std::size_t size = size_of(element);
     const std::byte* const bytes = op.data->bytes().data();
@@ -615,17 +652,22 @@ class Printer {
   std::unordered_map<Val, Phrase> nested_;
   std::unordered_set<const Op*> filled_;
   const std::unordered_map<const Op*, Schedule>* schedules_ = nullptr;
+  std::vector<const Blob*> blobs_;
   int depth_ = 0;
 };
 
 }  // namespace
 
-std::string print(const Function& function) { return Printer().run(function); }
+std::string print(const Function& function) { return Printer().text_of(function); }
+
+void print(const Function& function, const std::function<void(std::string_view)>& write) {
+  Printer().write(function, write);
+}
 
 std::string print_without_weights(const Function& function) {
   Printer printer;
   printer.elides_weights = true;
-  return printer.run(function);
+  return printer.text_of(function);
 }
 
 std::string print(const Expr& expr) { return spell(expr, hinted_name); }

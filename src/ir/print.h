@@ -2,6 +2,7 @@
 // same text.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -11,6 +12,9 @@
 namespace kiln::ir {
 
 std::string print(const Function& function);
+
+// The same, a piece at a time, so that the text of its weights is never in memory at once.
+void print(const Function& function, const std::function<void(std::string_view)>& write);
 
 // The same, but a constant whose bytes are deferred reads "elided", which does not parse.
 std::string print_without_weights(const Function& function);

@@ -11,6 +11,7 @@
 #include "frontend/mlir/limits.h"
 #include "frontend/mlir/program_file.h"
 #include "ir/blob.h"
+#include "ir/hex.h"
 
 namespace kiln::mlir {
 namespace {
@@ -52,7 +53,7 @@ BlobRef read_hex(std::string_view text, std::size_t skipped, const Scanner& wher
   const std::size_t first = 2 + 2 * skipped;
   const bool opens_well = text.starts_with("0x") && text.size() >= first;
   Bytes bytes(opens_well ? (text.size() - first) / 2 : 1);
-  decode_hex(opens_well ? text.substr(first) : "", bytes, location);
+  ir::decode_hex(opens_well ? text.substr(first) : "", bytes, location);
   return make_blob(std::move(bytes));
 }
 

@@ -1,11 +1,9 @@
 #include "frontend/mlir/program_file.h"
 
 #include <algorithm>
-#include <array>
-#include <bit>
-#include <cstdint>
-#include <cstring>
 #include <utility>
+
+#include "ir/hex.h"
 
 namespace kiln::mlir {
 namespace {
@@ -26,8 +24,8 @@ void decode_from_file(const frontend::SourceFile& file, std::size_t offset,
   std::string buffer(kChunkBytes, 0);
   for (std::size_t done = 0; done < bytes.size(); done += kChunkBytes / 2) {
     const std::size_t count = std::min(kChunkBytes / 2, bytes.size() - done);
-    decode_hex(file.read_at(offset + 2 * done, {buffer.data(), 2 * count}),
-               bytes.subspan(done, count), where);
+    ir::decode_hex(file.read_at(offset + 2 * done, {buffer.data(), 2 * count}),
+                   bytes.subspan(done, count), where);
   }
   file.require_unchanged();
 }
@@ -65,7 +63,7 @@ std::shared_ptr<const ir::Blob> ProgramFile::find_blob(std::string_view string, 
   const auto found = left_out_.find(string.data() - text_.data());
   if (found == left_out_.end()) return nullptr;
   const Digits& digits = found->second;
-  if (digits.count % 2 != 0) decode_hex("0", {}, where);  // throws
+  if (digits.count % 2 != 0) ir::decode_hex("0", {}, where);  // throws
   const auto decode = [handle = handle_, offset = digits.offset + 2 * skipped,
                        where](std::span<std::byte> bytes) {
     decode_from_file(*handle, offset, bytes, where);
@@ -73,31 +71,6 @@ std::shared_ptr<const ir::Blob> ProgramFile::find_blob(std::string_view string, 
   if (!digits.blob)
     digits.blob = std::make_shared<const ir::Blob>(digits.count / 2 - skipped, decode);
   return digits.blob;
-}
-
-void decode_hex(std::string_view digits, std::span<std::byte> bytes, const SourceLocation& where) {
-  using Characters = std::uint8_t __attribute__((vector_size(16)));
-  using Pairs = std::uint16_t __attribute__((vector_size(16)));
-  using Decoded = std::uint8_t __attribute__((vector_size(8)));
-  Characters wrong = {};
-  const auto decode = [&](std::size_t at, std::size_t count) {
-    Characters text = Characters{} + '0';
-    std::memcpy(&text, &digits[2 * at], 2 * count);
-    const auto is_letter = std::bit_cast<Characters>(((text | 0x20) - 'a') < 6);
-    wrong |= ~(is_letter | std::bit_cast<Characters>((text - '0') < 10));
-    const auto pairs = std::bit_cast<Pairs>((text & 15) + (is_letter & 9));
-    const auto decoded = __builtin_convertvector(pairs << 4 | pairs >> 8, Decoded);
-    std::memcpy(&bytes[at], &decoded, count);
-  };
-  const bool fits = digits.size() == 2 * bytes.size();
-  const std::size_t whole = bytes.size() - bytes.size() % sizeof(Decoded);
-  for (std::size_t at = 0; fits && at < whole; at += sizeof(Decoded)) decode(at, sizeof(Decoded));
-  if (fits && whole < bytes.size()) decode(whole, bytes.size() - whole);
-  if (!fits ||
-      std::bit_cast<std::array<std::uint64_t, 2>>(wrong) != std::array<std::uint64_t, 2>{}) {
-    throw Error(Error::Kind::program,
-                "a constant's data must be \"0x\" and pairs of hexadecimal digits", where);
-  }
 }
 
 }  // namespace kiln::mlir

@@ -6,7 +6,6 @@
 #include <filesystem>
 #include <map>
 #include <memory>
-#include <span>
 #include <string>
 #include <string_view>
 
@@ -40,8 +39,5 @@ class ProgramFile {
   std::string text_;
   std::map<std::size_t, Digits> left_out_;  // by the position of their string in the text
 };
-
-// Throws unless `digits` are two hexadecimal digits for each of `bytes`.
-void decode_hex(std::string_view digits, std::span<std::byte> bytes, const SourceLocation& where);
 
 }  // namespace kiln::mlir
