@@ -28,7 +28,7 @@ void check_has_sign(DType type) {
 struct Builder::State {
   struct Dimension {
     ir::Val symbol;
-    Caller at;
+    Place at;
   };
 
   explicit State(std::string name) : draft(std::make_shared<Draft>(std::move(name))) {
@@ -135,7 +135,7 @@ struct Builder::State {
 Builder::Builder(std::string name, Caller at) : state_(std::make_unique<State>(std::move(name))) {
   const Call call("builder", at);
   if (state_->function().name.empty()) fail("the name is empty");
-  state_->function().location = location_of(at);
+  state_->function().location = location_of(Call::current().at());
 }
 
 Builder::Builder(Builder&&) noexcept = default;
@@ -155,7 +155,7 @@ Index Builder::dim(const std::string& name, const DimLimits& limits, Caller at) 
                     name, limits.min, limits.max ? std::to_string(*limits.max) : "none", step));
   }
   const ir::Val symbol = state.draft->ir.dimension(name);
-  state.dimensions.emplace(name, State::Dimension{symbol, at});
+  state.dimensions.emplace(name, State::Dimension{symbol, Call::current().at()});
 
   const NodeRef size = make_size(symbol, state.draft);
   const auto number = [](std::int64_t value) { return make_size(value, nullptr); };
@@ -223,7 +223,7 @@ Index Builder::size_from(const Operand& value) {
   if (const ir::Val symbol = state.element_of_input(node))
     return Index(make_size(symbol, state.draft));
   const ir::Val symbol = state.draft->ir.computed_symbol(ir::Role::element);
-  add_statement(*state.draft, [=, at = value.at](Emitter& out) {
+  add_statement(*state.draft, [=, at = Call::current().at()](Emitter& out) {
     const ir::Val source = out.tensor(tensor);
     out.locate(at);
     out.ir.read_size(symbol, source);
@@ -264,7 +264,7 @@ void Builder::assert_that(const Operand& condition, const std::string& message) 
                                  [&](std::span<const Index> indices) { return each(indices); }));
   }
   add_statement(*state.draft,
-                [=, tensor = state.own_tensor(holds), at = condition.at](Emitter& out) {
+                [=, tensor = state.own_tensor(holds), at = Call::current().at()](Emitter& out) {
                   const ir::Val value = out.tensor(tensor);
                   out.locate(at);
                   out.ir.assertion(value, message);
