@@ -8,6 +8,8 @@ option(KILN_BUILD_COMPILER "Build the compiler, which needs LLVM, as well as the
 option(KILN_BUILD_COMMANDS "Build the commands kiln and kiln-run" ${PROJECT_IS_TOP_LEVEL})
 cmake_dependent_option(KILN_BUILD_TESTS "Build the tests, examples and benchmarks"
   ${PROJECT_IS_TOP_LEVEL} "KILN_BUILD_COMPILER;KILN_BUILD_COMMANDS" OFF)
+cmake_dependent_option(KILN_BUILD_PYTHON "Build the Python package's extension" OFF
+  KILN_BUILD_COMPILER OFF)
 option(KILN_INSTALL "Take part in `cmake --install`" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_STATIC_LLVM "Link a private copy of LLVM into the compiler" OFF)
 option(KILN_WERROR "Treat warnings as errors" OFF)
@@ -66,6 +68,10 @@ if(KILN_BUILD_COMMANDS)
     add_subdirectory(src/cli)
     kiln_public_command(command kiln)
   endif()
+endif()
+
+if(KILN_BUILD_PYTHON)
+  add_subdirectory(python)
 endif()
 
 if(KILN_INSTALL)
