@@ -31,7 +31,7 @@ const Words& words_of(const std::string& command) {
 const Words& source_words() {
   return words_of(
       "grep -rhI --exclude-dir='.?*' --exclude-dir=docs '' CMake* dev backends benchmarks cmake "
-      "examples include src tests tools");
+      "examples include python src tests tools");
 }
 
 bool is_name_character(unsigned char c) { return std::isalnum(c) || c == '_'; }
@@ -67,7 +67,7 @@ std::string check_command(const Lines& words) {
 bool is_source_path(std::string_view word) {
   constexpr std::string_view kDirectories[] = {".ci/",      "backends/", "benchmarks/", "cmake/",
                                                "examples/", "include/",  "src/",        "tests/",
-                                               "docs/",     "tools/"};
+                                               "docs/",     "tools/",    "python/"};
   // The others are patterns, or are made on demand.
   return word.find_first_of("*{ABCDEFGHIJKLMNOPQRSTUVWXYZ") == std::string_view::npos &&
          word.find("/.") == std::string_view::npos &&

@@ -1,0 +1,46 @@
+"""The package as it is installed: its imports, symbols, stubs and manual."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import kiln
+
+ROOT = Path(__file__).parents[2]
+PACKAGE = Path(kiln.__file__).parent
+
+
+def output_of(*command):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def test_importing_it_imports_no_array_library():
+    script = "import kiln.ops, sys; print({'numpy', 'torch'} & set(sys.modules))"
+    assert output_of(sys.executable, "-c", script) == "set()\n"
+
+
+@pytest.mark.skipif(not shutil.which("nm"), reason="this machine has no nm")
+def test_it_exports_only_its_entry_point():
+    symbols = output_of("nm", "--dynamic", "--defined-only", "-j", kiln._core.__file__)
+    assert symbols.split() == ["PyInit__core"]
+
+
+def test_the_stubs_are_those_of_the_extension(tmp_path):
+    pytest.importorskip("nanobind")
+    output_of(sys.executable, "-P", ROOT / "python/write_stubs.py", tmp_path)
+    assert (PACKAGE / "py.typed").exists()
+    for name in ("__init__.pyi", "ops.pyi"):
+        is_current = (tmp_path / name).read_text() == (PACKAGE / name).read_text()
+        assert is_current, "run python/write_stubs.py with the new extension installed"
+
+
+def test_the_manuals_samples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = (ROOT / "docs/python.md").read_text()
+    samples = re.findall(r"^```python.*?\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    assert samples
+    exec("".join(samples), {})
