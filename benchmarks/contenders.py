@@ -144,6 +144,7 @@ IREE_PRODUCT_VARIANTS = {
     "O3, data tiling": ("--iree-opt-data-tiling", "--iree-llvmcpu-enable-ukernels=all"),
     "O3, fused data tiling": ("--iree-dispatch-creation-data-tiling",),
 }
+NO_MLIR = "// torch-mlir failed: "
 IREE_TYPES = {
     "bool": iree.HalElementType.BOOL_8,
     "uint8": iree.HalElementType.INT_8,
@@ -169,9 +170,33 @@ class Iree:
         self.instance = iree.VmInstance()
         self.device = iree.get_driver("local-task").create_default_device(allocators=["caching"])
 
+    @staticmethod
+    def text_of(module: Any, inputs: Sequence[Tensor], dynamic: Sequence[tuple[int, int]]) -> str:
+        """What torch-mlir makes of a module, or else a comment that says why it made nothing."""
+        from torch_mlir import fx  # takes seconds to import
+        from torch_mlir.extras.fx_decomp_util import get_decomposition_table
+
+        shapes = torch.export.ShapesCollection()
+        for position, tensor in enumerate(inputs):
+            axes = [axis for at, axis in dynamic if at == position]
+            shapes[tensor] = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
+        with torch.no_grad():
+            program = torch.export.export(module, tuple(inputs), dynamic_shapes=shapes)
+            program = program.run_decompositions(get_decomposition_table())
+            program.state_dict.update(program.constants)  # where torch-mlir looks for buffers
+            try:
+                return str(fx.export_and_import(program, output_type="linalg-on-tensors"))
+            except Exception as error:
+                return f"{NO_MLIR}{' '.join(str(error).split())[:120]}\n"
+
     def runners(self, name: str, workload: Workload) -> Iterator[Runner | Refusal]:
         if workload.expression is None:
             return
+        program = workload.files.get(self.name, program_of(name))
+        with program.open() as text:
+            if (first := text.readline()).startswith(NO_MLIR):
+                yield Refusal("torch-mlir", first.removeprefix(NO_MLIR).strip())
+                return
         arguments = iree.VmVariantList(len(workload.inputs))
         for array in workload.inputs:
             memory = iree.MemoryType.DEVICE_LOCAL | iree.MemoryType.HOST_VISIBLE
@@ -195,7 +220,6 @@ class Iree:
             return arrays
 
         compiler = Path(sys.executable).with_name("iree-compile")
-        program = workload.files.get(self.name, program_of(name))
         has_products = workload.flops or workload.is_model
         for variant, flags in (IREE_PRODUCT_VARIANTS if has_products else IREE_VARIANTS).items():
             start = time.perf_counter()

@@ -17,6 +17,7 @@ from numpy.random import Generator
 from numpy.typing import DTypeLike
 from torch.utils.flop_counter import FlopCounterMode
 
+import kiln.torch
 import report
 from contenders import Iree, Kiln, from_torch, to_torch
 from suite import Array, Result, Workload, gaussian, wide
@@ -52,20 +53,20 @@ class Program:
     bytes_read: int | None
     integer_slack: int
 
-    def exported(self, inputs: Sequence[Array], folder: Path) -> Path:
-        """Exporting takes seconds, so a file is kept until its program changes."""
+    def exported(self, inputs: Sequence[Array], folder: Path, suffix: str = ".kiln") -> Path:
+        """In kiln text or, for IREE, in MLIR. That takes seconds, so it is kept."""
         stamp = f"// {zlib.crc32(inspect.getsource(self.function).encode())} {self.inputs}\n"
-        path = folder / f"{self.function.__name__}.mlir"
-        if not path.exists() or not path.read_text().endswith(stamp):
-            from export_torch import export  # takes seconds to import
-
-            module = torch.nn.Module()
-            module.forward = self.function
-            dynamic = [(i, axis) for i, given in enumerate(self.inputs) for axis in given.dynamic]
-            folder.mkdir(exist_ok=True)
-            with torch.inference_mode(False):
-                export(module, [to_torch(array) for array in inputs], path, dynamic)
-            path.write_text(path.read_text() + stamp)
+        path = folder / f"{self.function.__name__}{suffix}"
+        module = torch.nn.Module()
+        module.forward = self.function
+        tensors = [to_torch(array) for array in inputs]
+        dynamic = [(i, axis) for i, given in enumerate(self.inputs) for axis in given.dynamic]
+        folder.mkdir(exist_ok=True)
+        with torch.inference_mode(False):
+            if suffix == ".kiln":
+                kiln.torch.export(module, tensors, dynamic).save(path)
+            elif not path.exists() or not path.read_text().endswith(stamp):
+                path.write_text(Iree.text_of(module, tensors, dynamic) + stamp)
         return path
 
     def result_near(self, eager: Array) -> Result:
@@ -77,19 +78,22 @@ class Program:
         typical = math.sqrt(np.square(wide(eager)).mean())
         return Result(wide(eager), eager.dtype, tolerance, tolerance * typical)
 
-    def workload(self, random: Generator, folder: Path) -> Workload:
+    def workload(self, random: Generator, folder: Path, is_for_iree: bool) -> Workload:
         inputs = [given.draw(random) for given in self.inputs]
         # The reference avoids oneDNN, whose integer products saturate without VNNI.
         plain = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
         with plain, FlopCounterMode(display=False) as counter:
             eager = from_torch(self.function(*map(to_torch, inputs)))
+        files = {Kiln.name: self.exported(inputs, folder)}
+        if is_for_iree:
+            files[Iree.name] = self.exported(inputs, folder, ".mlir")
         return Workload(
             inputs,
             [self.result_near(array) for array in eager],
             self.function,
             bytes_read=self.bytes_read,
             flops=self.flops or counter.get_total_flops(),
-            files=dict.fromkeys([Kiln.name, Iree.name], self.exported(inputs, folder)),
+            files=files,
         )
 
 

@@ -21,15 +21,16 @@ import torch
 import transformers
 
 import contenders
+import kiln.torch
 import race
 import report
+import timing
 from contenders import Contender, Runner
-from export_torch import export
 from suite import Result, Tensor, Workload
 
 TOLERANCE = 1e-4  # of the error's norm, against the result's
 RACED_LENGTH = 128
-LENGTHS = (RACED_LENGTH, 1, 7, 33, 500)
+LENGTHS = (RACED_LENGTH, 2, 7, 33, 500)
 PEERS = ("PyTorch", "torch.compile", "ONNX Runtime", "IREE")
 
 
@@ -173,7 +174,7 @@ def race_model(
     """kiln runs the program that serves every length. The peers know the shapes."""
     static = program.with_suffix(".static.mlir")
     if "IREE" in options.peer and not static.exists():
-        export(module, inputs, static, keep_attention=False)  # IREE cannot parse that op
+        static.write_text(contenders.Iree.text_of(module, inputs, []))
     exact = module(*inputs).numpy()
     result = Result(exact, exact.dtype, absolute=10 * TOLERANCE * float(np.abs(exact).max()))
     workload = Workload([tensor.numpy() for tensor in inputs], [result], module)
@@ -218,7 +219,7 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     if options.peer:
-        race.restart_with_malloc_settings(options.build)
+        timing.restart_with_malloc_settings(options.build)
     options.folder.mkdir(parents=True, exist_ok=True)
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
@@ -228,12 +229,12 @@ def main() -> None:
     lines = [["Model", "Error", "Compile, s", "Run, ms", "Kernels", "Weights, MB", "Peak, MB"]]
     rows, wrong = [], []
     for name in options.names or MODELS:
-        model, program = MODELS[name], options.folder / f"{name}.mlir"
+        model, program = MODELS[name], options.folder / f"{name}.kiln"
         module, inputs = model.load(), model.inputs(RACED_LENGTH)
         if not program.exists():
             print(f"exporting {program}", file=sys.stderr)
             lengths = [(k, 1) for k in range(len(inputs)) if model.is_sequence]
-            export(module, inputs, program, lengths)
+            kiln.torch.export(module, inputs, lengths).save(program)
         error = largest_error(options, model, module, program)
         if not error <= TOLERANCE:
             wrong.append(name)

@@ -11,8 +11,7 @@ import subprocess
 import sys
 import tempfile
 import textwrap
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -38,12 +37,12 @@ import sweep
 from contenders import Contender, Refusal, Runner
 from onednn import OneDnn
 from suite import GROUPS, WORKLOADS, Array, Result, Workload
-
-# The peers allocate results and temporaries in every call. With these settings malloc serves them
-# from one heap of huge pages that it never gives back, so a warm call takes no page fault.
-MALLOC_SETTINGS = ":".join(
-    f"glibc.malloc.{setting}"
-    for setting in ("hugetlb=1", "arena_max=1", "mmap_max=0", f"trim_threshold={1 << 40}")
+from timing import (
+    TURN_SECONDS,
+    WARM_UP_SECONDS,
+    restart_with_malloc_settings,
+    time_calls,
+    wait_for_idle_threads,
 )
 
 AVX2_CPU = "x86-64-v3"
@@ -54,10 +53,6 @@ AVX2_SETTINGS = {
 }
 
 PEERS = ("IREE", "PyTorch", "torch.compile", "oneDNN")
-
-WARM_UP_SECONDS = 0.02
-TURN_SECONDS = 0.06
-LEAST_CALLS = 3
 
 
 @dataclass
@@ -125,27 +120,6 @@ def measure_kiln_alone(options: argparse.Namespace) -> dict[str, Any]:
     if done.returncode != 0:
         sys.exit("race: kiln_bench failed")
     return dict(json.loads(done.stdout))
-
-
-def wait_for_idle_threads() -> None:
-    """Every thread pool spins for a while after a call, and would slow the next contender."""
-    pause = 0.01
-    for _ in range(200):
-        before = time.process_time()
-        time.sleep(pause)
-        if time.process_time() - before < pause / 10:
-            return
-    sys.exit("race: a contender's threads never sleep; is OMP_WAIT_POLICY set to active?")
-
-
-def time_calls(call: Callable[[], Any], seconds: float) -> list[float]:
-    times: list[float] = []
-    deadline = time.perf_counter() + seconds
-    while len(times) < LEAST_CALLS or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return times
 
 
 def page_faults() -> int:
@@ -284,7 +258,9 @@ def run_gallery(
     names, rows = [contender.name for contender in racers], []
     for name in options.gallery or gallery.PROGRAMS:
         folder = options.build / "gallery"
-        workload = gallery.PROGRAMS[name].workload(np.random.default_rng(0), folder)
+        workload = gallery.PROGRAMS[name].workload(
+            np.random.default_rng(0), folder, "IREE" in names
+        )
         rows.append(race(name, workload, racers, options.rounds))
         print(*gallery.cells(rows[-1], names, alone), *rows[-1].notes, file=sys.stderr)
     conditions = textwrap.fill(report.conditions(alone), 100)
@@ -294,15 +270,6 @@ def run_gallery(
     print(f"\n{text}")
     if options.write:
         report.write("gallery", text, report.PAGE.with_name("gallery.md"))
-
-
-def restart_with_malloc_settings(build: Path, **settings: str) -> None:
-    if os.environ.get("GLIBC_TUNABLES") != MALLOC_SETTINGS:  # glibc reads them at start-up
-        environment = {**os.environ, **settings, "GLIBC_TUNABLES": MALLOC_SETTINGS}
-        # oneDNN may need a newer C++ library than the system's, and a process has only one.
-        if (newer := build / "benchmarks/onednn/lib/libstdc++.so.6").exists():
-            environment["LD_PRELOAD"] = f"{newer.resolve()} {os.environ.get('LD_PRELOAD', '')}"
-        os.execve(sys.executable, [sys.executable, *sys.argv], environment)
 
 
 def main() -> None:

@@ -127,6 +127,9 @@ class Context {
   // Waits for the calls that are queued, and throws the first of their assertions that failed.
   void synchronize();
 
+  // The same, but it does not wait if none of those calls has an assertion or a check of indices.
+  void check_assertions();
+
   // Gives back the temporary memory, except what a captured graph uses. It also frees whatever GPU
   // memory kiln has finished with, for which it waits for that GPU.
   void release_memory();

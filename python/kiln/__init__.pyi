@@ -1454,6 +1454,9 @@ class Context:
         Waits for the queued calls, and raises the first of their assertions that failed.
         """
 
+    def check_assertions(self) -> None:
+        """The same, but it does not wait if none of those calls can fail."""
+
     def release_memory(self) -> None:
         """Gives back the temporary memory."""
 

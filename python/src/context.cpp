@@ -96,6 +96,8 @@ void bind_context(nb::module_& m) {
           "stream"_a, "Makes calls on a GPU queue their work on this stream, and not wait for it.")
       .def("synchronize", &Context::synchronize, Unlocked(),
            "Waits for the queued calls, and raises the first of their assertions that failed.")
+      .def("check_assertions", &Context::check_assertions, Unlocked(),
+           "The same, but it does not wait if none of those calls can fail.")
       .def("release_memory", &Context::release_memory, Unlocked(),
            "Gives back the temporary memory.");
   m.def("release_memory", &release_memory, Unlocked(),

@@ -47,6 +47,13 @@ void Context::synchronize() {
   for (runtime::DeviceQueue& queue : state_->queues) queue.finish(*state_->stream);
 }
 
+void Context::check_assertions() {
+  if (!runtime::state_of(*this).stream) return;
+  for (runtime::DeviceQueue& queue : state_->queues) {
+    if (queue.may_fail()) queue.finish(*state_->stream);
+  }
+}
+
 void Context::release_memory() {
   runtime::ContextState& state = runtime::state_of(*this);
   if (state.in_use.exchange(true, std::memory_order_acquire))

@@ -31,6 +31,8 @@ class DeviceQueue {
   // It outlasts calls, so none has to wait in order to read it.
   std::byte* watch(const Assertions& assertions);
 
+  bool may_fail() const { return !watched_.empty(); }
+
   // Waits, and throws the assertion that failed.
   void finish(Stream stream);
 

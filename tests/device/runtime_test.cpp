@@ -207,6 +207,25 @@ TEST_CASE("a failed assertion is reported once, at the next synchronization") {
   CHECK_NOTHROW(resident.context.synchronize());
 }
 
+TEST_CASE("checking assertions waits only for calls that have some") {
+  FakeMachine machine;
+  const Module module = machine.load(kWeigh);
+  Resident resident(module);
+  const DeviceTensor no(module, view(&kNo, {}));
+  resident.weigh({resident.x.view(), no.view()}, {resident.y.view()}, resident.context);
+  CHECK_THROWS_WITH(resident.context.check_assertions(), has("not ok"));
+
+  const Module sure = machine.load(R"(
+    func @first(%x: i32[M, N]) -> i32[N] {
+      %y = generic (n < N) { %x[0, n] }
+      return %y
+    })");
+  sure.function("first")({resident.x.view()}, {resident.y.view()}, resident.context);
+  resident.context.check_assertions();
+  CHECK(machine.gpu.queued(&resident.context) > 0);
+  resident.context.synchronize();
+}
+
 TEST_CASE("a call takes the caller's workspace, and device pointers of any alignment") {
   FakeMachine machine;
   const Module module = machine.load(kWeigh);

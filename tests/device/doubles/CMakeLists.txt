@@ -20,3 +20,9 @@ foreach(target fake_gpu fake_cuda fake_hip other_hip)
 endforeach()
 target_link_libraries(fake_cuda PUBLIC fake_gpu)
 target_link_libraries(fake_hip PUBLIC fake_gpu)
+
+# The CUDA double with a simulator, for the tests of the Python package.
+add_library(fake_machine MODULE fake_machine.cpp)
+kiln_target_defaults(fake_machine)
+target_link_libraries(fake_machine PRIVATE kiln_driver kiln_llvm
+  -Wl,--push-state,--no-as-needed fake_cuda -Wl,--pop-state)

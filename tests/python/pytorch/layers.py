@@ -1,20 +1,10 @@
-"""Exports PyTorch's common layers and functions, and compares what kiln makes of them."""
+"""PyTorch's common layers and functions, and small networks, each with its inputs."""
 
 # ruff: noqa: E501
-import argparse
-import subprocess
-import sys
-import tempfile
-import warnings
-from pathlib import Path
-
-import numpy as np
+import pytest
 import torch
 import torch.nn.functional as F
-import transformers
 from torch import nn
-
-from export_torch import export
 
 
 class Function(nn.Module):
@@ -50,6 +40,13 @@ def put(x, indices):
     return x
 
 
+class Padded(Function):
+    def forward(self, x, kept):
+        if isinstance(self.function, nn.MultiheadAttention):
+            return self.function(x, x, x, key_padding_mask=kept == 0)
+        return self.function(x, src_key_padding_mask=kept == 0)
+
+
 class Network(nn.Module):
     """An architecture of `transformers`, at a small size and with random weights."""
 
@@ -59,6 +56,7 @@ class Network(nn.Module):
 
     def eval(self):
         if not hasattr(self, "model"):
+            transformers = pytest.importorskip("transformers")
             configuration = transformers.AutoConfig.for_model(self.kind, **self.settings)
             self.model = transformers.AutoModel.from_config(configuration)
         return super().eval()
@@ -95,7 +93,7 @@ SIZES = ({"b": 3, "n": 11}, {"b": 2, "n": 37})
 CASES = {
     "linear": (nn.Linear(16, 40), WORDS),
     "bilinear": (nn.Bilinear(24, 24, 5), (3, 24), (3, 24)),
-    "products": (lambda a, b: [a @ b.mT, torch.einsum("bik,bjk->bij", a, b), torch.baddbmm(a[..., :1], a, b.mT), torch.outer(a[0, 0], b[0, 0]), torch.cdist(a, b)], WORDS, WORDS),
+    "products": (lambda a, b: [a @ b.mT, torch.einsum("bik,bjk->bij", a, b), torch.baddbmm(a[..., :1], a, b.mT), torch.outer(a[0, 0], b[0, 0]), torch.cdist(a, b, 1)], WORDS, WORDS),
     "activations": (each("relu relu6 elu selu celu gelu silu mish softplus softsign hardswish hardsigmoid hardtanh leaky_relu logsigmoid tanhshrink softshrink hardshrink glu sigmoid", F), ROWS),
     "prelu": (nn.PReLU(4), IMAGE),
     "math": (each("exp expm1 exp2 sin cos tan atan sinh cosh tanh asinh erf abs sign floor ceil round trunc frac square reciprocal isnan isinf isfinite nan_to_num"), ROWS),
@@ -156,13 +154,24 @@ CASES = {
     "attention": (lambda q, k: [attend(q, k, k), attend(q, k, k, is_causal=True, scale=0.2), attend(q, k, k, q @ k.mT)], HEADS, HEADS),
     "grouped attention": (lambda q, k: attend(q, k, k, enable_gqa=True), HEADS, ("b", 2, "n", 8)),
     "encoder": (nn.TransformerEncoderLayer(16, 2, 32, batch_first=True), WORDS),
+    "masked encoder": (Padded(nn.TransformerEncoderLayer(16, 2, 32, activation="gelu", batch_first=True, norm_first=True)), WORDS, padding),
+    "self-attention": (Padded(nn.MultiheadAttention(16, 2, batch_first=True)), WORDS, padding),
     "decoder": (nn.TransformerDecoderLayer(16, 2, 32, batch_first=True), WORDS, WORDS),
-    "lstm": (nn.LSTM(8, 12, bidirectional=True), BLOCK),
-    "gru": (nn.GRU(8, 12), BLOCK),
+    "lstm": (nn.LSTM(16, 12, 2, bidirectional=True, batch_first=True), WORDS),
+    "gru": (nn.GRU(16, 12, batch_first=True), WORDS),
+    "rnn": (nn.RNN(16, 12, nonlinearity="relu", bias=False), WORDS),
+    "sorting": (lambda x: [*x.sort(1), *x.sort(descending=True), *x.median(1), *x.kthvalue(2), torch.searchsorted(x.sort().values, x), *x.cummax(1)], WORDS),
+    "sizes from data": (lambda x: [x[x > 0], (x > 1).nonzero(), x.masked_select(x < 0).sum(), *(x * 2).long().unique(return_inverse=True, return_counts=True), x[x[:, 0] > 0] * 2], ROWS),
+    "special": (lambda x: [*each("lgamma digamma i0 sinc")(x), *each("erfcx i0e i1 i1e", torch.special)(x), x.tanh().erfinv(), x.polygamma(1).log()], ROWS),
+    "resize by factors": (lambda x: [F.interpolate(x, scale_factor=factor, mode=mode) for factor in (2, 0.7, 2.05) for mode in ("nearest", "nearest-exact", "bilinear")], ("b", 2, "n", 19)),
+    "bits": (lambda x: [x.view(torch.int32), x.view(torch.uint8), x.view(torch.int16).view(torch.float32), *x.frexp(), x.nextafter(-x)], ROWS),
+}
+NETWORKS = {
     "bert": (transformer("bert"), tokens, padding),
     "roberta": (transformer("roberta"), tokens, padding),
     "mpnet": (transformer("mpnet"), tokens, padding),
     "llama": (transformer("llama", num_key_value_heads=2), tokens, padding),
+    "qwen3 experts": (transformer("qwen3_moe", num_key_value_heads=2, num_experts=4, num_experts_per_tok=2, moe_intermediate_size=16), tokens, padding),
     "qwen3": (transformer("qwen3", num_key_value_heads=2, head_dim=8), tokens, padding),
     "gemma2": (transformer("gemma2", num_key_value_heads=2, head_dim=8, sliding_window=8), tokens, padding),
     "t5": (Network("t5", "input_ids decoder_input_ids", d_model=32, d_kv=8, d_ff=48, num_layers=1, num_heads=4, vocab_size=50), tokens, tokens),
@@ -185,61 +194,15 @@ def make_inputs(specifications, sizes):
     return [make(given) for given in specifications]
 
 
-def run(kiln, program, inputs, count):
-    flags = []
-    for k, tensor in enumerate(inputs):
-        np.save(path := program.with_suffix(f".in{k}.npy"), tensor.numpy())
-        flags.append(f"--input={path}")
-    outputs = [program.with_suffix(f".out{k}.npy") for k in range(count)]
-    flags += [f"--output={path}" for path in outputs]
-    done = subprocess.run([*kiln, program, *flags], capture_output=True, text=True)
-    if done.returncode != 0:
-        raise RuntimeError(done.stderr)
-    return [torch.from_numpy(np.load(path)) for path in outputs]
-
-
-def compare(kiln, program, function, *specifications):
-    module = (function if isinstance(function, nn.Module) else Function(function)).eval()
-    dynamic = [
+def dynamic_axes(specifications):
+    return [
         (position, axis)
         for position, given in enumerate(specifications)
         if not torch.is_tensor(given)
         for axis, size in enumerate(("b", "n") if callable(given) else given)
         if isinstance(size, str)
     ]
-    export(module, make_inputs(specifications, SIZES[0]), program, dynamic)
-    for sizes in SIZES if dynamic else SIZES[:1]:
-        inputs = make_inputs(specifications, sizes)
-        expected = torch.utils._pytree.tree_leaves(module(*inputs))
-        got = run(kiln, program, inputs, len(expected))
-        torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-4, equal_nan=True)
 
 
-def main():
-    parser = argparse.ArgumentParser(prog="./dev models --layers", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="CASE", help=", ".join(CASES))
-    parser.add_argument("--build", type=Path, default=Path("build"), help=argparse.SUPPRESS)
-    parser.add_argument("--target", default="cpu", help="kiln's target (default: cpu)")
-    parser.add_argument("--folder", type=Path, help="keep the exported programs here")
-    options = parser.parse_args()
-    if unknown := [name for name in options.names if name not in CASES]:
-        parser.error(f"there is no case '{unknown[0]}'")
-    warnings.simplefilter("ignore")
-    torch.manual_seed(0)
-    torch.set_grad_enabled(False)
-    kiln = [options.build / "kiln", "run", "--target", options.target]
-    names, failures = options.names or list(CASES), 0
-    with tempfile.TemporaryDirectory() as temporary:
-        for name in names:
-            program = Path(options.folder or temporary, name.replace(" ", "_") + ".mlir")
-            try:
-                compare(kiln, program, *CASES[name])
-            except Exception as error:
-                failures += 1
-                print(f"{name}: {' '.join(str(error).split())[:500]}", flush=True)
-    print(f"{len(names) - failures} of {len(names)} cases match PyTorch")
-    sys.exit(failures > 0)
-
-
-if __name__ == "__main__":
-    main()
+def module_of(function):
+    return (function if isinstance(function, nn.Module) else Function(function)).eval()
