@@ -1,4 +1,4 @@
-// The operators of neural networks, which the ONNX reader lowers through. Like library.h, they are
+// The operators of neural networks, which ONNX and PyTorch lower through. Like library.h, they are
 // written with the builder, and so are fused like a user's own. docs/ops.md is the manual.
 //
 // Images are [batch, channels, spatial axes...]. A negative axis counts from the end. Floats

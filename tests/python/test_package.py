@@ -38,9 +38,11 @@ def test_the_stubs_are_those_of_the_extension(tmp_path):
         assert is_current, "run python/write_stubs.py with the new extension installed"
 
 
-def test_the_manuals_samples_run(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("name", "needs"), [("python", "numpy"), ("pytorch", "torch")])
+def test_the_manuals_samples_run(name, needs, tmp_path, monkeypatch):
+    pytest.importorskip(needs)
     monkeypatch.chdir(tmp_path)
-    page = (ROOT / "docs/python.md").read_text()
+    page = (ROOT / f"docs/{name}.md").read_text()
     samples = re.findall(r"^```python.*?\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
     assert samples
     exec("".join(samples), {})

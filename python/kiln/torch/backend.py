@@ -15,17 +15,15 @@ from kiln.torch.tracing import whole_operators
 _COMPILER_OPTIONS = ("target", "strict_fp", "cache")
 
 
-def _steady_inputs(module: GraphModule) -> list[Any]:
+def _steady_inputs(module: GraphModule) -> set[Any]:
     """The parameters and buffers that the graph only reads."""
     context = torch._guards.TracingContext.try_get()
     if context is None or context.fw_metadata is None:
-        return []
-    inputs, traced = module.graph.find_nodes(op="placeholder"), context.fw_metadata
-    return [
-        inputs[position]
-        for position in traced.static_input_indices
-        if not traced.input_info[position].mutates_data
-    ]
+        return set()
+    static = set(context.fw_metadata.static_input_indices)
+    updates = module.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
+    inputs = module.graph.find_nodes(op="placeholder")
+    return {node for k, node in enumerate(inputs) if k in static} - {x.args[0] for x in updates}
 
 
 def backend(
@@ -40,7 +38,7 @@ def backend(
 
     def compiler(binds_weights: bool) -> Callable[[GraphModule, Any], Callable[..., Any]]:
         def compile_graph(module: GraphModule, _: Any) -> Callable[..., Any]:
-            steady = set(_steady_inputs(module) if binds_weights else [])
+            steady = _steady_inputs(module) if binds_weights else set()
             rewritten = Partition(module, steady, may_fall_back, settings).rewrite()
             # Given its inputs as one list, the graph frees each after its last use.
             rewritten.graph.set_codegen(torch.fx.graph._BoxedCodeGen())

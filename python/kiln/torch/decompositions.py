@@ -38,6 +38,12 @@ def _dropout(x: Tensor, p: float, is_training: bool | None) -> tuple[Tensor, Ten
     return x * mask * (0.0 if p == 1 else 1 / (1 - p)), mask
 
 
+def _soft_margin_loss(x: Tensor, target: Tensor, reduction: int = 1) -> Tensor:
+    """Eager mode rounds each step, so a narrow type overflows."""
+    loss = (-x * target).exp().log1p()
+    return (loss, loss.mean(), loss.sum())[reduction]
+
+
 def _attention_gradients(
     gradient: Tensor,
     q: Tensor,
@@ -127,6 +133,7 @@ def decompositions() -> dict[Operator, Callable[..., Any]]:
         **SPELLINGS,
         aten._native_multi_head_attention.default: _multi_head_attention,
         aten._transformer_encoder_layer_fwd.default: _encoder_layer,
+        aten.soft_margin_loss.default: _soft_margin_loss,
         aten.native_dropout.default: _dropout,
         aten._scaled_dot_product_flash_attention_for_cpu_backward.default: _attention_gradients,
     }

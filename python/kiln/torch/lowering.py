@@ -129,9 +129,6 @@ class Site:
         """The example of an argument."""
         return map_arg(arguments_of(self.node)[position], example_of)
 
-    def is_used(self, result: int) -> bool:
-        return any(user.args[1] == result and user.users for user in self.node.users)
-
 
 def arguments_of(node: Node) -> list[Any]:
     if not isinstance(node.target, torch._ops.OpOverload):
@@ -160,6 +157,7 @@ class Lowering:
     def __init__(self, host: Host, sizes: Sizes, missing: Callable[[Node], Value]) -> None:
         self.host = host
         self.sizes = sizes
+        self.is_nested = False
         self._missing = missing
         self.values: dict[Node, Value] = {}
 
@@ -199,6 +197,7 @@ class Lowering:
     def call(self, module: GraphModule, arguments: Sequence[Value]) -> list[Value]:
         """The results of a branch, or of the body of a loop."""
         inner = Lowering(self.host, self.sizes.nested(), lambda node: attribute_of(module, node))
+        inner.is_nested = True
         parameters = module.graph.find_nodes(op="placeholder")
         for node, argument in zip(parameters, arguments, strict=True):
             inner.values[node] = inner.conform(argument, example_of(node))

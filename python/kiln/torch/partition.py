@@ -27,7 +27,7 @@ from kiln.torch.segment import SEED, Segment
 from kiln.torch.sizes import (
     SYMBOLIC,
     Expression,
-    as_function,
+    Formula,
     expression_of,
     measures_of,
     numbers_in,
@@ -52,6 +52,14 @@ def _devices_of(node: Node) -> set[Any]:
 def _is_random(node: Node) -> bool:
     tags = getattr(node.target, "tags", ())
     return torch.Tag.nondeterministic_seeded in tags and "attention" not in name_of(node)
+
+
+def _shows_order_of_ties(node: Node) -> bool:
+    return (
+        node.target in (aten.topk.default, aten.kthvalue.default)
+        and example_of(node)[0].dtype not in (torch.float32, torch.float64)
+        and any(user.args[1] == 1 for user in node.users)
+    )
 
 
 def _shows_memory(node: Node) -> bool:
@@ -134,6 +142,8 @@ class Partition:
             return f"its tensors are on {' and '.join(sorted(map(str, devices)))}"
         if _is_random(node) and self._may_fall_back:
             return "PyTorch's generator gives the numbers that eager mode would"
+        if _shows_order_of_ties(node):
+            return "ties are common in this type, and only PyTorch's algorithm gives their order"
         if node.target == aten.as_strided.default:
             base = base_of(node)
             if not self._is_pending(base) or memory_order(example_of(base)) is None:
@@ -252,12 +262,9 @@ class Partition:
         if node in self._copies:
             return self._copies[node]
         if is_symbolic(node):
-            expression = expression_of(example_of(node))
-            symbols = list(expression.free_symbols)
-            numbers = tuple(map(self._number, symbols))
-            self._copies[node] = self._graph.call_function(
-                as_function(expression, symbols), numbers
-            )
+            formula = Formula(expression_of(example_of(node)))
+            numbers = tuple(map(self._number, formula.symbols))
+            self._copies[node] = self._graph.call_function(formula, numbers)
         else:
             map_arg((node.args, node.kwargs), self._copy)
             self._copies[node] = self._graph.node_copy(node, self._copies.__getitem__)

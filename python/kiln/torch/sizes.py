@@ -89,10 +89,17 @@ def limits_of(symbol: Expression, shape_env: Any) -> tuple[int | None, int | Non
     return least, most
 
 
-def as_function(expression: Expression, symbols: list[Expression]) -> Any:
-    """Computes it on plain numbers, with the code that PyTorch's own guards would have."""
-    names = {"math": math, "torch": torch}
-    return sympy.lambdify(symbols, expression, [names], printer=PythonPrinter().doprint)
+class Formula:
+    """Computes an expression on plain numbers, with the code that PyTorch's guards would have."""
+
+    def __init__(self, expression: Expression) -> None:
+        self.__name__ = "formula"  # in the code of the graph that calls it
+        self.symbols = list(expression.free_symbols)
+        code = f"lambda {', '.join(map(str, self.symbols))}: {PythonPrinter().doprint(expression)}"
+        self._function = eval(code, {"math": math, "torch": torch})
+
+    def __call__(self, *numbers: float) -> Any:
+        return self._function(*numbers)
 
 
 def _as_float(value: Value) -> Value:

@@ -25,6 +25,7 @@ CORNERS = {
     "NaN in orders": (lambda x: [x.argmax(), x.argmin(), *x.max(0), *x.sort(), x.median(), x.nanmedian(), *x.cummin(0)], SPECIAL.roll(3)),
     "float division": (lambda x: [f(x[:, None], x) for f in (torch.floor_divide, torch.fmod, torch.remainder, torch.pow, torch.hypot)], SPECIAL),
     "integer division": (lambda x: [x // 1000, x % -3, x.fmod(3), x.div(-3, rounding_mode="trunc"), x / 2], LARGE),
+    "whole powers": (lambda x: [(10**x).long(), (x**x).long(), torch.logspace(0, 3, 4, 5, dtype=torch.int64), torch.linspace(0.9, 7.9, 5, dtype=torch.int32)], torch.arange(6.0).double()),
     "shifts past the width": (lambda x: [x << 64, x >> 70, x.int() << 33, x.to(torch.uint8) >> 1], LARGE),
     "promotion": (lambda x: [x.int() + 0.5, x.bool() + x.bool(), x.to(torch.uint8) + x.to(torch.int8), x.half() * x[0].double(), x.bool().sum()], tensor([-3, 0, 100])),
     "constant rows": (lambda x: [F.layer_norm(x, (500,)), F.group_norm(x[None], 1), x.var(1)], torch.full((2, 500), 9876.543)),

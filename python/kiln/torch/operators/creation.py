@@ -8,6 +8,7 @@ from kiln.torch.dtypes import Value, convert, held_type, typed, wide_type, widen
 from kiln.torch.errors import UnsupportedError
 from kiln.torch.lowering import Site, lowers
 from kiln.torch.operators.axes import aten
+from kiln.torch.operators.elementwise import float_power
 
 EMPTY = (aten.empty.memory_format, aten.empty_strided.default, aten.empty_permuted.default)
 
@@ -27,9 +28,32 @@ def _range(at: Site, start: Value, end: Value, step: Value) -> Value:
     return kiln.generic(at.shape, lambda i: start + step * i)
 
 
+def _evenly(at: Site, first: Value, last: Value) -> Tensor:
+    """The second half is counted back from the end, which is then exact."""
+    (count,), (first, last) = at.shape, (convert(x, torch.float64) for x in (first, last))
+    step = (last - first) / kiln.cast(kiln.maximum(count - 1, 1), kiln.f64)
+    i = kiln.iota(count)
+    from_first = first + step * kiln.cast(i, kiln.f64)
+    from_last = last - step * kiln.cast(count - 1 - i, kiln.f64)
+    result: Tensor = kiln.select(i < kiln.maximum(count // 2, 1), from_first, from_last)
+    return result
+
+
+@lowers(aten.linspace)
+def _linear(at: Site, first: Value, last: Value) -> Tensor:
+    return _evenly(at, convert(first, at.dtype), convert(last, at.dtype))
+
+
+@lowers(aten.logspace)
+def _geometric(at: Site, first: Value, last: Value, count: Value, base: float) -> Value:
+    return float_power(typed(base), _evenly(at, first, last))
+
+
 def _seed(at: Site) -> kiln.Scalar:
     if at.node.kwargs.get("generator") is not None:
         raise UnsupportedError("kiln cannot draw from a given generator")
+    if at.lowering.is_nested:
+        raise UnsupportedError("kiln draws no random numbers in a branch or a loop")
     return at.lowering.host.seed()
 
 
@@ -48,7 +72,7 @@ lowers(aten.bernoulli.p)(lambda at, x, p: _uniform(at, kiln.f32) < convert(p, to
 
 
 @lowers(aten.uniform.default)
-def _between(at: Site, x: Tensor, low: float, high: float) -> Tensor:
+def _between(at: Site, x: Tensor, low: float, high: float) -> Value:
     return low + (high - low) * widen(_uniform(at, x.type))
 
 

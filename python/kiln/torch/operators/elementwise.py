@@ -162,6 +162,15 @@ _POWERS: dict[float, Function] = {
 }
 
 
+def float_power(x: Value, y: Value) -> Value:
+    """In f64 kiln's is a few units off, which would put 10 ** 2 below 100."""
+    power = kiln.pow(x, y)
+    if power.type != kiln.f64:
+        return power
+    is_whole = (kiln.trunc(x) == x) & (kiln.trunc(y) == y) & (y >= 0)
+    return select(is_whole, kiln.roundeven(power), power)
+
+
 @lowers(aten.pow)
 def _power(at: Site, base: Value, exponent: Value) -> Value:
     x = widen(convert(base, at.dtype))
@@ -169,7 +178,7 @@ def _power(at: Site, base: Value, exponent: Value) -> Value:
         return _POWERS[exponent](x)
     y = widen(convert(exponent, at.dtype))
     if x.type.is_float:
-        return kiln.pow(x, y)
+        return float_power(x, y)
     inverse = select(abs(x) == 1, select((y & 1) == 1, x, 1), 0)
     return select(y < 0, inverse, kiln.pow(x, kiln.maximum(y, 0)))
 

@@ -6,7 +6,7 @@ import kiln
 from kiln import Tensor
 from kiln.torch.dtypes import Value, as_operand, typed, widen
 from kiln.torch.layout import example_of
-from kiln.torch.lowering import Site, lowers
+from kiln.torch.lowering import Site, as_tensor, lowers
 from kiln.torch.operators.axes import along, aten, count_of, flattened, with_an_axis
 from kiln.torch.operators.reductions import moments, reduce_axes
 
@@ -74,7 +74,7 @@ def _batch_norm(
         axes = [0, *range(2, x.rank)]
         mean, variance = map(flattened, _mean_and_variance(x, axes))
     else:
-        mean, variance = kiln.cast(old_mean, x.type), kiln.cast(old_variance, x.type)
+        mean, variance = (kiln.cast(as_tensor(each), x.type) for each in (old_mean, old_variance))
     scale = _inverse_deviation(variance, eps)
     factor = _affine(scale, weight, None, 0)
     y = _affine(x - along(mean, 1, x.rank), factor, bias, 1)

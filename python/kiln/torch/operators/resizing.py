@@ -140,15 +140,21 @@ def _keep_inside(position: Value, size: Index, padding: int, corners: bool) -> V
 
 @lowers(aten.grid_sampler_2d, aten.grid_sampler_3d)
 def _sample(at: Site, x: Tensor, grid: Tensor, mode: int, padding: int, corners: bool) -> Tensor:
-    x, grid, kind = widen(x), widen(grid), ("linear", "nearest", "cubic")[mode]
+    if mode == 2 and x.type.size < 4:
+        raise UnsupportedError("PyTorch rounds each step of a narrow type's cubic weights")
+    # As in eager mode, positions are computed in the grid's own type, however narrow.
+    x, kind = widen(x), ("linear", "nearest", "cubic")[mode]
 
     def move_tap(tap: Value, size: Index) -> Value:
-        return kiln.cast(_keep_inside(kiln.cast(tap, x.type), size, padding, corners), kiln.i64)
+        return kiln.cast(_keep_inside(kiln.cast(tap, grid.type), size, padding, corners), kiln.i64)
 
     def element(image: Index, channel: Index, *place: Index) -> Value:
         position = []
         for axis, size in enumerate(x.shape[2:]):
-            unit, length = grid[(image, *place, len(place) - 1 - axis)] + 1, kiln.cast(size, x.type)
+            unit, length = (
+                grid[(image, *place, len(place) - 1 - axis)] + 1,
+                kiln.cast(size, grid.type),
+            )
             at = unit / 2 * (length - 1) if corners else (unit * length - 1) / 2
             # A cubic filter moves each of its taps instead.
             position.append(at if kind == "cubic" else _keep_inside(at, size, padding, corners))

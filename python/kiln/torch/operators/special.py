@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 
 import kiln
 from kiln import select
-from kiln.torch.dtypes import Value
-from kiln.torch.errors import UnsupportedError
+from kiln.torch.dtypes import Value, as_operand
 from kiln.torch.lowering import Operator, Site, lowers
 from kiln.torch.operators.axes import aten
 
@@ -75,11 +74,14 @@ def _polygamma(at: Site, n: int, x: Value) -> Value:
     x = kiln.cast(x, kiln.f64)
     if n == 0:
         return _digamma(x)
-    if n > 1:
-        raise UnsupportedError("kiln has only the first two")
-    value = _zeta(2.0, select(x < 0.5, 1 - x, x))
-    sine = kiln.sin(math.pi * x)
-    return select(x < 0.5, math.pi**2 / (sine * sine) - value, value)
+    # Below 0 the sum is the one over all whole steps, less its part on the far side of x.
+    s, part = n + 1.0, x - kiln.floor(x)
+    beyond = (-1) ** (n + 1) * (_zeta(s, 1 - part) - _zeta(s, 1 - x))
+    value = _zeta(s, select(x < 0, part, x)) + select(x < 0, beyond, 0)
+    if n == 1:  # PyTorch's reflection is finite at the poles, where its sine rounds
+        sine = kiln.cast(kiln.sin(math.pi * as_operand(x, at.dtype)), kiln.f64)
+        value = select(_is_pole(x), math.pi**2 / (sine * sine) - _zeta(s, 1 - x), value)
+    return (-1.0) ** (n + 1) * math.factorial(n) * value
 
 
 def _scaled_bessel(x: Value, order: int) -> Value:
