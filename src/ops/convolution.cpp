@@ -105,13 +105,20 @@ Tensor convolve_phases(const Tensor& x, const Tensor& weight, std::int64_t group
   Shape blocks{groups};  // of the filters of the ordinary convolution
   Shape taps;
   Window window;
+  Shape firsts;  // of the sums that the cut leaves, which alone are computed
   for (std::size_t k = 0; k < axes.size(); ++k) {
+    const TransposedAxis& axis = axes[k];
+    const std::int64_t reach = (runs[k].taps - 1) * axis.gap();
+    const Index lowest = cut[k] - (runs[k].first + runs[k].count - 1) * axis.dilation;
+    const Index highest = cut[k] + shape[k + 2] - 1 - runs[k].first * axis.dilation;
+    const Index first = firsts.emplace_back((lowest + axis.stride - 1) / axis.stride);
+    const Index last = maximum(highest / axis.stride, first);
     blocks.emplace_back(runs[k].count);
     taps.emplace_back(runs[k].taps);
-    window.dilations.push_back(axes[k].gap());
-    window.before.emplace_back((runs[k].taps - 1) * axes[k].gap());
+    window.dilations.push_back(axis.gap());
+    window.before.push_back(reach - first);
+    window.after.push_back(last + 1 - x.size(static_cast<int>(k) + 2));
   }
-  window.after = window.before;
   blocks.push_back(weight.size(1));
 
   const Tensor filters =
@@ -136,8 +143,8 @@ Tensor convolve_phases(const Tensor& x, const Tensor& weight, std::int64_t group
       const Index place = loops[k + 2] + cut[k];
       const Index phase = axis.phase_at(place);
       block.push_back(phase - runs[k].first);
-      subscripts.emplace_back((axis.dilation == 1 ? place : place - phase * axis.dilation) /
-                              axis.stride);
+      subscripts.emplace_back(
+          (axis.dilation == 1 ? place : place - phase * axis.dilation) / axis.stride - firsts[k]);
       is_here = is_here && place % (axis.stride / axis.period) == 0;
       if (runs[k].count < axis.period)
         is_here = is_here && block.back() >= 0 && block.back() < runs[k].count;

@@ -54,8 +54,18 @@ Tensor resize_axis(const Tensor& x, const Resampling& line, const ResizeOptions&
   };
   Tensor weights = generic({line.size, 2 * radius}, weight_of);
   if (options.antialias || options.exclude_outside) weights /= sum(weights, {1}, true);
-  return reduce(Combiner::add, shape, {2 * radius}, [&](Indices loops) {
-    return weights(loops[axis], loops.back()) * element(loops, place_of(loops[axis], loops.back()));
+  const auto term = [&](Indices loops, const Index& tap) {
+    return weights(loops[axis], tap) * element(loops, place_of(loops[axis], tap));
+  };
+  if (options.antialias) {
+    return reduce(Combiner::add, shape, {2 * radius},
+                  [&](Indices loops) { return term(loops, loops.back()); });
+  }
+  // Spelled out, a few taps fuse with what is around them as a reduction could not.
+  return generic(shape, [&](Indices loops) {
+    Scalar total = term(loops, 0);
+    for (int tap = 1; tap < 2 * radius_of(options.filter); ++tap) total += term(loops, tap);
+    return total;
   });
 }
 

@@ -97,19 +97,6 @@ std::int64_t first_task(const Job& job, int piece) {
   return job.tasks / job.pieces * piece + job.tasks % job.pieces * piece / job.pieces;
 }
 
-// Workers take pieces as they come, so the job ends soon however few threads the host can spare.
-void run_on_host(const Job& job, const ParallelFor& borrow) {
-  std::atomic<int> next = 0;
-  const auto work = [&](int worker) {
-    if (worker < 0 || worker >= job.workers) return;  // it would have no scratch
-    const DefaultFloatMode mode;
-    for (int piece = next++; piece < job.pieces; piece = next++)
-      job.run(job.data, worker, first_task(job, piece), first_task(job, piece + 1));
-  };
-  borrow(job.workers, std::cref(work));  // a reference, so that nothing is allocated
-  work(0);                               // whatever the host left undone
-}
-
 }  // namespace
 
 class ThreadPool::Crew {
@@ -128,13 +115,7 @@ class ThreadPool::Crew {
 
   void run(const Job& job) {
     if (started_ < job.workers) start(job.workers);
-    job_ = job;
-    unfinished_.store(job.pieces, std::memory_order_relaxed);
-    const auto boundary = [&](std::int64_t worker) { return job.pieces * worker / job.workers; };
-    for (int worker = 0; worker < job.workers; ++worker) {
-      workers_[worker].share.store(make_share(boundary(worker), boundary(worker + 1), job.workers),
-                                   std::memory_order_release);
-    }
+    deal(job);
     // A worker that is falling asleep either sees its share, or is seen to be asleep.
     std::atomic_thread_fence(std::memory_order_seq_cst);
     for (int worker = 1; worker < job.workers; ++worker) workers_[worker].wake();
@@ -143,6 +124,18 @@ class ThreadPool::Crew {
     const auto is_done = [&] { return unfinished_.load(std::memory_order_acquire) == 0; };
     if (spin_until(is_done, kCallerSpin)) return;
     while (!is_done()) std::this_thread::sleep_for(100us);
+  }
+
+  // The same, on the host's threads. Long runs of tasks share their packing, as on the crew's own.
+  void run(const Job& job, const ParallelFor& borrow) {
+    deal(job);
+    const auto work = [&](int worker) {
+      if (worker < 0 || worker >= job.workers) return;  // it would have no scratch
+      const DefaultFloatMode mode;
+      help(worker);
+    };
+    borrow(job.workers, std::cref(work));  // a reference, so that nothing is allocated
+    work(0);                               // whatever the host left undone
   }
 
  private:
@@ -161,6 +154,16 @@ class ThreadPool::Crew {
     sem_t alarm{};
     std::thread thread;
   };
+
+  void deal(const Job& job) {
+    job_ = job;
+    unfinished_.store(job.pieces, std::memory_order_relaxed);
+    const auto boundary = [&](std::int64_t worker) { return job.pieces * worker / job.workers; };
+    for (int worker = 0; worker < job.workers; ++worker) {
+      workers_[worker].share.store(make_share(boundary(worker), boundary(worker + 1), job.workers),
+                                   std::memory_order_release);
+    }
+  }
 
   void start(int count) {
     const BlockedSignals blocked;
@@ -221,7 +224,11 @@ class ThreadPool::Crew {
 };
 
 ThreadPool::ThreadPool(int threads, ParallelFor borrow)
-    : threads_(threads), borrow_(std::move(borrow)) {}
+    : threads_(threads), borrow_(std::move(borrow)) {
+  if (!borrow_) return;
+  crew_ = std::make_unique<Crew>(threads_);  // now, since no call on the host's terms may allocate
+  crew_made_in_ = generation;
+}
 
 ThreadPool::~ThreadPool() {
   if (crew_made_in_ != generation) static_cast<void>(crew_.release());
@@ -239,7 +246,6 @@ ThreadPool& ThreadPool::shared() {
 }
 
 void ThreadPool::run(const Job& job) {
-  if (borrow_ && job.workers > 1) return run_on_host(job, borrow_);
   const unsigned now = generation.load(std::memory_order_relaxed);
   if (job.workers == 1 || held_in_.exchange(now, std::memory_order_acquire) == now)
     return job.run(job.data, 0, 0, job.tasks);
@@ -250,7 +256,7 @@ void ThreadPool::run(const Job& job) {
     crew_ = std::make_unique<Crew>(threads_);
     crew_made_in_ = now;
   }
-  crew_->run(job);
+  borrow_ ? crew_->run(job, borrow_) : crew_->run(job);
 }
 
 }  // namespace kiln::runtime

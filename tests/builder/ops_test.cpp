@@ -61,6 +61,13 @@ TEST_CASE("a transposed convolution multiplies no tap by a zero that was put in"
   CHECK_THAT(text, has("< 101; ") && has("< 2) from") && has("< 100; ") && has("< 1) from"));
 }
 
+TEST_CASE("a transposed convolution computes no sum that its padding cuts off") {
+  Builder b("f");
+  b.output(ops::transposed_convolution(b.input("x", f32, {1, 5, 11}), b.input("w", f32, {5, 7, 3}),
+                                       {{.before = {1}, .after = {1}}}));
+  CHECK_THAT(b.finish().text(), has("< 11; ") && !has("< 13"));
+}
+
 TEST_CASE("a grouped convolution keeps its groups apart") {
   const int filters = GENERATE(2, 4);
   Builder b("f");

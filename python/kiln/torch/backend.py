@@ -27,9 +27,16 @@ def _steady_inputs(module: GraphModule) -> set[Any]:
 
 
 def backend(
-    graph: GraphModule, inputs: Sequence[Any], *, options: dict[str, Any] | None = None
+    graph: GraphModule,
+    inputs: Sequence[Any],
+    *,
+    options: dict[str, Any] | None = None,
+    mode: str | None = None,
 ) -> Callable[..., Any]:
-    """Compiles what TorchDynamo has traced. docs/pytorch.md lists the options."""
+    """Compiles what TorchDynamo has traced. docs/pytorch.md lists the options.
+
+    A `mode` is a set of Inductor's options, and changes nothing.
+    """
     settings = dict(options or {})
     may_fall_back = settings.pop("fallback", True)
     if unknown := sorted(settings.keys() - _COMPILER_OPTIONS):

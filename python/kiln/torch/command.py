@@ -46,7 +46,7 @@ def main() -> int:
             names["module"].eval(), names["inputs"], options.dynamic, names.get("keywords")
         )
         program.save(options.output)
-    except (kiln.Error, kiln.torch.UnsupportedError, TypeError, ValueError) as error:
-        print(f"kiln-export: {error}", file=sys.stderr)
+    except Exception as error:  # the module's own code runs too, and may raise anything
+        print(f"kiln-export: {type(error).__name__}: {error}", file=sys.stderr)
         return 1
     return 0

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch._decomp import core_aten_decompositions, get_decompositions
 
 import kiln.torch.operators  # noqa: F401
+from kiln.torch.layout import inverse, memory_order
 from kiln.torch.lowering import RULES, Operator
 from kiln.torch.tracing import SPELLINGS
 
@@ -34,7 +35,10 @@ def _dropout(x: Tensor, p: float, is_training: bool | None) -> tuple[Tensor, Ten
     """The mask needs only the shape, so it can be drawn before the kernels run."""
     if is_training is False or p == 0:
         return x.clone(), torch.ones_like(x, dtype=torch.bool)
-    mask = aten.bernoulli.p(torch.empty_like(x, dtype=torch.bool), 1 - p)
+    # Eager mode fills it in the order of its memory.
+    like = torch.empty_like(x, dtype=torch.bool)
+    order = memory_order(like) or list(range(x.dim()))
+    mask = aten.bernoulli.p(like.permute(order), 1 - p).permute(inverse(order))
     return x * mask * (0.0 if p == 1 else 1 / (1 - p)), mask
 
 

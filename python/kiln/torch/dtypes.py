@@ -67,12 +67,18 @@ def typed(value: Value) -> Value:
 def convert(value: Value, dtype: DType) -> Value:
     """Converts as `Tensor.to` does, which reaches a narrow type by way of 32 bits."""
     value, target = typed(value), held_type(dtype)
+    if value.type == target and isinstance(value, kiln.Tensor) and value.rank > 0:
+        return value
     if value.type != target and target.size < 4 and target != kiln.i1:
         if target.is_float:
             value = kiln.cast(value, kiln.f32)
         elif value.type.is_float:
             value = kiln.cast(value, kiln.i32)
-    value = kiln.cast(value, target)
+    return wrapped(kiln.cast(value, target), dtype)
+
+
+def wrapped(value: Value, dtype: DType) -> Value:
+    """An unsigned result that may have left its range."""
     return value & torch.iinfo(dtype).max if dtype in UNSIGNED else value
 
 

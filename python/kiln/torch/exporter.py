@@ -8,6 +8,7 @@ import torch
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.utils._pytree import tree_flatten, tree_unflatten
 
 import kiln
 from kiln.torch.decompositions import decompositions
@@ -44,37 +45,55 @@ def export(
     """
     if isinstance(inputs, torch.Tensor):
         raise TypeError("`inputs` is a sequence of arguments; write [x] for one tensor")
-    # PyTorch would take one tensor that is passed twice for one input.
-    arguments = torch.utils._pytree.tree_map_only(
-        torch.Tensor,
-        lambda x: x.detach().clone(memory_format=torch.contiguous_format),
-        (tuple(inputs), keywords or {}),
-    )
-    shapes = _dynamic_shapes(arguments, dynamic)
+    leaves, structure = tree_flatten((tuple(inputs), keywords or {}))
+    tensors = [k for k, leaf in enumerate(leaves) if torch.is_tensor(leaf)]
+    shapes = torch.export.ShapesCollection()
+    open_axes = _dynamic_axes([leaves[k] for k in tensors], dynamic)
+    for k, axes in zip(tensors, open_axes, strict=True):
+        # PyTorch would take a size of 1 as static, and a tensor passed twice for one input.
+        sizes = [max(n, 2) if axis in axes else n for axis, n in enumerate(leaves[k].shape)]
+        leaves[k] = leaves[k].new_zeros(sizes)
+        shapes[leaves[k]] = dict.fromkeys(axes, torch.export.Dim.AUTO)
+    arguments = tree_unflatten(leaves, structure)
     with torch.no_grad(), guarding_small_sizes() as places, whole_operators():
         traced = torch.export.export(
             module, *arguments, dynamic_shapes=shapes.dynamic_shapes(module, *arguments)
         ).run_decompositions(decompositions())
+    inputs = [example_of(node) for node in _tensor_inputs(traced, InputKind.USER_INPUT)]
+    for position, axes in enumerate(open_axes):
+        for axis in axes:
+            size = expression_of(inputs[position].shape[axis])
+            if size.is_Integer:
+                fixing = (
+                    at for guard, at in places.items() if guard.is_Equality and guard.rhs == size
+                )
+                file, line = next(fixing, ("", 0))
+                problem = f"axis {axis} of input {position} is not dynamic: it must be {size}"
+                raise ValueError(f"{file}:{line}: {problem}" if line else problem)
     return _Exporter(traced, name, places).finish()
 
 
-def _dynamic_shapes(arguments: Any, dynamic: Iterable[tuple[int, int]]) -> Any:
-    tensors = [x for x in torch.utils._pytree.tree_leaves(arguments) if torch.is_tensor(x)]
-    axes: list[dict[int, Any]] = [{} for _ in tensors]
+def _tensor_inputs(traced: Any, *kinds: Any) -> list[Node]:
+    names = {spec.arg.name for spec in traced.graph_signature.input_specs if spec.kind in kinds}
+    nodes = traced.graph.find_nodes(op="placeholder")
+    return [node for node in nodes if node.name in names and torch.is_tensor(example_of(node))]
+
+
+def _dynamic_axes(tensors: list[Any], dynamic: Iterable[tuple[int, int]]) -> list[set[int]]:
+    axes: list[set[int]] = [set() for _ in tensors]
     for position, axis in dynamic:
         if not 0 <= position < len(tensors):
             raise ValueError(f"`dynamic` names input {position}, but there are {len(tensors)}")
         rank = tensors[position].dim()
         if not -rank <= axis < rank:
             raise ValueError(f"`dynamic` names axis {axis} of input {position}, which has {rank}")
-        axes[position][axis % rank] = torch.export.Dim.DYNAMIC
-    shapes = torch.export.ShapesCollection()
-    for tensor, own in zip(tensors, axes, strict=True):
-        shapes[tensor] = own
-    return shapes
+        axes[position].add(axis % rank)
+    return axes
 
 
 class _Exporter:
+    replaces_eager = False
+
     def __init__(self, traced: Any, name: str, places: dict[Expression, tuple[str, int]]) -> None:
         self.builder = kiln.Builder(name)
         self._traced, self._places = traced, places
@@ -89,7 +108,9 @@ class _Exporter:
 
     def seed(self) -> kiln.Scalar:
         if self._first_seed is None:
-            self._first_seed = self.builder.scalar_input("seed", kiln.i64)
+            self._first_seed = self.builder.scalar_input(
+                "seed_" if "seed" in self._inputs else "seed", kiln.i64
+            )
         self._seeds += 1
         return self._first_seed * 0x9E3779B97F4A7C15 + self._seeds
 
@@ -112,12 +133,8 @@ class _Exporter:
         return self.builder.finish()
 
     def _add_inputs(self, changed: set[str]) -> None:
-        nodes = [
-            node
-            for node in self._traced.graph.find_nodes(op="placeholder")
-            if torch.is_tensor(example_of(node))
-        ]
-        named = [(x, x.name) for x in nodes if self._specs[x.name].kind == InputKind.USER_INPUT]
+        named = [(x, x.name) for x in _tensor_inputs(self._traced, InputKind.USER_INPUT)]
+        nodes = _tensor_inputs(self._traced, *InputKind)
         named += [(x, target) for x in nodes if (target := self._specs[x.name].target) in changed]
         numbers = [size for node, _ in named for size in numbers_in(example_of(node))]
         for node, name in named:

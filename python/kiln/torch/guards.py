@@ -9,13 +9,16 @@ import contextlib
 import inspect
 from collections.abc import Iterator
 from pathlib import Path
+from traceback import FrameSummary
 from typing import Any
 from unittest import mock
 
 import sympy
 import torch
+from torch._subclasses import FakeTensor
 from torch.fx.experimental import _config as shape_config
 from torch.fx.experimental import recording, sym_node, symbolic_shapes
+from torch.utils._sympy.symbol import make_symbol
 
 from kiln.torch.sizes import Expression
 
@@ -23,8 +26,16 @@ _TORCH = Path(torch.__file__).parent
 _SYMBOLS = {__file__, *(each.__file__ for each in (torch, recording, sym_node, symbolic_shapes))}
 
 
-def _is_about_small_sizes(question: Expression) -> bool:
-    """Whether it has one answer for all sizes from 2 on."""
+def _is_about_layout(question: Expression, frames: list[FrameSummary]) -> bool:
+    """`frames` run from the question to whoever asks it."""
+    asker = Path(frames[-1].filename)
+    is_a_check = any(frame.name == "expect_true" for frame in frames)
+    if is_a_check or not asker.is_relative_to(_TORCH):
+        return False
+    # An inequality may decide a shape, as that of a slice. A convolution's picks a kernel.
+    is_convolution = frames[-1].name == "conv"
+    if not is_convolution and question.has(sympy.Lt, sympy.Le, sympy.Gt, sympy.Ge):
+        return False
     larger = {
         symbol: sympy.Dummy(integer=True, nonnegative=True) + 2
         for symbol in question.free_symbols
@@ -33,11 +44,29 @@ def _is_about_small_sizes(question: Expression) -> bool:
     return question.xreplace(larger) in (sympy.true, sympy.false)
 
 
-def _asker() -> tuple[str, int]:
-    frame = inspect.currentframe()
-    while frame and frame.f_code.co_filename in _SYMBOLS:
-        frame = frame.f_back
-    return (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
+def _frames_to_asker() -> list[FrameSummary]:
+    """Real frames would put their tensors in a cycle, and the tracer would lose track of them."""
+    frames, frame = [], inspect.currentframe()
+    while frame:
+        code = frame.f_code
+        frames.append(
+            FrameSummary(code.co_filename, frame.f_lineno, code.co_name, lookup_line=False)
+        )
+        frame = frame.f_back if code.co_filename in _SYMBOLS else None
+    return frames
+
+
+def _make_symbol(*arguments: Any, **assumptions: Any) -> Expression:
+    """SymPy would decide `size > 0` for a positive symbol, before any guard could see it."""
+    if assumptions.get("positive"):
+        assumptions |= {"positive": None, "nonnegative": True}
+    return make_symbol(*arguments, **assumptions)
+
+
+def _length(items: Any, usual: Any = len) -> Any:
+    """Python's own would fix a tensor's first axis at the example's size."""
+    is_traced = isinstance(items, FakeTensor) and items.dim() > 0
+    return items.shape[0] if is_traced else usual(items)
 
 
 @contextlib.contextmanager
@@ -46,8 +75,9 @@ def guarding_small_sizes() -> Iterator[dict[Expression, tuple[str, int]]]:
     usual, places = symbolic_shapes.ShapeEnv.evaluate_expr, {}
 
     def evaluate(self: Any, question: Expression, *arguments: Any, **options: Any) -> Any:
-        place, known = _asker(), len(self.guards)
-        is_idle = Path(place[0]).is_relative_to(_TORCH) and _is_about_small_sizes(question)
+        frames, known = _frames_to_asker(), len(self.guards)
+        place = frames[-1].filename, frames[-1].lineno or 0
+        is_idle = _is_about_layout(question, frames)
         with self.suppress_guards() if is_idle else contextlib.nullcontext():
             answer = usual(self, question, *arguments, **options)
         places.update({guard.expr: place for guard in self.guards[known:]})
@@ -55,6 +85,8 @@ def guarding_small_sizes() -> Iterator[dict[Expression, tuple[str, int]]]:
 
     with (
         shape_config.patch(backed_size_oblivious=True),
+        mock.patch("builtins.len", _length),
+        mock.patch.object(symbolic_shapes, "make_symbol", _make_symbol),
         mock.patch.object(symbolic_shapes.ShapeEnv, "evaluate_expr", evaluate),
     ):
         yield places

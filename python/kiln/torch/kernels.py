@@ -2,15 +2,15 @@
 
 import contextlib
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 
 import kiln
-from kiln.torch.signature import Argument, Dense, Result, gpu_vendor
+from kiln.torch.signature import Argument, Dense, Result, gpu_vendor, span_of
 from kiln.torch.weights import Binding, can_watch, watch
 
 # Packing pays only if it serves a few calls.
@@ -37,6 +37,11 @@ def _on_stream(device: Any, context: kiln.Context) -> Iterator[None]:
         yield
 
 
+def _overlap(read: Any, written: Any) -> bool:
+    start, other = read.const_data_ptr(), written.const_data_ptr()
+    return bool(start < other + written.nbytes and other < start + span_of(read) * read.itemsize)
+
+
 @dataclass(frozen=True)
 class _Variant:
     """The program, compiled for the arguments at some positions to be bound."""
@@ -44,7 +49,7 @@ class _Variant:
     module: kiln.Module
     bound: list[int]
     others: list[int]
-    bindings: Any  # by the first weight, since equal layers share one graph
+    bindings: Any  # by the first weight's memory, since equal layers share one graph
 
 
 class Kernels:
@@ -62,6 +67,7 @@ class Kernels:
         self.__name__ = "kernels"  # in the code of the graph that calls it
         self.program = program
         self._arguments, self._results, self._weights = arguments, results, weights
+        self._updated = {result for result in results if isinstance(result, int)}
         self._device = device
         self._options = {"target": "cpu" if device.type == "cpu" else gpu_vendor(), **options}
         self._lock = threading.Lock()
@@ -81,6 +87,8 @@ class Kernels:
     def _run(self, values: Sequence[Any], context: kiln.Context) -> list[Any]:
         with self._lock:
             function, positions = self._function_for(values, context)
+        if self._updated:
+            values = self._apart(values, positions)
         views: list[kiln.View] = []
         alive: list[Any] = []
         first_views = {}
@@ -99,6 +107,19 @@ class Kernels:
         function.call_allocating(views, allocate, context)
         return tensors
 
+    def _apart(self, values: Sequence[Any], positions: list[int]) -> list[Any]:
+        """TorchDynamo does not guard against an input that overlaps one that is updated."""
+        written = {values[k].untyped_storage() for k in self._updated}
+        apart = list(values)
+        for k in positions:
+            if k in self._updated or not torch.is_tensor(values[k]):
+                continue
+            if values[k].untyped_storage() in written and any(
+                _overlap(values[k], values[j]) for j in self._updated
+            ):
+                apart[k] = values[k].clone()
+        return apart
+
     def _function_for(
         self, values: Sequence[Any], context: kiln.Context
     ) -> tuple[kiln.Function, list[int]]:
@@ -107,7 +128,8 @@ class Kernels:
         if not variant.bound:
             return variant.module.function("main"), variant.others
         weights = [values[k] for k in variant.bound]
-        binding = variant.bindings.get(weights[0])
+        key = weights[0].untyped_storage()
+        binding = variant.bindings.get(key)
         changed = binding.changed(weights) if binding else range(len(weights))
         if changed:
             was_brief = binding is not None and binding.calls < _BRIEF_BINDING
@@ -116,9 +138,9 @@ class Kernels:
             if dropped:
                 self._compile([at for k, at in enumerate(variant.bound) if k not in dropped])
                 return self._function_for(values, context)
-            variant.bindings.pop(weights[0], None)
+            variant.bindings.pop(key, None)
             binding = None  # frees the old copies first
-            binding = variant.bindings[weights[0]] = self._bind(variant, weights, context)
+            binding = variant.bindings[key] = self._bind(variant, weights, context)
             binding.follows_a_brief_one = was_brief
         binding.calls += 1
         return binding.function, variant.others
@@ -127,7 +149,7 @@ class Kernels:
         names = [self._name_of(k) for k in bound]
         module = kiln.compile(self.program, weights=names, **self._options)
         others = sorted(set(range(len(self._arguments))) - set(bound))
-        self._variant = _Variant(module, bound, others, WeakIdKeyDictionary())
+        self._variant = _Variant(module, bound, others, weakref.WeakKeyDictionary())
         return self._variant
 
     def _bind(self, variant: _Variant, weights: Sequence[Any], context: kiln.Context) -> Binding:

@@ -13,7 +13,7 @@ from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
 import kiln
-from kiln.torch.dtypes import STORED, DType, Value, convert, from_stored, held_type, typed
+from kiln.torch.dtypes import STORED, DType, Value, convert, from_stored, held_type, typed, wrapped
 from kiln.torch.errors import UnsupportedError
 from kiln.torch.layout import Example, example_of
 from kiln.torch.sizes import SYMBOLIC, Sizes, expression_of, numbers_in
@@ -95,6 +95,7 @@ class Host(Protocol):
     """What lies around the function that is being built."""
 
     builder: kiln.Builder
+    replaces_eager: bool  # so it may not choose differently, even where PyTorch promises nothing
 
     def seed(self) -> kiln.Scalar:
         """Another seed for random numbers each time."""
@@ -143,6 +144,13 @@ def _count_parameters(rule: Callable[..., Any]) -> int | None:
     return None if takes_any else rule.__code__.co_argcount - 1
 
 
+def _keeps_range(target: Operator) -> bool:
+    """Whether its result fits an unsigned type if its operands do."""
+    aten = torch.ops.aten
+    others = (aten.clone, aten.bitwise_and, aten.bitwise_right_shift, aten.__rshift__)
+    return getattr(target, "is_view", False) or getattr(target, "overloadpacket", None) in others
+
+
 def _place_of(node: Node) -> tuple[str, int]:
     """The innermost line that led to a node, outside PyTorch if there is one."""
     frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
@@ -177,6 +185,8 @@ class Lowering:
         else:
             with kiln.located(name_of(node), *_place_of(node)):
                 value = self.conform(self._apply(node), example_of(node))
+                if isinstance(value, kiln.Tensor) and not _keeps_range(node.target):
+                    value = wrapped(value, example_of(node).dtype)
         self.values[node] = value
         return value
 

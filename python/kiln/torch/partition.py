@@ -12,6 +12,7 @@ from collections.abc import Collection
 from typing import Any
 
 import torch
+from torch._prims.rng_prims import run_with_rng_state
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
@@ -22,7 +23,8 @@ from kiln.torch.layout import example_of, memory_order
 from kiln.torch.lowering import is_symbolic, name_of, why_unsupported
 from kiln.torch.operators.axes import aten
 from kiln.torch.operators.creation import EMPTY
-from kiln.torch.operators.shapes import base_of, is_view
+from kiln.torch.operators.ordering import shows_order_of_ties
+from kiln.torch.operators.shapes import base_of, is_view, readers_of
 from kiln.torch.segment import SEED, Segment
 from kiln.torch.sizes import (
     SYMBOLIC,
@@ -35,6 +37,8 @@ from kiln.torch.sizes import (
 )
 
 FALLBACKS: dict[str, str] = {}
+
+_LONGEST_CHAIN = 40  # of views that are made on demand, which recurses
 
 _log = logging.getLogger("kiln.torch")
 
@@ -54,21 +58,9 @@ def _is_random(node: Node) -> bool:
     return torch.Tag.nondeterministic_seeded in tags and "attention" not in name_of(node)
 
 
-def _shows_order_of_ties(node: Node) -> bool:
-    return (
-        node.target in (aten.topk.default, aten.kthvalue.default)
-        and example_of(node)[0].dtype not in (torch.float32, torch.float64)
-        and any(user.args[1] == 1 for user in node.users)
-    )
-
-
 def _shows_memory(node: Node) -> bool:
     """Whether a later operator could tell where the node's elements lie."""
-    return any(
-        "as_strided" in name_of(user) or (is_view(user) and _shows_memory(user))
-        for user in node.users
-        if user.op == "call_function"
-    )
+    return any("as_strided" in str(user.target) for user in readers_of(node))
 
 
 class Partition:
@@ -88,6 +80,11 @@ class Partition:
         self._segment: Segment | None = None
 
         nodes = list(module.graph.nodes)
+        # PyTorch gives no example for a random tensor that a checkpoint draws again.
+        for node in module.graph.find_nodes(op="call_function", target=run_with_rng_state):
+            _, draw, *arguments = map_arg(node.args, example_of)
+            with example_of(node.args[0]).fake_mode:
+                node.meta["val"] = draw(*arguments, **map_arg(node.kwargs, example_of))
         numbers = (number for node in nodes for number in numbers_in(example_of(node)))
         self.shape_env = next((number.node.shape_env for number in numbers), None)
         self._last_uses = {
@@ -142,8 +139,10 @@ class Partition:
             return f"its tensors are on {' and '.join(sorted(map(str, devices)))}"
         if _is_random(node) and self._may_fall_back:
             return "PyTorch's generator gives the numbers that eager mode would"
-        if _shows_order_of_ties(node):
+        if shows_order_of_ties(node) and self._may_fall_back:
             return "ties are common in this type, and only PyTorch's algorithm gives their order"
+        if is_view(node) and self._repeats_behind(node) >= _LONGEST_CHAIN:
+            return "it ends a long chain of views"
         if node.target == aten.as_strided.default:
             base = base_of(node)
             if not self._is_pending(base) or memory_order(example_of(base)) is None:
@@ -152,6 +151,12 @@ class Partition:
         if is_new and _shows_memory(node) and None in map(memory_order, _tensors_in(node)):
             return "its result has gaps, which a later operator can see"
         return why_unsupported(node)
+
+    def _repeats_behind(self, view: Node) -> int:
+        count = 0
+        while view.args and isinstance(view.args[0], Node) and view.args[0] in self._repeated:
+            view, count = view.args[0], count + 1
+        return count
 
     def _add_to_segment(self, node: Node) -> str | None:
         """Gives the reason if that fails."""
@@ -213,10 +218,10 @@ class Partition:
         }
 
         def is_needed(node: Node) -> bool:
-            return node in sources or any(
-                is_needed(user) if self._is_remade(user) else user not in segment.nodes
-                for user in node.users
-                if not is_symbolic(user)
+            readers = list(readers_of(node, self._is_remade))
+            return not sources.isdisjoint([node, *filter(self._is_remade, readers)]) or any(
+                not (user in segment.nodes or is_symbolic(user) or self._is_remade(user))
+                for user in readers
             )
 
         outputs = [

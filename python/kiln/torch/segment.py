@@ -14,7 +14,7 @@ from kiln.torch.kernels import Kernels
 from kiln.torch.layout import example_of, inverse, memory_order, offset_of, permuted
 from kiln.torch.lowering import Lowering, as_tensor, attribute_of
 from kiln.torch.operators.axes import aten
-from kiln.torch.operators.shapes import base_of, is_view
+from kiln.torch.operators.shapes import base_of, is_view, readers_of
 from kiln.torch.signature import Argument, Dense, Number, Result, Size, Strided
 from kiln.torch.sizes import Expression, Sizes, limits_of
 
@@ -41,13 +41,12 @@ def _unless_plain(order: list[int] | None) -> list[int] | None:
 
 def _repays_binding(node: Node) -> bool:
     """A table that is only looked up in would be copied for nothing."""
-    return any(
-        _repays_binding(user) if is_view(user) else user.target not in _LOOKUPS
-        for user in node.users
-    )
+    return any(not is_view(user) and user.target not in _LOOKUPS for user in readers_of(node))
 
 
 class Segment:
+    replaces_eager = True
+
     def __init__(self, outside: Outside, device: Any) -> None:
         self.builder = kiln.Builder("main")
         self.device = device

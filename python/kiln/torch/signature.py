@@ -18,6 +18,12 @@ def view_of(tensor: Tensor, address: int, shape: Any) -> kiln.View:
     return kiln.View(address, STORED[tensor.dtype], shape, (gpu_vendor(), tensor.get_device()))
 
 
+def span_of(tensor: Tensor) -> int:
+    """How many elements lie between its first and its last, those included."""
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return int(sum((size - 1) * stride for size, stride in steps) + 1 if tensor.numel() else 0)
+
+
 def gpu_vendor() -> str:
     return "hip" if torch.version.hip else "cuda"
 
@@ -60,9 +66,8 @@ class Strided:
         if any(size > 1 and traced not in (None, stride) for size, stride, traced in steps):
             value = self._laid_out_as_traced(value)
             steps = list(zip(value.shape, value.stride(), self.strides, strict=True))
-        span = sum((size - 1) * stride for size, stride, _ in steps) + 1 if value.numel() else 0
         alive.append(value)
-        views.append(view_of(value, value.const_data_ptr(), (span,)))
+        views.append(view_of(value, value.const_data_ptr(), (span_of(value),)))
         views += [size_carrier(stride) for _, stride, traced in steps if traced is None]
 
     def _laid_out_as_traced(self, value: Tensor) -> Tensor:

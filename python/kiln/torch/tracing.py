@@ -45,6 +45,15 @@ def _resize_gradient_shape(gradient: Any, _: Any, input_shape: Any, *options: An
     return gradient.new_empty(input_shape)
 
 
+def _count_windows(size: Any, taps: int, before: int, after: int, *options: Any) -> Any:
+    """PyTorch's own asks whether the last one starts inside, which holds for only some sizes."""
+    stride, dilation, ceil_mode = options
+    room = size + before + after - dilation * (taps - 1) - 1
+    if ceil_mode:
+        room = torch.sym_min(room + stride - 1, size + before - 1)
+    return room // stride + 1
+
+
 SPELLINGS = {
     **{packet.vec: functools.partial(_resize_by_factors, packet.default) for packet in RESIZES},
     **{
@@ -63,6 +72,9 @@ def whole_operators() -> Iterator[None]:
             stack.callback(operator._dispatch_cache.clear)
             return stack.enter_context(mock.patch.dict(operator.py_kernels))
 
+        stack.enter_context(
+            mock.patch("torch._meta_registrations.pooling_output_shape_pad_lr", _count_windows)
+        )
         for operator, spelling in SPELLINGS.items():
             kernels_of(operator).update(dict.fromkeys(_KEYS, spelling))
         for packet in RESIZES:

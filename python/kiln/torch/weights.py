@@ -38,7 +38,8 @@ def _stamp(weight: Tensor) -> object | None:
     """It stays equal only while the weight is not written to."""
     if not torch._C._is_cow_tensor(weight):
         return None
-    return _marks.get(weight.untyped_storage()), weight.const_data_ptr(), weight.shape
+    version = None if weight.is_inference() else weight._version
+    return _marks.get(weight.untyped_storage()), version, weight.const_data_ptr(), weight.shape
 
 
 def watch(weight: Tensor) -> object:

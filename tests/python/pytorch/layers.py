@@ -134,6 +134,8 @@ CASES = {
     "shuffles": (lambda x: [F.pixel_shuffle(x, 2), F.pixel_unshuffle(x, 2), F.channel_shuffle(x, 2)], IMAGE),
     "patches": (lambda x: [F.unfold(x, 3, stride=2), x.unfold(2, 4, 2)], IMAGE),
     "fold": (nn.Fold((4, 5), 2), (2, 8, 12)),
+    "strided fold": (lambda x: [F.fold(x, (7, 9), 3, stride=(2, 3), padding=(1, 0)), F.fold(x, (11, 9), 3, 2, stride=2)], (2, 18, 12)),
+    "antialias": (lambda x: [F.interpolate(x, (5, 13), mode=mode, antialias=True) for mode in ("bilinear", "bicubic")], IMAGE),
     "pad": (lambda x: [F.pad(x, (1, 2, 2, 0), mode) for mode in ("constant", "reflect", "replicate", "circular")], IMAGE),
     "reshapes": (lambda x: [x.flatten(1), x.reshape(-1, 4), x.unflatten(2, (2, 8)).permute(2, 0, 3, 1), x[:, None].expand(-1, 3, -1, -1), x.repeat(1, 2, 1), x.repeat_interleave(2, 2)], WORDS),
     "slices": (lambda x: [x[:, 1:], x[:, -1], x[..., ::3], *x.chunk(2, -1), x.flip(1), x.roll(2, 2)], WORDS),

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import kiln
 from kiln.torch.kernels import Kernels
@@ -98,6 +99,39 @@ def test_changed_inputs(view):
     assert memory[0]._version > 0
 
 
+def test_an_input_may_overlap_a_changed_one():
+    def function(x, y):
+        x += y.flip(0) * 2
+
+    fast, memory = compiled(function), torch.arange(9.0)
+    fast(torch.ones(6), torch.ones(6))
+    same = memory.clone()
+    fast(memory[:6], memory[3:])
+    function(same[:6], same[3:])
+    assert_same(memory, same)
+
+
+def test_a_checkpoint_draws_the_same_mask_again():
+    def function(x):
+        return checkpoint(lambda y: torch.dropout(y.T, 0.5, True) * y, x, use_reentrant=False)
+
+    x, gradients = torch.randn(6, 6, requires_grad=True), []
+    for each in (function, torch.compile(function, backend="kiln", mode="max-autotune")):
+        torch.manual_seed(3)
+        gradients.append(torch.autograd.grad(each(x).sum(), x))
+    assert_same(*gradients)
+
+
+def test_a_long_chain_of_views():
+    def function(x):
+        y = x + 1
+        for _ in range(600):
+            y = y.T
+        return y * 2
+
+    assert_same(compiled(function)(torch.eye(2, 3)), function(torch.eye(2, 3)))
+
+
 def test_changed_buffers():
     model = nn.Sequential(nn.Conv2d(2, 3, 3), nn.BatchNorm2d(3))
     twin = copy.deepcopy(model)
@@ -128,6 +162,7 @@ def step_optimizer(layer):
         lambda layer: layer.weight.detach().numpy().fill(1),
         lambda layer: np.from_dlpack(layer.weight.detach()).fill(1),
         lambda layer: layer.load_state_dict(nn.Linear(8, 8).state_dict()),
+        lambda layer: torch.utils.swap_tensors(layer.bias, nn.Parameter(torch.ones(8))),
         replace_data,
         replace_parameter,
         step_optimizer,
@@ -204,6 +239,17 @@ def test_without_fallback_the_error_names_the_operator():
 def test_an_unknown_option_is_refused():
     with pytest.raises(Exception, match="no option 'fall_back'"):
         compiled(torch.exp, fall_back=True)(torch.ones(1))
+
+
+def test_ties_are_ordered_as_in_eager_or_refused():
+    def best(x):
+        return x.topk(3).indices, x.kthvalue(2).indices
+
+    distinct, tied = torch.randperm(20).bfloat16(), torch.randint(3, (20,)).bfloat16()
+    assert_same(torch.compile(best, backend="kiln")(tied), best(tied))
+    assert_same(compiled(best)(distinct), best(distinct))
+    with pytest.raises(kiln.Error, match="tie"):
+        compiled(best)(tied)
 
 
 def test_random_numbers_are_eager_modes():

@@ -1,5 +1,6 @@
 """What an exported program checks, changes and keeps."""
 
+import contextlib
 import subprocess
 import sys
 from pathlib import Path
@@ -17,13 +18,17 @@ from roads import assert_same, exported
 @pytest.mark.parametrize(
     ("function", "holds", "breaks"),
     [
-        (lambda x: x * 2 if x.shape[0] > 4 else x, 9, 4),
+        (lambda x: x * 2 if len(x) > 4 else x, 9, 4),
         (lambda x: x * 2 if x.shape[0] != 1 else x, 2, 1),
         (lambda x: x * 2 if x.shape[0] % 2 == 0 else x, 10, 7),
         (lambda x: x * 2 if x.shape[0] != 8 else x, 7, 8),
         (lambda x: x * 2 if x.shape[0] / 4 < 2.1 else x, 8, 9),
         (lambda x: x.view(-1, 3).sum(1), 12, 8),
         (lambda x: x[5], 7, 5),
+        (lambda x: x * 2 if x.shape[0] else x.new_ones(1), 1, 0),
+        (lambda x: nn.functional.pad(x, (-2, 1)), 2, 1),
+        (lambda x: x.narrow(0, 1, 1), 2, 1),
+        (lambda x: x.kthvalue(2).values, 2, 1),
         (lambda x: x.squeeze(), 2, 1),
         (lambda x: (y := x.repeat(2, 1).T.reshape(-1)) * (2 if x.shape[0] > 1 else 3) + y, 2, 1),
     ],
@@ -40,6 +45,23 @@ def test_a_dynamic_size_may_be_one():
     main = exported(layer, [torch.randn(2, 5, 8)], [(0, 0), (0, 1)])
     for x in (torch.randn(1, 1, 8), torch.randn(1, 4, 8), torch.randn(3, 1, 8)):
         assert_same(main(x), layer(x))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[:, :2] + 1,
+        lambda x: torch.cat([x, x.new_ones(2, 3)], 1).softmax(1),
+        lambda x: x.sum(1) / max(x.shape[1], 1),
+        lambda x: nn.functional.avg_pool1d(nn.functional.pad(x, (1, 1)), 2, 2, 1, ceil_mode=True),
+    ],
+)
+def test_no_small_size_gives_a_wrong_result(function):
+    main = exported(function, [torch.ones(2, 1)], [(0, 1)])
+    for size in (7, 4, 2, 1, 0):
+        x = torch.randn(2, size)
+        with contextlib.suppress(kiln.Error) if size == 0 else contextlib.nullcontext():
+            assert_same(main(x), function(x))
 
 
 def test_sizes_that_the_trace_relates():
@@ -93,6 +115,12 @@ def test_random_numbers_take_a_seed():
     ("function", "dynamic", "error", "message"),
     [
         (torch.linalg.inv, [], kiln.torch.UnsupportedError, "linalg_inv_ex"),
+        (
+            lambda x: x * int(x.shape[1]),
+            [(0, 1)],
+            ValueError,
+            r"test_export\.py:\d+: axis 1 .* be 3",
+        ),
         (torch.exp, [(1, 0)], ValueError, "input 1"),
         (torch.exp, [(0, 2)], ValueError, "axis 2"),
     ],

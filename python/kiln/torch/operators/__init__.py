@@ -14,6 +14,7 @@ from kiln.torch.operators import (  # noqa: F401
     recurrent,
     reductions,
     resizing,
+    sampling,
     shapes,
     special,
 )

@@ -50,18 +50,25 @@ class Window:
     ) -> Tensor:
         """Sums, at each point of `shape`, term(outer, place, tap) of the windows that cover it."""
         count = len(self.taps)
+        # Without a dilation, only every stride-th tap can fall on a given point.
+        steps = [stride if dilation == 1 else 1 for _, stride, _, dilation in self.axes()]
 
         def element(*i: Index) -> Value:
-            outer, position, tap = i[: -2 * count], i[-2 * count : -count], i[-count:]
-            place, is_hit = [], kiln.cast(True, kiln.i1)
-            for at, k, size, axis in zip(position, tap, places, self.axes(), strict=True):
-                _, stride, padding, dilation = axis
-                start = at + padding - k * dilation
+            outer, position, turns = i[: -2 * count], i[-2 * count : -count], i[-count:]
+            place, tap, is_hit = [], [], kiln.cast(True, kiln.i1)
+            for at, turn, size, step, axis in zip(
+                position, turns, places, steps, self.axes(), strict=True
+            ):
+                taps, stride, padding, dilation = axis
+                tap.append((at + padding) % step + turn * step)
+                start = at + padding - tap[-1] * dilation
                 place.append(start // stride)
-                is_hit &= (start % stride == 0) & (start >= 0) & (start < size * stride)
+                is_hit &= (start % stride == 0) & (tap[-1] < taps)
+                is_hit &= (place[-1] >= 0) & (place[-1] < size)
             return kiln.select(is_hit, term(outer, place, tap), 0)
 
-        return kiln.reduce("add", shape, self.taps, element)
+        rounds = [(taps + step - 1) // step for taps, step in zip(self.taps, steps, strict=True)]
+        return kiln.reduce("add", shape, rounds, element)
 
 
 def _convolve(x: Tensor, weight: Tensor, window: Window, groups: int, bias: Value) -> Tensor:

@@ -15,7 +15,7 @@ EMPTY = (aten.empty.memory_format, aten.empty_strided.default, aten.empty_permut
 lowers(*EMPTY, aten.new_empty_strided, aten._efficientzerotensor)(lambda at: 0)
 lowers(aten.full.default, aten.full_like)(lambda at, size, value: value)
 lowers(aten.scalar_tensor)(lambda at, value: value)
-lowers(aten._local_scalar_dense)(lambda at, x: x)
+lowers(aten._local_scalar_dense)(lambda at, x: kiln.reshape(x, []))
 
 
 @lowers(aten.arange.start_step)

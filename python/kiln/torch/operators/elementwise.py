@@ -29,6 +29,17 @@ def arithmetic(*operators: Operator) -> Callable[[Function], Function]:
     return register
 
 
+def _or_on_bools(function: Function, on_bools: Function) -> Function:
+    """A mask stays a formula of i1 values, from which attention can tell what to skip."""
+
+    def rule(at: Site, *operands: Value) -> Value:
+        if at.dtype == torch.bool:
+            return on_bools(*(convert(x, torch.bool) for x in operands))
+        return function(*(as_operand(x, at.dtype) for x in operands))
+
+    return rule
+
+
 def _comparison(compare: Function) -> Function:
     def rule(at: Site, a: Value, b: Value) -> Value:
         plain = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
@@ -66,7 +77,7 @@ for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
     lowers(getattr(aten, _name))(_comparison(getattr(operator, _name)))
 for _name in ("and", "or", "xor"):
     _function = getattr(operator, f"__{_name}__")
-    arithmetic(getattr(aten, f"bitwise_{_name}"))(_function)
+    lowers(getattr(aten, f"bitwise_{_name}"))(_or_on_bools(_function, _function))
     lowers(getattr(aten, f"logical_{_name}"))(_logical(_function))
 
 lowers(aten.logical_not)(_logical(operator.invert))
@@ -75,8 +86,8 @@ lowers(aten.isnan)(lambda at, x: is_nan(x))
 lowers(aten.isinf)(lambda at, x: abs(widen(x)) == math.inf if x.type.is_float else False)
 lowers(aten.signbit)(lambda at, x: (bits_of(x) if x.type.is_float else widen(x)) < 0)
 arithmetic(aten.round.default)(_if_float(kiln.roundeven))
-arithmetic(aten.neg)(operator.neg)
-arithmetic(aten.mul)(operator.mul)
+lowers(aten.neg)(lambda at, x: -x)
+lowers(aten.mul)(_or_on_bools(operator.mul, operator.and_))
 arithmetic(aten.reciprocal)(lambda x: 1 / x)
 arithmetic(aten.sign)(lambda x: kiln.cast(x > 0, x.type) - kiln.cast(x < 0, x.type))
 arithmetic(aten.fmax)(lambda a, b: (kiln.fmax if a.type.is_float else kiln.maximum)(a, b))
@@ -86,18 +97,19 @@ arithmetic(aten.leaky_relu)(lambda x, slope: select(x > 0, x, x * slope))
 
 
 def _scaled(at: Site, x: Value, alpha: Value) -> Value:
-    x = as_operand(x, at.dtype)
+    # Unlike a factor, a number that is added is first rounded to the tensor's type.
+    x = widen(convert(x, at.dtype))
     return x if is_number(alpha) and alpha == 1 else x * as_operand(alpha, at.dtype)
 
 
 @lowers(aten.add)
 def _add(at: Site, a: Value, b: Value, alpha: Value) -> Value:
-    return as_operand(a, at.dtype) + _scaled(at, b, alpha)
+    return _scaled(at, a, 1) + _scaled(at, b, alpha)
 
 
 @lowers(aten.sub)
 def _subtract(at: Site, a: Value, b: Value, alpha: Value) -> Value:
-    return as_operand(a, at.dtype) - _scaled(at, b, alpha)
+    return _scaled(at, a, 1) - _scaled(at, b, alpha)
 
 
 def _dividend_and_divisor(at: Site, a: Value, b: Value) -> tuple[Value, Value]:

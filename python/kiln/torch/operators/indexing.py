@@ -9,7 +9,7 @@ import torch
 
 import kiln
 from kiln import Index, Tensor, select
-from kiln.torch.dtypes import Value, convert, lowest, widen
+from kiln.torch.dtypes import Value, convert, lowest, widen, wrapped
 from kiln.torch.errors import UnsupportedError
 from kiln.torch.lowering import Site, lowers
 from kiln.torch.operators.axes import (
@@ -35,7 +35,7 @@ COMBINERS: dict[str, Combine] = {
 }
 
 
-def _wrapped(index: Value, size: Index) -> Value:
+def _from_the_start(index: Value, size: Index) -> Value:
     """A negative index counts from the end. One that is too negative stays so, for its error."""
     index = kiln.cast(index, kiln.i64)
     return select((index < 0) & (index + size >= 0), index + size, index)
@@ -61,7 +61,7 @@ class _Selection:
         given = {axis: index for axis, index in enumerate(spelled) if index is not None}
         inner = _broadcast_shape(list(given.values()))
         self._indices = {
-            axis: kiln.broadcast_to(_wrapped(index, x.size(axis)), inner)
+            axis: kiln.broadcast_to(_from_the_start(index, x.size(axis)), inner)
             for axis, index in given.items()
         }
         are_adjacent = max(given) - min(given) + 1 == len(given)
@@ -122,7 +122,7 @@ lowers(aten.embedding)(lambda at, table, index: kiln.gather(table, index, 0))
 
 @lowers(aten.embedding_renorm.default)
 def _limit_rows(at: Site, table: Tensor, index: Tensor, most: float, p: float) -> Tensor:
-    index = _wrapped(flattened(index), table.size(0))
+    index = _from_the_start(flattened(index), table.size(0))
     rows = widen(kiln.gather(table, index, 0))
     norms = kiln.ops.unsqueeze(norm_of_rows(rows, p), [1])
     limited = select(norms > most, rows * (most / (norms + 1e-7)), rows)
@@ -166,7 +166,7 @@ def _scatter(
     counts = kiln.maximum(update(kiln.fill(x.shape, int(keeps_old), kiln.i64), one, "add"), 1)
     if result.type.is_float:
         return result / kiln.cast(counts, result.type)
-    return kiln.cast(convert(result, at.dtype), kiln.i64) // counts
+    return kiln.cast(wrapped(convert(result, at.dtype), at.dtype), kiln.i64) // counts
 
 
 lowers(aten.scatter.src, aten.scatter.value)(
@@ -188,6 +188,14 @@ def _scatter_slices(
 lowers(aten.index_copy.default)(lambda at, x, k, i, y: _scatter_slices(at, x, k, i, y, "replace"))
 
 
+@lowers(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
+def _index_fill(at: Site, x: Tensor, axis: int, index: Tensor, value: Value) -> Value:
+    x, axis = with_an_axis(x, axis)
+    index, value = _from_the_start(flattened(index), x.size(axis)), convert(value, at.dtype)
+    source = kiln.fill(replaced(x.shape, axis, index.size(0)), value, x.type)
+    return _scatter_slices(at, x, axis, index, source, "replace")
+
+
 @lowers(aten.index_add.default)
 def _index_add(at: Site, x: Tensor, axis: int, index: Tensor, source: Tensor, alpha: Value) -> Any:
     if not (isinstance(alpha, int | float) and alpha == 1):
@@ -198,7 +206,7 @@ def _index_add(at: Site, x: Tensor, axis: int, index: Tensor, source: Tensor, al
 @lowers(aten.put.default)
 def _put(at: Site, x: Tensor, index: Tensor, source: Tensor, adds: bool) -> Tensor:
     flat = flattened(x)
-    index = _wrapped(flattened(index), flat.size(0))
+    index = _from_the_start(flattened(index), flat.size(0))
     changed = _scatter(at, flat, 0, index, flattened(source), "add" if adds else "replace")
     return kiln.reshape(changed, x.shape)
 

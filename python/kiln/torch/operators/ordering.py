@@ -5,11 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.fx import Node
 
 import kiln
 from kiln import Index, Tensor, select
 from kiln.torch.dtypes import Value, convert, widen
 from kiln.torch.errors import UnsupportedError
+from kiln.torch.layout import example_of
 from kiln.torch.lowering import Site, as_tensor, lowers
 from kiln.torch.operators.axes import aten, flattened, positions, replaced, with_an_axis
 from kiln.torch.operators.elementwise import is_nan
@@ -33,28 +35,63 @@ lowers(aten.sort.default)(lambda at, x, axis, descending: _sorted(x, axis, desce
 lowers(aten.sort.stable)(lambda at, x, stable, axis, descending: _sorted(x, axis, descending))
 
 
+def shows_order_of_ties(node: Node) -> bool:
+    """Whether it is likely to give indices that depend on PyTorch's algorithm."""
+    return (
+        node.target in (aten.topk.default, aten.kthvalue.default)
+        and example_of(node)[0].dtype not in (torch.float32, torch.float64)
+        and any(user.args[1] == 1 for user in node.users)
+    )
+
+
+def _check_untied(at: Site, x: Tensor, axis: int, chosen: Tensor) -> None:
+    """`chosen` is in order, so only the last can be equal to an element that is left out."""
+    if not (at.lowering.host.replaces_eager and shows_order_of_ties(at.node)):
+        return
+    count = chosen.size(axis)
+    first = kiln.minimum(count, 1)
+    last = kiln.generic(
+        replaced(x.shape, axis, 1), lambda *i: chosen.at_or(replaced(i, axis, count - 1), 0)
+    )
+    problem = "equal elements tie, whose indices only PyTorch can give; allow `fallback`"
+    equals = reduce_axes("add", kiln.cast(x == last, kiln.i64), axis)
+    at.builder.assert_that(equals * first <= 1, problem)
+    later, earlier = (
+        kiln.slice(chosen, axis, first, count),
+        kiln.slice(chosen, axis, 0, count - first),
+    )
+    at.builder.assert_that(later != earlier, problem)
+
+
 @lowers(aten.topk.default)
 def _top(at: Site, x: Tensor, k: Value, axis: int, largest: bool) -> list[Tensor]:
     x, axis = with_an_axis(widen(x), axis)
-    return list(kiln.top_k(x, k, axis, largest))
+    values, indices = kiln.top_k(x, k, axis, largest)
+    _check_untied(at, x, axis, values)
+    return [values, indices]
 
 
 def _pick(at: Site, ordered: list[Tensor], axis: int, rank: Value) -> list[Tensor]:
     """The element of each row at `rank`, which broadcasts to the rows."""
     _, axis = with_an_axis(ordered[0], axis)
-    kiln.require(ordered[0].size(axis) > 0, f"axis {axis} must not be empty")
     rank = kiln.broadcast_to(as_tensor(rank), replaced(ordered[0].shape, axis, 1))
     return [kiln.reshape(kiln.take_along_axis_or(x, rank, axis, 0), at.shape) for x in ordered]
 
 
 @lowers(aten.kthvalue.default)
 def _kth(at: Site, x: Tensor, k: Value, axis: int) -> list[Tensor]:
-    return _pick(at, _sorted(x, axis), axis, k - 1)
+    x, axis = with_an_axis(x, axis)
+    kiln.require(k <= x.size(axis), "k is out of range")
+    found = _pick(at, _sorted(x, axis), axis, k - 1)
+    _check_untied(at, widen(x), axis, kiln.reshape(found[0], replaced(x.shape, axis, 1)))
+    return found
 
 
 def _median(ignores_nan: bool) -> Callable[..., Value]:
     def rule(at: Site, x: Tensor, axis: int | None = None) -> Value:
         rows, along = (flattened(x), 0) if axis is None else with_an_axis(x, axis)
+        if axis is not None or not x.type.is_float:
+            kiln.require(rows.size(along) > 0, f"axis {along} must not be empty")
         if axis is None and rows.size(0).same_as(0):
             return math.nan
         count = reduce_axes("add", kiln.cast(~is_nan(rows), kiln.i64), along, keep=True)
@@ -62,7 +99,9 @@ def _median(ignores_nan: bool) -> Callable[..., Value]:
         if not ignores_nan:
             rank = select(count < rows.size(along), count, rank)
         found = _pick(at, _sorted(rows, along), along, rank)
-        return found[0] if axis is None else found
+        if axis is not None:
+            return found
+        return select(rows.size(0) > 0, found[0], math.nan) if x.type.is_float else found[0]
 
     return rule
 

@@ -32,8 +32,34 @@ def _pool(pool: Callable[..., Any], x: Tensor, window: Window, ceil_mode: bool) 
 @lowers(aten.max_pool2d_with_indices, aten.max_pool3d_with_indices)
 def _max_pool(at: Site, x: Tensor, *options: Any) -> list[Value]:
     window, ceil_mode = _window(at, *options[:4]), options[4]
-    places = _pool(kiln.ops.max_pool_places, x, window, ceil_mode)
-    return [_pool(kiln.ops.max_pool, x, window, ceil_mode), ravel(places, x.shape[-len(places) :])]
+    x, count = widen(x), len(window.taps)
+    best = kiln.reshape(_pool(kiln.ops.max_pool, x, window, ceil_mode), at.shape)
+
+    def rank(*i: Index) -> Value:
+        position = window.position(i[-2 * count : -count], i[-count:])
+        is_inside = kiln.cast(True, kiln.i1)
+        for k, size in zip(position, x.shape[-count:], strict=True):
+            is_inside &= (k >= 0) & (k < size)
+        own = _rank(x, (*i[: -2 * count], *position), count, best[i[:-count]])
+        return kiln.select(is_inside, own, _last_rank(x, count))
+
+    return [best, _place_of(kiln.reduce("minimum", at.shape, window.taps, rank))]
+
+
+def _last_rank(x: Tensor, count: int) -> Value:
+    area = count_of(x.shape[-count:])
+    return kiln.cast(area, kiln.i32 if (area.as_constant() or 2**31) < 2**31 else kiln.i64)
+
+
+def _rank(x: Tensor, i: Place, count: int, best: Value) -> Value:
+    """It is least for the element that PyTorch names: the last NaN, or else the first maximum."""
+    value, last = x.at_or(i, 0), _last_rank(x, count)
+    place = kiln.cast(ravel(i[-count:], x.shape[-count:]), last.type)
+    return kiln.select(is_nan(value), ~place, kiln.select(value == best, place, last))
+
+
+def _place_of(rank: Tensor) -> Value:
+    return kiln.select(rank < 0, ~rank, rank)
 
 
 def _add_at_places(at: Site, gradient: Tensor, x: Tensor, places: Tensor) -> Tensor:
@@ -156,8 +182,7 @@ def _adaptive_max_pool(at: Site, x: Tensor) -> list[Tensor]:
     windows = _Adaptive(image, at.shape[-len(image) :])
     best = windows.reduce("maximum", at.shape, lambda _, i: x[i], lowest(x.type))
 
-    def place(window: Place, i: Place) -> Value:
-        is_best = (x[i] == best[window]) | is_nan(x[i])
-        return kiln.select(is_best, ravel(i[-len(image) :], image), count_of(image))
+    def rank(window: Place, i: Place) -> Value:
+        return _rank(x, i, len(image), best[window])
 
-    return [best, windows.reduce("minimum", at.shape, place, count_of(image))]
+    return [best, _place_of(windows.reduce("minimum", at.shape, rank, _last_rank(x, len(image))))]

@@ -1,6 +1,7 @@
 """Reductions and running totals along axes."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 
 import torch
@@ -13,6 +14,8 @@ from kiln.torch.operators.axes import aten, axes_of, count_of, flattened, with_a
 from kiln.torch.operators.elementwise import is_nan
 
 Axes = Sequence[int] | int | None
+
+_SHORT_SCAN = 128  # its roundings in f32 stay below 1e-5
 
 
 def reduce_axes(combiner: str, x: Tensor, axes: Axes, keep: bool = False) -> Tensor:
@@ -145,11 +148,13 @@ lowers(aten.var.correction)(lambda at, x, axes, less: _variance_and_mean(at, x, 
 
 
 def _running(first: Value, combine: Callable[[Value, Value], Value]) -> Callable[..., Value]:
-    """PyTorch carries a running f32 total in f64."""
+    """PyTorch carries a running f32 total in f64, as kiln does unasked for a long sum."""
 
     def rule(at: Site, x: Tensor, axis: int) -> Tensor:
         x, axis = with_an_axis(convert(x, at.dtype), axis)
-        x = kiln.cast(x, kiln.f64) if x.type == kiln.f32 else widen(x)
+        is_short = (x.size(axis).as_constant() or math.inf) <= _SHORT_SCAN
+        is_exact = x.type != kiln.f32 or is_short or combine is operator.add
+        x = widen(x) if is_exact else kiln.cast(x, kiln.f64)
         return kiln.scan(x.shape, axis, kiln.cast(first, x.type), lambda y, *i: combine(y, x[i]))
 
     return rule
@@ -160,6 +165,6 @@ def _add_logarithms(a: Value, b: Value) -> Value:
     return select(abs(high) == math.inf, high, high + kiln.log1p(kiln.exp(low - high)))
 
 
-lowers(aten.cumsum.default)(_running(0, lambda total, x: total + x))
-lowers(aten.cumprod.default)(_running(1, lambda total, x: total * x))
+lowers(aten.cumsum.default)(_running(0, operator.add))
+lowers(aten.cumprod.default)(_running(1, operator.mul))
 lowers(aten.logcumsumexp.default)(_running(lowest(kiln.f32), _add_logarithms))

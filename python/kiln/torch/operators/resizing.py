@@ -1,84 +1,17 @@
-"""Resizing an image, and sampling it at given positions."""
+"""Resizing an image, an axis at a time, and its gradient."""
 
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Any
 
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import kiln
-from kiln import Index, Tensor
+from kiln import Tensor
 from kiln.torch.dtypes import Value, typed, widen
 from kiln.torch.errors import UnsupportedError
-from kiln.torch.layout import memory_order
+from kiln.torch.layout import inverse, memory_order, permuted
 from kiln.torch.lowering import Operator, Site, lowers
-from kiln.torch.operators.axes import Place, aten, replaced
-
-
-def _is_given(scale: Value) -> bool:
-    return scale is not None and not (isinstance(scale, float) and scale <= 0)
-
-
-def _repeat_each(x: Tensor, axis: int, times: int) -> Tensor:
-    shape = replaced(x.shape, axis, x.size(axis) * times)
-    return kiln.generic(shape, lambda *i: x[replaced(i, axis, i[axis] // times)])
-
-
-def _nearest_axis(
-    x: Tensor, axis: int, size: Index, scale: Value, is_exact: bool, may_ignore_scale: Value
-) -> Tensor:
-    """PyTorch finds the source in f32, which is not always where exact arithmetic puts it."""
-    length = x.size(axis)
-    for factor in (1, 2, 4, 8, 16):  # whose inverses are exact
-        fits = not _is_given(scale) or (isinstance(scale, float) and scale == factor)
-        if fits and size.same_as(length * factor):
-            return _repeat_each(x, axis, factor)
-    step = kiln.cast(length, kiln.f32) / kiln.cast(size, kiln.f32)
-    if _is_given(scale):
-        is_ignored = may_ignore_scale & ((size == length) | (size == 2 * length))
-        step = kiln.select(is_ignored, step, kiln.cast(1 / typed(scale), kiln.f32))
-
-    def source(i: Index) -> Value:
-        centre = kiln.cast(i, kiln.f32) + (0.5 if is_exact else 0)
-        return kiln.minimum(kiln.cast(kiln.floor(centre * step), kiln.i64), length - 1)
-
-    return kiln.gather_or(x, kiln.generic([size], source), axis, 0)
-
-
-def _resampling(x: Tensor, axis: int, size: Index, scale: Value, corners: bool) -> Any:
-    if corners:
-        return kiln.ops.align_corners(x, axis, size)
-    if not _is_given(scale) or size.same_as(x.size(axis)):
-        return kiln.ops.align_edges(x, axis, size)
-    if not isinstance(scale, float):
-        raise UnsupportedError("its scale must be a constant")
-    ratio = Fraction(scale).limit_denominator(1 << 20)
-    source, target = ratio.denominator, ratio.numerator
-    return kiln.ops.Resampling(axis, size, 2 * source, source - target, 2 * target, source, target)
-
-
-def _resize(at: Site, x: Tensor, axis: int, result: Place, options: Sequence[Value]) -> Tensor:
-    """Along one axis, towards the shape `result`. `options` follow the sizes in the schema."""
-    name, size, scale = at.node.target.__name__, result[axis], options[axis - len(result)]
-    if "nearest" in name:
-        # PyTorch's kernel for such images ignores the scale where the size stays or doubles.
-        ignores: Value = kiln.cast(False, kiln.i1)
-        if x.rank > 3 and "exact" not in name:
-            is_wide = statically_known_true(at.example(0).shape[1] > 3)
-            is_last = is_wide and (memory_order(at.example(0)) or [0])[-1] == 1
-            ignores = (sum(result[2:]) <= 128) | is_last
-        return _nearest_axis(x, axis, size, scale, "exact" in name, ignores)
-    corners, smooths = options[0], "_aa" in name
-    if not x.type.is_float:
-        raise UnsupportedError("PyTorch resizes integers with fixed-point weights")
-    if smooths and corners:
-        raise UnsupportedError("kiln does not antialias with aligned corners")
-    line, kind = (
-        _resampling(x, axis, size, scale, corners),
-        "cubic" if "cubic" in name else "linear",
-    )
-    return kiln.ops.resize(widen(x), [line], kind, -0.5 if smooths else -0.75, smooths, smooths)
-
+from kiln.torch.operators.axes import Place, along, aten, replaced
 
 RESIZES = [
     *(getattr(aten, f"upsample_nearest{count}d") for count in (1, 2, 3)),
@@ -88,77 +21,148 @@ RESIZES = [
 ]
 
 
-@lowers(*(packet.default for packet in RESIZES))
-def _resize_image(at: Site, x: Tensor, size: Place, *options: Value) -> Tensor:
-    for axis in reversed(range(2, x.rank)):
-        x = _resize(at, x, axis, at.shape, options)
-    return x
-
-
 def gradient_of(resize: Operator) -> Operator:
     return getattr(aten, f"{resize.__name__}_backward").default
 
 
+def _cubic_weight(distance: Value, is_near: bool, a: float = -0.75) -> Value:
+    if is_near:
+        return ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    return ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a
+
+
+class _Axis:
+    """One axis on its way from shape `old` to `new`. `options` follow the sizes in the schema.
+
+    PyTorch computes positions in floats. Their rounding moves the results for a large image by
+    1e-4, or to the next element, so it is repeated here unless they are exact.
+    """
+
+    def __init__(
+        self, at: Site, axis: int, old: Place, new: Place, options: Sequence[Value]
+    ) -> None:
+        name, scale = at.node.target.__name__, options[axis - len(new)]
+        self.length, self.size = old[axis], new[axis]
+        self.scale = None if isinstance(scale, float) and scale <= 0 else scale
+        self.filter = next(kind for kind in ("nearest", "linear", "cubic") if kind in name)
+        self.is_centred = "exact" in name
+        self.smooths = "_aa" in name
+        self.corners = self.filter != "nearest" and options[0]
+        if self.smooths and self.corners:
+            raise UnsupportedError("kiln does not antialias with aligned corners")
+        # PyTorch has another kernel for these, which rounds otherwise and has short cuts.
+        example = at.example(0)
+        is_last = (memory_order(example) or [0])[-1] == 1 and len(new) > 3
+        self.is_simple: Value = is_last and statically_known_true(example.shape[1] > 3)
+        if len(new) == 4:
+            self.is_simple = (sum(new[2:]) <= 128) | self.is_simple
+
+    def exact_factor(self) -> int | None:
+        for factor in () if self.corners else (1, 2, 4, 8, 16):
+            fits = self.scale is None or (isinstance(self.scale, float) and self.scale == factor)
+            if fits and self.size.same_as(self.length * factor):
+                return factor
+        return None
+
+    def step(self, of: kiln.DType) -> Value:
+        ratio = kiln.cast(self.length, of) / kiln.cast(self.size, of)
+        if self.scale is None:
+            return ratio
+        given = kiln.cast(1 / typed(self.scale), of)
+        if self.filter != "nearest" or self.is_centred:
+            return given
+        is_plain = (self.size == self.length) | (self.size == 2 * self.length)
+        return kiln.select(is_plain & self.is_simple, ratio, given)
+
+    def taps(self, of: kiln.DType) -> list[tuple[Value, Value]]:
+        """For each tap, its source and its weight for every new element. None is a weight of 1."""
+        if self.filter == "nearest":
+            sources = self._nearest(kiln.f32)
+            if of == kiln.f64:
+                sources = kiln.select(typed(self.is_simple), sources, self._nearest(of))
+            return [(kiln.minimum(sources, self.length - 1), None)]
+        i, last = kiln.iota(self.size, of), kiln.cast(self.length - 1, of)
+        position: Value = kiln.fma(self.step(of), i + 0.5, -0.5)
+        if self.corners:
+            position = kiln.select(self.size > 1, last / kiln.cast(self.size - 1, of), 0) * i
+        if self.filter == "linear":
+            position = kiln.select(self.size == self.length, i, kiln.maximum(position, 0))
+        whole = kiln.minimum(kiln.floor(position), last)
+        t = kiln.clamp(position - whole, 0, 1)
+        weights = {0: 1 - t, 1: t}
+        if self.filter == "cubic":
+            weights = {k: _cubic_weight(abs(k - t), k in (0, 1)) for k in (-1, 0, 1, 2)}
+        first = kiln.cast(whole, kiln.i64)
+        return [(kiln.clamp(first + k, 0, self.length - 1), each) for k, each in weights.items()]
+
+    def _nearest(self, of: kiln.DType) -> Value:
+        centres = kiln.iota(self.size, of) + (0.5 if self.is_centred else 0)
+        return kiln.cast(kiln.cast(centres * self.step(of), kiln.f32), kiln.i64)
+
+    def resize(self, x: Tensor, axis: int) -> Tensor:
+        if self.filter != "nearest":
+            if not x.type.is_float:
+                raise UnsupportedError("PyTorch resizes integers with fixed-point weights")
+            x = widen(x)
+        if self.smooths or self.exact_factor():
+            return self._resize_exactly(x, axis)
+        terms = [
+            _weighted(kiln.gather_or(x, sources, axis, 0), weights, axis)
+            for sources, weights in self.taps(x.type)
+        ]
+        return sum(terms[1:], terms[0])
+
+    def _resize_exactly(self, x: Tensor, axis: int) -> Tensor:
+        if self.filter == "nearest":
+            line = kiln.ops.Resampling(axis, self.size, divisor=self.exact_factor() or 1)
+        elif self.scale is None or self.size.same_as(self.length):
+            line = kiln.ops.align_edges(x, axis, self.size)
+        elif isinstance(self.scale, float):
+            new, old = Fraction(self.scale).limit_denominator(1 << 20).as_integer_ratio()
+            line = kiln.ops.Resampling(axis, self.size, 2 * old, old - new, 2 * new, old, new)
+        else:
+            raise UnsupportedError("its scale must be a constant")
+        sharpness = -0.5 if self.smooths else -0.75
+        return kiln.ops.resize(x, [line], self.filter, sharpness, self.smooths, self.smooths)
+
+    def resize_back(self, x: Tensor, axis: int) -> Tensor:
+        shape = replaced(x.shape, axis, self.length)
+        if self.smooths:  # resizing the identity gives the matrix to transpose
+            square = [self.length, self.length]
+            matrix = self.resize(kiln.generic(square, lambda i, j: kiln.cast(i == j, x.type)), 1)
+            return kiln.reduce(
+                "add",
+                shape,
+                [self.size],
+                lambda *i: x[replaced(i[:-1], axis, i[-1])] * matrix[i[axis], i[-1]],
+            )
+        if self.filter == "nearest" and (factor := self.exact_factor()):
+            parts = [kiln.slice(x, axis, k, self.size, factor) for k in range(factor)]
+            return sum(parts[1:], parts[0])
+        sums = kiln.fill(shape, 0, x.type)
+        for sources, weights in self.taps(x.type):
+            part = _weighted(x, weights, axis)
+            sums = kiln.scatter_along(sums, sources, part, axis, add=True, skip=True)
+        return sums
+
+
+def _weighted(x: Tensor, weights: Tensor | None, axis: int) -> Tensor:
+    return x if weights is None else along(weights, axis, x.rank) * x
+
+
+@lowers(*(packet.default for packet in RESIZES))
+def _resize(at: Site, x: Tensor, size: Place, *options: Value) -> Tensor:
+    # In the order of the result's memory, so that nothing in between has to be transposed.
+    order = memory_order(at.result) or list(range(x.rank))
+    y = permuted(x, order)
+    for axis in reversed(range(2, x.rank)):
+        y = _Axis(at, axis, x.shape, at.shape, options).resize(y, order.index(axis))
+    return permuted(y, inverse(order))
+
+
 @lowers(*map(gradient_of, RESIZES))
 def _resize_gradient(at: Site, gradient: Tensor, size: Place, _: Place, *options: Value) -> Tensor:
-    result, gradient = gradient.shape, widen(gradient)
-    for axis in range(2, gradient.rank):
-        gradient = _resize_back(at, gradient, axis, result, options)
-    return gradient
-
-
-def _resize_back(at: Site, x: Tensor, axis: int, result: Place, options: Sequence[Value]) -> Tensor:
-    """A resize is linear, so resizing the identity gives the matrix to transpose."""
-    length, ones = at.shape[axis], [1] * (x.rank - 1)
-    identity = kiln.generic(
-        replaced([length, *ones], axis, length), lambda *i: kiln.cast(i[0] == i[axis], x.type)
-    )
-    weights = kiln.reshape(_resize(at, identity, axis, result, options), [length, result[axis]])
-    return kiln.reduce(
-        "add",
-        replaced(x.shape, axis, length),
-        [result[axis]],
-        lambda *i: x[replaced(i[:-1], axis, i[-1])] * weights[i[axis], i[-1]],
-    )
-
-
-_ZEROS, _BORDER, _REFLECTION = range(3)
-
-
-def _keep_inside(position: Value, size: Index, padding: int, corners: bool) -> Value:
-    if padding == _ZEROS:
-        return position
-    last = kiln.cast(size, position.type) - 1
-    if padding == _REFLECTION:
-        low, span = (0, last) if corners else (-0.5, last + 1)
-        distance = abs(position - low)
-        rest = kiln.fmod(distance, span)
-        is_mirrored = kiln.fmod(kiln.floor(distance / span), 2) == 1
-        position = kiln.select(span == 0, 0, kiln.select(is_mirrored, span - rest, rest) + low)
-    return kiln.fmin(kiln.fmax(position, 0), last)
-
-
-@lowers(aten.grid_sampler_2d, aten.grid_sampler_3d)
-def _sample(at: Site, x: Tensor, grid: Tensor, mode: int, padding: int, corners: bool) -> Tensor:
-    if mode == 2 and x.type.size < 4:
-        raise UnsupportedError("PyTorch rounds each step of a narrow type's cubic weights")
-    # As in eager mode, positions are computed in the grid's own type, however narrow.
-    x, kind = widen(x), ("linear", "nearest", "cubic")[mode]
-
-    def move_tap(tap: Value, size: Index) -> Value:
-        return kiln.cast(_keep_inside(kiln.cast(tap, grid.type), size, padding, corners), kiln.i64)
-
-    def element(image: Index, channel: Index, *place: Index) -> Value:
-        position = []
-        for axis, size in enumerate(x.shape[2:]):
-            unit, length = (
-                grid[(image, *place, len(place) - 1 - axis)] + 1,
-                kiln.cast(size, grid.type),
-            )
-            at = unit / 2 * (length - 1) if corners else (unit * length - 1) / 2
-            # A cubic filter moves each of its taps instead.
-            position.append(at if kind == "cubic" else _keep_inside(at, size, padding, corners))
-        place_tap = move_tap if kind == "cubic" else None
-        return kiln.ops.interpolate(x, [image, channel], position, kind, place_tap)
-
-    return kiln.generic(at.shape, element)
+    y = widen(gradient)
+    for axis in range(2, y.rank):
+        y = _Axis(at, axis, at.shape, gradient.shape, options).resize_back(y, axis)
+    return y

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from kiln import Index, Tensor
 from kiln.torch.dtypes import STORED, Value, convert, from_stored, to_stored
 from kiln.torch.errors import UnsupportedError
 from kiln.torch.layout import example_of, inverse, memory_order, offset_of, permuted
-from kiln.torch.lowering import Operator, Site, lowers
+from kiln.torch.lowering import MAX_RANK, Operator, Site, lowers
 from kiln.torch.operators.axes import (
     Place,
     aten,
@@ -32,6 +32,15 @@ from kiln.torch.sizes import as_index, expression_of
 def is_view(node: Node) -> bool:
     producer = node.args[0] if node.target is operator.getitem else node
     return isinstance(producer.target, torch._ops.OpOverload) and bool(producer.target.is_view)
+
+
+def readers_of(node: Node, is_seen_through: Callable[[Node], bool] = is_view) -> Iterator[Node]:
+    """The users of a node and of its views, those views included."""
+    pending = list(node.users)
+    while pending:
+        yield (user := pending.pop())
+        if is_seen_through(user):
+            pending += user.users
 
 
 def base_of(node: Node) -> Node:
@@ -261,7 +270,9 @@ def _reinterpret(at: Site, x: Tensor) -> Tensor:
 def _concatenate(at: Site, parts: list[Tensor], axis: int) -> Tensor:
     # An empty vector may stand among tensors of any rank.
     kept = [x for x in parts if x.rank > 1 or x.size(0).as_constant() != 0]
-    return kiln.ops.concat([convert(x, at.dtype) for x in kept], axis)
+    order = memory_order(at.result) or list(range(at.result.dim()))  # in case it is stored
+    joined = [permuted(convert(x, at.dtype), order) for x in kept]
+    return permuted(kiln.ops.concat(joined, order.index(axis % len(order))), inverse(order))
 
 
 @lowers(aten.flip)
@@ -285,11 +296,26 @@ def _roll(at: Site, x: Tensor, shifts: list[Value], axes: list[int]) -> Tensor:
 
 
 @lowers(aten.repeat)
-def _repeat(at: Site, x: Tensor) -> Tensor:
-    def element(*i: Index) -> Value:
-        return x[[k % size for k, size in zip(i[len(i) - x.rank :], x.shape, strict=True)]]
+def _repeat(at: Site, x: Tensor, times: list[Value]) -> Tensor:
+    x = kiln.ops.unsqueeze(x, list(range(len(times) - x.rank)))
+    for axis, count in reversed(list(enumerate(times))):
+        if not as_index(count).same_as(1):
+            x = _repeat_axis(x, axis, count)
+    return x
 
-    return kiln.generic(at.shape, element)
+
+def _repeat_axis(x: Tensor, axis: int, count: Value) -> Tensor:
+    size = x.size(axis)
+    shape = replaced(x.shape, axis, count * size)
+    if size.as_constant() is not None or x.rank == MAX_RANK:
+        return kiln.generic(shape, lambda *i: x[replaced(i, axis, i[axis] % size)])
+    # Each copy is a run, where the other way would divide by an unknown size for each element.
+    return kiln.scatter(
+        kiln.fill(shape, 0, x.type),
+        inserted(x.shape, axis, count),
+        lambda *i: replaced(without(i, axis), axis, i[axis] * size + i[axis + 1]),
+        lambda old, *i: x[without(i, axis)],
+    )
 
 
 def _margins(x: Tensor, padding: Sequence[Value]) -> tuple[list[Value], list[Value]]:
@@ -299,7 +325,11 @@ def _margins(x: Tensor, padding: Sequence[Value]) -> tuple[list[Value], list[Val
 
 @lowers(aten.constant_pad_nd)
 def _pad(at: Site, x: Tensor, padding: list[Value], value: Value) -> Tensor:
-    return kiln.ops.pad(x, *_margins(x, padding), convert(value, at.dtype))
+    before, after = _margins(x, padding)
+    for size, *margins in zip(x.shape, before, after, strict=True):
+        left = sum((kiln.minimum(as_index(margin), 0) for margin in margins), size)
+        kiln.require(left >= 0, "the padding removes more than there is")
+    return kiln.ops.pad(x, before, after, convert(value, at.dtype))
 
 
 def _border(operators: Sequence[Operator], place: Any) -> None:
