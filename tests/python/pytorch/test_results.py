@@ -25,7 +25,7 @@ CORNERS = {
     "NaN in orders": (lambda x: [x.argmax(), x.argmin(), *x.max(0), *x.sort(), x.median(), x.nanmedian(), *x.cummin(0)], SPECIAL.roll(3)),
     "float division": (lambda x: [f(x[:, None], x) for f in (torch.floor_divide, torch.fmod, torch.remainder, torch.pow, torch.hypot)], SPECIAL),
     "integer division": (lambda x: [x // 1000, x % -3, x.fmod(3), x.div(-3, rounding_mode="trunc"), x / 2], LARGE),
-    "whole powers": (lambda x: [(10**x).long(), (x**x).long(), torch.logspace(0, 3, 4, 5, dtype=torch.int64), torch.linspace(0.9, 7.9, 5, dtype=torch.int32)], torch.arange(6.0).double()),
+    "whole powers": (lambda x: [(10**x).long(), (x**x).long(), torch.logspace(0, 3.2, 4, 5, dtype=torch.int64), torch.linspace(0.9, 7.9, 5, dtype=torch.int32)], torch.arange(6.0).double()),
     "numbers are rounded before they are added": (lambda x: [x - 1001, 1001 - x, x + 0.001], tensor([1000.0]).bfloat16()),
     "resizing rounds its positions": (lambda x: [F.interpolate(x, size, factors, mode) for mode in ("bilinear", "bicubic") for size, factors in (((3, 1111), None), (None, (1.1, 0.37)))], torch.randn(1, 1, 7, 2000)),
     "nearest elements": (lambda x: [F.interpolate(x.double().view(1, 1, -1), 224), F.interpolate(x.double().view(1, 1, -1, 1), (224, 1)), F.interpolate(x.view(1, 1, 4, 10, 12), scale_factor=2.05), F.interpolate(x.view(1, 4, 10, 12), scale_factor=2.05)], torch.arange(480.0)),

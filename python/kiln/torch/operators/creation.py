@@ -30,7 +30,10 @@ def _range(at: Site, start: Value, end: Value, step: Value) -> Value:
 
 def _evenly(at: Site, first: Value, last: Value) -> Tensor:
     """The second half is counted back from the end, which is then exact."""
-    (count,), (first, last) = at.shape, (convert(x, torch.float64) for x in (first, last))
+    (count,), (first, last) = (
+        at.shape,
+        (kiln.cast(convert(x, at.dtype), kiln.f64) for x in (first, last)),
+    )
     step = (last - first) / kiln.cast(kiln.maximum(count - 1, 1), kiln.f64)
     i = kiln.iota(count)
     from_first = first + step * kiln.cast(i, kiln.f64)
@@ -39,9 +42,7 @@ def _evenly(at: Site, first: Value, last: Value) -> Tensor:
     return result
 
 
-@lowers(aten.linspace)
-def _linear(at: Site, first: Value, last: Value) -> Tensor:
-    return _evenly(at, convert(first, at.dtype), convert(last, at.dtype))
+lowers(aten.linspace)(_evenly)
 
 
 @lowers(aten.logspace)

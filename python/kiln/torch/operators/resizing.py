@@ -162,7 +162,7 @@ def _resize(at: Site, x: Tensor, size: Place, *options: Value) -> Tensor:
 
 @lowers(*map(gradient_of, RESIZES))
 def _resize_gradient(at: Site, gradient: Tensor, size: Place, _: Place, *options: Value) -> Tensor:
-    y = widen(gradient)
+    y: Tensor = widen(gradient)
     for axis in range(2, y.rank):
         y = _Axis(at, axis, at.shape, gradient.shape, options).resize_back(y, axis)
     return y
