@@ -8,7 +8,7 @@ from layers import CASES, NETWORKS, SIZES, dynamic_axes, make_inputs, module_of
 from roads import assert_same, compiled, exported
 
 ALL = CASES | NETWORKS
-QUICK_GRADIENTS = {"attention", "conv 2d grouped", "embedding", "max pool", "resize"}
+QUICK_GRADIENTS = {"attention", "resize"}
 WITHOUT_GRADIENTS = {"binary", "bytes", "integers", "scatters"}  # in eager mode too
 
 
@@ -16,7 +16,7 @@ def cases(quick, names=ALL):
     return [pytest.param(name, marks=[] if name in quick else pytest.mark.slow) for name in names]
 
 
-@pytest.mark.parametrize("name", cases(quick=CASES))
+@pytest.mark.parametrize("name", cases(quick=list(CASES)[::4]))
 @torch.no_grad()
 def test_one_export_serves_every_size(name):
     function, *specifications = ALL[name]
@@ -27,7 +27,7 @@ def test_one_export_serves_every_size(name):
         assert_same(main(*inputs), module(*inputs))
 
 
-@pytest.mark.parametrize("name", cases(quick={"encoder", "lstm", "sizes from data"}))
+@pytest.mark.parametrize("name", cases(quick={"lstm", "sizes from data"}))
 @torch.no_grad()
 def test_compiled(name):
     function, *specifications = ALL[name]

@@ -43,7 +43,9 @@ CORNERS = {
 # fmt: on
 
 ROADS = {"compile": lambda f, inputs: compiled(f), "export": exported}
-on_both_roads = pytest.mark.parametrize("road", ROADS.values(), ids=ROADS)
+on_both_roads = pytest.mark.parametrize(
+    "road", [ROADS["compile"], pytest.param(ROADS["export"], marks=pytest.mark.slow)], ids=ROADS
+)
 
 
 @on_both_roads
