@@ -185,7 +185,8 @@ class Iree:
             program = program.run_decompositions(get_decomposition_table())
             program.state_dict.update(program.constants)  # where torch-mlir looks for buffers
             try:
-                return str(fx.export_and_import(program, output_type="linalg-on-tensors"))
+                kind = "linalg-on-tensors"
+                return str(fx.export_and_import(program, output_type=kind, decomposition_table={}))
             except Exception as error:
                 return f"{NO_MLIR}{' '.join(str(error).split())[:120]}\n"
 
