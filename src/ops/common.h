@@ -13,6 +13,7 @@ namespace kiln::ops {
 using frontend::Call;
 using frontend::count_elements;
 using frontend::fail;
+using frontend::is_same;
 using frontend::resolve_axis;
 using Indices = std::span<const Index>;
 
@@ -23,9 +24,6 @@ inline Tensor widen(const Tensor& x) { return cast(x, wide_type(x.type())); }
 // Throws unless `x`, which messages call `name`, is such.
 void expect_rank(const Tensor& x, int rank, std::string_view name);
 void expect_floats(const Tensor& x, std::string_view name);
-
-// Whether they are equal in every call, as far as their form shows.
-inline bool is_same(const Index& a, const Index& b) { return (a - b).as_constant() == 0; }
 
 inline bool has_one_element(const Tensor& x) {
   return count_elements(x.shape()).as_constant() == 1;

@@ -101,6 +101,4 @@ def as_operand(value: Value, dtype: DType) -> Value:
 
 
 def lowest(of: kiln.DType) -> Value:
-    if of == kiln.i1:
-        return False
     return float("-inf") if of.is_float else -(1 << (8 * of.size - 1))

@@ -59,6 +59,14 @@ def export(
         traced = torch.export.export(
             module, *arguments, dynamic_shapes=shapes.dynamic_shapes(module, *arguments)
         ).run_decompositions(decompositions())
+    _check_dynamic(traced, open_axes, places)
+    return _Exporter(traced, name, places).finish()
+
+
+def _check_dynamic(
+    traced: Any, open_axes: list[set[int]], places: dict[Expression, tuple[str, int]]
+) -> None:
+    """Raises if the trace has fixed one of those axes, with the line that did."""
     inputs = [example_of(node) for node in _tensor_inputs(traced, InputKind.USER_INPUT)]
     for position, axes in enumerate(open_axes):
         for axis in axes:
@@ -70,7 +78,6 @@ def export(
                 file, line = next(fixing, ("", 0))
                 problem = f"axis {axis} of input {position} is not dynamic: it must be {size}"
                 raise ValueError(f"{file}:{line}: {problem}" if line else problem)
-    return _Exporter(traced, name, places).finish()
 
 
 def _tensor_inputs(traced: Any, *kinds: Any) -> list[Node]:

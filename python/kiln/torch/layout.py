@@ -40,7 +40,8 @@ def memory_order(example: Example) -> list[int] | None:
             padded_step * torch.sym_max(1, shape[found[-1]]),
         )
     # An axis of size 1 keeps its place.
-    return [found.pop() if axis in moved else axis for moved in [set(found)] for axis in plain]
+    outermost_first = reversed(found)
+    return [next(outermost_first) if axis in found else axis for axis in plain]
 
 
 def inverse(order: list[int]) -> list[int]:

@@ -2,8 +2,8 @@
 
 Nodes are taken in order, and join the open segment if they can. One that cannot ends the segment
 only if it needs one of its results; otherwise it runs first. Views and arithmetic on sizes belong
-to neither side: each side that needs one makes it again, so a result that is a view
-is a true one.
+to neither side: each side that needs one makes it again, so a result that is a view is a
+true one.
 """
 
 import logging
@@ -187,7 +187,7 @@ class Partition:
 
     def _note_symbols(self, node: Node) -> None:
         example = example_of(node)
-        if node.op == "call_function" and is_symbolic(node):
+        if is_symbolic(node):
             return
         for measure, number in measures_of(example):
             if not isinstance(number, SYMBOLIC):
@@ -271,6 +271,5 @@ class Partition:
             numbers = tuple(map(self._number, formula.symbols))
             self._copies[node] = self._graph.call_function(formula, numbers)
         else:
-            map_arg((node.args, node.kwargs), self._copy)
-            self._copies[node] = self._graph.node_copy(node, self._copies.__getitem__)
+            self._copies[node] = self._graph.node_copy(node, self._copy)
         return self._copies[node]

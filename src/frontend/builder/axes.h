@@ -15,6 +15,9 @@ std::vector<bool> mark_axes(const Axes& axes, int rank);
 
 Index count_elements(const Shape& shape);
 
+// Whether they are equal in every call, as far as their form shows.
+inline bool is_same(const Index& a, const Index& b) { return (a - b).as_constant() == 0; }
+
 // `x` with its axis `from` at `to`, and the others in their order.
 Tensor move_axis(const Tensor& x, int from, int to);
 

@@ -113,8 +113,7 @@ Tensor reshape(const Tensor& x, const Shape& shape, Caller at) {
   const Call call("reshape", at);
   const Index count = count_elements(x.shape());
   require(count_elements(shape) == count, "the new shape must keep the number of elements");
-  const auto is_same = [](const Index& a, const Index& b) { return (a - b).as_constant() == 0; };
-  if (std::ranges::equal(shape, x.shape(), is_same)) return x;
+  if (std::ranges::equal(shape, x.shape(), frontend::is_same)) return x;
   if (count.as_constant() == 0) return fill(shape, 0, x.type());
   return generic(shape, [&](Indices loops) {
     Index offset = 0;

@@ -35,8 +35,13 @@ def count_of(sizes: Iterable[Any]) -> Index:
     return as_index(math.prod(sizes))
 
 
+def counter_type(count: Index) -> kiln.DType:
+    """The narrower one, which vectorizes better, if it holds `count`."""
+    return kiln.i32 if (count.as_constant() or 2**31) < 2**31 else kiln.i64
+
+
 def flattened(x: Tensor) -> Tensor:
-    return x if x.rank == 1 else kiln.reshape(x, [count_of(x.shape)])
+    return kiln.reshape(x, [count_of(x.shape)])
 
 
 def with_an_axis(x: Tensor, axis: int) -> tuple[Tensor, int]:

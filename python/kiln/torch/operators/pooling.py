@@ -7,7 +7,7 @@ import kiln
 from kiln import Index, Tensor
 from kiln.torch.dtypes import Value, lowest, widen
 from kiln.torch.lowering import Site, lowers
-from kiln.torch.operators.axes import Place, aten, count_of, each_axis, ravel, static
+from kiln.torch.operators.axes import Place, aten, count_of, counter_type, each_axis, ravel, static
 from kiln.torch.operators.convolution import Window
 from kiln.torch.operators.elementwise import is_nan
 
@@ -48,7 +48,7 @@ def _max_pool(at: Site, x: Tensor, *options: Any) -> list[Value]:
 
 def _last_rank(x: Tensor, count: int) -> Value:
     area = count_of(x.shape[-count:])
-    return kiln.cast(area, kiln.i32 if (area.as_constant() or 2**31) < 2**31 else kiln.i64)
+    return kiln.cast(area, counter_type(area))
 
 
 def _rank(x: Tensor, i: Place, count: int, best: Value) -> Value:

@@ -10,7 +10,7 @@ import kiln
 from kiln import Index, Tensor, select
 from kiln.torch.dtypes import Value, convert, lowest, typed, widen
 from kiln.torch.lowering import Site, lowers
-from kiln.torch.operators.axes import aten, axes_of, count_of, flattened, with_an_axis
+from kiln.torch.operators.axes import aten, axes_of, count_of, counter_type, flattened, with_an_axis
 from kiln.torch.operators.elementwise import is_nan
 
 Axes = Sequence[int] | int | None
@@ -75,7 +75,7 @@ def _best_and_place(combiner: str, x: Tensor, axis: int, keep: bool) -> list[Ten
     x, axis = with_an_axis(x, axis)
     _check_filled(x, axis)
     best = reduce_axes(combiner, x, axis, keep=True)
-    counter = kiln.i32 if (x.size(axis).as_constant() or 2**31) < 2**31 else kiln.i64
+    counter = counter_type(x.size(axis))
     is_best = (x == best) | is_nan(x)
     places = kiln.generic(
         x.shape,
