@@ -52,6 +52,9 @@ struct CompileOptions {
 
   // Overrules kiln's choices of tiles, vector loops and packing. It is for one target.
   Schedule schedule = {};
+
+  // Lets convolutions take Winograd's method, which has fewer products and larger filters.
+  bool winograd = true;
 };
 
 Module compile(const Program& program, const CompileOptions& options = {});

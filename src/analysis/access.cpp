@@ -26,6 +26,27 @@ constexpr int kLightLookupBody = 12;
 
 constexpr std::int64_t kShortRow = 64;
 
+// `subscript` where no minimum or maximum cuts `index` short. `keep` gets by how much each is
+// clear.
+Expr without_clamps(const Expr& subscript, Val index, const std::function<void(Expr)>& keep) {
+  Expr sum = subscript.constant_term();
+  for (const Term& term : subscript.terms()) {
+    const Atom& atom = term.factors[0];
+    const bool is_min = atom.kind == Atom::Kind::min;
+    if (term.factors.size() > 1 || (!is_min && atom.kind != Atom::Kind::max) ||
+        atom.lhs().uses(index) == atom.rhs().uses(index)) {
+      sum = sum + Expr(term);
+      continue;
+    }
+    const bool moves_left = atom.lhs().uses(index);
+    const Expr moving = without_clamps(moves_left ? atom.lhs() : atom.rhs(), index, keep);
+    const Expr& bound = moves_left ? atom.rhs() : atom.lhs();
+    keep(is_min ? bound - moving : moving - bound);
+    sum = sum + moving * term.coefficient;
+  }
+  return sum;
+}
+
 }  // namespace
 
 bool Access::is_gather() const {
@@ -36,7 +57,7 @@ bool Access::is_gather() const {
   return is_computed;
 }
 
-AccessPattern::AccessPattern(const Op& nest, const Prover& prover)
+AccessPattern::AccessPattern(const Op& nest, const Prover& prover, const Home* home)
     : nest_(&nest), dependence_(nest), extents_(ir::extents(nest.loops)) {
   const auto unproven = [&](const std::vector<Expr>& subscripts, const Shape& shape) {
     std::vector<int> axes;
@@ -46,8 +67,10 @@ AccessPattern::AccessPattern(const Op& nest, const Prover& prover)
     return axes;
   };
   const bool scatters = nest.code == Opcode::scatter;
-  const std::vector<Expr> place = written_subscripts(nest);
-  store_.offset = linearize(place, nest.result()->type.shape);
+  std::vector<Expr> place = written_subscripts(nest);
+  for (std::size_t axis = 0; home && axis < place.size(); ++axis)
+    place[axis] = place[axis] + home->origin[axis];
+  store_.offset = linearize(place, home ? home->shape : nest.result()->type.shape);
   store_.in_body = nest.code == Opcode::generic || nest.code == Opcode::scan || scatters;
   if (scatters) store_.unproven = unproven(place, nest.result()->type.shape);
   for (const Region& region : nest.regions) {
@@ -58,6 +81,10 @@ AccessPattern::AccessPattern(const Op& nest, const Prover& prover)
                         scatters || &region == &nest.body()});
     });
   }
+}
+
+Expr AccessPattern::own_offset() const {
+  return linearize(written_subscripts(*nest_), nest_->result()->type.shape);
 }
 
 std::optional<Expr> AccessPattern::stride(const Access& access, int loop) const {
@@ -99,7 +126,14 @@ bool AccessPattern::can_merge(int outer, int inner) const {
   const auto continues = [&](const Access& access) {
     const auto far = stride(access, outer);
     const auto near = stride(access, inner);
-    return far && near && *far == *near * extents_[inner];
+    if (far && near) return *far == *near * extents_[inner];
+    // In panels, the steps of a sum may lie in words.
+    const Val fast = nest_->loops[inner];
+    const Val slow = nest_->loops[outer];
+    return far && outer >= nest_->rank && access.read && access.read->panel_width > 0 &&
+           !access.is_gather() &&
+           access.offset.substitute(fast, extents_[inner] + fast) ==
+               access.offset.substitute(slow, Expr(slow) + 1);
   };
   return !is_observed && continues(store_) && std::ranges::all_of(reads_, continues);
 }
@@ -158,6 +192,43 @@ std::set<std::int64_t> AccessPattern::turning_points(int loop) const {
   return points;
 }
 
+std::optional<Span> AccessPattern::interior(int loop) const {
+  const Val index = nest_->loops[loop];
+  Vals own_loops = nest_->loops;
+  for (const Region& region : nest_->regions)
+    walk(region, [&](const Op& op) { std::ranges::copy(op.loops, std::back_inserter(own_loops)); });
+  std::optional<Span> span;
+  // Keeps to where `slack` is not negative, if it moves in step with the loop.
+  const auto keep = [&](Expr slack) {
+    const std::int64_t step = slack.stride(index).value_or(0).as_constant().value_or(0);
+    if (std::abs(step) != 1) return;
+    slack = slack.substitute(index, 0);
+    for (const Val other : nest_->loops) {
+      const auto stride = slack.stride(other).value_or(Expr(other)).as_constant();
+      if (!stride || (*stride != 0 && range(other->end).high > kMostUnrolled)) return;
+      slack = slack.substitute(other, *stride < 0 ? other->end - 1 : 0);
+    }
+    if (std::ranges::any_of(own_loops, [&](Val own) { return slack.uses(own); })) return;
+    if (!span) span = Span{0, index->end};
+    step > 0 ? span->begin = max(span->begin, -slack) : span->end = min(span->end, slack + 1);
+  };
+  for (const Access& access : reads_) {
+    for (int axis = 0; !access.is_gather() && axis < std::ssize(access.read->indices); ++axis) {
+      const Expr inner = without_clamps(access.read->indices[axis], index, keep);
+      if (std::ranges::count(access.unproven, axis) == 0) continue;
+      keep(inner);
+      keep(access.tensor()->type.shape[axis] - 1 - inner);
+    }
+  }
+  if (!span) return std::nullopt;
+  // Far from either end it is no border, as in a concatenation. A tile of a chain cannot tell.
+  const bool is_tile =
+      without_loops(span->end) != span->end || without_loops(span->begin) != span->begin;
+  const bool is_near = range(span->begin).high <= kShortRow &&
+                       Prover().non_negative(span->end + kShortRow - index->end);
+  return is_tile || is_near ? span : std::nullopt;
+}
+
 bool AccessPattern::can_interleave(const Access& access) const {
   // Beside a long reduction, what it starts from and stores is not worth the copies.
   const bool is_frequent =
@@ -212,9 +283,14 @@ double AccessPattern::access_cost(const Access& access, int lane, int lanes) con
   const auto step = stride(access, lane);
   if (step == Expr(0) || step == Expr(1)) return 0;
   const Val index = nest_->loops[lane];
+  if (!step && !access.is_gather() &&
+      without_clamps(access.offset, index, [](const Expr&) {}).stride(index) == Expr(1))
+    return kCompactCost;  // at its borders
   const int repeat = period(lane);
-  const bool is_plain_read =
-      access.read && !access.is_gather() && (access.unproven.empty() || repeat > 1);
+  const bool is_plain_read = access.read && !access.is_gather() &&
+                             (repeat > 1 || std::ranges::none_of(access.unproven, [&](int axis) {
+                                return access.read->indices[axis].uses(index);
+                              }));
   if (is_plain_read && estimate(extents_[lane]) >= lanes &&
       has_compact_lanes(access.offset.substitute(index, Expr(index) * repeat), index, lanes))
     return kCompactCost;

@@ -34,14 +34,26 @@ struct Access {
   bool is_gather() const;
 };
 
+struct Span {
+  ir::Expr begin;
+  ir::Expr end;
+};
+
+// Where the results of a nest lie in a larger tensor.
+struct Home {
+  ir::Shape origin;
+  ir::Shape shape;
+};
+
 // Loops are named by their position in the op.
 class AccessPattern {
  public:
-  AccessPattern(const ir::Op& nest, const ir::Prover& prover);
+  AccessPattern(const ir::Op& nest, const ir::Prover& prover, const Home* home = nullptr);
 
   const ir::Op& nest() const { return *nest_; }
   const std::vector<Access>& reads() const { return reads_; }
   const Access& store() const { return store_; }
+  ir::Expr own_offset() const;  // in the result itself, wherever that is stored
 
   // The extent of each loop, after any merging.
   const ir::Expr& extent(int loop) const { return extents_[loop]; }
@@ -75,6 +87,9 @@ class AccessPattern {
   // The values of `loop` at which a comparison with a constant changes, or a read leaves its
   // tensor.
   std::set<std::int64_t> turning_points(int loop) const;
+
+  // The values of `loop` at which no subscript is clamped or out of range, if it has such borders.
+  std::optional<Span> interior(int loop) const;
 
   bool gathers_along(int lane) const;
 

@@ -59,7 +59,14 @@ std::optional<Contraction> as_contraction(const Op& op, std::span<const Expr> ex
     side.size *= estimate(extents[loop]);
   }
   // Columns go along the lanes, so they should be contiguous in the result, unless they are few.
-  const bool is_narrow = std::min(rows.size, columns.size) < kNarrow;
+  // Nor can they be the places of a window that does not run along them.
+  const auto is_window = [&](const Side& side) {
+    const BodyPart part(op.body(), side.operand);
+    return side.last >= 0 && part.has_window(op) && !part.runs_along(op.loops[side.last]);
+  };
+  const bool is_narrow = std::min(rows.size, columns.size) < kNarrow &&
+                         !(std::min(rows.size, columns.size) >= kNarrow / 2 &&
+                           is_window(rows.size > columns.size ? rows : columns));
   if (is_narrow ? rows.size > columns.size : rows.last > columns.last) std::swap(rows, columns);
   const double k_size = estimate(extents.subspan(op.rank));
   if (columns.last < 0 || k_size < kShortestK ||

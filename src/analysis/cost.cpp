@@ -32,6 +32,9 @@ bool is_streamed(Val tensor, const Op& nest) {
 
 int cost(const Op& op) {
   constexpr int kTypicalTrips = 8;
+  const bool is_clamp = op.code >= Opcode::maximum && op.code <= Opcode::minnum &&
+                        op.operands[1]->is(Opcode::constant);
+  if (is_clamp) return 2;
   if (is_scalar_op(op.code)) return scalar_op(op.code).cost;
   switch (op.code) {
     case Opcode::constant: return 0;

@@ -17,6 +17,7 @@ struct Target {
   int vector_registers = 16;
   // A shuffle of two registers is one instruction only within blocks of this size, as in AVX2.
   int shuffle_bytes = 1024;
+  int masked_access_bytes = 4;  // narrower elements under a mask go one by one
   std::int64_t core_cache_bytes = std::int64_t{512} << 10;  // the largest that a core has to itself
 
   // A kernel that moves this much would only flush the caches, so its large results bypass them.
@@ -41,6 +42,9 @@ struct Target {
   bool has_dot_i8 = false;
   bool has_dot_u8i8 = false;
   bool has_dot_bf16 = false;
+
+  // For tests: small programs then meet the rewrites that only repay large ones.
+  bool takes_every_rewrite = false;
 
   // The lanes of one register of f32.
   int lanes() const { return vector_bytes / 4; }

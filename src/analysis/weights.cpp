@@ -4,13 +4,15 @@
 #include <utility>
 
 #include "analysis/cost.h"
+#include "ir/packing.h"
 
 namespace kiln::analysis {
 namespace {
 
 using namespace ir;
 
-constexpr double kFewestWeights = 32;  // in a constant that counts as a weight
+constexpr double kFewestWeights = 32;       // in a constant that counts as a weight
+constexpr double kMostTransformGrowth = 8;  // four times the numbers, and bytes become 16 bits
 
 template <class Tensors>
 double bytes_of(const Tensors& tensors) {
@@ -70,8 +72,11 @@ void Weights::add(const Op& op) {
   const bool packs_a_weight =
       op.code == Opcode::pack &&
       (is_held(op.operands[0]) || bytes_of(Vals{op.operands[0]}) <= kMostGrowth * most);
+  const bool is_worth_its_room =
+      is_transform(op.result()) && bytes_of(op.results) <= kMostTransformGrowth * most;
+  if (is_worth_its_room) result.widest = size_of(op.result()->element());
   result.is_held = size_of(op.result()->element()) <= result.widest && !result.weights.empty() &&
-                   (bytes_of(op.results) <= most || packs_a_weight);
+                   (bytes_of(op.results) <= most || packs_a_weight || is_worth_its_room);
   for (const Val tensor : op.results) fixed_[tensor] = result;
 }
 

@@ -26,7 +26,8 @@ class Weights {
   bool is_fixed(ir::Val value) const { return fixed_.contains(value); }
   bool is_fixed(const ir::Expr& size) const;
 
-  // Whether the tensor is computed once and kept: it is fixed, and no larger than its weights.
+  // Whether the tensor is computed once and kept: it is fixed, and no larger than its weights
+  // unless it is a transform of them.
   bool is_prepared(ir::Val tensor) const;
 
   // Whether the tensor is a weight, or is prepared.

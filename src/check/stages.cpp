@@ -38,6 +38,35 @@ void measure(Stage& stage, const interp::Oracle& oracle, std::span<const Array> 
   }
 }
 
+// Whether no float among them is a NaN, or so large that a short sum of products could overflow.
+bool are_moderate(std::span<const Array> arguments) {
+  constexpr double kLargest = 1e15;
+  return std::ranges::all_of(arguments, [](const Array& array) {
+    const Buffer elements = Buffer::view(array);
+    for (std::int64_t offset = 0; is_float(array.type) && offset < elements.count; ++offset) {
+      if (!(std::fabs(elements.get(offset).as_double()) <= kLargest)) return false;
+    }
+    return true;
+  });
+}
+
+// By the norm of each result of floats, and bit for bit otherwise.
+bool are_close(std::span<const Array> results, std::span<const Array> before) {
+  constexpr double kTolerance = 1e-5;
+  return std::ranges::equal(results, before, [](const Array& result, const Array& earlier) {
+    if (!is_float(result.type) || result.shape != earlier.shape) return result.data == earlier.data;
+    const Buffer found = Buffer::view(result);
+    const Buffer wanted = Buffer::view(earlier);
+    double error = 0;
+    double norm = 0;
+    for (std::int64_t offset = 0; offset < found.count; ++offset) {
+      error = std::hypot(error, found.get(offset).as_double() - wanted.get(offset).as_double());
+      norm = std::hypot(norm, wanted.get(offset).as_double());
+    }
+    return error <= kTolerance * norm;
+  });
+}
+
 // The kernel or op that writes `result`.
 std::string describe_writer(const ir::Function& function, ir::Val result) {
   int number = 0;
@@ -160,7 +189,7 @@ std::optional<Failure> Stages::run(std::span<const Array> arguments, const Refer
     if (stage.is_put_off) continue;
     std::vector<Array> results;
     const bool raises =
-        stage.effect == driver::Effect::raising && !stage.is_unchanged && !reference.assertion;
+        stage.effect >= driver::Effect::raising && !stage.is_unchanged && !reference.assertion;
     try {
       if (raises) raised.emplace(stage.function, arguments, strict_fp_);
       if (stage.is_unchanged && reference.assertion) continue;
@@ -182,7 +211,9 @@ std::optional<Failure> Stages::run(std::span<const Array> arguments, const Refer
     }
     const interp::Oracle& oracle = raised ? *raised : *reference.oracle;
     measure(stage, oracle, results, before);
-    if (index > 0) {
+    const bool is_excused = raises && stage.effect == driver::Effect::transforming &&
+                            (!are_moderate(arguments) || are_close(results, before));
+    if (index > 0 && !is_excused) {
       const bool is_exact = stage.effect == driver::Effect::exact;
       const interp::Verdict verdict =
           oracle.judge(raises ? before : results, is_exact ? before : std::span<const Array>());

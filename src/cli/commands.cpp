@@ -120,6 +120,7 @@ runner::Callee load_saved(const Request& request, const Contents& contents) {
   refuse_if(!request.schedule_file.empty(), "--schedule");
   refuse_if(!request.fixed.empty(), "--fix");
   refuse_if(!options.data_tiling, "--no-data-tiling");
+  refuse_if(!options.winograd, "--no-winograd");
   refuse_if(!options.strided.empty(), "--strided");
   runner::Callee callee = runner::load_callee(
       contents, request.program,

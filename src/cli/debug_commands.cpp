@@ -16,6 +16,7 @@ namespace {
 driver::Backend backend_of(const Request& request, const Program& program) {
   driver::Backend backend = driver::find_backend(request.options.target, request.options.strict_fp);
   backend.options.data_tiling = request.options.data_tiling;
+  backend.options.winograd = request.options.winograd;
   backend.options.weights = request.options.weights;
   backend.options.steering = driver::steering_for(program, request.options.schedule);
   return backend;

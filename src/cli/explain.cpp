@@ -67,7 +67,7 @@ class Explainer {
     const std::vector<const Op*> kernels = ops_of(lowered, Opcode::kernel);
     const std::vector<const Op*> groups = match(ops_of(grouped, Opcode::group), kernels);
     for (int k = 0; k < std::ssize(kernels); ++k) {
-      for (const Op* member : groups[k]->body().ops) homes_[identity_of(*member)].insert(k);
+      for (const Op* member : members_of(*groups[k])) homes_[identity_of(*member)].insert(k);
     }
     add_nodes(function);
     for (int k = 0; k < std::ssize(kernels); ++k) add_kernel(k, *kernels[k], *groups[k]);
@@ -136,10 +136,11 @@ class Explainer {
   void add_kernel(int number, const Op& kernel, const Op& group) {
     auto& facts = result_.kernels.emplace_back().facts;
     std::set<std::string> remarks;
-    for (const Op* member : group.body().ops) {
+    const Op& last = is_chain(group) ? *group.body().ops.back() : group;
+    for (const Op* member : members_of(group)) {
       const std::string name = name_of_value(member->result());
       const bool escapes =
-          std::ranges::find_first_of(member->results, group.body().yields) != member->results.end();
+          std::ranges::find_first_of(member->results, last.body().yields) != member->results.end();
       facts.emplace_back("computes",
                          fmt::format("{}{} {} (line {}){}", name.empty() ? "" : name + " = ",
                                      kind_of(*member), print(member->result()->type),

@@ -91,6 +91,9 @@ void add_layout_options(CLI::App& command, Request& request) {
   command.add_flag_callback(
       "--no-data-tiling", [&] { request.options.data_tiling = false; },
       "Let no matrix product pack its factors");
+  command.add_flag_callback(
+      "--no-winograd", [&] { request.options.winograd = false; },
+      "Compute every convolution as a direct sum");
   command.add_option("--weight", request.options.weights, "A parameter to bind before the call")
       ->type_name("NAME")
       ->allow_extra_args(false);

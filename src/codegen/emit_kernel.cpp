@@ -237,6 +237,7 @@ class KernelEmitter {
       case Opcode::alloc: return {slots_.at(op.slot)};
       case Opcode::load:
       case Opcode::gather: return emit_load(op);
+      case Opcode::load_word: return emit_load_word(op);
       case Opcode::shuffle: return emit_shuffle(op);
       case Opcode::lookup: return emit_lookup(op);
       case Opcode::broadcast: {
@@ -338,6 +339,19 @@ class KernelEmitter {
       if (part != 0) pointer = memory_.address(op.operands[0]->element(), pointer, index(part));
     }
     return pointer;
+  }
+
+  Parts emit_load_word(const Op& op) {
+    const DType element = op.operands[0]->element();
+    const auto each = static_cast<int>(op.step);
+    Value* first = address(op, op.indices[0]);
+    return for_each_part(op.result(), [&](int, int first_lane, int lanes) {
+      Value* narrow = memory_.load(element, lanes * each,
+                                   memory_.address(element, first, b.getInt64(first_lane * each)),
+                                   b.getInt64(1), nullptr);
+      Value* parts = b.CreateSExt(narrow, narrow->getType()->getWithNewBitWidth(32 / each));
+      return b.CreateBitCast(parts, llvm_type(b.getContext(), i32, lanes));
+    });
   }
 
   Parts emit_load(const Op& op) {

@@ -236,6 +236,12 @@ Value* emit_scalar_op(Builder& b, const ir::Op& op, llvm::ArrayRef<Value*> x,
     case Opcode::fptoui: return b.CreateFreeze(emit_by_name(b, op, x, result));
     case Opcode::maxnum:
     case Opcode::minnum: {
+      if (const auto* bound = llvm::dyn_cast<llvm::Constant>(x[1]);
+          bound && (bound->isNullValue() || bound->isFiniteNonZeroFP())) {
+        Value* stays =
+            op.code == Opcode::maxnum ? b.CreateFCmpOGT(x[0], x[1]) : b.CreateFCmpOLT(x[0], x[1]);
+        return b.CreateSelect(stays, x[0], x[1]);
+      }
       // LLVM's own intrinsics differ between machines on a signalling NaN.
       Value* beats =
           op.code == Opcode::maxnum ? b.CreateFCmpOGT(x[1], x[0]) : b.CreateFCmpOLT(x[1], x[0]);
@@ -243,7 +249,14 @@ Value* emit_scalar_op(Builder& b, const ir::Op& op, llvm::ArrayRef<Value*> x,
     }
     case Opcode::maximum:
     case Opcode::minimum:
-      // Against a constant, LLVM's own form is shorter.
+      if (features.is_x86 && op.code == Opcode::maximum && llvm::isa<llvm::Constant>(x[1]) &&
+          llvm::cast<llvm::Constant>(x[1])->isNullValue()) {
+        // The instruction keeps a NaN and a -0, and the sum makes +0 of that. Without the fence,
+        // LLVM would go back to its own longer form.
+        Value* chosen = b.CreateSelect(b.CreateFCmpOGT(x[1], x[0]), x[1], x[0]);
+        return b.CreateFAdd(b.CreateArithmeticFence(chosen, result), x[1]);
+      }
+      // Against another constant, LLVM's own form is shorter.
       return features.is_x86 && llvm::none_of(x, llvm::IsaPred<llvm::Constant>)
                  ? emit_x86_extreme(b, op.code, x[0], x[1])
                  : emit_by_name(b, op, x, result);

@@ -70,6 +70,7 @@ Lowered lower(std::vector<ir::Function> functions, const CompileOptions& options
               const passes::Steering& steering, const Toolchain* toolchain, Constants& constants) {
   passes::Options pass_options{toolchain ? toolchain->target : Target(), options.strict_fp,
                                options.data_tiling, options.weights};
+  pass_options.winograd = options.winograd;
   pass_options.steering = steering;
   const auto after_pass = [&](const Pass& pass, const ir::Function& function) {
     if (options.after_pass) options.after_pass(pass.name, ir::print_without_weights(function));

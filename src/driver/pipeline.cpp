@@ -52,7 +52,10 @@ bool has_form(const ir::Function& function, Form form) {
   const bool has_groups = std::ranges::count(top, Opcode::group, &ir::Op::code) > 0;
   const bool is_graph = ir::level_of(function) == ir::Level::graph;
   if (form == nests) return is_graph && !has_groups;
-  if (form == groups) return is_graph && !has_nests && has_own_results(function, Opcode::group);
+  if (form == groups && std::ranges::any_of(top, [](auto* op) { return ir::is_chain(*op); }))
+    return false;
+  if (form == groups || form == chains)
+    return is_graph && !has_nests && has_own_results(function, Opcode::group);
   bool fits = !has_nests && has_own_results(function, Opcode::alloc);
   if (form == tiles) {
     return fits && std::ranges::all_of(top, [](const ir::Op* op) {
@@ -101,11 +104,14 @@ bool is_gpu_pass(std::string_view name) {
 }
 
 void require_form(const ir::Function& function, Form form, std::string_view stage) {
-  constexpr const char* kForms[] = {
-      "tensor ops that are in no group",     "groups, as 'fuse' leaves them",
-      "tiles, as 'tile' leaves them",        "kernels on scalars, as 'lower' leaves them",
-      "kernels as 'vectorize' leaves them",  "kernels as 'distribute' leaves them",
-      "kernels as 'plan-memory' leaves them"};
+  constexpr const char* kForms[] = {"tensor ops that are in no group",
+                                    "groups, as 'fuse' leaves them",
+                                    "groups, as 'fuse' or 'chain' leaves them",
+                                    "tiles, as 'tile' leaves them",
+                                    "kernels on scalars, as 'lower' leaves them",
+                                    "kernels as 'vectorize' leaves them",
+                                    "kernels as 'distribute' leaves them",
+                                    "kernels as 'plan-memory' leaves them"};
   ir::verify(function, ir::level_of(function));
   if (has_form(function, form)) return;
   throw Error(Error::Kind::program,

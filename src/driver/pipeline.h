@@ -16,6 +16,7 @@ namespace kiln::driver {
 enum class Form : std::uint8_t {
   nests,    // tensor ops, in no group
   groups,   // every loop nest in a group
+  chains,   // and some groups in groups
   tiles,    // buffers, which kernels on tiles and groups write
   lanes,    // kernels on scalars
   vectors,  // kernels with no `lanes` loop
@@ -27,9 +28,10 @@ bool has_form(const ir::Function& function, Form form);
 
 // What a pass may do to results, which is what `kiln check` holds it to.
 enum class Effect : std::uint8_t {
-  exact,       // every bit stays
-  reordering,  // it may reorder, fuse or approximate, as docs/numerics.md allows
-  raising,     // it may bring in an op with wider liberties, which must permit the old results
+  exact,         // every bit stays
+  reordering,    // it may reorder, fuse or approximate, as docs/numerics.md allows
+  raising,       // it may bring in an op with wider liberties, which must permit the old results
+  transforming,  // or keep their norm, with a NaN or an infinity free to spread
 };
 
 struct Pass {

@@ -279,6 +279,7 @@ class Machine {
       case Opcode::kernel: return run_kernel(op);
       case Opcode::lanes: return run_lanes(op);
       case Opcode::load: return run_load(op);
+      case Opcode::load_word: return run_load_word(op);
       case Opcode::store: return run_store(op);
       case Opcode::gather: return run_gather(op);
       case Opcode::transpose: return run_transpose(op);
@@ -551,8 +552,22 @@ class Machine {
     run(op.body());
     for (std::size_t i = 0; i < op.operands.size(); ++i) {
       const Val computed = op.body().yields[i];
-      for (std::int64_t offset = 0; offset < buffer(computed).count; ++offset)
-        Domain::set(buffer(op.operands[i]), offset, load(op, computed, offset));
+      const std::vector<std::int64_t>& part = buffer(computed).shape;
+      Buffer& whole = buffer(op.operands[i]);
+      std::vector<std::int64_t> origin;
+      for (const ir::Expr& start : origin_of(op, i)) origin.push_back(index(start));
+      for (std::int64_t offset = 0; offset < buffer(computed).count; ++offset) {
+        std::int64_t place = 0;
+        std::int64_t later = buffer(computed).count;
+        for (std::size_t axis = 0; axis < part.size(); ++axis) {
+          later /= part[axis];
+          place = advance(origin[axis] + offset / later % part[axis], place, whole.shape[axis]);
+        }
+        if (place < 0 || place >= whole.count)
+          throw Error(Error::Kind::program, "a group writes outside its buffer",
+                      op.location.source());
+        Domain::set(whole, place, load(op, computed, offset));
+      }
     }
     for (std::size_t i = 0; i < op.results.size(); ++i)
       buffer(op.results[i]) = buffer(op.body().yields[i]);
@@ -702,6 +717,21 @@ class Machine {
     each_lane(op, [&](int lane) {
       return is_active(op, 1, lane) ? load(op, op.operands[0], advance(offset, lane, stride))
                                     : zero(op);
+    });
+  }
+
+  void run_load_word(const Op& op) {
+    const std::int64_t offset = index(op.indices[0]);
+    const std::int64_t width = 32 / op.step;
+    each_lane(op, [&](int lane) {
+      std::uint64_t word = 0;
+      for (std::int64_t part = 0; part < op.step; ++part) {
+        const Cell cell = load(op, op.operands[0], advance(offset, 1, lane * op.step + part));
+        const ir::Scalar number{op.operands[0]->element(), Domain::bits(cell)};
+        word |= (static_cast<std::uint64_t>(number.as_signed()) & ((1U << width) - 1))
+                << part * width;
+      }
+      return Domain::literal({i32, word});
     });
   }
 

@@ -18,7 +18,8 @@ bool is_tensor_op(const Op& op) {
 }
 
 bool is_memory_read(const Op& op) {
-  return op.code == Opcode::load || op.code == Opcode::gather || op.code == Opcode::load_matrices;
+  return op.code == Opcode::load || op.code == Opcode::gather || op.code == Opcode::load_word ||
+         op.code == Opcode::load_matrices;
 }
 
 std::size_t hash_of(const Op& op) {
@@ -389,6 +390,12 @@ Val Builder::load(Val buffer, const Expr& offset, Val guard, int lanes, const Ex
   return append(std::move(op), {Type::scalar(buffer->element(), lanes)})[0];
 }
 
+Val Builder::load_word(Val buffer, const Expr& offset, int parts, int lanes) {
+  return append(
+      {.code = Opcode::load_word, .operands = {buffer}, .indices = {offset}, .step = parts},
+      {Type::scalar(i32, lanes)})[0];
+}
+
 void Builder::store(Val buffer, Val value, const Expr& offset, Val guard, const Expr& stride,
                     const Expr& stream) {
   Op op{.code = Opcode::store, .operands = {buffer, value}, .indices = {offset, stride, stream}};
@@ -509,13 +516,15 @@ int Builder::control_depth() const {
 // The depth of the scope that `op` goes into.
 int Builder::placement(const Op& op) const {
   const int here = static_cast<int>(scopes_.size()) - 1;
-  const bool in_kernel = here > 0 && scopes_[1].owner == Opcode::kernel;
-  if (in_kernel && (is_loop_nest(op) || (op.code >= Opcode::contract && op.code <= Opcode::insert)))
+  if (is_in_kernel() &&
+      (is_loop_nest(op) || (op.code >= Opcode::contract && op.code <= Opcode::insert)))
     return here;
   if (op.code >= Opcode::assertion && op.code <= Opcode::sequence) return control_depth();
   if (is_tensor_op(op)) {
     const int open = control_depth();
-    if (here > open && scopes_[open + 1].owner == Opcode::group) return open + 1;
+    int depth = open;
+    while (depth < here && scopes_[depth + 1].owner == Opcode::group) ++depth;
+    if (depth > open) return depth;
     return tensor_depth < 0 ? open : std::min(tensor_depth, open);
   }
   if (op.code == Opcode::alloc) return std::min(here, 1);
@@ -546,7 +555,7 @@ const Op* Builder::find_equal(const Op& op, const Type& type, std::size_t hash) 
     for (auto [entry, end] = scope.numbered.equal_range(hash); entry != end; ++entry) {
       const Op& other = *entry->second;
       if (other.code == op.code && other.operands == op.operands && other.bits == op.bits &&
-          other.indices == op.indices && other.axes == op.axes &&
+          other.step == op.step && other.indices == op.indices && other.axes == op.axes &&
           other.is_checked == op.is_checked && other.result()->type == type) {
         return &other;
       }
@@ -565,8 +574,7 @@ Vals Builder::append(Op op, const std::vector<Type>& types) {
 
   check_room_for_op(*arena_, location);
   // Refused as it grows, as the rest of it could take minutes to build.
-  if (scopes_.size() > 1 && scopes_[1].owner == Opcode::kernel &&
-      arena_->ops.size() - scopes_[1].ops_before >= kMaxKernelOps) {
+  if (is_in_kernel() && arena_->ops.size() - scopes_[1].ops_before >= kMaxKernelOps) {
     fail(fmt::format("this body is too large: its kernel may have at most {} ops", kMaxKernelOps));
   }
   const int depth = placement(op);

@@ -122,6 +122,7 @@ class Builder {
   Val alloc(DType element, Shape shape, std::string name = {});
   Val load(Val buffer, const Expr& offset, Val guard = nullptr, int lanes = 1,
            const Expr& stride = 1);
+  Val load_word(Val buffer, const Expr& offset, int parts, int lanes = 1);
   void store(Val buffer, Val value, const Expr& offset, Val guard = nullptr, const Expr& stride = 1,
              const Expr& stream = 0);
   Vals lanes(const Expr& count, std::vector<Opcode> combiners, const Vals& initial,
@@ -135,6 +136,8 @@ class Builder {
   // Promises that `buffer` does not change in the rest of the open region, so that loads from it
   // may be merged, and hoisted as far as here. Other loads stay where they are put.
   void freeze(Val buffer);
+
+  bool is_in_kernel() const { return scopes_.size() > 1 && scopes_[1].owner == Opcode::kernel; }
 
   // ---- The parts of any op ----
 

@@ -89,6 +89,31 @@ bool has_flow(const Function& function) {
 
 bool is_loop_nest(const Op& op) { return op.code >= Opcode::fill && op.code <= Opcode::scatter; }
 
+bool is_chain(const Op& op) {
+  return op.code == Opcode::group && !op.body().ops.empty() &&
+         op.body().ops[0]->code == Opcode::group;
+}
+
+Shape origin_of(const Op& group, std::size_t yield) {
+  const Vals& yields = group.body().yields;
+  if (group.indices.size() <= 1) return Shape(yields[yield]->type.rank());
+  auto first = group.indices.begin() + 1;
+  for (std::size_t k = 0; k < yield; ++k) first += yields[k]->type.rank();
+  return {first, first + yields[yield]->type.rank()};
+}
+
+std::vector<const Op*> members_of(const Op& group) {
+  if (!is_chain(group)) return group.body().ops;
+  std::vector<const Op*> members;
+  for (const Op* link : group.body().ops)
+    members.insert(members.end(), link->body().ops.begin(), link->body().ops.end());
+  return members;
+}
+
+Expr without_loops(const Expr& expr) {
+  return expr.substitute([](Val value) { return value->role == Role::loop ? 0 : Expr(value); });
+}
+
 bool is_named_nest(const Op& op) { return op.code >= Opcode::fill && op.code <= Opcode::unpack; }
 
 bool is_map(const Op& op) { return is_named_nest(op) || op.code == Opcode::generic; }

@@ -218,6 +218,15 @@ bool has_flow(const Function& function);
 // Whether `op` computes tensors over its loops, as a generic does.
 bool is_loop_nest(const Op& op);
 
+// Whether it is a group of groups.
+bool is_chain(const Op& op);
+
+// Where a yield of a group at the tile level starts in its buffer.
+Shape origin_of(const Op& group, std::size_t yield);
+
+// The loop nests of a group, or of all the groups of a chain.
+std::vector<const Op*> members_of(const Op& group);
+
 // Whether it is a fill, a pack or an unpack: a loop nest that has a name in place of a body.
 bool is_named_nest(const Op& op);
 
@@ -253,6 +262,9 @@ Vals captures(const Op& op);
 
 // The values that the ops, the results or the element symbols of `function` use.
 std::unordered_set<Val> used_values(const Function& function);
+
+// `expr` at the first step of each loop that it uses.
+Expr without_loops(const Expr& expr);
 
 // The result types of a loop nest, which follow from its loops and yields.
 std::vector<Type> nest_types(const Op& op);

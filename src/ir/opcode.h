@@ -64,6 +64,7 @@ enum class Opcode : std::uint8_t {
   // The loop nests of one future kernel, in `regions[0]`; the results are its yields.
   // In each member, `axes[d]` is the loop that runs along the group's shared dimension d.
   // A member reads another only at its own position along those dimensions.
+  // Or else a chain: its members are such groups, and it yields all the results of the last.
   group,
   // Ends the call with the message `text` unless the rank-0 i1 tensor `operands[0]` is true. With
   // the rank-0 i64 tensor `operands[1]` and `indices[0]`, the message adds that index and size.
@@ -97,6 +98,7 @@ enum class Opcode : std::uint8_t {
   // and its `for` and `if` carry tiles. Their bodies `read` tiles, in range, and `load` from
   // buffers. A generic that yields nothing has no result, and may `store`. A `group` that is left
   // has no results either: it writes its yields to the buffers `operands`, if `indices[0]` is 1.
+  // Any further `indices` say where each yield starts along each axis of a larger buffer.
 
   // c + a * b, for the tiles {a[M, K], b[K, N], c[M, N]}; with `is_transposed`, b is [N, K]. The
   // products are added by `combiners[0]`, which is `add` or `fma`.
@@ -132,6 +134,9 @@ enum class Opcode : std::uint8_t {
   store,
   // operands: a buffer, a vector of i64 offsets and, optionally, a guard as for `load`.
   gather,
+  // operands: a buffer of i8 or i16. Lane l of the i32 result holds the `step` elements from
+  // `indices[0] + l * step` on, each sign-extended to its share of the bits, the first lowest.
+  load_word,
   // A hint that element `indices[0]` of `operands[0]`, which may be out of range, is needed soon.
   prefetch,
   // operands: {to, from}. indices: {to_offset, to_stride, from_offset, from_stride, rows, columns}.

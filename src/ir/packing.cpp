@@ -162,7 +162,19 @@ Fit fit_of(const Op& op, const Prover& prover) {
   return fit;
 }
 
+bool is_transform(Val tensor) {
+  constexpr std::size_t kFewestReads = 3;
+  if (!tensor->is(Opcode::generic)) return false;
+  Vals sources;
+  for (const Op* op : tensor->def->body().ops) {
+    if (op->code == Opcode::read) sources.push_back(op->operands[0]);
+  }
+  return sources.size() >= kFewestReads &&
+         std::ranges::count(sources, sources[0]) == std::ssize(sources);
+}
+
 const Op* packed_view(const Op& op) {
+  if (op.code == Opcode::pack && is_transform(op.operands[0])) return op.operands[0]->def;
   if (op.code != Opcode::pack || !op.operands[0]->is(Opcode::generic)) return nullptr;
   const Region& body = op.operands[0]->def->body();
   return body.ops.size() == 1 && body.yields[0]->is(Opcode::read) ? op.operands[0]->def : nullptr;

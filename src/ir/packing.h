@@ -51,7 +51,11 @@ std::vector<Expr> source_subscripts(const Op& op);
 enum class Fit : std::uint8_t { exact, padded, unknown };
 Fit fit_of(const Op& op, const Prover& prover);
 
-// If `op` is a pack of a generic that only reads, that generic.
+// Whether `tensor` is a generic that computes each element from several of one other tensor, as
+// the filter of Winograd's method is. It costs the same in any layout.
+bool is_transform(Val tensor);
+
+// If `op` is a pack of such a generic, or of one that only reads, that generic.
 const Op* packed_view(const Op& op);
 
 }  // namespace kiln::ir

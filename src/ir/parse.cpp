@@ -580,6 +580,10 @@ class FunctionParser : ExpressionParser {
       do op.operands.push_back(named_value());
       while (in.accept(","));
       op.indices = {in.accept("if") ? index() : 1};
+      if (in.accept("at")) {
+        in.expect("[");
+        in.list_until("]", [&] { op.indices.push_back(index()); });
+      }
     }
     block(op);
     return op.operands.empty() ? types_of(op.body().yields) : Types();
@@ -748,6 +752,15 @@ class FunctionParser : ExpressionParser {
 
   Types access(Op& op) {
     int lanes = 1;
+    if (op.code == Opcode::load_word) {
+      in.expect("<");
+      op.step = small_integer();
+      in.expect(",");
+      lanes = small_integer();
+      in.expect(">");
+      address(op);
+      return {Type::scalar(i32, lanes)};
+    }
     if ((op.code == Opcode::load || op.code == Opcode::copy) && in.accept("<")) {
       lanes = small_integer();
       in.expect(">");

@@ -333,8 +333,8 @@ class Printer {
   // Nesting moves an op to its use, so it must not cross a loop or a store.
   bool may_nest(const Op& op, const Region& region) {
     if (op.results.size() != 1 || op.result()->type.is_tensor || !op.regions.empty() ||
-        op.code == Opcode::load || op.code == Opcode::gather || op.code == Opcode::load_matrices ||
-        !sanitized(op.result()->name).empty()) {
+        op.code == Opcode::load || op.code == Opcode::gather || op.code == Opcode::load_word ||
+        op.code == Opcode::load_matrices || !sanitized(op.result()->name).empty()) {
       return false;
     }
     const Uses& uses = uses_[op.result()];
@@ -555,7 +555,8 @@ class Printer {
     if (const auto found = schedules_->find(&op); found != schedules_->end())
       text += " schedule" + choices(found->second);
     if (!op.operands.empty()) text += " into " + operands(op.operands);
-    if (!op.indices.empty() && op.indices[0] != 1) text += " if " + indices(op.indices);
+    if (!op.indices.empty() && op.indices[0] != 1) text += " if " + index(op.indices[0]);
+    if (op.indices.size() > 1) text += " at [" + indices(std::span(op.indices).subspan(1)) + ']';
     return text + body(op);
   }
 
@@ -623,6 +624,8 @@ class Printer {
                            at[2] == 0 ? "" : " stream " + index(at[2]), guard(op, 2));
       case Opcode::gather:
         return fmt::format("gather {}[{}]{}", operand(in[0]), operand(in[1]), guard(op, 2));
+      case Opcode::load_word:
+        return fmt::format("load_word<{}, {}> {}", op.step, result.lanes, address(in[0], at[0]));
       case Opcode::prefetch: return "prefetch " + address(in[0], at[0]);
       case Opcode::transpose:
         return fmt::format("transpose ({}) {} = {}", indices(std::span(at).subspan(4)),

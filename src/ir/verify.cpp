@@ -83,7 +83,7 @@ bool may_stand(const Op& op, Place place, Level level) {
     case Opcode::fill:
     case Opcode::pack:
     case Opcode::unpack: return level == Level::graph && place == Place::function;
-    case Opcode::group: return level != Level::kernel && place == Place::function;
+    case Opcode::group: return level != Level::kernel && place <= Place::group;
     case Opcode::read: return place == Place::body || place == Place::tile_body || holds_tiles;
     case Opcode::contract:
     case Opcode::slice:
@@ -290,7 +290,8 @@ class Verifier {
     }
     for (const Val operand : op.operands) use(operand);
     for (const Expr& index : op.indices) use(index);
-    if (op.step < 1 || (op.step != 1 && op.code != Opcode::for_loop))
+    if (op.step < 1 ||
+        (op.step != 1 && op.code != Opcode::for_loop && op.code != Opcode::load_word))
       fail("its step cannot be {}", op.step);
     if (!is_control(op))
       expect_count("symbols", op.symbols.size(), op.code == Opcode::size ? 1 : 0);
@@ -411,6 +412,7 @@ class Verifier {
       case Opcode::load:
       case Opcode::store:
       case Opcode::gather:
+      case Opcode::load_word:
       case Opcode::prefetch:
       case Opcode::copy:
       case Opcode::load_matrices:
@@ -634,18 +636,26 @@ class Verifier {
   }
 
   Types check_group(const Op& op) {
-    const bool has_buffers = level_ == Level::tile;
+    const bool is_link = is_in_group_;
+    const bool has_buffers = level_ == Level::tile && !is_link;
     expect_parts(op, {.operands = has_buffers ? op.operands.size() : 0,
-                      .indices = has_buffers ? 1U : 0U,
+                      .indices = has_buffers ? std::max<std::size_t>(op.indices.size(), 1) : 0,
                       .regions = 1});
     const Region& region = op.body();
+    is_in_group_ = true;
     check_body(region, Place::group, {});
+    is_in_group_ = is_link;
     const std::unordered_set<const Op*> members(region.ops.begin(), region.ops.end());
     for (const Val yield : region.yields) {
       if (!members.contains(yield->def)) fail("it yields {}, not a member", describe(yield));
     }
     for (const Op* member : region.ops) {
       op_ = member;
+      if ((member->code == Opcode::group) != is_chain(op) || (is_link && is_chain(op)))
+        fail("a group holds either loop nests, or groups of those");
+      if (is_link && (member->code == Opcode::scatter || member->code == Opcode::attention))
+        fail("it cannot be in a chain");
+      if (is_chain(op)) continue;
       if (member->code == Opcode::scatter && members.size() > 1)
         fail("it must be alone in its group");
       check_shared_axes(*member, *region.ops[0]);
@@ -657,8 +667,20 @@ class Verifier {
       }
     }
     op_ = &op;
+    if (is_link && region.ops.empty()) fail("it is empty");
+    if (is_chain(op) && region.yields != region.ops.back()->results)
+      fail("a chain yields the results of its last group");
     if (!has_buffers) return types_of(region.yields);
-    expect_types("its buffers", op.operands, types_of(region.yields));
+    Types wanted = types_of(region.yields);
+    std::size_t axes = 0;
+    for (std::size_t k = 0;
+         op.indices.size() > 1 && k < std::min(wanted.size(), op.operands.size()); ++k) {
+      axes += wanted[k].shape.size();
+      const Type& buffer = op.operands[k]->type;
+      if (buffer.rank() == wanted[k].rank()) wanted[k].shape = buffer.shape;
+    }
+    expect_types("its buffers", op.operands, wanted);
+    expect_count("starts", op.indices.size() - 1, axes);
     for (const Val buffer : op.operands) expect_writable(buffer, buffer->element());
     return {};
   }
@@ -865,6 +887,13 @@ class Verifier {
         expect_parts(op, {.operands = 1, .indices = 2, .may_have_guard = true});
         expect_guard(op, 1, declared(op).lanes, true);
         return {Type::scalar(tensor(in[0]).element, declared(op).lanes)};
+      case Opcode::load_word: {
+        expect_parts(op, {.operands = 1, .indices = 1});
+        const DType part = tensor(in[0]).element;
+        if (!(op.step == 2 && part == i16) && !((op.step == 2 || op.step == 4) && part == i8))
+          fail("a word holds two i16, or two or four i8");
+        return {Type::scalar(i32, declared(op).lanes)};
+      }
       case Opcode::gather: {
         expect_parts(op, {.operands = 2, .may_have_guard = true});
         const int lanes = in[1]->type.lanes;
@@ -959,6 +988,7 @@ class Verifier {
   const Op* op_ = nullptr;     // the one being checked
   int depth_ = 0;
   bool is_in_attention_ = false;
+  bool is_in_group_ = false;
   bool sizes_tiles_ = false;  // inside a kernel at the tile level
 };
 

@@ -52,6 +52,10 @@ inline Index span_of(const Window& window, int axis, const Index& taps) {
 // How many windows fit along each spatial axis of `x`.
 Shape count_windows(const Tensor& x, const Window& window, const Shape& taps, bool ceil_mode);
 
+// A convolution of `x` that has the rank-0 tensor `padding` around it, or else zeros.
+Tensor padded_convolution(const Tensor& x, const Tensor& weight, const ConvolutionOptions& options,
+                          const std::optional<Tensor>& padding);
+
 // The spatial subscripts of a tap of the window at `place`.
 Shape tap_position(const Window& window, Indices place, Indices tap);
 

@@ -25,7 +25,55 @@ void check_operands(const Tensor& x, const Tensor& weight, std::int64_t groups) 
 
 DType sum_type(DType type) { return size_of(type) >= 4 ? type : is_float(type) ? f32 : i32; }
 
-Tensor convolve(const Tensor& x, const Tensor& weight, const Window& window, std::int64_t groups) {
+Scalar padded_element(const Tensor& x, const Shape& at, const std::optional<Tensor>& padding) {
+  return padding ? x.at_or({at.begin(), at.end()}, (*padding)()) : x(at);
+}
+
+// Dot-product instructions take up to four neighbouring bytes, which an image of few channels
+// lacks. So each row of the window becomes one run, with all the channels, and zeros fill up its
+// filter.
+Tensor convolve_runs(const Tensor& x, const Tensor& weight, const Window& window,
+                     const std::optional<Tensor>& padding) {
+  const Shape taps = taps_of(weight);
+  const Shape places = count_windows(x, window, taps, false);
+  const Index channels = weight.size(1);
+  const Index run = (taps.back() * channels + 3) / 4 * 4;
+  const Index step = channels * window.strides.back();
+  Shape padded{x.size(0)};
+  for (int k = 0; k + 1 < std::ssize(taps); ++k)
+    padded.push_back(maximum((places[k] - 1) * window.strides[k] + span_of(window, k, taps[k]), 0));
+  padded.push_back(
+      (maximum(places.back() - 1, 0) * window.strides.back() + (run - 1) / channels + 1) *
+      channels);
+  const Tensor image = generic(padded, [&](Indices loops) {
+    Shape at = joined(Shape{loops[0], loops.back() % channels}, loops.subspan(1));
+    at.back() /= channels;
+    for (std::size_t k = 0; k < taps.size(); ++k) at[k + 2] -= window.before[k];
+    return padded_element(x, at, padding);
+  });
+  const Shape reduced = replaced(taps, static_cast<int>(taps.size()) - 1, run);
+  const Tensor filters = generic(joined(Shape{weight.size(0)}, reduced), [&](Indices loops) {
+    Shape at = joined(Shape{loops[0], loops.back() % channels}, loops.subspan(1));
+    at.back() /= channels;
+    return weight.at_or({at.begin(), at.end()}, 0);
+  });
+  return reduce(Combiner::add, joined(Shape{x.size(0), weight.size(0)}, places), reduced,
+                [&](Indices loops) {
+                  const Indices tap = loops.last(taps.size());
+                  Shape at{loops[0]};
+                  for (std::size_t k = 0; k + 1 < taps.size(); ++k)
+                    at.push_back(loops[k + 2] * window.strides[k] + tap[k] * window.dilations[k]);
+                  at.push_back(loops[taps.size() + 1] * step + tap.back());
+                  return cast(image(at), i32) * cast(filters(joined(Shape{loops[1]}, tap)), i32);
+                });
+}
+
+Tensor convolve(const Tensor& x, const Tensor& weight, const Window& window, std::int64_t groups,
+                const std::optional<Tensor>& padding = {}) {
+  const std::int64_t known_channels = weight.size(1).as_constant().value_or(0);
+  if (x.type() == i8 && groups == 1 && known_channels > 0 && known_channels <= 4 && x.rank() > 2 &&
+      window.dilations.back() == 1 && weight.size(-1).as_constant() > 1)
+    return convolve_runs(x, weight, window, padding);
   const Shape taps = taps_of(weight);
   const Shape places = count_windows(x, window, taps, false);
   const Index channels = weight.size(1);
@@ -36,14 +84,19 @@ Tensor convolve(const Tensor& x, const Tensor& weight, const Window& window, std
     const Indices tap = rest.last(taps.size());
     const Index& channel = rest[taps.size()];
     const Shape position = tap_position(window, rest, tap);
-    return cast(x(joined(Shape{image, group * channels + channel}, position)), type) *
+    return cast(padded_element(x, joined(Shape{image, group * channels + channel}, position),
+                               padding),
+                type) *
            cast(weight(joined(Shape{filter, channel}, tap)), type);
   };
   const Shape shape = joined(Shape{x.size(0), weight.size(0)}, places);
   const Shape reduced = joined(Shape{channels}, taps);
-  if (groups == 1 || filters.as_constant() == 1) {
+  // Too few filters for a product each: a vector then takes those of several groups.
+  constexpr std::int64_t kFewestFilters = 8;
+  if (groups == 1 || filters.as_constant().value_or(kFewestFilters) < kFewestFilters) {
     return reduce(Combiner::add, shape, reduced, [&](Indices loops) {
-      return product(loops[0], loops[1], groups == 1 ? 0 : loops[1], loops.subspan(2));
+      return product(loops[0], loops[1], groups == 1 ? 0 : loops[1] / maximum(filters, 1),
+                     loops.subspan(2));
     });
   }
   // With a loop of its own, the group is the batch of a product.
@@ -160,11 +213,16 @@ Tensor convolve_phases(const Tensor& x, const Tensor& weight, std::int64_t group
 Tensor convolution(const Tensor& x, const Tensor& weight, const ConvolutionOptions& options,
                    Caller at) {
   const Call call("convolution", at);
+  return padded_convolution(x, weight, options, {});
+}
+
+Tensor padded_convolution(const Tensor& x, const Tensor& weight, const ConvolutionOptions& options,
+                          const std::optional<Tensor>& padding) {
   const Window window = complete(options.window, x.rank() - 2);
   check_operands(x, weight, options.groups);
   require(x.size(1) == weight.size(1) * options.groups,
           "the input's channels must be the groups times axis 1 of the weight");
-  return finish_convolution(convolve(x, weight, window, options.groups), x, options.bias);
+  return finish_convolution(convolve(x, weight, window, options.groups, padding), x, options.bias);
 }
 
 Tensor transposed_convolution(const Tensor& x, const Tensor& weight,

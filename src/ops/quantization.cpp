@@ -1,8 +1,6 @@
 // Integers that stand for real numbers, and products of them.
 #include <fmt/core.h>
 
-#include <utility>
-
 #include "ops/common.h"
 
 namespace kiln::ops {
@@ -93,27 +91,22 @@ Tensor integer_matmul(const Offset& a, const Offset& b, Caller at) {
   return sums;
 }
 
-// The same, once the image is padded with its zero point.
+// The same, with the image padded with its zero point.
 Tensor integer_convolution(const Offset& x, const Offset& weight, const ConvolutionOptions& options,
                            Caller at) {
   const Call call("integer_convolution", at);
   Signed image(x);
   const Signed filters(weight);
   const int rank = x.integers.rank();
-  Window window = complete(options.window, rank - 2);
-  if (image.zero) {
-    image.zero = reshape(*image.zero, {});
-    const Shape none(rank - 2, 0);
-    image.bytes =
-        pad(image.bytes, joined(Shape(2, 0), std::exchange(window.before, none)),
-            joined(Shape(2, 0), std::exchange(window.after, none)), cast((*image.zero)(), i8));
-  }
-  Tensor sums = convolution(image.bytes, filters.bytes, {window, options.groups, options.bias});
+  std::optional<Tensor> padding;
+  if (image.zero) padding = cast(*(image.zero = reshape(*image.zero, {})), i8);
+  Tensor sums = padded_convolution(image.bytes, filters.bytes, options, padding);
   const Index count = sums.size(1);
   const auto per_filter = [&](const Tensor& all) { return along(reshape(all, {count}), 1, rank); };
   if (filters.zero) {
     const Tensor ones = fill(replaced(filters.bytes.shape(), 0, options.groups), 1, i8);
-    const Tensor windows = convolution(image.bytes, ones, {window, options.groups});
+    const Tensor windows =
+        padded_convolution(image.bytes, ones, {options.window, options.groups}, padding);
     sums -= per_filter(broadcast_to(*filters.zero, replaced(Shape(rank, 1), 0, count))) *
             generic(sums.shape(), [&](Indices loops) {
               return windows(replaced(loops, 1, loops[1] / maximum(count / options.groups, 1)));

@@ -39,6 +39,7 @@ struct Options {
   bool strict_fp = false;
   bool data_tiling = true;  // whether contractions may work on packed copies of their operands
   std::vector<std::string> weights = {};  // the parameters that `bind` fixes
+  bool winograd = true;
   std::function<void(const Remark&)> remark = [](const Remark&) {};
   Steering steering = {};
 };

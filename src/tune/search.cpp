@@ -51,7 +51,7 @@ std::vector<std::pair<ir::Choice, double>> neighbours(const passes::Question& qu
 
 double work_of(const ir::Op& group) {
   double work = 1;
-  for (const ir::Op* member : group.body().ops)
+  for (const ir::Op* member : members_of(group))
     work += analysis::points(*member) * (analysis::cost(member->body()) + 1);
   return work;
 }

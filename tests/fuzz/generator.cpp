@@ -79,7 +79,8 @@ class Generator {
         {&Generator::add_attention, 2},     {&Generator::add_convolution, 3},
         {&Generator::add_scan, 3},          {&Generator::add_scatter, 3},
         {&Generator::add_concatenation, 4}, {&Generator::add_interleaving, 2},
-        {&Generator::add_packing, 4},
+        {&Generator::add_packing, 4},       {&Generator::add_filter, 3},
+        {&Generator::add_join, 3},
     };
     std::vector<Step> steps;
     for (const auto& [step, weight] : kSteps) steps.insert(steps.end(), weight, step);
@@ -435,6 +436,63 @@ class Generator {
     });
   }
 
+  // Whole tensors end to end, which can then be written in place. Later steps still read them.
+  void add_join() {
+    const Val first = recent_tensor();
+    if (first->type.rank() == 0 || points(first->type.shape) > most_points_) return add_generic();
+    const int axis = random_axis(first->type.shape);
+    Vals parts{first};
+    for (int count = random_.between(1, 3); count > 0; --count) {
+      const Shape shape = with(first->type.shape, axis,
+                               random_.one_in(3) ? first->type.shape[axis] : size_up_to(20));
+      keep({parts.emplace_back(random_.one_in(5) ? add_parameter(shape, first->element())
+                                                 : b.generic(shape, [&](Loops at) {
+                                                     return element(
+                                                         {read_along(recent_tensor(), at)}, at,
+                                                         first->element());
+                                                   }))});
+      if (count > 1 && !random_.one_in(3)) continue;
+      Shape starts{0};
+      for (const Val part : parts) starts.push_back(starts.back() + part->type.shape[axis]);
+      keep({b.generic(with(shape, axis, starts.back()), [&](Loops at) {
+        Val value = nullptr;
+        for (std::size_t k = parts.size(); k-- > 0;) {
+          const Val own = b.read(parts[k], with(as_exprs(at), axis, Expr(at[axis]) - starts[k]));
+          value = value ? b.select(b.scalar(Opcode::slt, {at[axis], b.index(starts[k + 1])}), own,
+                                   value)
+                        : own;
+        }
+        return value;
+      })});
+    }
+  }
+
+  // A pooling or a depthwise filter, along one axis of a tensor or two.
+  void add_filter() {
+    const Val image = recent_tensor();
+    const int rank = image->type.rank();
+    if (rank < 2 || points(image->type.shape) > 3000) return add_reduce();
+    const int first = random_.below(rank - 1);
+    const Shape taps(random_.between(1, 2), random_.pick({2, 3, 3, 5}));
+    const int step = random_.pick({1, 1, 2});
+    const int padding = random_.below(3);
+    Shape shape = image->type.shape;
+    for (std::size_t k = 0; k < taps.size(); ++k)
+      shape[first + k] = max(floordiv(shape[first + k] + 2 * padding - taps[k], step) + 1, 0);
+    const DType type = random_.pick(palette_.types);
+    Opcode combiner = body_.combiner(type);
+    if (is_arg_combiner(combiner)) combiner = Opcode::add;
+    keep(b.reduce(
+        combiner, shape, taps, [&](Loops) { return b.constant(identity(combiner, type)); },
+        [&](Loops at) {
+          Subscripts place = as_exprs(at.first(rank));
+          for (std::size_t k = 0; k < taps.size(); ++k)
+            place[first + k] = place[first + k] * step + at[rank + k] - padding;
+          return body_.order_free(element({b.read(image, place)}, at.subspan(rank - 1), type),
+                                  combiner);
+        }));
+  }
+
   void add_interleaving() {
     const Viewed view = random_view();
     if (view.shape.empty() || points(view.shape) > most_points_) return add_generic();
@@ -660,24 +718,26 @@ class Generator {
     if (rank < 2 || rank > 4 || points(view.shape) > 3000) return add_contraction();
     const int channel = is_image ? 0 : random_.below(rank);
     const int slides = (channel + random_.between(1, rank - 1)) % rank;
-    const int window = random_.pick({1, 2, 3, 3});
+    const int window = random_.pick({1, 2, 3, 3, 3, 5});
+    const int across = is_image && random_.one_in(2) ? 3 : 1;  // along the image's other axis
     const int step = random_.pick({1, 1, 2});
     const int padding = random_.below(window);
-    const std::int64_t room = 60000 / points(view.shape);
+    const std::int64_t room = 60000 / across / points(view.shape);
     const Expr outputs = new_size(size_up_to(std::clamp<std::int64_t>(room, 8, 40)));
     const DType narrow = factor_type(view);
     const DType type = is_float(narrow) ? f32 : i32;
-    const Val filter = add_parameter({outputs, view.shape[channel], window}, narrow);
+    const Val filter = add_parameter({outputs, view.shape[channel], across, window}, narrow);
     const Expr length = max(floordiv(view.shape[slides] + 2 * padding - window, step) + 1, 0);
     keep(b.reduce(
         Opcode::add, with(with(view.shape, channel, outputs), slides, length),
-        {view.shape[channel], window},
+        {view.shape[channel], across, window},
         [&](Loops at) { return body_.start_of_products(element({}, at, type), type); },
         [&](Loops at) {
           Subscripts place = with(as_exprs(at.first(rank)), channel, at[rank]);
           place[slides] = place[slides] * step + at.back() - padding;
+          if (across > 1) place[3 - slides] = place[3 - slides] + at[rank + 1] - 1;
           const Val pixel = b.read(view.tensor, view.subscripts(place));
-          const Val weight = b.read(filter, {at[channel], at[rank], at.back()});
+          const Val weight = b.read(filter, {at[channel], at[rank], at[rank + 1], at.back()});
           return body_.product(pixel, weight, narrow, type);
         }));
   }

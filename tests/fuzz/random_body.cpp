@@ -184,7 +184,10 @@ Val RandomBody::product(Val x, Val y, DType narrow, DType type) {
     y = b.scalar(Opcode::neg, {b.scalar(Opcode::abs, {y})});
   }
   const auto widened = [&](Val value) {
-    return b.cast(value, type, /*is_signed=*/!random_.one_in(5));
+    value = b.cast(value, type, /*is_signed=*/!random_.one_in(5));
+    if (type != i32 || !random_.one_in(5)) return value;
+    return b.scalar(random_.pick({Opcode::add, Opcode::sub}),
+                    {value, b.integer(i32, random_.below(300))});
   };
   return b.scalar(Opcode::mul, {widened(x), widened(y)});
 }

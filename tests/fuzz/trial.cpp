@@ -22,6 +22,7 @@
 #include "interp/oracle.h"
 #include "ir/fold.h"
 #include "ir/literal.h"
+#include "ir/packing.h"
 #include "ir/rewriter.h"
 #include "ir/running_total.h"
 #include "runtime/access.h"
@@ -182,14 +183,26 @@ bool has_running_total(const ir::Function& function) {
   return found;
 }
 
+// As Winograd's method leaves them. Its sums are never exact.
+bool has_float_transform(const ir::Function& function) {
+  bool found = false;
+  ir::walk(function.body, [&](const ir::Op& op) {
+    found |= op.code == ir::Opcode::generic && !op.results.empty() &&
+             op.result()->element() == f32 && ir::is_transform(op.result());
+  });
+  return found;
+}
+
 // Some of the passes that are not exact change bits only in certain programs.
-bool may_change_bits(const Stage& before, const Stage& after, const Case& program, bool strict_fp) {
+bool may_change_bits(const Stage& before, const Stage& after, const Case& program, bool strict_fp,
+                     bool is_transformed) {
   if (after.effect == driver::Effect::exact) return false;
   const std::string_view pass = after.name;
   const bool has_math = has_op(before.function, ir::is_approximate);
   const bool has_attention =
       has_op(program.function, [](ir::Opcode code) { return code == ir::Opcode::attention; });
-  const bool rounds_sums = !strict_fp && !program.has_exact_sums;
+  if (pass == "winograd" && !is_transformed) return false;
+  const bool rounds_sums = !strict_fp && (!program.has_exact_sums || is_transformed);
   if (pass == "expand-math") return has_math;
   if (pass == "channels-last" || pass == "split-reduction") return rounds_sums;
   if (pass == "tile" || pass == "lower" || pass == "vectorize") return rounds_sums || has_attention;
@@ -250,13 +263,19 @@ class Trial {
     const ir::Function& lowered = stages_.back().function;
     if (!setting_.can_run) cpu::compile({&lowered, 1}, setting_.machine);  // it must link
 
+    bool is_transformed = false;
     std::size_t first = 0;
     std::size_t contract = 0;  // the stage that says what is permitted
     for (std::size_t next = 1; next < stages_.size(); ++next) {
-      if (!may_change_bits(stages_[next - 1], stages_[next], program_, setting_.strict_fp))
+      const bool transforms = stages_[next].effect == driver::Effect::transforming;
+      is_transformed |= transforms && has_float_transform(stages_[next].function) &&
+                        ir::print(stages_[next].function) != ir::print(stages_[next - 1].function);
+      if (!may_change_bits(stages_[next - 1], stages_[next], program_, setting_.strict_fp,
+                           is_transformed))
         continue;
       compare(first, next - 1);
       first = next;
+      if (transforms) contract = next;  // its bound is on a norm, which tests/passes checks
       if (stages_[next].effect == driver::Effect::raising)
         check_permitted(contract = next, next - 1);
     }
@@ -475,7 +494,11 @@ const std::vector<Setting>& settings() {
     cpu::Machine host = cpu::find_machine({});
     add("host", host);
     host.target.streaming_bytes = 64;
+    host.target.takes_every_rewrite = true;
     add("streaming", host);
+    host.target.has_dot_u8i8 = false;  // which rules out Winograd's method for integers
+    add("every rewrite", host);
+    host.target.has_dot_u8i8 = cpu::find_machine({}).target.has_dot_u8i8;
     host.target.vector_bytes = 64;
     host.target.vector_registers = 32;
     add("wide", host);

@@ -137,6 +137,9 @@ const std::string kKernels = R"(func @"two words"(%x: f32[N]) -> f32[N] {
     barrier pending 1
     %a = load_matrices %shared[8*thread]
     %b = load_matrices %shared[16*thread] transposed
+    %bytes = alloc i8[64]
+    %words = load_word<2, 8> %bytes[16]
+    store %y[0] = bitcast<f32>(%words)
     %c = mma<2, 4, 1>(%a, %b, broadcast<8>(f32(0)))
     barrier
     for (j < N) {

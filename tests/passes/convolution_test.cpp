@@ -36,16 +36,6 @@ std::string kernel_texts(const ir::Function& function) {
   return texts;
 }
 
-ir::Function lowered_and_checked(std::string_view text, const std::vector<Sizes>& cases) {
-  const ir::Function before = parse_one(text);
-  ir::Function after = lowered(before);
-  for (const Sizes& sizes : cases) {
-    const auto arguments = random_arguments(before, sizes);
-    REQUIRE(interp::interpret(after, arguments) == interp::interpret(before, arguments));
-  }
-  return after;
-}
-
 TEST_CASE("padding with zeros becomes a view, and other padding does not") {
   const auto choices_left = [](std::string_view condition, std::string_view padding) {
     return count_ops(checked("simplify", fmt::format(R"(
@@ -73,15 +63,18 @@ TEST_CASE("channels stay last from the first convolution to the results") {
 }
 
 TEST_CASE("a convolution runs as a product of its pixels and its packed filter") {
-  const ir::Function function = lowered_and_checked(kNetwork, {{{"B", 1}}, {{"B", 3}}});
+  lowered_and_checked(kNetwork, {{{"B", 1}}, {{"B", 3}}});
+  passes::Options roomy = options_for();
+  roomy.target.core_cache_bytes = 1 << 30;  // so that it is no chain
+  const ir::Function function = lowered(parse_one(kNetwork), "lower", roomy);
   CHECK_THAT(kernel_texts(function), has("contraction + generic; 6x16 blocks of ready panels"));
   CHECK_THAT(kernel_texts(function), !has("scalar"));
 }
 
 TEST_CASE("windows that lie inside the image are read in place") {
   const std::string text = R"(
-    func @f(%x: f32[H, 9, 16], %w: f32[3, 2, 16, 9]) -> f32[H, 9, 9] {
-      %y = reduce add (h < H, v < 9, k < 9; r < 3, s < 2, c < 16) from f32(1) {
+    func @f(%x: f32[H, 9, 16], %w: f32[2, 2, 16, 9]) -> f32[H, 9, 9] {
+      %y = reduce add (h < H, v < 9, k < 9; r < 2, s < 2, c < 16) from f32(1) {
         %x[h + r - 1, v + 2*s - 1, c] * %w[r, s, c, k]
       }
       return %y
@@ -137,6 +130,57 @@ TEST_CASE("the words of a dot-product instruction stay within one pixel") {
   CHECK(count_ops(after, Opcode::gather) == 0);
   const auto arguments = random_arguments(before, {});
   CHECK(interp::interpret(after, arguments) == interp::interpret(before, arguments));
+}
+
+TEST_CASE("a grouped convolution keeps its channels last, and its epilogue") {
+  const ir::Function function = lowered_and_checked(R"(
+    func @f(%x: f32[16, 9], %w: f32[2, 8, 8, 2], %mix: f32[8, 16]) -> f32[8, 8] {
+      %a = reduce add (g < 2, k < 8, v < 8; c < 8, s < 2) from f32(0) { %x[8*g + c, v + s] * %w[g, k, c, s] }
+      %relu = generic (k < 16, v < 8) { maximum(%a[k / 8, k % 8, v], 0) }
+      %y = reduce add (k < 8, v < 8; c < 16) from f32(0) { %relu[c, v] * %mix[k, c] }
+      return %y
+    })",
+                                                    {{}});
+  const ir::Vals buffers = temporaries(function);
+  CHECK(std::ranges::count(buffers, "f32[8, 2, 8]",
+                           [](ir::Val buffer) { return ir::print(buffer->type); }) == 1);
+  CHECK_THAT(kernel_texts(function), has("contraction + generic"));
+}
+
+TEST_CASE("neighbouring points of a depthwise filter share their loads") {
+  const int width = GENERATE(14, 13);
+  const ir::Function function = lowered_and_checked(fmt::format(R"(
+    func @f(%x: f32[9, {0}, 16], %w: f32[16, 3, 3], %bias: f32[16]) -> f32[9, {0}, 16] {{
+      %y = reduce add (h < 9, v < {0}, c < 16; r < 3, s < 3) from f32(0) {{
+        %x[h + r - 1, v + s - 1, c] * %w[c, r, s]
+      }}
+      %z = generic (h < 9, v < {0}, c < 16) {{ maximum(%y[h, v, c] + %bias[c], 0) }}
+      return %z
+    }})",
+                                                                width),
+                                                    {{}});
+  CHECK(ir::print(temporaries(function).at(0)->type) == "f32[3, 3, 16]");
+  const ir::Op& filter = *find_ops(function, Opcode::kernel).back();
+  int loads = 0;
+  int products = 0;
+  ir::walk(filter.body(), [&](const ir::Op& op) {
+    loads += op.code == Opcode::load;
+    products += op.code == Opcode::fma;
+    CHECK(op.code != Opcode::alloc);  // the epilogue takes the sums from their registers
+  });
+  CHECK(2 * loads < 3 * products);  // a single point has two loads for each product
+}
+
+TEST_CASE("a small window with few channels is unrolled") {
+  const ir::Function function = lowered_and_checked(R"(
+    func @f(%x: f32[3, 5, 33], %w: f32[16, 3, 3, 3]) -> f32[3, 17, 16] {
+      %y = reduce add (h < 3, v < 17, k < 16; c < 3, r < 3, s < 3) from f32(0) {
+        %x[c, 2*h + r - 1, 2*v + s - 1] * %w[k, c, r, s]
+      }
+      return %y
+    })",
+                                                    {{}});
+  CHECK(count_ops(function, Opcode::fma) >= 27 * 6);
 }
 
 TEST_CASE("a convolution's depth may take several blocks") {

@@ -46,6 +46,12 @@ passes::Options options_for(int vector_bytes) {
                      .has_f16_conversion = true}};
 }
 
+passes::Options with_every_rewrite() {
+  passes::Options options = options_for();
+  options.target.has_dot_i16 = options.target.takes_every_rewrite = true;
+  return options;
+}
+
 ir::Function lowered(const ir::Function& function, std::string_view last,
                      const passes::Options& options) {
   return driver::run_passes({driver::pipeline().data(), &driver::find_pass(last) + 1}, function,
@@ -66,6 +72,18 @@ ir::Function checked(std::string_view pass, std::string_view text, std::vector<S
   for (const Sizes& sizes : cases) {
     INFO(fmt::format("sizes {}", sizes));
     const std::vector<interp::Array> arguments = random_arguments(before, sizes);
+    REQUIRE(interp::interpret(after, arguments) == interp::interpret(before, arguments));
+  }
+  return after;
+}
+
+ir::Function lowered_and_checked(std::string_view text, const std::vector<Sizes>& cases,
+                                 const passes::Options& options) {
+  const ir::Function before = parse_one(text);
+  ir::Function after = lowered(before, "plan-memory", options);
+  for (const Sizes& sizes : cases) {
+    INFO(fmt::format("sizes {}", sizes));
+    const auto arguments = random_arguments(before, sizes);
     REQUIRE(interp::interpret(after, arguments) == interp::interpret(before, arguments));
   }
   return after;

@@ -19,6 +19,9 @@ inline const std::vector<std::string> kEveryTarget{"interp", "cpu", "sim:sm_90",
 // For a processor with fused multiply-add and vectors of this many bytes.
 passes::Options options_for(int vector_bytes = 32);
 
+// The same, where even a small program gets the rewrites that only repay a large one.
+passes::Options with_every_rewrite();
+
 // What the pipeline makes of `function`, up to and including the pass `last`.
 ir::Function lowered(const ir::Function& function, std::string_view last = "plan-memory",
                      const passes::Options& options = options_for());
@@ -29,6 +32,10 @@ ir::Function lowered(const ir::Function& function, std::string_view last = "plan
 // and each is long once.
 ir::Function checked(std::string_view pass, std::string_view text, std::vector<Sizes> cases = {},
                      const passes::Options& options = options_for());
+
+// What all the passes make of `text`, which must give the same bits as that.
+ir::Function lowered_and_checked(std::string_view text, const std::vector<Sizes>& cases,
+                                 const passes::Options& options = options_for());
 
 // The function `f`, compiled for the host, must give the same bits as the interpreter.
 void check_machine_code(const std::string& text, const std::vector<Sizes>& cases);

@@ -276,6 +276,7 @@ TEST_CASE("all that decides a module is in its key") {
   CHECK(is_new(scaling(), {.strided = {{"x"}}}));
   CHECK(is_new(scaling(), {.strided = {{"x", 0}}}));
   CHECK(is_new(scaling(), {.data_tiling = false}));
+  CHECK(is_new(scaling(), {.winograd = false}));
   CHECK(!is_new(scaling("3.0"), {.entry = "scale"}));
 }
 

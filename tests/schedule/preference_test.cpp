@@ -43,15 +43,17 @@ TEST_CASE("a sum down columns takes fewer rows at once if it has more to do for 
   CHECK_THAT(summing("erf(%a[i, j]) * exp(%b[i, j])"), has("reduction_block = 1"));
 }
 
-TEST_CASE("a padded window is unrolled, and rows share its masks") {
-  CHECK_THAT(preferred(R"(
-    func @f(%x: f32[40, 60, 60], %w: f32[40, 3, 3]) -> f32[40, 60, 60] {
-      %y = reduce add (c < 40, i < 60, j < 60; r < 3, s < 3) from f32(0) {
-        %x[c, i + r - 1, j + s - 1] * %w[c, r, s]
-      }
-      return %y
-    })"),
-             has("unroll = [1, 1, 1, 3, 3]") && has("rows_inside = true"));
+TEST_CASE("a padded window is unrolled, and rows share its masks or its loads") {
+  const auto filter = [](const std::string& rows) {
+    return preferred(R"(
+      func @f(%x: f32[40, 60, 60], %w: f32[40, 3, 3]) -> f32[40, 60, 60] {
+        %y = reduce add (c < 40, i < 60, j < 60; )" +
+                     rows + R"(, s < 3) from f32(0) { %x[c, i + r, j + s - 1] * %w[c, r, s] }
+        return %y
+      })");
+  };
+  CHECK_THAT(filter("r < 1"), has(", 3]") && has("rows_inside = true"));
+  CHECK_THAT(filter("r < 3"), has("unroll = [1, 8, 1, 1, 3]"));
 }
 
 TEST_CASE("a nest with very many short loops is priced from its innermost") {

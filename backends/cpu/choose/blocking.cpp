@@ -3,16 +3,17 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "analysis/body_part.h"
 #include "analysis/cost.h"
+#include "analysis/dot_products.h"
 #include "cpu/choose/operand.h"
 #include "cpu/choose/product_cost.h"
 #include "cpu/choose/rows.h"
 #include "cpu/choose/streaming.h"
 #include "cpu/lower/register_block.h"
+#include "cpu/lower/tile_storage.h"
 #include "passes/tile/attributes.h"
 
 namespace kiln::cpu {
@@ -21,32 +22,6 @@ namespace {
 using namespace ir;
 using namespace analysis;
 using namespace passes;
-
-struct Widening {
-  Opcode code = Opcode::constant;
-  DType from = i8;
-};
-
-// An instruction that adds several products of narrow numbers to each lane.
-struct DotProduct {
-  Opcode code;
-  int steps = 1;  // in each 32-bit word
-  DType accumulator = i32;
-  bool Target::* is_present = nullptr;
-  std::array<Widening, 3> operands = {};  // each operand must be one of these
-};
-
-// Each is better than those before it.
-constexpr DotProduct kDotProducts[] = {
-    {Opcode::dot_bf16, 2, f32, &Target::has_dot_bf16, {{{Opcode::fcast, bf16}}}},
-    {Opcode::dot_i16,
-     2,
-     i32,
-     &Target::has_dot_i16,
-     {{{Opcode::sext, i8}, {Opcode::zext, i8}, {Opcode::sext, i16}}}},
-    {Opcode::dot_u8i8, 4, i32, &Target::has_dot_u8i8, {{{Opcode::sext, i8}}}},
-    {Opcode::dot_i8, 4, i32, &Target::has_dot_i8, {{{Opcode::sext, i8}}}},
-};
 
 Expr clamp(const Expr& value, const Expr& low, const Expr& high) {
   return min(max(value, low), high);
@@ -74,6 +49,7 @@ struct Plan : Blocking {
   Expr blocks_in_part = 0;
   Expr batch;            // of matrices, or of their parts
   Expr most_joined = 1;  // tiles that lie one below the other, and share their panels
+  bool has_rows_first = false;
 
   bool has_one_k_block() const {
     return block_k == max(k_size, 1) || range(k_size - block_k).high <= 0;
@@ -91,6 +67,7 @@ class Chooser {
         contraction_(*schedule.contraction),
         target_(options.target),
         may_pack_(options.data_tiling),
+        is_in_chain_(schedule.around.is_in_chain),
         type_(stage_.op().result()->element()),
         rows_(contraction_.row < 0 ? Expr(1) : schedule.shape[contraction_.row]),
         columns_(schedule.shape[contraction_.column]),
@@ -109,14 +86,18 @@ class Chooser {
     common_.rows_share_a_set = has_rows_whole_pages_apart();
     common_.transposes_results =
         contraction_.row >= 0 && schedule.epilogue_lane() == contraction_.row;
-    common_.reads_panels = is_in_panels();
     common_.multiply_add = stage_.op().combiners[0];
+    common_.reads_words = is_in_words();
+    common_.reads_panels = common_.reads_words || is_in_panels();
   }
 
   std::vector<Tiling> choose() const {
-    if (is_in_panels() && b_.is_plain) return {tiling_of(in_panels(/*packs=*/false))};
+    if (common_.reads_words || (is_in_panels() && b_.is_plain))
+      return {tiling_of(in_panels(/*packs=*/false))};
     if (!may_pack_) return {tiling_of(streaming())};
-    const int few = choices_.number("streamed_up_to", {0, kMostStreamedRows}, [&] {
+    // In a chain, a row must come out the same in whichever tile it is.
+    const int most_few = is_in_chain_ && !rows_.as_constant() ? 0 : kMostStreamedRows;
+    const int few = choices_.number("streamed_up_to", {0, most_few}, [&] {
       // A second kernel must serve more than a row or two.
       const int most = product_cost().most_streamed_rows();
       return rows_.as_constant() || most >= kShortBlockRows ? most : 0;
@@ -150,7 +131,19 @@ class Chooser {
         describe_sizes(tile));
   }
 
+  // In a chain their number differs from tile to tile.
+  Expr most_rows() const {
+    if (!is_in_chain_) return rows_;
+    const BodyPart columns(stage_.op().body(), contraction_.column_operand);
+    Expr most = 1;
+    for (const Val loop : stage_.op().parallel_loops())
+      most = most * (columns.uses(loop) ? 1 : capacity(loop->end).value());
+    return most;
+  }
+
   Tiling tiling_of(Plan plan) const {
+    if (!plan.has_one_k_block())
+      plan.most_rows = max(min(plan.tile_rows * plan.most_joined, most_rows()), 0);
     if (plan.blocks_in_part == 0)
       plan.streams = epilogue_streams(
           schedule_, schedule_.epilogue_lane(),
@@ -163,7 +156,8 @@ class Chooser {
             .block_k = plan.block_k,
             .blocks_in_part = plan.blocks_in_part,
             .row_dimensions = std::vector(contraction_.row < 0 ? 0 : 1, contraction_.row),
-            .column_dimensions = {contraction_.column}};
+            .column_dimensions = {contraction_.column},
+            .has_rows_first = plan.has_rows_first};
   }
 
   // ---- The operands ----
@@ -232,23 +226,39 @@ class Chooser {
 
   // The instructions that could do the multiply-adds, with the best last.
   std::vector<DotProduct> dot_products() const {
-    std::vector<DotProduct> possible{{common_.multiply_add}};
-    for (const DotProduct& dot : kDotProducts) {
-      const auto fits = [&](Val operand) {
-        return std::ranges::any_of(dot.operands, [&](const Widening& widening) {
-          return widening.code != Opcode::constant && operand->is(widening.code) &&
-                 operand->def->operands[0]->element() == widening.from;
-        });
-      };
-      if (target_.*dot.is_present && type_ == dot.accumulator && fits(contraction_.row_operand) &&
-          fits(contraction_.column_operand))
-        possible.push_back(dot);
-    }
+    std::vector<DotProduct> possible = analysis::dot_products(contraction_, target_);
+    possible.insert(possible.begin(), {common_.multiply_add});
     return possible;
   }
 
+  // Whether the column operand lies in panels of the best instruction's words, in the order of K.
+  bool is_in_words() const {
+    const Access* read = b_.largest_read;
+    const int steps = dot_products().back().steps;
+    if (steps == 1 || !read || read->read->panel_width != panel_ || read->is_gather() ||
+        !read->unproven.empty() || !b_.value->is(Opcode::sext) ||
+        b_.value->def->operands[0] != read->read->result() ||
+        mod(stage_.pattern.extent(stage_.k_loops.back()), steps) != 0)
+      return false;
+    const Value lane{.id = -2, .role = Role::loop, .end = panel_};
+    const Value part{.id = -1, .role = Role::loop, .end = steps};
+    const Val column = stage_.op().loops[stage_.loops[contraction_.column]];
+    const Val last = stage_.op().loops[stage_.k_loops.back()];
+    Expr first = read->offset.substitute(column, Expr(column) * panel_);
+    Expr step = 0;
+    for (const int k : stage_.k_loops) {
+      const Val loop = stage_.op().loops[k];
+      step = step * stage_.pattern.extent(k) + Expr(loop) * (loop == last ? steps : 1);
+      first = first.substitute(loop, 0);
+    }
+    return read->offset.substitute(column, Expr(column) * panel_ + &lane)
+               .substitute(last, Expr(last) * steps + &part) ==
+           first + step * panel_ + Expr(&lane) * steps + &part;
+  }
+
   void choose_instruction(Plan& blocking) const {
-    const std::vector<DotProduct> possible = dot_products();
+    std::vector<DotProduct> possible = dot_products();
+    if (blocking.reads_words) possible = {possible.back()};
     std::vector<std::string> names;
     for (const DotProduct& dot : possible) names.emplace_back(name_of(dot.code));
     const std::string name = choices_.word("instruction", names, [&] { return names.back(); });
@@ -264,6 +274,14 @@ class Chooser {
       // Two neighbours in a row are a word already.
       read = operand_along(contraction_.row_operand->def->operands[0], contraction_.row);
       must_pack = !is_quick_in_place(read) || !read.runs_along_k || mod(blocking.k_size, 2) != 0;
+    }
+    const Val row = contraction_.row_operand;
+    if (blocking.reads_words && blocking.multiply_add != Opcode::dot_u8i8 &&
+        row->is(Opcode::sext)) {
+      read = operand_along(row->def->operands[0], contraction_.row);
+      must_pack = !is_quick_in_place(read) ||
+                  size_of(read.value->element()) * blocking.steps_per_word != 4 ||
+                  stage_.pattern.stride(*read.largest_read, stage_.k_loops[0]) != Expr(1);
     }
     blocking.rows.is_packed =
         must_pack || choices_.flag("pack_a", may_pack_, [&] { return !is_quick_in_place(read); });
@@ -285,7 +303,8 @@ class Chooser {
   // Up to `edge_rows` last rows get a shorter block of their own, if there may be so few.
   void choose_edge(Plan& blocking, RegisterBlock edge, int edge_rows, bool is_wanted) const {
     const std::int64_t rest = mod(rows_, blocking.block.rows).as_constant().value_or(1);
-    const bool is_possible = rest > 0 && rest <= edge_rows && edge.rows <= blocking.block.rows;
+    const bool is_possible = rest > 0 && rest <= edge_rows && edge.rows <= blocking.block.rows &&
+                             !(is_in_chain_ && edge.rows == 1);
     if (!choices_.flag("short_last_block", is_possible, [&] { return is_wanted; })) return;
     blocking.edge_block = edge;
     blocking.edge_rows = edge_rows;
@@ -349,6 +368,7 @@ class Chooser {
 
   // The expression stays short: a size that the call decides counts as its estimate.
   std::int64_t wanted_tasks(std::int64_t task_products) const {
+    if (is_in_chain_) return 1;
     const double products = estimate(Shape{batch_, rows_, columns_, common_.k_size});
     return static_cast<std::int64_t>(std::clamp<double>(
         products / static_cast<double>(task_products), kFewestTasks, kMostTasks));
@@ -356,38 +376,45 @@ class Chooser {
 
   Plan in_panels(bool packs) const {
     Plan blocking = common_;
-    if (packs) choose_instruction(blocking);
+    if (packs || blocking.reads_words) choose_instruction(blocking);
     choose_row_packing(blocking);
-    blocking.columns.is_packed = blocking.steps_per_word > 1 || choices_.flag("pack_b", packs, [&] {
-      return product_cost().should_pack_columns();
-    });
+    blocking.columns.is_packed =
+        (packs && blocking.steps_per_word > 1) ||
+        choices_.flag("pack_b", packs, [&] { return product_cost().should_pack_columns(); });
     const Range widths = Range::powers_of_two(target_.lanes(), 8 * target_.lanes());
-    blocking.panel = choices_.number("block_columns", is_in_panels() ? Range::of({panel_}) : widths,
-                                     [&] { return panel_; });
+    blocking.panel =
+        choices_.number("block_columns", blocking.reads_panels ? Range::of({panel_}) : widths,
+                        [&] { return panel_; });
     // A panel of one register leaves room for more rows, unless they would evict each other.
     const bool is_tall = blocking.panel * size_of(type_) <= target_.vector_bytes &&
                          (!blocking.rows_share_a_set || blocking.rows.is_packed);
     choose_block_rows(blocking, is_tall ? 2 * kShortBlockRows : kBlockRows);
     // With nothing to pack, the edge also serves a single row. Among many rows, or beside the
     // packing, it saves too little for its code.
-    const int edge = packs ? kShortBlockRows : 1;
+    const int edge = packs ? kShortBlockRows : is_in_chain_ ? 2 : 1;
     choose_edge(blocking, {edge}, std::max(edge, 2),
                 range(rows_).low < kRowsWithoutEdge && (!packs || rows_.as_constant()));
-    choose_k_of_panels(blocking);
     blocking.group_blocks =
         choices_.number("group_blocks", {1, contraction_.row < 0 ? 1 : kMostGroupBlocks}, [&] {
-          const bool is_grouped = blocking.transposes_results ||
-                                  (blocking.rows.is_packed && !blocking.rows.runs_along_k);
-          return is_grouped ? kGroupBlocks : 1;
+          if (blocking.transposes_results) return kGroupBlocks;
+          return packs_groups(blocking) ? std::max(target_.lanes() / 2, kGroupBlocks / 2) : 1;
         });
+    choose_k_of_panels(blocking);
     divide_panels(blocking);
     choose_epilogue(blocking);
     return blocking;
   }
 
+  static bool packs_groups(const Plan& blocking) {
+    return blocking.rows.is_packed && !blocking.rows.runs_along_k;
+  }
+
   void choose_k_of_panels(Plan& blocking) const {
     const int per_word = blocking.steps_per_word;
     std::int64_t words = target_.core_cache_bytes / 2 / kUsualTileColumns / size_of(type_);
+    // Each block of a group reads a little of each of its lines, so they must stay near.
+    if (packs_groups(blocking))
+      words = std::min(words, kRowBlockBytes / blocking.group_rows() / size_of(type_));
     if (const auto k_size = blocking.k_size.as_constant()) {
       const std::int64_t all = (*k_size + per_word - 1) / per_word;
       words = share(all, (all - words / 8 + words - 1) / words, target_.lanes()).constant_term();
@@ -401,10 +428,27 @@ class Chooser {
       blocking.run = run;
     const std::int64_t unit = std::max<std::int64_t>(blocking.run, 1);
     choose_block_k(blocking, unit * per_word, [&] { return share(words, 1, unit) * per_word; });
+    const bool is_small = blocking.k_size.as_constant() && blocking.has_one_k_block() &&
+                          per_word == 1 && range(blocking.k_size).high <= kMostUnrolledSteps;
     blocking.has_plain_windows =
         choices_.flag("windows_in_place",
                       blocking.run > 0 && blocking.block.rows > 1 && has_rising_subscripts(a_),
-                      [&] { return run >= kShortestPlainRun; });
+                      [&] { return run >= kShortestPlainRun || is_small; });
+    blocking.unrolls_windows =
+        choices_.flag("unroll_windows", blocking.has_plain_windows && is_small,
+                      [&] { return run < kShortestPlainRun; });
+  }
+
+  // Whether the rows and their results are more to move than the columns. Workers that divide the
+  // rows then find theirs where they left them in the kernel before.
+  bool outweighs_columns() const {
+    const auto bytes = [](const Operand& operand) {
+      const Access* read = operand.largest_read;
+      return read ? estimate(read->tensor()->type.shape) * size_of(read->tensor()->element()) : 0;
+    };
+    const double results = estimate(Shape{batch_, rows_, columns_}) * size_of(type_);
+    return range(rows_).low >= kFewestTileRows &&
+           bytes(a_) + results > kColumnsAgainstRows * bytes(b_) && contraction_.row == 0;
   }
 
   // Tasks first divide the columns into strips, which costs nothing unless the rows have to be
@@ -416,6 +460,9 @@ class Chooser {
     const std::int64_t fewest_rows =
         blocking.columns.is_packed && !packs_rows ? kFewestTileRows : kFewestTileRows / 2;
     const std::int64_t tasks = wanted_tasks(kTaskProducts);
+    blocking.has_rows_first =
+        choices_.flag("rows_first", contraction_.row >= 0 && !is_in_chain_,
+                      [&] { return !blocking.columns.is_packed && outweighs_columns(); });
     const auto prefer_columns = [&] {
       const std::int64_t column_bytes =
           range(blocking.block_k).high / blocking.steps_per_word * size_of(type_);
@@ -423,20 +470,33 @@ class Chooser {
           std::clamp(half_cache / column_bytes, panel, kMostTileColumns) / panel * panel;
       // After a short sum it is the results that take the time, and they want long runs.
       const std::int64_t narrowest =
-          std::clamp(std::max(packs_rows ? kUsualTileColumns : 0, kFewestStripBytes / column_bytes),
+          std::clamp(std::max(packs_groups(blocking) ? 2 * kUsualTileColumns
+                              : packs_rows           ? kUsualTileColumns
+                                                     : 0,
+                              kFewestStripBytes / column_bytes),
                      panel, widest);
-      const Expr strips =
-          max(std::min(kWantedStrips, tasks), ceildiv(tasks, max(ceildiv(rows_, fewest_rows), 1)));
+      const Expr strips = blocking.has_rows_first
+                              ? ceildiv(tasks, max(ceildiv(rows_, fewest_rows), 1))
+                              : max(std::min(kWantedStrips, tasks),
+                                    ceildiv(tasks, max(ceildiv(rows_, fewest_rows), 1)));
       return part_size(columns_, parts_of(blocking, strips), narrowest,
                        widest + (packs_rows && columns_.as_constant() ? panel : 0), panel);
     };
     // With several blocks of K, the accumulators of all the rows wait in the cache too.
     const bool keeps_accumulators = range(blocking.k_size - blocking.block_k).high > 0;
     const auto tallest = [&](const Expr& columns) {
-      return keeps_accumulators ? half_cache / (range(columns).high * size_of(type_))
-                                : kMaxDimension;
+      // Short blocks of K pack the columns more often, which costs more than far accumulators.
+      const std::int64_t room =
+          packs_groups(blocking) ? kCachedOperandCaches * half_cache : half_cache;
+      return keeps_accumulators ? room / (range(columns).high * size_of(type_)) : kMaxDimension;
     };
     choose_tile(blocking, prefer_columns, [&](const Expr& columns) {
+      if (blocking.has_rows_first && rows_.as_constant()) {
+        // An even number, as two workers then get the same.
+        const Expr tiles = clamp(floordiv(rows_, 2 * fewest_rows), 1, tasks / 2) * 2;
+        return min(share(rows_, tiles, blocking.group_rows()),
+                   share(std::min(tallest(columns), kLargestTile), 1, blocking.group_rows()));
+      }
       return rows_.as_constant() && columns.as_constant() && blocking.batch.as_constant()
                  ? part_size(rows_,
                              ceildiv(parts_of(blocking, tasks), max(ceildiv(columns_, columns), 1)),
@@ -444,7 +504,7 @@ class Chooser {
                              blocking.group_rows())
                  : share(fewest_rows, 1, blocking.group_rows());
     });
-    if (contraction_.row < 0) return;
+    if (contraction_.row < 0 || blocking.has_rows_first) return;
     const Expr& rows = blocking.tile_rows;
     const Expr joined = choices_.size("joined", {0, kLargestTile}, [&] {
       return keeps_accumulators ? max(floordiv(tallest(blocking.tile_columns), rows), 1) : 0;
@@ -579,6 +639,7 @@ class Chooser {
   const Contraction& contraction_;
   const Target& target_;
   bool may_pack_;
+  bool is_in_chain_;
   DType type_;
   Expr rows_;
   Expr columns_;
@@ -594,7 +655,7 @@ class Chooser {
 // Half of a narrow panel would save too little to repay a second copy of the register block.
 int Blocking::padded_columns(const Expr& count, const Target& target) const {
   const int lanes = target.lanes();
-  if (!columns.is_packed) return mod(count, lanes) == 0 ? lanes : 1;
+  if (!columns.is_packed && !reads_words) return mod(count, lanes) == 0 ? lanes : 1;
   return panel <= 2 * lanes ? panel : lanes;
 }
 

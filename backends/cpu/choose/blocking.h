@@ -28,6 +28,7 @@ struct Blocking {
   OperandLayout rows;
   OperandLayout columns;
   bool reads_panels = false;      // the column operand's weights lie as data tiling left them
+  bool reads_words = false;       // and in the words of the instruction
   bool rows_share_a_set = false;  // of the first-level cache, which may have only eight ways
 
   // Packs several steps of K into 32 bits, for a dot-product instruction.
@@ -49,7 +50,9 @@ struct Blocking {
   ir::Expr block_k;
   std::int64_t run = 0;  // if not 0, a block holds whole runs of so many words along the last loop
   bool has_plain_windows = false;  // away from the padding, the rows need no packing
+  bool unrolls_windows = false;    // and then all the steps are unrolled
   ir::Expr tile_columns;
+  ir::Expr most_rows = 0;              // of a task, if their accumulators wait between blocks of K
   bool finishes_in_registers = false;  // the epilogue takes the accumulators from there
   bool has_scalar_epilogue = false;
   ir::Expr streams = 0;  // positive if the results are to bypass the caches
@@ -69,6 +72,7 @@ struct Blocking {
     field("pack_a", rows.is_packed);
     field("pack_b", columns.is_packed);
     field("b_in_panels", reads_panels);
+    field("b_in_words", reads_words);
     field("rows_share_a_set", rows_share_a_set);
     field("block_rows", block.rows, 1);
     field("block_columns", block.columns, 1);
@@ -81,7 +85,9 @@ struct Blocking {
     field("block_k", block_k);
     field("run", run);
     field("windows_in_place", has_plain_windows);
+    field("unroll_windows", unrolls_windows);
     field("tile_columns", tile_columns);
+    field("most_rows", most_rows);
     field("transpose_results", transposes_results);
     field("epilogue_in_registers", finishes_in_registers);
     field("scalar_epilogue", has_scalar_epilogue);

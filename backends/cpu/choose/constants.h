@@ -67,6 +67,22 @@ inline constexpr double kTransposedResultCost = 5;     // for each vector
 inline constexpr double kGainToSwap = 1.05;            // below that the model cannot tell
 inline constexpr int kMostPreferredStreamedRows = 20;  // more no longer stay in the first cache
 
+// ---- The prices of chain_cost.cpp, in instructions ----
+
+// To write a byte and read it again: in the core's cache, in the last one, and in memory.
+inline constexpr double kNearByteCost = 0.08;
+inline constexpr double kFarByteTripCost = 0.55;
+inline constexpr double kMemoryByteCost = 0.9;
+inline constexpr double kWeightByteShare = 0.25;  // of that: they are only read, and prefetched
+inline constexpr double kStageCost = 600;         // to start one group for one tile
+inline constexpr double kRunEndPoints = 64;       // that the ends of a run take as long as
+inline constexpr double kRowsLost = 1.5;          // in the last register block of a tile
+inline constexpr double kIdleTasks = 0.5;         // that workers wait for the last one
+inline constexpr double kFewestChainTasks = 12;
+inline constexpr double kLongestSharedTile = 400000;  // about 60 us
+inline constexpr double kGainToChain = 0.02;          // below that the model cannot tell
+inline constexpr std::size_t kLongestChain = 8;       // groups; LLVM's time grows faster
+
 // ---- Tiles of loop nests ----
 
 // A tile that several nests pass over in turn should stay in the first-level cache.
@@ -77,6 +93,7 @@ inline constexpr std::int64_t kFewestRowsInLanes = 16;  // fill a register of an
 inline constexpr std::int64_t kStripPoints = 65536;     // passed over again, so in the core's cache
 inline constexpr std::int64_t kFewTasks = 16;           // wide strips must leave at least so many
 inline constexpr std::int64_t kShortLoop = 32;          // a few vectors: its set-up counts
+inline constexpr std::int64_t kFilterTilePoints = 512;  // for each point of its block
 inline constexpr std::int64_t kFewestLanes = 4;         // with fewer, scalar code is as quick
 
 // Each side of a transposed tile is at least this long, and the tile fits the first-level cache.
@@ -90,6 +107,8 @@ inline constexpr std::int64_t kReductionBlock = 4;  // rows that the hardware pr
 inline constexpr int kMostUnrolledCost = 512;       // instructions; more only slow the compiler
 inline constexpr int kHeavyBody = 24;               // instructions: they outlast a load and a store
 inline constexpr std::int64_t kLargestRecord = 16;  // vectors; more spill as they are shuffled
+inline constexpr int kLightNestEpilogue = 16;  // repeated for each unrolled point of a reduction
+inline constexpr int kMostBlockPoints = 8;     // of a long loop: they hide an accumulator's latency
 // Each piece of a cut loop is another copy of its body.
 inline constexpr std::size_t kMostCuts = 4;
 inline constexpr int kLargestCutBody = 96;
@@ -129,7 +148,8 @@ inline constexpr std::int64_t kNearStepBytes = 256;       // the hardware follow
 inline constexpr std::int64_t kCollidingStepBytes = 512;  // its multiples use few sets of a cache
 inline constexpr std::int64_t kCachedOperandCaches = 4;   // cores' caches, or the last level
 inline constexpr std::int64_t kPageBytes = 4096;
-inline constexpr std::int64_t kShortestPlainRun = 4;  // repays a loop over the window's runs
+inline constexpr std::int64_t kShortestPlainRun = 4;    // repays a loop over the window's runs
+inline constexpr std::int64_t kMostUnrolledSteps = 32;  // or else all of a small window
 
 inline constexpr std::int64_t kFewestTileRows = 48;  // with fewer, packing again costs too much
 inline constexpr std::int64_t kFewestStripBytes = 32 << 10;  // less is all set-up
@@ -158,6 +178,10 @@ inline constexpr double kStreamedTaskPoints = 16384;
 // A worker packs a strip again for each run of its tasks that it is handed. With several strips
 // each, two workers hardly notice.
 inline constexpr std::int64_t kWantedStrips = 16;
+
+// Each worker reads all of the columns if the rows are divided, but only from a cache that they
+// share.
+inline constexpr double kColumnsAgainstRows = 0.9;
 
 // Results that make no more than the fewest tasks, in squares of this side, have their K split.
 inline constexpr std::int64_t kSplitTileSide = 64;

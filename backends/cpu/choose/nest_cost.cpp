@@ -6,6 +6,7 @@
 #include <map>
 #include <numeric>
 #include <set>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "analysis/cost.h"
@@ -25,13 +26,73 @@ bool has(std::uint64_t loops, int position) {
   return position >= 0 && (loops >> position & 1) != 0;
 }
 
+// Whether `index` depends on `loop` only through `loop / steps`, or only through `loop % steps`.
+bool is_by_quotient(const Expr& index, Val loop, int steps) {
+  const Expr first = Expr(loop) * steps;
+  return index.substitute(loop, first) == index.substitute(loop, first + (steps - 1)) &&
+         index.substitute(loop, first) == index.substitute(loop, first + 1);
+}
+
+bool is_by_remainder(const Expr& index, Val loop, int steps) {
+  return index == index.substitute(loop, Expr(loop) + steps);
+}
+
+std::vector<const Access*> reads_from(const Stage& stage, Val tensor) {
+  std::vector<const Access*> reads;
+  for (const Access& read : stage.pattern.reads()) {
+    if (read.tensor() == tensor && read.in_body) reads.push_back(&read);
+  }
+  return reads;
+}
+
 }  // namespace
+
+int shared_steps(const Nest& nest, int position) {
+  if (position == nest.lane || nest.lane < 0 || nest.lane >= nest.parallel_count) return 1;
+  for (const Stage* stage : nest.stages) {
+    const Val loop = stage->op().loops[stage->loops[position]];
+    for (const Access& read : stage->pattern.reads()) {
+      for (int steps = kLongestPeriod; steps > 1; --steps) {
+        if (read.offset.uses(loop) && is_by_quotient(read.offset, loop, steps)) return steps;
+      }
+    }
+  }
+  return 1;
+}
+
+bool has_overlapping_steps(const Nest& nest, int position) {
+  if (position == nest.lane || nest.lane < 0 || nest.lane >= nest.parallel_count) return false;
+  return std::ranges::any_of(nest.stages, [&](const Stage* stage) {
+    if (stage->is_elementwise()) return false;  // its arithmetic takes as long as its loads
+    const Val index = stage->op().loops[stage->loops[position]];
+    std::set<std::pair<Val, Expr>> places;  // that the first steps of the sum read
+    for (const Access& read : stage->pattern.reads()) {
+      if (read.is_gather() || !read.offset.uses(index) ||
+          stage->pattern.stride(read, stage->loops[nest.lane]).value_or(1) != 1)
+        continue;
+      places.emplace(read.tensor(), read.offset);
+      for (const Val tap : stage->op().reduced_loops()) {
+        for (const int step : {1, 2})
+          places.emplace(read.tensor(), read.offset.substitute(tap, Expr(tap) + step));
+      }
+    }
+    const auto shared = std::ranges::count_if(places, [&](const auto& place) {
+      return places.contains({place.first, place.second.substitute(index, Expr(index) + 1)});
+    });
+    // A body that is unrolled already has no registers for more.
+    return shared > 0 && stage->pattern.reads().size() <= kMostUnrolled;
+  });
+}
 
 NestCost::NestCost(const ScheduledGroup& schedule, const Nest& nest, std::vector<double> trips,
                    bool is_cut, const Target& target)
     : schedule_(schedule), nest_(nest), trips_(std::move(trips)), is_cut_(is_cut), target_(target) {
   for (const Stage* stage : nest.stages) {
     if (nest.lane >= 0) period_ = std::max(period_, stage->pattern.period(stage->loops[nest.lane]));
+  }
+  for (int p = 0; p < nest.parallel_count; ++p) {
+    overlaps_.push_back(has_overlapping_steps(nest, p));
+    shared_steps_.push_back(shared_steps(nest, p));
   }
   for (const Stage* stage : nest.stages) add_stage(*stage);
 }
@@ -57,6 +118,21 @@ NestCost::Memory NestCost::describe(const Stage& stage, const Access& access) co
       constants.insert(other.offset.constant_term());
   }
   memory.neighbours = std::ssize(constants);
+  if (!access.in_body || std::ranges::count(overlaps_, true) == 0 || access.is_gather())
+    return memory;
+  // Any sizes will do, that keep the rows apart.
+  const auto sample = [](const Expr& offset) {
+    return offset.evaluate([](Val value) { return value->role == Role::loop ? 0 : 101; }) %
+           kMaxDimension;
+  };
+  Window& window = memory.window.emplace();
+  for (const Access* other : reads_from(stage, access.tensor()))
+    window.offsets.insert(sample(other->offset));
+  for (const int loop : stage.loops) {
+    const Val index = stage.op().loops[loop];
+    window.steps.push_back(
+        sample(access.offset.substitute(index, Expr(index) + 1) - access.offset));
+  }
   return memory;
 }
 
@@ -105,15 +181,36 @@ void NestCost::add_stage(const Stage& stage) {
           std::multiplies<>());
     }
   };
+  // The loops that a value depends on otherwise than `is_by` says.
+  using Test = bool (*)(const Expr&, Val, int);
+  const auto others = [&](const Op& inner, Test is_by,
+                          const std::unordered_map<Val, Loops>& known) {
+    Loops loops = 0;
+    for (const Val operand : inner.operands)
+      loops |= known.contains(operand) ? known.at(operand) : loops_of(operand);
+    for (int p = 0; p < std::ssize(shared_steps_); ++p) {
+      const auto follows = [&](const Expr& index) {
+        return is_by(index, op.loops[stage.loops[p]], shared_steps_[p]);
+      };
+      if (shared_steps_[p] == 1 || !std::ranges::all_of(inner.indices, follows))
+        loops |= Loops{1} << p;
+    }
+    return loops;
+  };
+  std::unordered_map<Val, Loops> beyond_quotients;
+  std::unordered_map<Val, Loops> beyond_remainders;
   std::unordered_set<Val> from_data(op.body().args.begin(), op.body().args.end());
   for (const Op* inner : op.body().ops) {
     if (inner->results.empty()) continue;
     const Val result = inner->result();
+    const std::size_t first = instructions_.size();
+    beyond_quotients[result] = others(*inner, is_by_quotient, beyond_quotients);
+    beyond_remainders[result] = others(*inner, is_by_remainder, beyond_remainders);
     bool is_data = inner->code == Opcode::read;
     for_each_use(*inner, [&](Val used) { is_data |= from_data.contains(used); });
     if (is_data) from_data.insert(inner->results.begin(), inner->results.end());
+    const Val decider = inner->code == Opcode::select ? inner->operands[0] : result;
     if (inner->code != Opcode::read) {
-      const Val decider = inner->code == Opcode::select ? inner->operands[0] : result;
       std::optional<Loops> settled_by;
       if (!from_data.contains(decider)) {
         const bool compares = decider->def && is_scalar_op(decider->def->code) &&
@@ -128,10 +225,20 @@ void NestCost::add_stage(const Stage& stage) {
       add_access(*std::ranges::find(stage.pattern.reads(), inner, &Access::read),
                  inner->operands[0], loops_of(result));
     }
+    const Loops periodic = (Loops{1} << shared_steps_.size()) - 1;
+    for (Instruction& added : std::span(instructions_).subspan(first)) {
+      added.by_quotient = periodic & ~beyond_quotients[result];
+      if (beyond_remainders.contains(decider))
+        added.by_remainder = periodic & ~beyond_remainders[decider];
+    }
   }
   const Loops all = (Loops{1} << stage.loops.size()) - 1;
   const Loops parallel = (Loops{1} << stage.parallel_count()) - 1;
-  if (!stage.is_elementwise()) instructions_.push_back({all, 1});
+  if (!stage.is_elementwise()) {
+    // A multiply-add is counted with the product.
+    const bool is_fused = op.code == Opcode::reduce && op.combiners[0] == Opcode::fma;
+    instructions_.push_back({.loops = all, .cost = is_fused ? 0.0 : 1.0, .accumulates = true});
+  }
   if (std::ranges::count(schedule_.group.body().yields, op.result()) > 0 ||
       schedule_.in_scratch.contains(op.result()))
     add_access(stage.pattern.store(), op.result(), stage.pattern.store().in_body ? all : parallel);
@@ -186,6 +293,31 @@ double NestCost::access_cost(const Memory& memory, const Arrangement& arrangemen
          (1 - whole) * kStridedLaneCost * lanes;
 }
 
+// Unrolled points that read the same element load it once.
+double NestCost::distinct_share(const Memory& memory, const Arrangement& arrangement) const {
+  if (!memory.window || !has_blocks(arrangement)) return 1;
+  const auto [entry, is_new] = shares_.try_emplace({*memory.window, arrangement.unroll}, 1);
+  if (!is_new) return entry->second;
+  auto [offsets, steps] = *memory.window;
+  auto all = static_cast<double>(offsets.size());
+  for (std::size_t p = 0; p < steps.size(); ++p) {
+    if (steps[p] == 0) continue;
+    all *= static_cast<double>(arrangement.unroll[p]);
+    for (const std::int64_t offset : std::exchange(offsets, {})) {
+      for (std::int64_t copy = 0; copy < arrangement.unroll[p]; ++copy)
+        offsets.insert(offset + copy * steps[p]);
+    }
+  }
+  return entry->second = static_cast<double>(offsets.size()) / all;
+}
+
+bool NestCost::has_blocks(const Arrangement& arrangement) const {
+  for (int p = 0; p < nest_.parallel_count; ++p) {
+    if (overlaps_[p] && arrangement.unroll[p] > 1) return true;
+  }
+  return false;
+}
+
 // Outermost first, as kernel_writer.cpp writes them.
 std::vector<int> NestCost::loop_order(const Arrangement& arrangement) const {
   std::vector<int> order(trips_.size());
@@ -195,7 +327,7 @@ std::vector<int> NestCost::loop_order(const Arrangement& arrangement) const {
     const bool is_reduced = p >= nest_.parallel_count;
     if (p == nest_.lane) return 2;
     if (is_reduced) return sums_each_row && arrangement.unroll[p] == 1 ? 1 : 4;
-    return arrangement.unroll[p] > 1                            ? 5
+    return arrangement.unroll[p] >= std::max(trips_[p], 2.0)    ? 5
            : arrangement.has_rows_inside && p + 1 == nest_.lane ? 3
                                                                 : 0;
   };
@@ -219,13 +351,49 @@ double NestCost::registers_per_trip(const Arrangement& arrangement) const {
 // Rows that lie far apart are as many streams of memory, if each is taken a little at a time.
 bool NestCost::alternates_streams(const Instruction& access, const Arrangement& arrangement) const {
   for (int p = 0; p < nest_.parallel_count && has(access.loops, nest_.lane); ++p) {
-    const bool is_inside =
-        arrangement.unroll[p] > 1 || (arrangement.has_rows_inside && p + 1 == nest_.lane);
+    const bool is_inside = (arrangement.unroll[p] > 1 && !overlaps_[p]) ||
+                           (arrangement.has_rows_inside && p + 1 == nest_.lane);
     if (p != nest_.lane && is_inside &&
         access.memory->strides[p].value_or(kFarStride) >= kFarStride)
       return true;
   }
   return false;
+}
+
+// For each step of each accumulator of a block. Few wait for their own results. Each also keeps
+// an element of the window in a register, and many would spill.
+double NestCost::block_penalty(const Arrangement& arrangement) const {
+  double points = has_blocks(arrangement) ? 1 : registers_per_trip(arrangement);
+  for (int p = 0; p < nest_.parallel_count; ++p)
+    points *= static_cast<double>(arrangement.unroll[p]);
+  return std::max(kMultiplyAddsInFlight / points - 1, 0.0) +
+         (2 * points + 2 > target_.vector_registers ? kSpillCost : 0);
+}
+
+bool NestCost::is_settled(const Instruction& instruction, const Arrangement& arrangement) const {
+  if (!instruction.settled_by) return false;
+  for (int p = 0; p < std::ssize(trips_); ++p) {
+    const auto copies = static_cast<double>(arrangement.unroll[p]);
+    const bool is_known = has(instruction.by_remainder, p) ? copies > 1 || trips_[p] <= 1
+                                                           : p != nest_.lane && trips_[p] <= copies;
+    if (has(*instruction.settled_by, p) && !is_known) return false;
+  }
+  return true;
+}
+
+// In instructions. Unrolled points compute once what they have in common.
+double NestCost::code_size(const Arrangement& arrangement) const {
+  double size = 0;
+  for (const Instruction& instruction : instructions_) {
+    double copies = is_settled(instruction, arrangement) ? 0 : 1;
+    for (int p = 0; p < std::ssize(trips_); ++p) {
+      if (has(instruction.loops & ~instruction.by_quotient, p))
+        copies *= static_cast<double>(arrangement.unroll[p]);
+    }
+    size += copies * instruction.cost *
+            (instruction.memory ? distinct_share(*instruction.memory, arrangement) : 1);
+  }
+  return size;
 }
 
 double NestCost::price(const Arrangement& arrangement) const {
@@ -242,13 +410,13 @@ double NestCost::price(const Arrangement& arrangement) const {
   const bool is_one_vector = nest_.lane >= 0 && trips_[nest_.lane] == target_.lanes() &&
                              mod(nest_.stages[0]->extent(nest_.lane), target_.lanes()) == 0;
   const Loops repeating = is_one_vector ? rolled & ~(Loops{1} << nest_.lane) : rolled;
-  const auto runs = [&](Loops loops) {
+  const auto runs = [&](Loops loops, Loops shared) {
     double count = has(loops, nest_.lane) ? registers : 1;
     double passed = 1;
     for (const int p : order) {
       passed *= trips_of(p);
       if (has(loops & repeating, p)) count *= std::exchange(passed, 1);
-      if (has(loops, p)) count *= copies_of(p);
+      if (has(loops & ~shared, p)) count *= copies_of(p);
     }
     return count;
   };
@@ -259,41 +427,82 @@ double NestCost::price(const Arrangement& arrangement) const {
     if (has(rolled, p)) total += entries * (kLoopEntryCost + trips_of(p) * kLoopTripCost);
     entries *= trips_of(p);
   }
+  const bool is_filter = std::ranges::count(overlaps_, true) > 0;
   const bool settles_lanes = period_ > 1 && arrangement.unroll[nest_.lane] == period_;
   for (const auto& instruction : instructions_) {
-    const auto& [loops, cost, settled_by, width, memory] = instruction;
+    const auto& [loops, cost, settled_by, width, memory, accumulates, by_quotient, by_remainder] =
+        instruction;
     const bool is_vector = has(loops, nest_.lane);
-    if (settled_by && ((*settled_by & rolled) == 0 || (is_vector && settles_lanes))) continue;
+    if (is_settled(instruction, arrangement) || (settled_by && is_vector && settles_lanes))
+      continue;
     double each = memory ? access_cost(*memory, arrangement) : cost;
     if (memory) each = (memory->guard & rolled) != 0 ? each + kMaskCost : each * memory->share;
     if (memory && alternates_streams(instruction, arrangement)) each += kStreamCost;
-    total += runs(loops) * each * (is_vector ? width : 1);
+    if (memory) each *= distinct_share(*memory, arrangement);
+    if (accumulates && is_filter) each += block_penalty(arrangement);
+    total += runs(loops, by_quotient) * each * (is_vector ? width : 1);
   }
   return total;
 }
 
-Arrangement NestCost::cheapest(const std::vector<Range>& unroll, bool may_have_rows_inside) const {
-  double size = 0;
-  for (const Instruction& instruction : instructions_) size += instruction.cost;
-  const auto largest = static_cast<std::int64_t>(kMostUnrolledCost / std::max(size, 1.0));
+// What the blocks leave of their loop is a shorter one, and more code.
+double NestCost::price_with_rest(const Arrangement& arrangement) const {
+  for (int p = 0; p < nest_.parallel_count; ++p) {
+    const auto copies = static_cast<double>(arrangement.unroll[p]);
+    const double rest = std::fmod(trips_[p], copies);
+    if (!overlaps_[p] || rest == 0) continue;
+    Arrangement single = arrangement;
+    single.unroll[p] = static_cast<std::int64_t>(rest);
+    const double blocks = std::floor(trips_[p] / copies);
+    return (price(arrangement) * blocks / (blocks + 1) + price(single) * rest / trips_[p]) *
+           (1 + kGainForEachDoubling);
+  }
+  return price(arrangement);
+}
 
-  // All of a short loop, the period of the vector loop, and square blocks of a long reduction.
-  std::vector<std::pair<std::int64_t, Arrangement>> candidates{
-      {1, {std::vector<std::int64_t>(trips_.size(), 1)}}};
+// All of a short loop, the period of the vector loop, blocks of points that read the same
+// elements, and square blocks of a long reduction.
+std::set<std::int64_t> NestCost::counts_to_try(int p) const {
+  if (p == nest_.lane) return {period_};
+  if (p < nest_.parallel_count) {
+    if (shared_steps_[p] > 1) return {shared_steps_[p]};
+    std::set<std::int64_t> counts{nest_.stages[0]->extent(p).as_constant().value_or(1)};
+    for (int side = 2; overlaps_[p] && side <= kMostBlockPoints; ++side) counts.insert(side);
+    return counts;
+  }
+  std::set<std::int64_t> counts{static_cast<std::int64_t>(trips_[p])};
+  for (unsigned side = 2; p + 1 == std::ssize(trips_) && side <= kMostUnrolled; ++side) {
+    if (trips_[p] > kMostUnrolled ? std::has_single_bit(side) : std::fmod(trips_[p], side) == 0)
+      counts.insert(side);
+  }
+  return counts;
+}
+
+// With a block of points as well, that is more than LLVM keeps in registers.
+bool NestCost::unrolls_outer_sums(const Arrangement& arrangement) const {
+  for (int p = nest_.parallel_count; p + 1 < std::ssize(trips_); ++p) {
+    if (arrangement.unroll[p] > 1) return true;
+  }
+  return false;
+}
+
+Arrangement NestCost::cheapest(const std::vector<Range>& unroll, bool may_have_rows_inside) const {
+  const Arrangement rolled{std::vector<std::int64_t>(trips_.size(), 1)};
+  const double least_size = std::max(code_size(rolled), 1.0);
+  std::vector<std::pair<std::int64_t, Arrangement>> candidates{{1, rolled}};
   for (int p = static_cast<int>(trips_.size()) - 1; p >= 0 && candidates.size() < kMostCandidates;
        --p) {
-    std::set<std::int64_t> counts{p == nest_.lane ? period_ : static_cast<std::int64_t>(trips_[p])};
-    const bool is_last_sum = p + 1 == std::ssize(trips_) && p >= nest_.parallel_count;
-    for (unsigned side = 2; is_last_sum && side <= kMostUnrolled; ++side) {
-      if (trips_[p] > kMostUnrolled ? std::has_single_bit(side) : std::fmod(trips_[p], side) == 0)
-        counts.insert(side);
-    }
+    const std::set<std::int64_t> counts = counts_to_try(p);
+    const bool is_block = p < nest_.parallel_count && overlaps_[p];
     for (std::size_t k = candidates.size(); k-- > 0;) {
       for (const std::int64_t count : counts) {
-        if (count < 2 || !unroll[p].admits(count) || candidates[k].first * count > largest)
+        auto [copies, arrangement] = candidates[k];
+        if (count < 2 || !unroll[p].admits(count) || copies * count > kMostUnrolledPoints ||
+            (is_block && (has_blocks(arrangement) || unrolls_outer_sums(arrangement))))
           continue;
-        auto& [copies, arrangement] = candidates.emplace_back(candidates[k]);
-        copies *= arrangement.unroll[p] = count;
+        arrangement.unroll[p] = count;
+        if (code_size(arrangement) <= kMostUnrolledCost)
+          candidates.emplace_back(copies * count, std::move(arrangement));
       }
     }
   }
@@ -302,14 +511,15 @@ Arrangement NestCost::cheapest(const std::vector<Range>& unroll, bool may_have_r
       candidates.emplace_back(candidates[k]).second.has_rows_inside = true;
   }
   if (candidates.size() == 1) return candidates[0].second;
-  return std::ranges::min(candidates, {},
-                          [&](const auto& candidate) {
-                            const auto& [copies, arrangement] = candidate;
-                            const double doublings =
-                                std::log2(static_cast<double>(copies)) +
-                                (arrangement.has_rows_inside ? kDoublingsForRowsInside : 0);
-                            return price(arrangement) * (1 + kGainForEachDoubling * doublings);
-                          })
+  return std::ranges::min(
+             candidates, {},
+             [&](const auto& candidate) {
+               const auto& [copies, arrangement] = candidate;
+               const double doublings =
+                   std::log2(std::max(code_size(arrangement) / least_size, std::sqrt(copies))) +
+                   (arrangement.has_rows_inside ? kDoublingsForRowsInside : 0);
+               return price_with_rest(arrangement) * (1 + kGainForEachDoubling * doublings);
+             })
       .second;
 }
 

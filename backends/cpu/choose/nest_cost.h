@@ -7,7 +7,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "passes/tile/scheduled_group.h"
@@ -18,6 +20,12 @@ struct Arrangement {
   std::vector<std::int64_t> unroll;  // for each loop
   bool has_rows_inside = false;      // the loop before the vector loop runs inside it
 };
+
+// Whether neighbouring iterations of a parallel loop read the same elements, as a filter's do.
+bool has_overlapping_steps(const passes::Nest& nest, int position);
+
+// How many of them in turn read just the same, as `x[i / 2]` makes two; or 1.
+int shared_steps(const passes::Nest& nest, int position);
 
 class NestCost {
  public:
@@ -31,6 +39,14 @@ class NestCost {
  private:
   using Loops = std::uint64_t;  // a bit for each position
 
+  // All that a body reads of one tensor, and how far that moves with each loop.
+  struct Window {
+    std::set<std::int64_t> offsets;
+    std::vector<std::int64_t> steps;
+
+    auto operator<=>(const Window&) const = default;
+  };
+
   struct Memory {
     std::vector<std::optional<std::int64_t>> strides;  // nothing if irregular; large if dynamic
     Loops guard = 0;                                   // what its bounds check depends on
@@ -39,6 +55,7 @@ class NestCost {
     bool is_compact = false;
     bool can_interleave = false;
     std::int64_t neighbours = 1;  // accesses of the body that differ only in a constant
+    std::optional<Window> window = {};
   };
 
   struct Instruction {
@@ -47,14 +64,27 @@ class NestCost {
     std::optional<Loops> settled_by = {};  // it vanishes if these loops are unrolled
     int registers = 1;                     // for a vector of its result
     std::optional<Memory> memory = {};
+    bool accumulates = false;
+    // Loops with shared steps, of which it uses only the quotient; and for what settles it, only
+    // the remainder.
+    Loops by_quotient = 0;
+    Loops by_remainder = 0;
   };
 
   void add_stage(const passes::Stage& stage);
   Memory describe(const passes::Stage& stage, const analysis::Access& access) const;
   double access_cost(const Memory& memory, const Arrangement& arrangement) const;
+  double distinct_share(const Memory& memory, const Arrangement& arrangement) const;
+  bool has_blocks(const Arrangement& arrangement) const;
+  bool unrolls_outer_sums(const Arrangement& arrangement) const;
+  double block_penalty(const Arrangement& arrangement) const;
   double registers_per_trip(const Arrangement& arrangement) const;
   bool alternates_streams(const Instruction& access, const Arrangement& arrangement) const;
   double price(const Arrangement& arrangement) const;  // instructions for one tile
+  bool is_settled(const Instruction& instruction, const Arrangement& arrangement) const;
+  double code_size(const Arrangement& arrangement) const;
+  std::set<std::int64_t> counts_to_try(int position) const;
+  double price_with_rest(const Arrangement& arrangement) const;
   std::vector<int> loop_order(const Arrangement& arrangement) const;
 
   const passes::ScheduledGroup& schedule_;
@@ -63,6 +93,9 @@ class NestCost {
   bool is_cut_;  // where a guard along the vector loop changes sides
   const Target& target_;
   std::vector<Instruction> instructions_;
+  std::vector<bool> overlaps_;  // for each parallel loop
+  std::vector<int> shared_steps_;
+  mutable std::map<std::pair<Window, std::vector<std::int64_t>>, double> shares_;
   double waiting_ = 0;  // for memory, in instructions for one tile
   int period_ = 1;      // of the subscripts along the vector loop
 };

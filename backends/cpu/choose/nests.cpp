@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "analysis/concatenation.h"
 #include "analysis/cost.h"
 #include "analysis/records.h"
 #include "cpu/choose/constants.h"
@@ -32,9 +33,9 @@ Range legal_unrolling(const ScheduledGroup& schedule, const Nest& nest, int posi
   for (int count = 2; count <= kMostUnrolled; ++count) {
     const bool fits_loop = position == nest.lane
                                ? count <= kLongestPeriod && mod(extent, count) == 0
-                               : extent == count;
-    if (fits_loop &&
-        (position >= std::ssize(schedule.tile) || mod(schedule.tile[position], count) == 0))
+                               : count <= range(extent).high;
+    if (fits_loop && (position >= std::ssize(schedule.tile) || schedule.tile[position] == extent ||
+                      mod(schedule.tile[position], count) == 0))
       counts.only.push_back(count);
   }
   return counts;
@@ -58,7 +59,21 @@ std::set<std::int64_t> possible_cuts(const ScheduledGroup& schedule, const Nest&
 
 bool repays_cuts(const Nest& nest, const std::set<std::int64_t>& cuts) {
   return !cuts.empty() && range(nest.stages[0]->extent(nest.lane)).low >= kShortLoop &&
-         cuts.size() <= kMostCuts && nest.cost() <= kLargestCutBody;
+         (std::ranges::all_of(
+              nest.stages,
+              [](const Stage* stage) { return as_concatenation(stage->op()).has_value(); }) ||
+          (cuts.size() <= kMostCuts && nest.cost() <= kLargestCutBody));
+}
+
+std::optional<Span> interior_of(const Nest& nest) {
+  if (!has_parallel_lanes(nest) || nest.unroll_of(nest.lane) > 1) return std::nullopt;
+  std::optional<Span> common;
+  for (const Stage* stage : nest.stages) {
+    const std::optional<Span> own = stage->pattern.interior(stage->loops[nest.lane]);
+    if (own)
+      common = common ? Span{max(common->begin, own->begin), min(common->end, own->end)} : own;
+  }
+  return common;
 }
 
 // Until there is a tile, it is taken to have the whole vector loop, and a few rows.
@@ -71,7 +86,8 @@ Arrangement cheapest_loops(const ScheduledGroup& schedule, const Nest& nest, con
     trips.push_back(estimate(first.extent(p)));
     if (is_shared && !schedule.tile.empty()) {
       trips[p] = std::min(trips[p], estimate(schedule.tile[p]));
-    } else if (is_shared && p != nest.lane && trips[p] > kMostUnrolled) {
+    } else if (is_shared && p != nest.lane && trips[p] > kMostUnrolled &&
+               !has_overlapping_steps(nest, p)) {
       trips[p] = kRowsInside;
     }
     unroll.push_back(legal_unrolling(schedule, nest, p));
@@ -97,9 +113,7 @@ Expr own_points(const Stage& stage, int shared) {
   Expr count = 1;
   for (int position = shared; position < std::ssize(stage.loops); ++position)
     count = count * stage.extent(position);
-  return max(
-      count.substitute([](Val value) { return value->role == Role::loop ? Expr(0) : Expr(value); }),
-      1);
+  return max(without_loops(count), 1);
 }
 
 bool is_own_loop_nest(const Nest& nest, int shared) {
@@ -186,9 +200,16 @@ Shape plain_tile(const ScheduledGroup& schedule, const Target& target) {
       schedule.nests, [&](const Nest& nest) { return std::ranges::count(nest.stages, &leader); });
   const auto [copies, has_rows_inside] = cheapest_loops(schedule, leading, target);
   if (has_rows_inside) tile[lane - 1] = kRowsInside;
+  bool has_blocks = false;
   for (int dimension = 0; dimension < shared; ++dimension) {
-    if (dimension != lane && copies[dimension] > 1) take(dimension, copies[dimension]);
+    if (dimension == lane || copies[dimension] == 1) continue;
+    // A short loop stays whole, so that its blocks know which of their reads are in range.
+    const Expr& size = schedule.shape[dimension];
+    take(dimension, range(size).high <= 2 * copies[dimension] ? size : copies[dimension]);
+    has_blocks |= has_overlapping_steps(leading, dimension);
   }
+  // A filter's tile has several of its windows along each side.
+  if (has_blocks && own != 1) budget = max(budget, kFilterTilePoints);
   // Another nest may have its lanes across the leader's, as after a transposition. Even a small one
   // takes as long as the leader if it has too few rows to fill them.
   for (const Nest& nest : schedule.nests) {
@@ -282,6 +303,9 @@ const Expr& lane_width(const ScheduledGroup& schedule, const Nest& nest) {
 }
 
 bool reduces_long_columns(const ScheduledGroup& schedule, const Nest& nest) {
+  for (int p = 0; p < nest.parallel_count; ++p) {
+    if (has_overlapping_steps(nest, p)) return false;  // a filter finds its rows in the cache
+  }
   // If each lane walks along its own row, it should go on to the end of it.
   return range(lane_width(schedule, nest)).high > kShortLoop &&
          range(own_points(*nest.stages[0], nest.parallel_count)).high > kShortLoop &&
@@ -338,6 +362,13 @@ void choose_loops(ScheduledGroup& schedule, Nest& nest, const Target& target, Ch
   const std::set<std::int64_t> cuts = possible_cuts(schedule, nest);
   if (choices.flag("cut", !cuts.empty(), [&] { return repays_cuts(nest, cuts); })) nest.cuts = cuts;
 
+  const std::optional<Span> interior = nest.cuts.empty() ? interior_of(nest) : std::nullopt;
+  if (choices.flag("peel", interior.has_value(), [&] {
+        return estimate(first.extent(nest.lane)) >= 2 * kShortLoop &&
+               nest.cost() <= kLargestCutBody;
+      }))
+    nest.interior = interior;
+
   const int rows = nest.lane - 1;
   const bool has_rows =
       rows >= 0 && nest.lane < shared && schedule.tile[rows] != 1 && nest.reduction_block == 0;
@@ -345,16 +376,45 @@ void choose_loops(ScheduledGroup& schedule, Nest& nest, const Target& target, Ch
     nest.inner_rows = rows;
 }
 
+void choose_epilogue(ScheduledGroup& schedule, Nest& nest, Nest& next, const Buffers& outputs,
+                     Choices& choices) {
+  const bool is_possible =
+      has_parallel_lanes(nest) && nest.reduction_block == 0 &&
+      schedule.may_be_epilogue(nest, next) &&
+      std::ranges::none_of(outputs, [&](const auto& own) { return schedule.reads(own.second); });
+  next.is_epilogue = choices.flag("epilogue_in_registers", is_possible,
+                                  [&] { return next.cost() <= kLightNestEpilogue; });
+  if (!next.is_epilogue) return;
+  nest.epilogue = &next;
+  for (const Stage* stage : nest.stages) {
+    for (const Val result : stage->op().results) {
+      const bool is_read_later = std::ranges::any_of(schedule.stages, [&](const Stage& reader) {
+        return std::ranges::count(next.stages, &reader) == 0 &&
+               std::ranges::count(reader.pattern.reads(), result, &Access::tensor) > 0;
+      });
+      if (!is_read_later) schedule.in_scratch.erase(result);
+    }
+  }
+}
+
 // ---- Prefetching ----
 
-bool is_large(const Nest& nest) { return points(nest.stages[0]->op()) >= kFewestPrefetchedPoints; }
+// In a chain, a nest may be one tile of a long pass.
+bool is_large(const ScheduledGroup& schedule, const Nest& nest) {
+  const Stage& first = *nest.stages[0];
+  const auto is_far = [](const Access& read) {
+    return estimate(read.tensor()->type.shape) >= kFewestPrefetchedPoints;
+  };
+  return points(first.op()) >= kFewestPrefetchedPoints ||
+         (schedule.around.is_in_chain && std::ranges::any_of(first.pattern.reads(), is_far));
+}
 
 // While a later nest works on rows that are in the cache, memory would otherwise stand idle.
 // Returns the busiest such nest, and how many tiles ahead it should ask.
 std::pair<const Nest*, int> later_pass(const ScheduledGroup& schedule) {
   // The processor's own prefetching does not follow a transposed tile.
   if (!schedule.transposed_reads.empty())
-    return {&schedule.nests.back(), is_large(schedule.nests[0]) ? 2 : 0};
+    return {&schedule.nests.back(), is_large(schedule, schedule.nests[0]) ? 2 : 0};
   const int shared = schedule.shared_count();
   const Nest* first = nullptr;
   const Nest* busiest = nullptr;
@@ -368,13 +428,13 @@ std::pair<const Nest*, int> later_pass(const ScheduledGroup& schedule) {
       busiest = &nest;
     }
   }
-  if (!busiest || !is_large(*first)) return {nullptr, 0};
+  if (!busiest || !is_large(schedule, *first)) return {nullptr, 0};
   const Expr tile_points = schedule.tile.back() * first->stages[0]->extent(shared);
   return {busiest, range(tile_points).high < kShortTile ? 2 : 1};
 }
 
 std::int64_t preferred_steps_ahead(const ScheduledGroup& schedule, const Nest& nest) {
-  if (!schedule.transposed_reads.empty() || !is_large(nest)) return 0;
+  if (!schedule.transposed_reads.empty() || !is_large(schedule, nest)) return 0;
   if (nest.reduction_block > 0 && range(lane_width(schedule, nest)).high <= kNarrowStrip)
     return 2 * nest.reduction_block;
   // The processor follows a plain run, but not far enough ahead when the memory is busy.
@@ -390,9 +450,9 @@ void choose_prefetching(const ScheduledGroup& schedule, Nest& nest, Choices& cho
   };
   const bool has_loops =
       nest.lane >= 0 && nest.stages[0]->loops.size() >= schedule.heaviest().loops.size();
-  nest.steps_prefetched =
-      choices.number("prefetch_steps", up_to(has_loops || is_large(nest), kFarthestPrefetchSteps),
-                     [&] { return preferred_steps_ahead(schedule, nest); });
+  nest.steps_prefetched = choices.number(
+      "prefetch_steps", up_to(has_loops || is_large(schedule, nest), kFarthestPrefetchSteps),
+      [&] { return preferred_steps_ahead(schedule, nest); });
   const bool follows = &nest != schedule.nests.data() || !schedule.transposed_reads.empty();
   nest.tiles_prefetched = choices.number(
       "prefetch_tiles", up_to(follows && schedule.shared_count() > 0, kFarthestPrefetchTiles), [&] {
@@ -403,14 +463,24 @@ void choose_prefetching(const ScheduledGroup& schedule, Nest& nest, Choices& cho
 
 }  // namespace
 
-void choose_nests(ScheduledGroup& schedule, const Target& target, Choices& choices) {
+void choose_nests(const GroupToLower& group) {
+  ScheduledGroup& schedule = group.schedule;
+  const Target& target = group.options.target;
+  Choices& choices = group.choices;
   choose_tile(schedule, target, choices);
   const auto of = [&](const Nest& nest) -> Choices& {
     return choices.in(
         schedule.nests.size() == 1 ? "" : fmt::format("nest{}.", &nest - schedule.nests.data()));
   };
-  for (Nest& nest : schedule.nests) choose_loops(schedule, nest, target, of(nest));
-  for (Nest& nest : schedule.nests) choose_prefetching(schedule, nest, of(nest));
+  for (Nest& nest : schedule.nests) {
+    if (nest.is_epilogue) continue;
+    choose_loops(schedule, nest, target, of(nest));
+    if (&nest != &schedule.nests.back())
+      choose_epilogue(schedule, nest, *(&nest + 1), group.outputs, of(nest));
+  }
+  for (Nest& nest : schedule.nests) {
+    if (!nest.is_epilogue) choose_prefetching(schedule, nest, of(nest));
+  }
 }
 
 }  // namespace kiln::cpu

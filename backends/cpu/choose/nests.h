@@ -2,10 +2,10 @@
 #pragma once
 
 #include "passes/tile/choices.h"
-#include "passes/tile/scheduled_group.h"
+#include "passes/tile/groups.h"
 
 namespace kiln::cpu {
 
-void choose_nests(passes::ScheduledGroup& schedule, const Target& target, passes::Choices& choices);
+void choose_nests(const passes::GroupToLower& group);
 
 }  // namespace kiln::cpu

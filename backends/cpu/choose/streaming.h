@@ -7,9 +7,11 @@
 
 namespace kiln::cpu {
 
-inline ir::Expr flushes_caches(const passes::Workload& work, const Target& target) {
-  return min(work.bytes - target.streaming_bytes + 1,
-             work.bytes_written - target.streaming_bytes / 4);
+inline ir::Expr flushes_caches(const passes::ScheduledGroup& schedule, const Target& target) {
+  const passes::Workload work = estimate_workload(schedule, target);
+  const ir::Expr& tiles = schedule.around.tiles;
+  return min(ir::without_loops(work.bytes) * tiles - target.streaming_bytes + 1,
+             ir::without_loops(work.bytes_written) * tiles - target.streaming_bytes / 4);
 }
 
 // For rows of `whole` elements of `size` bytes, which are stored `run` at a time. A cache line that
@@ -30,8 +32,7 @@ inline ir::Expr epilogue_streams(const passes::ScheduledGroup& schedule, int dim
   for (const ir::Val result : schedule.group.body().yields)
     size = std::min(size, size_of(result->element()));
   const ir::Expr& whole = schedule.shape[dimension];
-  return streams_runs(flushes_caches(estimate_workload(schedule, target), target), whole,
-                      min(run, whole), size, target);
+  return streams_runs(flushes_caches(schedule, target), whole, min(run, whole), size, target);
 }
 
 }  // namespace kiln::cpu

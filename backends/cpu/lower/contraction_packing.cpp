@@ -77,14 +77,15 @@ void ContractionWriter::pack_columns() {
   } else {
     for (const Words& words : words_) pack_columns_along_columns(words);
   }
-  if (!corrections_) return;
+}
+
+void ContractionWriter::sum_columns() {
   repeat(b, ceildiv(columns_, blocking_.panel), [&](const Expr& panel) {
     in_lanes(blocking_.panel, [&](const Expr& lane) {
       const Vals sum = b.for_loop(
           0, word_count_, 1, {b.integer(i32, 0)}, [&](Val index, std::span<const Val> accumulator) {
             return Vals{multiply_add(b, blocking_.multiply_add, accumulator[0],
-                                     b.integer(i32, kSignBits),
-                                     b.load(packed_columns_, panel_offset(panel, index) + lane))};
+                                     b.integer(i32, kSignBits), column_word(panel, lane, index))};
           });
       b.store(corrections_, sum[0], panel * blocking_.panel + lane);
     });
@@ -96,6 +97,15 @@ void ContractionWriter::pack_rows() {
     const Expr run = blocking_.run > 0 ? Expr(blocking_.run) : words.count;
     repeat(b, row_count_, [&](const Expr& row) {
       repeat(b, blocking_.run > 0 ? floordiv(words.count, run) : 1, [&](const Expr& number) {
+        if (packs_narrow_rows()) {
+          return in_lanes(run * words.steps, [&](const Expr& own) {
+            const Expr step = number * run * words.steps + own;
+            Val value = b.convert(Opcode::itrunc, operand_at(*a_, first_row_ + row, step),
+                                  packed_rows_->element());
+            if (corrections_) value = b.scalar(Opcode::bit_xor, {value, b.integer(i8, INT8_MIN)});
+            b.store(packed_rows_, value, packed_row_offset(row, 0) * words.steps + step);
+          });
+        }
         in_lanes(run, [&](const Expr& own) {
           const Expr index = number * run + own;
           b.store(packed_rows_, word_at(*a_, first_row_ + row, words, index),

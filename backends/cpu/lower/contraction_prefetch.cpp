@@ -20,7 +20,8 @@ ContractionWriter::Prefetcher ContractionWriter::panel_prefetcher(const Expr& pa
   const Op* load = main_load(*b_);
   if (!blocking_.reads_panels || !load) return nullptr;
   const auto offset = [=, this](const Expr& column, const Expr& step) {
-    return address_at(*b_, *load, column, step);
+    if (!blocking_.reads_words) return address_at(*b_, *load, column, step);
+    return address_at(*b_, *load, column, -first_step_) + (first_step_ + step) * blocking_.panel;
   };
   const auto ask = [this, buffer = map(load->operands[0])](const Expr& element) {
     cpu::prefetch(b, buffer, element);
@@ -29,16 +30,19 @@ ContractionWriter::Prefetcher ContractionWriter::panel_prefetcher(const Expr& pa
   if (rows <= kShortBlockRows && !blocking_.columns.is_packed) {
     const int size = size_of(load->result()->element());
     return [=, this](const Expr& step, int steps) {
-      for (int bytes = 0; bytes < steps * blocking_.panel * size; bytes += kLineBytes)
-        ask(offset(column, step) + (kStreamedAheadBytes + bytes) / size);
+      const int per_word = blocking_.steps_per_word;
+      for (int bytes = 0; bytes < steps * per_word * blocking_.panel * size; bytes += kLineBytes)
+        ask(offset(column, step * per_word) + (kStreamedAheadBytes + bytes) / size);
     };
   }
   const Expr is_last = b.named(min(max(k_block_ + 2 - k_blocks_, 0), 1));
   const Expr deeper = offset(column, blocking_.block_k);
   const Expr beside =
       offset(column + b.named(blocking_.tile_columns), -k_block_ * blocking_.block_k);
-  const int pace = std::max(blocking_.panel * blocking_.steps_per_word / kPrefetchingBlocks, 1);
-  const Expr share = min(floordiv(first_row_, blocking_.block.rows), kPrefetchingBlocks - 1);
+  const auto blocks = static_cast<int>(std::clamp<std::int64_t>(
+      range(ceildiv(rows_, blocking_.block.rows)).high, 1, kPrefetchingBlocks));
+  const int pace = (blocking_.panel * blocking_.steps_per_word + blocks - 1) / blocks;
+  const Expr share = min(floordiv(first_row_, blocking_.block.rows), blocks - 1);
   const Expr first =
       b.named(deeper + is_last * b.named(beside - deeper) + share * word_count_ * pace);
   return [=](const Expr& step, int /*steps*/) { ask(first + step * pace); };
@@ -52,12 +56,22 @@ bool ContractionWriter::is_far(Val tensor) const {
          static_cast<double>(target_.core_cache_bytes);
 }
 
+bool ContractionWriter::has_far_rows() const {
+  const Op* load = main_load(*a_);
+  return load && blocking_.rows.runs_along_k && load->indices[0].stride(a_->loops[1]) &&
+         is_far(load->operands[0]);
+}
+
+bool ContractionWriter::has_far_epilogue() const {
+  return k_blocks_ == 1 && std::ranges::any_of(epilogue_->body().ops, [&](const Op* op) {
+           return (op->code == Opcode::load || op->code == Opcode::store) &&
+                  is_far(op->operands[0]);
+         });
+}
+
 // The rows that come next, while these pass over their first panel.
 void ContractionWriter::prefetch_rows(const Expr& chunk, const Expr& panel) {
-  const Op* load = main_load(*a_);
-  if (!load || !blocking_.rows.runs_along_k || !load->indices[0].stride(a_->loops[1]) ||
-      !is_far(load->operands[0]))
-    return;
+  if (!has_far_rows()) return;
   // Going backwards keeps the new lines out of the set that is in use.
   const Expr asked =
       blocking_.rows_share_a_set ? ceildiv(word_count_, chunk_words()) - 1 - chunk : chunk;

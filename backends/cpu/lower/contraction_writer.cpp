@@ -1,5 +1,4 @@
 #include "cpu/lower/contraction_writer.h"
-#include "cpu/lower/tile_storage.h"
 #include "passes/tile/attributes.h"
 
 #include <numeric>
@@ -32,6 +31,9 @@ ContractionWriter::ContractionWriter(Builder& builder, Rewriter& outer, const Op
   if (32 % blocking_.steps_per_word != 0 ||
       (blocking_.columns.is_packed && blocking_.panel < target.lanes()))
     refuse("its words or its panels have an impossible size");
+  if (blocking_.reads_words &&
+      (!main_load(*tiles[3]) || (!blocking_.rows.is_packed && !main_load(*tiles[2]))))
+    refuse("its operands do not lie in words");
   start_ = *tiles[0]->body().yields[0]->as_constant();
   type_ = start_.type;
   k_loop_ = tiles[1];
@@ -107,8 +109,28 @@ Val ContractionWriter::row_word(const Expr& row, const Expr& index) {
     const Op& load = *a_->body().yields[0]->def;
     return b.load(map(load.operands[0]), address_at(*a_, load, first_row_ + row, index));
   }
+  const int steps = blocking_.steps_per_word;
+  if (blocking_.reads_words && !blocking_.rows.is_packed) {
+    const Op& load = *main_load(*a_);
+    return b.load_word(map(load.operands[0]),
+                       address_at(*a_, load, first_row_ + row, index * steps), steps);
+  }
   if (!blocking_.rows.is_packed) return word_at(*a_, first_row_ + row, words_[0], index);
+  if (packs_narrow_rows())
+    return b.load_word(packed_rows_, packed_row_offset(row, index) * steps, steps);
   return b.load(packed_rows_, packed_row_offset(row, index));
+}
+
+Val ContractionWriter::column_word(const Expr& panel, const Expr& lane, const Expr& index) {
+  if (blocking_.columns.is_packed)
+    return b.load(packed_columns_, panel_offset(panel, index) + lane);
+  if (!blocking_.reads_words) return operand_at(*b_, panel * blocking_.panel + lane, index);
+  const Op& load = *main_load(*b_);
+  const int steps = blocking_.steps_per_word;
+  const Expr first = address_at(*b_, load, panel * blocking_.panel, -first_step_);
+  return b.load_word(
+      map(load.operands[0]),
+      first + first_step_ * blocking_.panel + (index * blocking_.panel + lane) * steps, steps);
 }
 
 int ContractionWriter::packed_row_capacity() const {
@@ -163,13 +185,12 @@ void ContractionWriter::block_along_columns(const std::vector<Expr>& rows, const
     const auto accumulate = [&](const Expr& first, const Expr& begin, const Expr& end, int steps) {
       accumulators =
           add_products(b, blocking_.multiply_add, accumulators, begin, end, [&](const Expr& trip) {
-            if (prefetch_ahead) prefetch_ahead(first + trip * steps, steps);
+            if (prefetch_ahead && !blocking_.unrolls_windows)
+              prefetch_ahead(first + trip * steps, steps);
             BlockOperands operands;
             for (Expr index = first + trip * steps; operands.size() < accumulators.size();
                  index = index + 1) {
-              const Val word = blocking_.columns.is_packed
-                                   ? b.load(packed_columns_, panel_offset(panel, index) + lane)
-                                   : operand_at(*b_, column, index);
+              const Val word = column_word(panel, lane, index);
               for (const Expr& row : rows) operands.emplace_back(row_word(row, index), word);
             }
             return operands;
@@ -179,7 +200,11 @@ void ContractionWriter::block_along_columns(const std::vector<Expr>& rows, const
     const int steps = rows.size() == 1 && blocking_.panel > 0 ? kStepsForOneRow : 1;
     const Expr trips = floordiv(word_count_, steps);
     accumulators.resize(rows.size() * steps, b.constant(identity(Opcode::add, type_)));
-    if (blocking_.panel > 0 && rows.size() > 1) {
+    if (reads_in_place_ && blocking_.unrolls_windows) {
+      for (std::int64_t step = 0; step < blocking_.k_size.constant_term(); ++step)
+        accumulate(step, 0, 1, 1);
+    } else if (blocking_.panel > 0 && rows.size() > 1 &&
+               (reads_in_place_ || has_far_rows() || has_far_epilogue())) {
       // What comes next is asked for a little at a time, between chunks of the sum.
       const std::int64_t words = reads_in_place_ ? blocking_.run : chunk_words();
       accumulators = b.for_loop(
@@ -385,13 +410,16 @@ void ContractionWriter::allocate() {
     block_rows = (block_rows + target_.lanes() - 1) / target_.lanes() * target_.lanes();
     transposed_results_ = b.alloc(type_, {columns + kRowPadding, block_rows}, "transposed");
   }
-  const std::optional<Expr> tallest = capacity(epilogue_->loops[0]->end);
-  if (!tallest) refuse("its rows have no bound");
   const Expr has_blocks = min(max(ceildiv(blocking_.k_size, blocking_.block_k) - 1, 0), 1);
-  const Expr held_rows = max(*tallest, 0) * (k_blocks_ == 1 ? 0 : has_blocks) + block_rows;
+  const Expr held_rows = blocking_.most_rows * (k_blocks_ == 1 ? 0 : has_blocks) + block_rows;
   accumulators_ = b.alloc(type_, {held_rows, columns + kRowPadding}, "accumulators");
-  if (blocking_.rows.is_packed)
-    packed_rows_ = b.alloc(type_, {packed_row_capacity(), word_capacity_ + kRowPadding}, "rows");
+  if (blocking_.rows.is_packed) {
+    const int parts = packs_narrow_rows() ? per_word : 1;
+    packed_rows_ = b.alloc(parts == 1   ? type_
+                           : parts == 2 ? i16
+                                        : i8,
+                           {packed_row_capacity(), (word_capacity_ + kRowPadding) * parts}, "rows");
+  }
   if (blocking_.columns.is_packed) {
     packed_columns_ = b.alloc(type_, {columns, word_capacity_}, "panels");
     staged_columns_ = b.alloc(type_, {target_.lanes(), word_capacity_ + kRowPadding}, "columns");
@@ -416,11 +444,12 @@ void ContractionWriter::enter_k_block(const Expr& block) {
   words_.clear();
   // A word takes steps that lie far apart, so that packing reads each operand contiguously. Rows
   // that are read in place need neighbours instead, whose loads LLVM merges.
-  const bool takes_neighbours = per_word > 1 && !blocking_.rows.is_packed;
+  const bool takes_neighbours =
+      per_word > 1 && (!blocking_.rows.is_packed || blocking_.reads_words);
   const Expr spacing = takes_neighbours ? 1 : blocking_.run > 0 ? blocking_.run : count;
   for (int part = 0; part < per_lane; ++part) {
     words_.push_back({count * part, count, part, per_word, takes_neighbours ? per_word : per_lane,
-                      spacing, blocking_.run});
+                      spacing, takes_neighbours ? 0 : blocking_.run});
   }
   if (rest != 0) words_.push_back({whole, rest, whole * per_word, 1});
   word_count_ = whole + rest;
@@ -434,6 +463,7 @@ void ContractionWriter::write_task() {
   repeat(b, k_blocks_, [&](const Expr& block) {
     enter_k_block(block);
     if (blocking_.columns.is_packed) pack_columns();
+    if (corrections_) sum_columns();
     repeat(b, ceildiv(rows_, group_rows), [&](const Expr& index) {
       group_row_ = index * group_rows;
       group_count_ = piece_of(b, rows_, index, group_rows);

@@ -58,6 +58,9 @@ class ContractionWriter : public TileKernel {
   ir::Val word_at(const ir::Op& operand, const ir::Expr& line, const Words& words,
                   const ir::Expr& index);
   ir::Val row_word(const ir::Expr& row, const ir::Expr& index);
+  ir::Val column_word(const ir::Expr& panel, const ir::Expr& lane, const ir::Expr& index);
+  // Beside columns that lie in words, a row is just copied, and read back as words.
+  bool packs_narrow_rows() const { return blocking_.reads_words && blocking_.rows.runs_along_k; }
   int packed_row_capacity() const;
   int padded_columns() const;
   ir::Expr packed_row_offset(const ir::Expr& row, const ir::Expr& index) const;
@@ -69,6 +72,7 @@ class ContractionWriter : public TileKernel {
   void pack_columns();
   void pack_columns_along_k();
   void pack_columns_along_columns(const Words& words);
+  void sum_columns();
   void pack_rows();
   void pack_group();
 
@@ -81,6 +85,8 @@ class ContractionWriter : public TileKernel {
   void prefetch_epilogue(const ir::Expr& chunk, int rows, const ir::Expr& column);
   void prefetch_scales(const ir::Expr& column);
   int chunk_words() const;
+  bool has_far_rows() const;
+  bool has_far_epilogue() const;
   bool is_far(ir::Val tensor) const;
 
   // ---- The task and its register blocks ----

@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "cpu/choose/streaming.h"
+#include "cpu/lower/register_block.h"
+#include "cpu/lower/tile_storage.h"
 #include "ir/places.h"
 #include "passes/combine.h"
 
@@ -42,20 +44,21 @@ KernelWriter::KernelWriter(const GroupToLower& group)
 void KernelWriter::write(const Expr& applies) {
   const Workload work = estimate_workload(schedule_, target_);
   const Shape& tile = schedule_.tile;
-  streams_ = flushes_caches(work, target_);
+  streams_ = flushes_caches(schedule_, target_);
   for (int d = 0; d < schedule_.shared_count(); ++d)
     counts_.push_back(max(ceildiv(schedule_.shape[d], tile[d]), 0));
   Op kernel{.code = Opcode::kernel,
             .indices = {work.instructions, work.bytes, work.flops},
             .loops = {b.loop(0, product(counts_) * applies, "task")},
             .text = schedule_.describe()};
-  b.add_region(kernel, {}, [&] {
-    locate_tile(task_ = kernel.loops[0], tile);
+  launch(b, std::move(kernel), /*joins=*/false, [&](const Expr& task, Val) {
+    locate_tile(task_ = task, tile);
     prepare_buffers(tile);
-    for (const Nest& nest : schedule_.nests) write_nest(nest);
+    for (const Nest& nest : schedule_.nests) {
+      if (!nest.is_epilogue) write_nest(nest);
+    }
     return Vals{};
   });
-  b.append(std::move(kernel), {});
 }
 
 // ---- The tile ----
@@ -103,7 +106,9 @@ void KernelWriter::prepare_buffers(const Shape& tile) {
     for (const Vals* values : {&stage.op().results, &stage.op().body().args}) {
       for (const Val value : *values) {
         if (!schedule_.in_scratch.contains(value)) continue;
-        scratch_[value] = b.alloc(value->element(), tile_shape(stage, value, tile), value->name);
+        Shape room = tile_shape(stage, value, tile);
+        for (Expr& size : room) size = capacity(size).value_or(size);  // in a chain it varies
+        scratch_[value] = b.alloc(value->element(), room, value->name);
       }
     }
     for (const Access& access : stage.pattern.reads()) {
@@ -171,9 +176,33 @@ Vals KernelWriter::loops(std::span<const int> positions, const Accumulators& acc
                     iteration);
 }
 
+// The builder proves from the bounds of the first loop that its clamps and guards do nothing.
+void KernelWriter::peel(const std::function<void()>& body) {
+  const int lane = nest_->lane;
+  const Expr origin = lane < schedule_.shared_count() ? origin_[lane] : 0;
+  const Expr size = extent(lane);
+  const Expr begin = max(map(nest_->interior->begin) - origin, 0);
+  const Expr end = min(map(nest_->interior->end) - origin, size);
+  const auto run = [&](const Expr& first, const Expr& count) {
+    b.lanes(count, {}, {}, [&](Val index) {
+      at_[lane] = first + index;
+      body();
+      return Vals{};
+    });
+  };
+  run(begin, end - begin);
+  // One copy of the code serves both borders.
+  const Expr before = b.named(min(begin, size));
+  const Expr after = b.named(max(end, before));
+  repeat(b, 2, [&](const Expr& side) {
+    run(b.named(side * after), b.named(before + side * (size - after - before)));
+  });
+}
+
 // Runs `body` in the nest's vectorized loop, if it has one. That must be a parallel loop.
 void KernelWriter::for_each_lane(const std::function<void()>& body) {
   if (nest_->lane < 0) return body();
+  if (nest_->interior) return peel(body);
   const int period = nest_->unroll_of(nest_->lane);
   std::vector<Expr> ends(nest_->cuts.begin(), nest_->cuts.end());
   ends.push_back(extent(nest_->lane));
@@ -195,49 +224,85 @@ void KernelWriter::for_each_lane(const std::function<void()>& body) {
   }
 }
 
+// Runs `body` for each block of unrolled points along the parallel loops at `positions`.
+void KernelWriter::for_each_block(std::span<const int> positions,
+                                  const std::function<void()>& body) {
+  if (positions.empty()) return body();
+  const int p = positions[0];
+  const Expr end = extent(p);
+  const auto run = [&](const Expr& first, const Expr& count, int copies) {
+    repeat(b, count, [&](const Expr& block) {
+      at_[p] = first + block * copies;
+      copies_[p] = copies;
+      for_each_block(positions.subspan(1), body);
+    });
+  };
+  const int copies = nest_->unroll_of(p);
+  if (copies == 1) return run(0, end, 1);
+  const Expr whole = floordiv(end, copies);
+  const Expr& size = p < schedule_.shared_count() ? schedule_.shape[p] : end;
+  run(0, size == copies ? 1 : whole, copies);
+  const Expr rest = mod(size, copies);
+  if (rest == 0) return;
+  // A rest of known length is one shorter block, in whichever tile is the last.
+  rest.as_constant()
+      ? run(whole * copies, min(mod(end, copies), 1), static_cast<int>(rest.constant_term()))
+      : run(whole * copies, mod(end, copies), 1);
+}
+
 void KernelWriter::write_nest(const Nest& nest) {
   nest_ = &nest;
   at_.assign(nest.stages[0]->loops.size(), 0);
+  copies_.assign(at_.size(), 1);
   std::vector<int> parallel;
   std::vector<int> rows;
   std::vector<int> copied;
   std::vector<int> reduced;
   for (int p = 0; p < std::ssize(at_); ++p) {
     if (p == nest.lane) continue;
-    std::vector<int>& if_parallel = nest.unroll_of(p) > 1  ? copied
-                                    : p == nest.inner_rows ? rows
-                                                           : parallel;
+    const bool is_copied = p < nest.parallel_count && nest.unroll_of(p) > 1;
+    if (is_copied) copied.push_back(p);
+    std::vector<int>& if_parallel = p == nest.inner_rows && !is_copied ? rows : parallel;
     (p >= nest.parallel_count ? reduced : if_parallel).push_back(p);
   }
-  loops(parallel, {}, [&](const Accumulators&) {
+  for_each_block(parallel, [&] {
     if (nest.lane >= nest.parallel_count) {
       reduce_across_lanes(copied, reduced);
     } else if (nest.reduction_block > 0) {
       reduce_in_blocks(reduced);
     } else {
       for_each_lane([&] {
-        loops(rows, {}, [&](const Accumulators&) {
+        for_each_block(rows, [&] {
           finish_copies(copied,
                         run_copies(copied, reduced, of_each_copy(copied, [&] { return start(); })));
-          return Accumulators{};
         });
       });
     }
-    return Accumulators{};
   });
-  for (const Stage* stage : nest.stages) {
-    for (const Val result : stage->op().results) {
-      if (scratch_.contains(result)) b.freeze(scratch_[result]);
+  for (const Nest* written : {&nest, nest.epilogue}) {
+    for (const Stage* stage : written ? written->stages : std::vector<const Stage*>()) {
+      for (const Val result : stage->op().results) {
+        if (scratch_.contains(result)) b.freeze(scratch_[result]);
+      }
     }
   }
   nest_ = nullptr;
 }
 
+void KernelWriter::for_each_copy(std::span<const int> copied, const std::function<void()>& body) {
+  if (copied.empty()) return body();
+  const Expr first = at_[copied[0]];
+  for (int copy = 0; copy < copies_[copied[0]]; ++copy) {
+    at_[copied[0]] = first + copy;
+    for_each_copy(copied.subspan(1), body);
+  }
+  at_[copied[0]] = first;
+}
+
 Vals KernelWriter::of_each_copy(std::span<const int> copied, const std::function<Vals()>& values) {
-  return loops(copied, {}, [&](Vals all) {
-    std::ranges::copy(values(), std::back_inserter(all));
-    return all;
-  });
+  Vals all;
+  for_each_copy(copied, [&] { std::ranges::copy(values(), std::back_inserter(all)); });
+  return all;
 }
 
 Vals KernelWriter::run_copies(std::span<const int> copied, std::span<const int> reduced,
@@ -253,7 +318,8 @@ Vals KernelWriter::run_copies(std::span<const int> copied, std::span<const int> 
 }
 
 void KernelWriter::finish_copies(std::span<const int> copied, const Accumulators& accumulators) {
-  loops(copied, accumulators, [&](const Accumulators& left) { return finish(left); });
+  Accumulators left = accumulators;
+  for_each_copy(copied, [&] { left = finish(left); });
 }
 
 void KernelWriter::reduce_across_lanes(std::span<const int> copied, std::span<const int> reduced) {
@@ -391,9 +457,16 @@ Vals KernelWriter::step(const Accumulators& accumulators) {
 Vals KernelWriter::finish(const Accumulators& accumulators, bool is_final, bool is_kept) {
   std::size_t next = 0;
   for_each_reduction([&](const Op&) {
-    for (const Val accumulator : stage_->accumulators())
+    for (const Val accumulator : stage_->accumulators()) {
+      if (nest_->epilogue) in_registers_[accumulator] = accumulators[next];
       store_result(accumulator, accumulators[next++], is_final, is_kept);
+    }
   });
+  if (nest_->epilogue) {
+    const Nest* reductions = std::exchange(nest_, nest_->epilogue);
+    run_bodies({});
+    nest_ = reductions;
+  }
   return {accumulators.begin() + static_cast<std::ptrdiff_t>(next), accumulators.end()};
 }
 

@@ -42,6 +42,7 @@ class KernelWriter : public ir::Rewriter {
   ir::Shape size_;
 
   std::vector<ir::Expr> at_;  // the index of each of the nest's loops, from the tile's start
+  std::vector<int> copies_;   // of each parallel one, in the block that is being written
 
   using Accumulators = ir::Vals;  // the running results of the nest's reductions, one after another
 
@@ -54,10 +55,13 @@ class KernelWriter : public ir::Rewriter {
   ir::Expr extent(int p);
   Accumulators loops(std::span<const int> positions, const Accumulators& accumulators,
                      const std::function<Accumulators(const Accumulators&)>& step);
+  void for_each_block(std::span<const int> positions, const std::function<void()>& body);
+  void peel(const std::function<void()>& body);
   void for_each_lane(const std::function<void()>& body);
 
   // The parallel loops at `copied` are unrolled inside all others. Each of their points has its
   // own accumulators, and those of all lie one after another.
+  void for_each_copy(std::span<const int> copied, const std::function<void()>& body);
   ir::Vals of_each_copy(std::span<const int> copied, const std::function<ir::Vals()>& values);
   Accumulators run_copies(std::span<const int> copied, std::span<const int> reduced,
                           const Accumulators& initial);

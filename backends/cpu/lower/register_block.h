@@ -31,6 +31,29 @@ inline void if_positive(ir::Builder& b, const ir::Expr& condition,
   if (range(condition).high > 0) repeat(b, min(condition, 1), [&](const ir::Expr&) { body(); });
 }
 
+// Adds `kernel`, whose `body` takes a task and, if it `joins`, how many are offered from there on.
+// It then gives how many it ran. Inside the kernel of a chain, this is a loop over the tasks.
+inline void launch(ir::Builder& b, ir::Op kernel, bool joins,
+                   const std::function<ir::Vals(const ir::Expr& task, ir::Val offered)>& body) {
+  const ir::Expr tasks = kernel.loops[0]->end;
+  if (!b.is_in_kernel()) {
+    const ir::Val offered = joins ? b.carried(ir::Type::scalar(i64), "offered") : nullptr;
+    b.add_region(kernel, joins ? ir::Vals{offered} : ir::Vals{},
+                 [&] { return body(kernel.loops[0], offered); });
+    b.append(std::move(kernel), {});
+    return;
+  }
+  using Carried = std::span<const ir::Val>;
+  b.for_loop(0, tasks, 1, {b.integer(i64, 0)}, [&](ir::Val task, Carried next) {
+    if (!joins) return body(task, nullptr), ir::Vals{next[0]};
+    const ir::Val is_next =
+        b.convert(ir::Opcode::zext, b.scalar(ir::Opcode::eq, {task, next[0]}), i64);
+    return b.for_loop(0, is_next, 1, {next[0]}, [&](ir::Val, Carried) {
+      return ir::Vals{b.scalar(ir::Opcode::add, {task, body(task, b.index(tasks - task))[0]})};
+    });
+  });
+}
+
 // The length of one of the pieces of `size` that `length` is cut into. What divides both stays
 // visible.
 inline ir::Expr piece_of(ir::Builder& b, const ir::Expr& length, const ir::Expr& index,

@@ -16,6 +16,7 @@
 #include "cpu/choose/attention_blocking.h"
 #include "cpu/choose/blocking.h"
 #include "cpu/choose/nests.h"
+#include "cpu/lower/chain_writer.h"
 #include "cpu/lower/kernel_writer.h"
 #include "cpu/lower/tile_kernel.h"
 #include "passes/tile/attributes.h"
@@ -34,7 +35,7 @@ constexpr Backend kCpu{
         },
     .lower_nests =
         [](const GroupToLower& group) {
-          choose_nests(group.schedule, group.options.target, group.choices);
+          choose_nests(group);
           if (group.is_written) KernelWriter(group).write(group.applies);
         },
     .lower_tiles =
@@ -42,7 +43,8 @@ constexpr Backend kCpu{
           // Only an `AttentionBlocking` has this.
           (has_attribute(kernel, "block_q") ? lower_row_tiles : lower_contraction)(b, outer, kernel,
                                                                                    options.target);
-        }};
+        },
+    .lower_chain = lower_chain};
 
 }  // namespace
 

@@ -41,14 +41,13 @@ TileKernel::TileKernel(Builder& builder, Rewriter& outer, const Op& kernel, cons
 void TileKernel::write() {
   Op kernel = copy_header(kernel_);
   kernel.attributes.clear();
-  Vals offered;
-  for (const Val arg : kernel_.body().args) offered.push_back(b.carried(arg->type, arg->name));
-  bind(kernel_.body().args, offered);
-  b.add_region(kernel, offered, [&] {
+  const Vals& args = kernel_.body().args;
+  launch(b, std::move(kernel), !args.empty(), [&](const Expr& task, Val offered) {
+    bind(kernel_.loops[0], b.index(task));
+    if (offered) bind(args[0], offered);
     for (const Val buffer : loaded_) b.freeze(map(buffer));
     return inline_region(kernel_.body());
   });
-  b.append(std::move(kernel), {});
 }
 
 void TileKernel::refuse(std::string_view reason) const {

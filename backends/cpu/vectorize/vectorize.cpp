@@ -71,6 +71,7 @@ class Vectorizer : public Rewriter {
       case Opcode::urem: return quotient_or_remainder(op);
       case Opcode::ult: return bounds_check(op);
       case Opcode::load: return {load(op)};
+      case Opcode::load_word: return load_word(op);
       case Opcode::store: store(op); return {};
       case Opcode::prefetch: prefetch(op); return {};
       case Opcode::if_else: return branch(op);
@@ -102,6 +103,10 @@ class Vectorizer : public Rewriter {
       if (inner.code == Opcode::for_loop)
         accumulators = std::max(accumulators, std::ssize(inner.results));
       weight += inner.regions.empty() ? cost(inner) : 0;
+      // The unrolled steps of a register block need no more registers than one.
+      const bool is_step = inner.code == Opcode::for_loop && inner.loops[0]->end == 1;
+      if (is_step && !inner.operands.empty() && inner.operands[0]->is(Opcode::for_loop))
+        weight -= cost(inner.body());
       if (inner.code != Opcode::load && inner.code != Opcode::store) return;
       has_64_bit_data |= size_of(inner.operands[0]->element()) == 8;
       // Anything but a contiguous access takes instructions for every lane.
@@ -138,8 +143,8 @@ class Vectorizer : public Rewriter {
     return found;
   }
 
-  // Under a mask, a strided or gathered access takes instructions for every lane.
-  static Edge choose_edge(const Op& op, const Expr& length, int lanes, bool interleaves) {
+  // Under a mask, a narrow, strided or gathered access takes instructions for every lane.
+  Edge choose_edge(const Op& op, const Expr& length, int lanes, bool interleaves) const {
     const Val index = op.loops[0];
     if (!op.results.empty() || mod(length, lanes) == 0) return Edge::masked;
     bool is_irregular = false;
@@ -149,8 +154,9 @@ class Vectorizer : public Rewriter {
       for (const Expr& expr : inner.indices) can_repeat &= expr.stride(index).has_value();
       if (inner.code != Opcode::load && inner.code != Opcode::store) return;
       const auto stride = inner.indices[0].stride(index);
-      is_irregular |=
-          is_computed_in(op.body(), inner.indices[0]) || !(stride == Expr(0) || stride == Expr(1));
+      is_irregular |= size_of(inner.operands[0]->element()) < target_.masked_access_bytes ||
+                      is_computed_in(op.body(), inner.indices[0]) ||
+                      !(stride == Expr(0) || stride == Expr(1));
       if (inner.code == Opcode::store) can_repeat &= !updates(op, inner.operands[0]);
     });
     if (is_irregular && can_repeat) return Edge::overlapping;
@@ -161,7 +167,9 @@ class Vectorizer : public Rewriter {
     const Expr begin = map(op.loops[0]->begin);
     const Expr end = map(op.loops[0]->end);
     const Expr length = max(end - begin, 0);
-    const int narrow = register_lanes(op.body());
+    int narrow = register_lanes(op.body());
+    // A short run of narrow elements takes part of a register, and no mask.
+    while (narrow > target_.lanes() && range(length).high < narrow) narrow /= 2;
     Interleaving interleaving(b, op, narrow, target_);
     const int wide =
         narrow * (interleaving.is_empty() ? registers_per_trip(op, length, narrow) : 1);
@@ -395,6 +403,16 @@ class Vectorizer : public Rewriter {
               .operands = {buffer, b.broadcast(widen(offset), trip_.lanes)}};
     if (const Val mask = masked(guard)) gather.operands.push_back(mask);
     return b.append(std::move(gather), {Type::scalar(buffer->element(), trip_.lanes)})[0];
+  }
+
+  // It takes no mask: words come from panels, which are padded.
+  Vals load_word(const Op& op) {
+    if (!varies(op.indices[0])) return copy(op);
+    const auto ramp = as_ramp(op.indices[0]);
+    if (!ramp || ramp->stride != op.step)
+      throw Error(Error::Kind::internal, "words in a 'lanes' loop must lie side by side",
+                  op.location.source());
+    return {b.load_word(map(op.operands[0]), ramp->first, static_cast<int>(op.step), trip_.lanes)};
   }
 
   void store(const Op& op) {

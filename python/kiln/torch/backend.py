@@ -12,7 +12,7 @@ from kiln.torch.decompositions import decompositions
 from kiln.torch.partition import Partition
 from kiln.torch.tracing import whole_operators
 
-_COMPILER_OPTIONS = ("target", "strict_fp", "cache")
+_COMPILER_OPTIONS = ("target", "strict_fp", "winograd", "cache")
 
 
 def _steady_inputs(module: GraphModule) -> set[Any]:

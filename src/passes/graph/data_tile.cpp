@@ -7,7 +7,8 @@
 //
 // %p depends only on weights, so it is computed once. It keeps the weight's element type: a
 // conversion or a dequantization stays in the contraction, and each tensor that it reads is packed.
-// If the contraction reads a slice or a reshape of the weight, that view is what is packed. An
+// Integers for a dot-product instruction lie in its words, as in `%p[n / 32, k / 4, n % 32, k %
+// 4]`. If the contraction reads a slice or a reshape of the weight, that view is what is packed. An
 // operand that the program itself reads in such panels is only marked.
 #include <algorithm>
 #include <map>
@@ -19,8 +20,10 @@
 #include "analysis/contraction.h"
 #include "analysis/cost.h"
 #include "analysis/dependence.h"
+#include "analysis/dot_products.h"
 #include "analysis/weights.h"
 #include "ir/bounds.h"
+#include "ir/packing.h"
 #include "ir/rewriter.h"
 #include "passes/graph/tied_weights.h"
 #include "passes/passes.h"
@@ -73,13 +76,27 @@ class DataTiler : public Rewriter {
       if (read->code != Opcode::read) continue;
       if (last_subscript(*read) == mod(n, width) && mod(n, width) != Expr(n)) {
         packed_reads_[read] = {map(read->operands[0]), read->indices, width};
-      } else if (may_pack && (is_filter || weights_.is_held(read->operands[0])) &&
+      } else if (may_pack &&
+                 (is_filter || weights_.is_held(read->operands[0]) ||
+                  is_transform(read->operands[0])) &&
                  dependence.depends(read->result(), contraction->column) &&
                  dependence.innermost(read->result()) >= op.rank) {
-        pack(op, *read, contraction->column, width, dependence);
+        pack(op, *read, contraction->column, width, steps_per_word(op, *contraction, *read),
+             dependence);
       }
     }
     return copy(op);
+  }
+
+  // How many steps of the sum a dot-product instruction takes from each column of `read` at once.
+  int steps_per_word(const Op& nest, const Contraction& contraction, const Op& read) const {
+    const std::vector<DotProduct> dots = dot_products(contraction, options_.target);
+    const Val operand = contraction.column_operand;
+    return !dots.empty() && operand->is(Opcode::sext) &&
+                   operand->def->operands[0] == read.result() &&
+                   mod(nest.loops.back()->end, dots.back().steps) == 0
+               ? dots.back().steps
+               : 1;
   }
 
   // Whether `subscript` is a sum of loops of `nest`, with strides, extents and an offset that are
@@ -94,14 +111,25 @@ class DataTiler : public Rewriter {
     return weights_.is_fixed(subscript);
   }
 
+  bool is_over_loops(const Op& nest, const Expr& subscript) const {
+    bool holds = true;
+    subscript.for_each_value([&](Val value) {
+      holds &= std::ranges::count(nest.loops, value) > 0 && weights_.is_fixed(value->end);
+    });
+    return holds;
+  }
+
   // Regular subscripts give an axis to each of their loops. Any other, such as `k / 2` or a gather,
-  // keeps its axis whole. Nothing if the column is in one of those.
+  // keeps its axis whole. Nothing if the column is in one of those. Words need an axis for each
+  // loop.
   std::optional<std::vector<Axis>> choose_axes(const Op& nest, const Op& read, int column,
+                                               bool wants_words,
                                                const Dependence& dependence) const {
     std::vector<Axis> axes;
     for (int axis = 0; axis < std::ssize(read.indices); ++axis) {
       const Expr& subscript = read.indices[axis];
-      const bool regular = is_regular(nest, subscript);
+      const bool regular =
+          is_regular(nest, subscript) || (wants_words && is_over_loops(nest, subscript));
       std::vector<int> loops;
       for (int loop = 0; loop < std::ssize(nest.loops); ++loop) {
         bool used = false;
@@ -124,13 +152,17 @@ class DataTiler : public Rewriter {
     return axes;
   }
 
-  void pack(const Op& nest, const Op& read, int column, int width, const Dependence& dependence) {
+  void pack(const Op& nest, const Op& read, int column, int width, int steps,
+            const Dependence& dependence) {
     const auto decline = [&](std::string_view reason) {
       options_.remark({nest, "reads a weight that is not packed", reason});
     };
-    auto axes = choose_axes(nest, read, column, dependence);
+    auto axes = choose_axes(nest, read, column, steps > 1, dependence);
     if (!axes) return decline("its columns are not evenly spaced, or not known at bind");
     if (std::ssize(*axes) + 2 > kMaxRank) return decline("its panels would have too many axes");
+    if (std::ssize(*axes) + 3 > kMaxRank || axes->empty() || axes->back().whole >= 0 ||
+        axes->back().subscript != Expr(nest.loops.back()))
+      steps = 1;
     const Val n = nest.loops[column];
     double elements = estimate(n->end);
     for (const Axis& axis : *axes) elements *= estimate(axis.size);
@@ -156,17 +188,21 @@ class DataTiler : public Rewriter {
       at.push_back(axis.subscript);
     }
     at[panel] = floordiv(n, width);
+    const Expr step = at.back();
+    if (steps > 1) at.back() = floordiv(step, steps);
     at.push_back(mod(n, width));
+    if (steps > 1) at.push_back(mod(step, steps));
     if (!prover_.within(at[panel], ceildiv(n->end, width)))
       return decline("a read of its panels would need a guard");
 
     const Val weight = map(read.operands[0]);
-    Val& tensor = packs_[{weight, shape, source, panel, width}];
-    if (!tensor) tensor = build_panels(weight, shape, source, panel, width);
+    Val& tensor = packs_[{weight, shape, source, panel, width, steps}];
+    if (!tensor) tensor = build_panels(weight, shape, source, panel, width, steps);
     packed_reads_[&read] = {tensor, at, width};
   }
 
-  Val build_panels(Val weight, Shape shape, const std::vector<Expr>& source, int panel, int width) {
+  Val build_panels(Val weight, Shape shape, const std::vector<Expr>& source, int panel, int width,
+                   int steps) {
     // A pack permutes axes by itself.
     std::vector<int> axes;
     bool needs_view = source.size() != shape.size();
@@ -185,9 +221,15 @@ class DataTiler : public Rewriter {
       axes.resize(shape.size());
       std::iota(axes.begin(), axes.end(), 0);
     }
+    const int last = axes.back();
+    if (steps > 1) shape.back() = floordiv(shape.back(), steps);
     axes.push_back(axes[panel]);
     shape[panel] = ceildiv(shape[panel], width);
     shape.emplace_back(width);
+    if (steps > 1) {
+      axes.push_back(last);
+      shape.emplace_back(steps);
+    }
     const Val panels = b.packing(Opcode::pack, {plain}, axes, shape);
     b.suggest_name(panels, weight->name.empty() ? "panels" : weight->name + ".panels");
     return panels;
@@ -197,7 +239,7 @@ class DataTiler : public Rewriter {
   Weights weights_;
   Prover prover_;
   Vals positions_;  // stand for the loops of any pack, so that equal packs have equal keys
-  std::map<std::tuple<Val, Shape, std::vector<Expr>, int, int>, Val> packs_;
+  std::map<std::tuple<Val, Shape, std::vector<Expr>, int, int, int>, Val> packs_;
   std::unordered_map<const Op*, Read> packed_reads_;
 };
 

@@ -6,8 +6,9 @@
 //
 // An op joins the group of a producer, or of a sibling that reads the same tensor, along the
 // dimensions where it reads only its own position. It stays out if that would make a cycle, or give
-// up too much parallelism. A scatter stays alone. An op that overwrites a tensor follows the groups
-// that read it so far, as it follows its producers.
+// up too much parallelism. A scatter stays alone, and so does a concatenation that `tile` will
+// leave to its parts. An op that overwrites a tensor follows the groups that read it so far, as it
+// follows its producers.
 #include <algorithm>
 #include <cmath>
 #include <set>
@@ -15,6 +16,7 @@
 #include <unordered_set>
 
 #include "analysis/body_part.h"
+#include "analysis/concatenation.h"
 #include "analysis/contraction.h"
 #include "analysis/cost.h"
 #include "analysis/updates.h"
@@ -49,6 +51,7 @@ struct Group {
   std::set<int> consumers;
   double points = 0;  // of the largest member
   int size = 0;
+  bool is_alone = false;
   bool has_partial = false;
   bool joins_parts = false;  // of a split reduction
   bool has_contraction = false;
@@ -124,6 +127,15 @@ bool skips_a_loop(const Member& joining) {
   return !std::ranges::is_partitioned(own, is_shared);
 }
 
+// Whether `op` takes a member's elements more than once each, as a filter or a stencil does.
+bool reads_around(const Op& op, const Group& group) {
+  return std::ranges::any_of(group.members, [&](const Member& member) {
+    const auto is_of_member = [&](const Op* read) { return read->operands[0]->def == member.op; };
+    const auto count = std::ranges::count_if(reads_of(op), is_of_member);
+    return count > 2 || (count > 0 && BodyPart(op.body(), op.body().yields[0]).has_window(op));
+  });
+}
+
 class Grouper {
  public:
   explicit Grouper(const Options& options) : options_(options) {}
@@ -139,7 +151,10 @@ class Grouper {
     std::vector<int> candidates(producers.begin(), producers.end());
     for (const Val tensor : overwritten)
       producers.insert(users_[tensor].begin(), users_[tensor].end());
-    const int chosen = choose_group(op, reads, std::move(candidates), producers);
+    const bool is_alone =
+        op.code == Opcode::scatter || as_concatenation_in_place(op, options_.target);
+    const int chosen =
+        is_alone ? new_group(op) : choose_group(op, reads, std::move(candidates), producers);
     for (const Val value : used) {
       if (value->type.is_tensor) users_[value].push_back(chosen);
     }
@@ -149,12 +164,13 @@ class Grouper {
     group.producers.merge(producers);
     group.points = std::max(group.points, points(op));
     group.size += 1 + static_cast<int>(op.body().ops.size());
+    group.is_alone = is_alone;
     group.has_partial |= op.is_partial;
     for (const Val value : used) group.joins_parts |= value->def && value->def->is_partial;
     group.has_contraction |= has_register_blocks(op);
     for (const Val result : op.results) group_of_[result] = chosen;
     for (const Op* read : reads) {
-      if (is_streamed(read->operands[0], op) && op.code != Opcode::scatter)
+      if (is_streamed(read->operands[0], op) && !is_alone)
         readers_[read->operands[0]].push_back({chosen, group.members.size() - 1, read});
     }
   }
@@ -186,11 +202,10 @@ class Grouper {
 
   int choose_group(const Op& op, const std::vector<const Op*>& reads, std::vector<int> candidates,
                    const std::set<int>& producers) {
-    if (op.code == Opcode::scatter) return new_group(op);
     std::ranges::sort(candidates, std::greater(),
                       [&](int group) { return std::pair(groups_[group].points, group); });
     for (const int group : candidates) {
-      if (groups_[group].members[0].op->code == Opcode::scatter) continue;
+      if (groups_[group].is_alone) continue;
       if (try_join(group, as_consumer(groups_[group], op, reads), producers)) return group;
     }
     for (const Op* read : reads) {
@@ -279,6 +294,8 @@ class Grouper {
                           });
     if (!is_small && skips_a_loop(joining) && points(op) > kTableRatio * group.points)
       return "it would run out of order, for the sake of a small table";
+    if (!is_small && skips_a_loop(joining) && reads_around(op, group))
+      return "it would run out of order, to read the neighbours of each element";
     if (is_small || together <= 2 * apart) return nullptr;
     return "they share too few dimensions to keep the threads busy";
   }
@@ -314,6 +331,40 @@ class ScatterSorter : public Rewriter {
     return op.code == Opcode::scatter ? copy(with_independent_loops_first(op)) : copy(op);
   }
 };
+
+// A part that no kernel computes needs one to bring it to its place.
+class PartCopier : public Rewriter {
+ public:
+  PartCopier(Builder& builder, const Target& target) : Rewriter(builder), target_(target) {}
+
+ private:
+  Vals rewrite(const Op& op) override {
+    if (op.code == Opcode::read && copies_.contains(&op))
+      return {b.read(copies_[&op], map(op.indices))};
+    const auto joined = as_concatenation_in_place(op, target_);
+    for (const Concatenation::Part& part :
+         joined ? joined->parts : std::vector<Concatenation::Part>()) {
+      const Val tensor = map(part.tensor());
+      if (tensor->def && is_loop_nest(*tensor->def)) continue;
+      copies_[part.read] = b.generic(tensor->type.shape, [&](std::span<const Val> at) {
+        return b.read(tensor, as_exprs(at));
+      });
+    }
+    return copy(op);
+  }
+
+  const Target& target_;
+  std::unordered_map<const Op*, Val> copies_;
+};
+
+Function with_parts_copied(const Function& function, const Target& target) {
+  const auto is_joined = [&](const Op* op) {
+    return as_concatenation_in_place(*op, target).has_value();
+  };
+  if (std::ranges::none_of(function.body.ops, is_joined)) return function;
+  Builder builder(function);
+  return PartCopier(builder, target).run(function);
+}
 
 // Each result is the caller's own memory, so an argument, a constant or a repeat must be copied.
 Function with_distinct_results(const Function& function) {
@@ -390,7 +441,8 @@ class GroupWriter : public Rewriter {
 }  // namespace
 
 Function fuse(const Function& function, const Options& options) {
-  const Function prepared = with_readers_first(with_distinct_results(with_generics(function)));
+  const Function prepared = with_readers_first(
+      with_distinct_results(with_parts_copied(with_generics(function), options.target)));
   Overwrites overwrites = find_overwrites(prepared);
   Grouper grouper(options);
   for (const Op* op : prepared.body.ops) {

@@ -15,6 +15,8 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "analysis/body_part.h"
+#include "analysis/concatenation.h"
 #include "analysis/contraction.h"
 #include "analysis/cost.h"
 #include "analysis/dependence.h"
@@ -22,6 +24,7 @@
 #include "analysis/weights.h"
 #include "ir/bounds.h"
 #include "ir/fold.h"
+#include "ir/packing.h"
 #include "ir/rewriter.h"
 #include "passes/graph/elements.h"
 #include "passes/passes.h"
@@ -62,6 +65,20 @@ bool is_index_arithmetic(const Op& generic) {
   return !uses_data;
 }
 
+// Whether neighbouring elements come from places that are looked up.
+bool gathers(const Op& generic) {
+  const Dependence dependence(generic);
+  return std::ranges::any_of(reads_of(generic), [&](const Op* read) {
+    bool found = false;
+    for (const Expr& subscript : read->indices) {
+      subscript.for_each_value([&](Val value) {
+        found |= value->role == Role::result && dependence.innermost(value) + 1 == generic.rank;
+      });
+    }
+    return found;
+  });
+}
+
 class Inliner : public Rewriter {
  public:
   Inliner(Builder& builder, const Function& function, const Options& options)
@@ -73,6 +90,7 @@ class Inliner : public Rewriter {
         stored_(function.body.yields.begin(), function.body.yields.end()) {
     for (const Op* op : function.body.ops) {
       stored_.insert(op->operands.begin(), op->operands.end());
+      keep_for_concatenation(*op);
       const auto contraction = as_contraction(*op);
       const auto dependence = contraction ? std::optional<Dependence>(*op) : std::nullopt;
       const auto is_epilogue = [&] {
@@ -81,7 +99,8 @@ class Inliner : public Rewriter {
                });
       };
       const bool is_attention = op->code == Opcode::attention;
-      if (contraction || is_attention || is_epilogue()) epilogues_.insert(op->result());
+      if (contraction || is_attention || is_filter(*op) || is_epilogue())
+        epilogues_.insert(op->result());
       for (std::size_t region = 0; region < op->regions.size(); ++region) {
         const bool is_body = region + 1 == op->regions.size();
         const double count = is_body || op->code == Opcode::scatter
@@ -94,8 +113,8 @@ class Inliner : public Rewriter {
           const Val tensor = inner.operands[0];
           const bool is_packed =
               is_body && !epilogues_.contains(tensor) &&
-              (is_attention ||
-               (contraction && dependence->depends(inner.result(), contraction->column)));
+              (is_attention || (contraction && !may_become_rows(*op, *contraction, tensor) &&
+                                dependence->depends(inner.result(), contraction->column)));
           reads_[tensor].in_attention += is_attention;
           reads_[tensor].add(is_packed ? std::min(count, estimate(tensor->type.shape)) : count);
         });
@@ -117,6 +136,33 @@ class Inliner : public Rewriter {
       elements += count;
     }
   };
+
+  // A CPU writes the parts in place, if most of them come out of heavy kernels anyway.
+  void keep_for_concatenation(const Op& op) {
+    const auto is_same_size = [&](Val used) {
+      return heavy_.contains(used) && estimate(used->type.shape) == points(op);
+    };
+    const bool is_heavy =
+        op.code == Opcode::generic
+            ? as_concatenation(op) || std::ranges::any_of(captures(op), is_same_size)
+            : op.code == Opcode::reduce && (as_contraction(op) || is_filter(op));
+    if (is_heavy) heavy_.insert(op.result());
+    const auto joined = as_concatenation_in_place(op, options_.target,
+                                                  [&](Val part) { return heavy_.contains(part); });
+    if (!joined) return;
+    in_place_.insert(op.result());
+    for (const Concatenation::Part& part : joined->parts) in_place_.insert(part.tensor());
+  }
+
+  static bool is_filter(const Op& op) {
+    return op.code == Opcode::reduce && BodyPart(op.body(), op.body().yields[0]).has_window(op);
+  }
+
+  // `channels-last` makes the filters of a convolution its columns.
+  bool may_become_rows(const Op& op, const Contraction& contraction, Val tensor) const {
+    return !weights_.is_fixed(tensor) && op.reduced_loops().size() > 1 &&
+           BodyPart(op.body(), contraction.column_operand).has_window(op);
+  }
 
   void count_reads_through_views(const Function& function) {
     for (auto op = function.body.ops.rbegin(); op != function.body.ops.rend(); ++op) {
@@ -193,21 +239,27 @@ class Inliner : public Rewriter {
         repeated_[original] = std::max(repeated_[original], repeated_[source]);
     }
     if (!has_short_indices(producer.body())) return decline("its subscripts are too long");
+    if (in_place_.contains(original)) return decline("a concatenation is written in place");
     if (body_cost <= kViewCost) return true;
     if (stored_.contains(original)) return false;
     if (std::ssize(producer.body().ops) > kLargestBody) return decline("its body is too long");
     if (is_cheap_mask(original, producer) || is_index_arithmetic(producer)) return true;
-    if ((reads_[original].places > 1 && joins_a_contraction(producer)) ||
+    const bool narrows = epilogues_.contains(original) && body_cost > kTrivialCost &&
+                         size_of(original->element()) == 1;
+    if ((reads_[original].places > 1 && (narrows || joins_a_contraction(producer))) ||
         (epilogues_.contains(original) && reads_[original].behind_slices > kManyReads))
       return decline("a contraction can store it in place of its own result");
     const Reads reads = reads_[original];
     // A single element is loop-invariant wherever it is read, so only its code is repeated.
     const double repeats = points(producer) == 1 ? reads.places : reads.elements / points(producer);
     const bool is_trivial =
-        body_cost <= kTrivialCost && (repeats <= reads.places || !epilogues_.contains(original));
+        body_cost <= kTrivialCost &&
+        (repeats <= reads.places || !(epilogues_.contains(original) || gathers(producer)));
     if (is_trivial || (reads.places == 1 && repeats <= 1)) return true;
     if (repeats > kFewRepeats * reads.places)
       return decline("a reader would compute each element many times");
+    if (!options_.target.chip && reads.places > kManyReads && is_transform(producer.result()))
+      return decline("it is a stencil under another, and a chain keeps it in the cache");
     if (reads.behind_views > kManyReads)
       return decline("one of its readers needs it stored anyway");
     repeated_[original] += (reads.places - 1) * body_cost;
@@ -225,6 +277,8 @@ class Inliner : public Rewriter {
   std::unordered_set<Val> epilogues_;  // contractions, and what is better computed in their kernel
   std::unordered_map<Val, Reads> reads_;
   std::unordered_set<Val> inlined_;
+  std::unordered_set<Val> heavy_;          // a contraction or a filter, or all of one made over
+  std::unordered_set<Val> in_place_;       // concatenations, and their parts
   std::unordered_map<Val, int> repeated_;  // the cost that inlining has added along its chain
 };
 

@@ -9,6 +9,9 @@
 //
 // An axis is split only if every read divides it in the same way. The schedule merges the loops
 // again where they are contiguous in the whole kernel.
+//
+// The other way round, a generic that reads a contraction at `[j / F, j % F]`, as what follows a
+// grouped convolution does, gets a loop for each. Its own readers then divide their subscripts.
 #include <algorithm>
 #include <ranges>
 #include <unordered_map>
@@ -49,6 +52,10 @@ class Unflattener : public Rewriter {
     do {
       plan(function);
     } while (pin_loops(function));
+    for (const Op* op : function.body.ops) {
+      if (op->code == Opcode::generic && !is_split(op) && !whole_.contains(op))
+        follow_producer(*op);
+    }
   }
 
  private:
@@ -82,7 +89,28 @@ class Unflattener : public Rewriter {
     return pinned_.size() > before;
   }
 
-  void keep_whole(Val tensor) { wanted_[tensor->def].assign(tensor->type.rank(), {}); }
+  void follow_producer(const Op& generic) {
+    for (const Op* read : reads_of(generic)) {
+      const Op* producer = read->operands[0]->def;
+      if (!producer || is_split(producer) || producer->rank != generic.rank + 1 ||
+          generic.rank == kMaxRank || !as_contraction(*producer))
+        continue;
+      const Shape& shape = producer->result()->type.shape;
+      for (std::size_t axis = 0; axis + 1 < shape.size(); ++axis) {
+        const Expr& size = shape[axis + 1];
+        const Val loop = rejoin(read->indices[axis] * size + read->indices[axis + 1]).as_value();
+        if (size.as_constant() > 1 && std::ranges::count(generic.loops, loop) > 0 &&
+            read->indices[axis] == floordiv(loop, size) && loop->end == shape[axis] * size &&
+            !is_split(&generic))
+          parts_[loop] = {shape[axis], size};
+      }
+    }
+  }
+
+  void keep_whole(Val tensor) {
+    whole_.insert(tensor->def);
+    wanted_[tensor->def].assign(tensor->type.rank(), {});
+  }
 
   void note_read(const Op& read, const Op& reader) {
     const Val tensor = read.operands[0];
@@ -150,10 +178,16 @@ class Unflattener : public Rewriter {
         subscripts.push_back(map(read.indices[axis]));
         continue;
       }
-      for (const Val digit : digits_of(read.indices[axis], tensor->type.shape[axis], *reader_)) {
-        for (const Val loop : parts_.contains(digit) ? new_loops_[digit] : Vals{map(digit)})
-          subscripts.emplace_back(loop);
-      }
+      const Shape& parts = parts_[tensor->def->loops[axis]];
+      Vals loops;
+      for (const Val digit : digits_of(read.indices[axis], tensor->type.shape[axis], *reader_))
+        std::ranges::copy(parts_.contains(digit) ? new_loops_[digit] : Vals{map(digit)},
+                          std::back_inserter(loops));
+      const Expr whole = map(read.indices[axis]);
+      std::ranges::copy(extents(loops) == parts
+                            ? as_exprs(loops)
+                            : Shape{floordiv(whole, parts[1]), mod(whole, parts[1])},
+                        std::back_inserter(subscripts));
     }
     return b.read(map(tensor), subscripts);
   }
@@ -163,6 +197,7 @@ class Unflattener : public Rewriter {
   std::unordered_map<Val, Shape> parts_;  // by the loop that is split
   std::unordered_map<Val, Vals> new_loops_;
   std::unordered_set<Val> pinned_;
+  std::unordered_set<const Op*> whole_;  // whose results keep their shape
   const Op* reader_ = nullptr;
 };
 

@@ -26,6 +26,12 @@ std::optional<Choice> sole_answer(const Question& question) {
   return answer;
 }
 
+// In a chain, sizes may depend on the tile. One schedule serves them all.
+Choice for_every_tile(Choice choice) {
+  for (Expr& number : choice.numbers) number = without_loops(number);
+  return choice;
+}
+
 std::string alternatives(std::vector<std::string> names) {
   const std::string last = names.back();
   names.pop_back();
@@ -129,7 +135,7 @@ Choice Choices::ask(Question question, const Preference<Choice>& prefer) {
   const auto given = std::ranges::find(given_, question.name, &Choice::name);
   if (given != given_.end()) {
     if (!question.objection(*given).empty()) {
-      const Choice preferred = is_open ? prefer() : *answer;
+      const Choice preferred = is_open ? for_every_tile(prefer()) : *answer;
       *given = completed(*given, preferred);
       if (const std::string why = question.objection(*given, &preferred); !why.empty()) {
         throw Error(Error::Kind::argument, fmt::format("{} is not legal: {}", print(*given), why),
@@ -139,7 +145,7 @@ Choice Choices::ask(Question question, const Preference<Choice>& prefer) {
     answer = std::move(*given);
     given_.erase(given);
   } else if (is_open) {
-    answer = prefer();
+    answer = for_every_tile(prefer());
     const std::optional<Choice> proposal = propose_ ? propose_(question, *answer) : std::nullopt;
     if (proposal && question.objection(*proposal, &*answer).empty()) answer = proposal;
   }

@@ -8,6 +8,7 @@
 
 #include "analysis/updates.h"
 #include "ir/schedule.h"
+#include "passes/tile/nesting.h"
 #include "passes/tile/tile_writer.h"
 
 namespace kiln::passes {
@@ -37,9 +38,23 @@ class GroupRewriter : public Rewriter {
                const std::function<void(const GroupToLower&)>& use) {
     Buffers outputs;
     for (std::size_t k = 0; k < buffers.size(); ++k) outputs[group.body().yields[k]] = buffers[k];
-    ScheduledGroup schedule(group, prover_, options.target, choices);
+    Surroundings around;
+    for (std::size_t k = 0; group.indices.size() > 1 && k < buffers.size(); ++k)
+      around.homes[group.body().yields[k]->def] = {origin_of(group, k), buffers[k]->type.shape};
+    ScheduledGroup schedule(group, prover_, options.target, choices, std::move(around));
     use({b, *this, schedule, choices, options, outputs, is_written,
          group.indices.empty() ? 1 : group.indices[0]});
+  }
+
+  // Returns its outline.
+  std::vector<std::string> arrange_chain(const Op& chain, const Vals& buffers, Choices& choices,
+                                         bool is_written) {
+    if (!backend.lower_chain)
+      throw Error(Error::Kind::program, "this target runs no chains", chain.location.source());
+    std::vector<std::string> outline;
+    backend.lower_chain({b, *this, chain, prover_, choices, options, buffers, is_written, outline},
+                        backend);
+    return outline;
   }
 
   const Function& function;
@@ -55,22 +70,27 @@ class GroupTiler : public GroupRewriter {
  public:
   GroupTiler(Builder& builder, const Function& function, const Options& options,
              const Backend& backend)
-      : GroupRewriter(builder, function, options, backend) {
+      : GroupRewriter(builder, function, options, backend),
+        nesting_(find_nesting(function, options.target)) {
     for (const auto& [result, parameter] : function.aliases)
       homes_[first_version(function.body.yields[result])] = parameter;
   }
 
  protected:
-  virtual void visit(const Op& group, const Vals& buffers) {
+  // `placed` is `group` as it reads and writes the tensors that lie inside others.
+  virtual void visit(const Op& group, const Op& placed, const Vals& buffers) {
     bool has_tiles = false;
     Choices choices(schedule_of(group));
     if (may_have_tiles(group)) {
-      arrange(group, buffers, choices, /*is_written=*/true,
+      arrange(placed, buffers, choices, /*is_written=*/true,
               [&](const GroupToLower& arranged) { has_tiles = write_tiles(arranged); });
     }
     if (has_tiles) return void(choices.finish());
-    Op kept{.code = Opcode::group, .operands = buffers, .indices = {1}};
-    copy_regions(group, kept);
+    Op kept{.code = Opcode::group, .operands = buffers, .indices = placed.indices};
+    if (kept.indices.empty()) kept.indices = {1};
+    is_inside_ = true;
+    copy_regions(placed, kept);
+    is_inside_ = false;
     b.append(std::move(kept), {});
     b.schedule(schedule_of(group));
   }
@@ -98,22 +118,53 @@ class GroupTiler : public GroupRewriter {
     });
   }
 
-  Val buffer_for(Val result, Val member_result) {
+  Val buffer_for(Val result) {
     if (const Op* scatter = scatter_behind(result)) return map(scatter->operands[0]);
-    if (homes_.contains(result)) return homes_[result];
-    return b.alloc(result->element(), result->type.shape, member_result->name);
+    if (const auto found = nesting_.places.find(result); found != nesting_.places.end())
+      return buffer_for(found->second.whole);
+    Val& buffer = homes_[result];
+    if (!buffer) {
+      const Op& group = *result->def;
+      const Val member =
+          group.body().yields[std::ranges::find(group.results, result) - group.results.begin()];
+      buffer = b.alloc(result->element(), result->type.shape, member->name);
+    }
+    return buffer;
   }
 
   Vals rewrite(const Op& op) override {
-    if (op.code != Opcode::group) return copy(op);
+    if (op.code == Opcode::read && nesting_.places.contains(op.operands[0])) {
+      Shape at = map(op.indices);
+      for (std::size_t k = 0; k < at.size(); ++k)
+        at[k] = at[k] + nesting_.places.at(op.operands[0]).origin[k];
+      return {b.read(map(op.operands[0]), at, /*is_checked=*/false, op.panel_width)};
+    }
+    if (op.code != Opcode::group || is_inside_) return copy(op);
     Vals buffers;
-    for (const Val tensor : op.body().yields)
-      buffers.push_back(buffer_for(op.results[buffers.size()], tensor));
-    visit(op, buffers);
+    for (const Val result : op.results) buffers.push_back(buffer_for(result));
+    if (nesting_.idle.contains(&op)) return buffers;
+    const auto is_nested = [&](Val tensor) { return nesting_.places.contains(tensor); };
+    const bool writes_inside = std::ranges::any_of(op.results, is_nested);
+    if (!writes_inside && std::ranges::none_of(captures(op), is_nested)) {
+      visit(op, op, buffers);
+      return buffers;
+    }
+    Op placed{.code = Opcode::group, .indices = {1}, .location = op.location};
+    for (const Val result : writes_inside ? op.results : Vals()) {
+      std::ranges::copy(
+          is_nested(result) ? nesting_.places.at(result).origin : Shape(result->type.rank()),
+          std::back_inserter(placed.indices));
+    }
+    is_inside_ = true;
+    copy_regions(op, placed);
+    is_inside_ = false;
+    visit(op, placed, buffers);
     return buffers;
   }
 
-  std::unordered_map<Val, Val> homes_;  // parameters, by the result that is computed in them
+  const Nesting nesting_;
+  std::unordered_map<Val, Val> homes_;  // buffers, by the result that is computed in them
+  bool is_inside_ = false;              // a group that is being copied
 };
 
 class TileLowerer : public GroupRewriter {
@@ -124,6 +175,10 @@ class TileLowerer : public GroupRewriter {
   Vals rewrite(const Op& op) override {
     if (op.code == Opcode::kernel) {
       backend.lower_tiles(b, *this, op, options);
+    } else if (is_chain(op)) {
+      Choices choices(schedule_of(op));
+      arrange_chain(op, map(op.operands), choices, /*is_written=*/true);
+      choices.finish();
     } else if (op.code == Opcode::group) {
       Choices choices(schedule_of(op));
       arrange(op, map(op.operands), choices, /*is_written=*/true, [&](const GroupToLower& group) {
@@ -176,7 +231,7 @@ class Scheduler : public GroupTiler {
   }
 
  private:
-  void visit(const Op& group, const Vals& buffers) override {
+  void visit(const Op& group, const Op& placed, const Vals& buffers) override {
     const Steering& steering = options.steering;
     const bool is_steered = !entries_.empty() || steering.propose || steering.observe;
     const std::string name =
@@ -190,10 +245,14 @@ class Scheduler : public GroupTiler {
     const bool is_observed = seen_.insert(name).second && steering.observe;
     PrintedSchedule printed{function.name, name};
     Choices choices(given, std::move(propose));
-    arrange(group, buffers, choices, /*is_written=*/false, [&](const GroupToLower& arranged) {
-      if (!write_tiles(arranged)) backend.lower_nests(arranged);
-      if (is_observed) printed.comments = arranged.schedule.outline();
-    });
+    if (is_chain(group)) {
+      printed.comments = arrange_chain(placed, buffers, choices, /*is_written=*/false);
+    } else {
+      arrange(placed, buffers, choices, /*is_written=*/false, [&](const GroupToLower& arranged) {
+        if (!write_tiles(arranged)) backend.lower_nests(arranged);
+        if (is_observed) printed.comments = arranged.schedule.outline();
+      });
+    }
     const Schedule& made = scheduled_.schedules[&group] = choices.finish();
     if (!is_observed) return;
     for (const Choice& choice : made)

@@ -22,6 +22,18 @@ struct GroupToLower {
   ir::Expr applies = 1;  // 0 in the calls in which it must not run
 };
 
+struct ChainToLower {
+  ir::Builder& builder;
+  ir::Rewriter& outer;
+  const ir::Op& chain;
+  const ir::Prover& prover;
+  Choices& choices;
+  const Options& options;
+  const ir::Vals& buffers;
+  bool is_written;
+  std::vector<std::string>& outline;  // gets that of each group
+};
+
 struct Backend {
   // For a contraction or an attention. In any call, exactly one of them applies.
   std::vector<Tiling> (*choose_tilings)(const GroupToLower&);
@@ -31,6 +43,9 @@ struct Backend {
 
   // Adds the kernel that does what one on tiles does. `outer` knows the buffers.
   void (*lower_tiles)(ir::Builder&, ir::Rewriter& outer, const ir::Op& kernel, const Options&);
+
+  // As `lower_nests`, for a back end that makes chains.
+  void (*lower_chain)(const ChainToLower&, const Backend&) = nullptr;
 };
 
 // Gives each group a whole schedule: what `options.steering` says, and else what `backend` prefers.

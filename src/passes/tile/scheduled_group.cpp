@@ -228,14 +228,18 @@ Vals Stage::accumulators() const {
 bool Stage::reads_own_point(const Access& access, const Stage& producer) const {
   return producer.is_elementwise() && access.in_body && access.unproven.empty() &&
          have_same_loops(producer, *this) &&
-         translate(producer.pattern.store().offset, producer, *this) ==
+         translate(producer.pattern.own_offset(), producer, *this) ==
              translate(access.offset, *this, *this);
 }
 
 ScheduledGroup::ScheduledGroup(const Op& group, const Prover& prover, const Target& target,
-                               Choices& choices)
-    : group(group) {
-  for (const Op* member : group.body().ops) stages.push_back({AccessPattern(*member, prover)});
+                               Choices& choices, Surroundings surroundings)
+    : group(group), around(std::move(surroundings)) {
+  for (const Op* member : group.body().ops) {
+    const auto home = around.homes.find(member);
+    stages.push_back(
+        {AccessPattern(*member, prover, home == around.homes.end() ? nullptr : &home->second)});
+  }
   order_loops(stages);
   if (find_attention(*this)) return;
   shape = merge_contiguous_loops(stages);
@@ -262,6 +266,31 @@ bool ScheduledGroup::reads(Val tensor) const {
   return std::ranges::any_of(stages, [&](const Stage& stage) {
     return std::ranges::count(stage.pattern.reads(), tensor, &Access::tensor) > 0;
   });
+}
+
+bool ScheduledGroup::may_be_epilogue(const Nest& nest, const Nest& next) const {
+  const Stage& first = *nest.stages[0];
+  const auto is_at_own_point = [&](const Stage& stage, const Access& access) {
+    const Stage* producer = producer_of(access.tensor());
+    if (std::ranges::count(nest.stages, producer) == 0) return true;
+    const Opcode code = producer->op().code;
+    return (code == Opcode::reduce || code == Opcode::fold) && access.unproven.empty() &&
+           translate(producer->pattern.own_offset(), *producer, first) ==
+               translate(access.offset, stage, first);
+  };
+  return nest.lane == next.lane && nest.parallel_count < std::ssize(first.loops) &&
+         std::ranges::all_of(
+             next.stages,
+             [&](const Stage* stage) {
+               if (!stage->is_elementwise() || std::ssize(stage->loops) != nest.parallel_count)
+                 return false;
+               for (int p = 0; p < nest.parallel_count; ++p) {
+                 if (translate(stage->extent(p), *stage, first) != first.extent(p)) return false;
+               }
+               return std::ranges::all_of(stage->pattern.reads(), [&](const Access& access) {
+                 return is_at_own_point(*stage, access);
+               });
+             });
 }
 
 const Stage* ScheduledGroup::producer_of(Val tensor) const {

@@ -58,12 +58,20 @@ struct Nest {
   // if not.
   std::int64_t reduction_block = 0;
 
-  // For each loop, the consecutive iterations that are unrolled inside the vectorized one.
+  // For each loop, the consecutive iterations that are unrolled inside the vectorized one. What is
+  // left of a loop is a shorter block, or else runs one at a time.
   std::vector<int> unroll;
   int unroll_of(int position) const { return unroll.empty() ? 1 : unroll[position]; }
 
+  // The next nest, if it runs on each point of this one as its reductions end.
+  const Nest* epilogue = nullptr;
+  bool is_epilogue = false;
+
   // Where the vectorized loop is cut, so that no piece of a concatenation or a padding needs masks.
   std::set<std::int64_t> cuts;
+
+  // Or else where it needs no clamp and no guard. What lies outside is peeled off.
+  std::optional<analysis::Span> interior;
 
   // A parallel loop that runs inside the vectorized one, where its steps share a gather's offsets.
   int inner_rows = -1;
@@ -81,8 +89,16 @@ struct Nest {
   std::string describe() const;  // such as "generic + reduce add"
 };
 
+// What sets a group apart from one that is a kernel of its own, and fills its own buffers.
+struct Surroundings {
+  std::unordered_map<const ir::Op*, analysis::Home> homes = {};  // by member
+  bool is_in_chain = false;  // so one worker runs all its tasks, and halos are computed twice
+  ir::Expr tiles = 1;        // of that chain, if the results go on to memory
+};
+
 struct ScheduledGroup {
   const ir::Op& group;
+  const Surroundings around;
   std::vector<Stage> stages;
   std::vector<Nest> nests;
   ir::Shape shape;  // of the shared dimensions
@@ -106,7 +122,7 @@ struct ScheduledGroup {
   std::unordered_set<ir::Val> in_scratch;
 
   ScheduledGroup(const ir::Op& group, const ir::Prover& prover, const Target& target,
-                 Choices& choices);
+                 Choices& choices, Surroundings surroundings = {});
   ScheduledGroup(const ScheduledGroup&) = delete;
   ScheduledGroup& operator=(const ScheduledGroup&) = delete;
 
@@ -119,6 +135,9 @@ struct ScheduledGroup {
   const Stage* producer_of(ir::Val tensor) const;
   const Stage& heaviest() const;
   bool reads(ir::Val tensor) const;
+
+  // Whether `next` is elementwise work on just the results of `nest` at the same point.
+  bool may_be_epilogue(const Nest& nest, const Nest& next) const;
 
   // The stages and loops that the positions in a schedule refer to, a line for each nest.
   std::vector<std::string> outline() const;

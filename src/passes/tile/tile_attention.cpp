@@ -421,7 +421,7 @@ class AttentionTiler : public TileWriter {
     });
     for_each_point({rows, columns_}, [&](Loops at) {
       enter_at(at[0], at[1]);
-      store_part(partials_.accumulators, part_, first_.pattern.store().offset,
+      store_part(partials_.accumulators, part_, first_.pattern.own_offset(),
                  b.read(state.accumulators, as_exprs(at)));
     });
   }

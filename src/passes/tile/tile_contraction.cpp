@@ -60,8 +60,11 @@ class ContractionTiler : public TileWriter {
   void write_tasks() {
     const Expr row_tiles = max(ceildiv(product(rows_), tiling_.rows), 0);
     const bool has_bands = tiling_.row_tiles_together != 0;
-    const Expr together = has_bands ? tiling_.row_tiles_together : row_tiles;
+    const Expr together = tiling_.has_rows_first ? 1
+                          : has_bands            ? tiling_.row_tiles_together
+                                                 : row_tiles;
     Shape counts{parts_};
+    if (tiling_.has_rows_first) counts.push_back(row_tiles);
     std::vector<int> places(schedule_.shared_count());  // in `counts`
     for (int d = 0; d < schedule_.shared_count(); ++d) {
       places[d] = static_cast<int>(counts.size());
@@ -79,7 +82,7 @@ class ContractionTiler : public TileWriter {
       origin_.clear();
       for (const int place : places) origin_.push_back(task[place]);
       const int band = places[tiling_.column_dimensions.back()];
-      const Expr row_tile = task[band] * together + task.back();
+      const Expr row_tile = tiling_.has_rows_first ? task[1] : task[band] * together + task.back();
       first_row_ = row_tile * b.named(tiling_.rows);
       first_column_ = task[band + 1] * b.named(tiling_.columns);
       write_task(task[0], piece(product(rows_), tiling_.rows, row_tile, joined),
@@ -134,7 +137,7 @@ class ContractionTiler : public TileWriter {
       const Position position = position_of(at[0], at[1]);
       enter(first_, position);
       const Val sum = b.read(sums, as_exprs(at));
-      if (partials_) return store_part(partials_, part, first_.pattern.store().offset, sum);
+      if (partials_) return store_part(partials_, part, first_.pattern.own_offset(), sum);
       finish_point(position,
                    initial_ ? sum : b.scalar(Opcode::add, {compute(first_.op().regions[0]), sum}));
     });

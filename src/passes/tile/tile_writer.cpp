@@ -23,8 +23,9 @@ Expr with_multiples(const Expr& size, const Multiples& multiples) {
 Expr choose_split(const ScheduledGroup& schedule, Choices& choices,
                   const Choices::Preference<Expr>& prefer) {
   constexpr std::int64_t kMostBlocksInPart = 1 << 16;
-  const bool has_room = schedule.stages[0].op().rank < kMaxRank;  // for the axis of the parts
-  const Expr blocks = choices.size("split_k", {0, has_room ? kMostBlocksInPart : 0}, prefer);
+  // The parts need an axis, and threads.
+  const bool is_possible = schedule.stages[0].op().rank < kMaxRank && !schedule.around.is_in_chain;
+  const Expr blocks = choices.size("split_k", {0, is_possible ? kMostBlocksInPart : 0}, prefer);
   return blocks == 0 ? 0 : max(blocks, 1);
 }
 
@@ -188,6 +189,9 @@ void TileWriter::store_part(Val partials, const Expr& part, const Expr& offset, 
 Op TileWriter::merging_group(int own, const std::function<Val(Merger&)>& merge) {
   const Region& members = schedule_.group.body();
   Op group{.code = Opcode::group, .indices = {tiling_.applies}};
+  const Shape& starts = schedule_.group.indices;
+  if (starts.size() > 1)
+    group.indices.insert(group.indices.end(), starts.begin() + 1, starts.end());
   for (const Val result : members.yields) group.operands.push_back(group_.outputs.at(result));
   Merger merger(b, first_.op(), parts_ * tiling_.applies, own);
   for (const Val used : captures(schedule_.group)) merger.bind(used, group_.outer.map(used));

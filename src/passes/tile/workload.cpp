@@ -17,11 +17,7 @@ int flops_of(const Op& op) {
 }
 
 // An extent that depends on other loops counts as its first value.
-Expr iterations(const Op& nest) {
-  return product(extents(nest.loops)).substitute([](Val value) {
-    return value->role == Role::loop ? Expr(0) : Expr(value);
-  });
-}
+Expr iterations(const Op& nest) { return without_loops(product(extents(nest.loops))); }
 
 }  // namespace
 
