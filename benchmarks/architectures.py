@@ -6,7 +6,7 @@ them all in a quarter of an hour.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,6 +32,18 @@ class Architecture:
                 if weight.min() == weight.max():
                     weight.add_(torch.randn_like(weight), alpha=0.05)
         return model
+
+
+class FirstResult(torch.nn.Module):  # type: ignore[misc]
+    """Gives a model plain tensors as its arguments and its result."""
+
+    def __init__(self, model: Any, names: Sequence[str], **options: Any) -> None:
+        super().__init__()
+        self.model, self.names, self.options = model, names, options
+
+    def forward(self, *inputs: Any) -> Any:
+        result = self.model(**dict(zip(self.names, inputs, strict=True)), **self.options)
+        return result if isinstance(result, torch.Tensor) else result[0]
 
 
 def from_config(kind: str, **settings: Any) -> Callable[[], Any]:

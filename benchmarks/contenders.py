@@ -68,6 +68,10 @@ def milliseconds_since(start: float) -> float:
     return (time.perf_counter() - start) * 1e3
 
 
+class KilnFailedError(Exception):
+    """It refused a program, or gave a wrong result."""
+
+
 class KilnTensor(ctypes.Structure):
     """`RaceTensor` in race_library.cpp."""
 
@@ -108,7 +112,8 @@ class Kiln:
 
         def read(succeeded: int) -> list[Array]:
             if not succeeded:
-                sys.exit(f"race: kiln failed on {name}: {self.library.kiln_race_error().decode()}")
+                reason = self.library.kiln_race_error().decode()
+                raise KilnFailedError(f"kiln failed on {name}: {reason}")
             return outputs
 
         read(bool(handle))

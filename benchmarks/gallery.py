@@ -55,7 +55,6 @@ class Program:
 
     def exported(self, inputs: Sequence[Array], folder: Path, suffix: str = ".kiln") -> Path:
         """In kiln text or, for IREE, in MLIR. That takes seconds, so it is kept."""
-        stamp = f"// {zlib.crc32(inspect.getsource(self.function).encode())} {self.inputs}\n"
         path = folder / f"{self.function.__name__}{suffix}"
         module = torch.nn.Module()
         module.forward = self.function
@@ -65,7 +64,9 @@ class Program:
         with torch.inference_mode(False):
             if suffix == ".kiln":
                 kiln.torch.export(module, tensors, dynamic).save(path)
-            elif not path.exists() or not path.read_text().endswith(stamp):
+                return path
+            stamp = f"// {zlib.crc32(inspect.getsource(self.function).encode())} {self.inputs}\n"
+            if not path.exists() or not path.read_text().endswith(stamp):
                 path.write_text(Iree.text_of(module, tensors, dynamic) + stamp)
         return path
 
@@ -117,11 +118,19 @@ def program(
     return register
 
 
+def of_roofline(row: report.Row, alone: dict[str, Any]) -> float:
+    least_ns = max(row.least_bytes / alone["bandwidth_gb_per_s"], row.flops / alone["peak_gflops"])
+    return float(least_ns / 1e6 / row.best[report.KILN].run_ms)
+
+
 def cells(row: report.Row, contenders: Sequence[str], alone: dict[str, Any]) -> list[str]:
-    least_ms = max(row.least_bytes / alone["bandwidth_gb_per_s"], row.flops / alone["peak_gflops"])
     times = [report.figure(row.best[n].run_ms) if n in row.best else "-" for n in contenders]
-    share = least_ms / 1e6 / row.best[report.KILN].run_ms
-    return [row.workload, *times, report.figure(row.speed_up, "x"), f"{share:.0%}"]
+    return [
+        row.workload,
+        *times,
+        report.figure(row.speed_up, "x"),
+        f"{of_roofline(row, alone):.0%}",
+    ]
 
 
 def table(rows: Sequence[report.Row], contenders: Sequence[str], alone: dict[str, Any]) -> str:

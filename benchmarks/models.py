@@ -25,6 +25,7 @@ import kiln.torch
 import race
 import report
 import timing
+from architectures import FirstResult
 from contenders import Contender, Runner
 from suite import Result, Tensor, Workload
 
@@ -32,17 +33,6 @@ TOLERANCE = 1e-4  # of the error's norm, against the result's
 RACED_LENGTH = 128
 LENGTHS = (RACED_LENGTH, 2, 7, 33, 500)
 PEERS = ("PyTorch", "torch.compile", "ONNX Runtime", "IREE")
-
-
-class FirstResult(torch.nn.Module):  # type: ignore[misc]
-    """Gives a model of `transformers` plain tensors as its arguments and its result."""
-
-    def __init__(self, model: Any, names: Sequence[str], **options: Any) -> None:
-        super().__init__()
-        self.model, self.names, self.options = model, names, options
-
-    def forward(self, *inputs: Tensor) -> Tensor:
-        return self.model(**dict(zip(self.names, inputs, strict=True)), **self.options)[0]
 
 
 def tokens(length: int) -> tuple[Tensor, ...]:

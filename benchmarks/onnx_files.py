@@ -1,7 +1,8 @@
-"""Real ONNX models, where each comes from, and inputs for it at several sizes."""
+"""ONNX models, where each comes from, and inputs for it at several sizes."""
 
 from __future__ import annotations
 
+import functools
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+import networks
+from architectures import Architecture
 
 Arrays = list[NDArray[Any]]
 Fetch = Callable[[Path], None]
@@ -57,29 +61,6 @@ def exported(name: str) -> Fetch:
         torch.onnx.export(model.load(), inputs, path, dynamic_shapes=sizes, verbose=False)
 
     return fetch
-
-
-def quantized_resnet(path: Path) -> None:
-    """The shape of ResNet-18, with random weights, in ONNX Runtime's QDQ form."""
-    import torch
-    import transformers
-    from onnxruntime import quantization
-
-    import models
-
-    torch.manual_seed(0)
-    shape = {"layer_type": "basic", "depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512]}
-    network = transformers.ResNetForImageClassification(
-        transformers.ResNetConfig(**shape, num_labels=1000)
-    )
-    batches = iter([{"image": image(1, 224, 224)[0]} for _ in range(4)])
-    reader = type("Reader", (), {"get_next": lambda _: next(batches, None)})()
-    with tempfile.TemporaryDirectory() as folder:
-        plain = Path(folder, "plain.onnx")
-        module = models.FirstResult(network, ["pixel_values"]).eval()
-        example = (torch.zeros(1, 3, 224, 224),)
-        torch.onnx.export(module, example, plain, input_names=["image"], verbose=False)
-        quantization.quantize_static(plain, path, reader, per_channel=True)
 
 
 def four_bit_smollm(path: Path) -> None:
@@ -162,15 +143,14 @@ MINILM = "Xenova/all-MiniLM-L6-v2"
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 
 # In a quantized model, a difference in the last bit can move a number by a whole step.
-FILES = {
+PUBLISHED = {
     "gpt2": File(exported("gpt2"), lambda *size: tokens(*size)[:1], LINES),
     "minilm": File(exported("minilm"), lambda *size: tokens(*size)[:2], LINES),
-    "resnet50": File(exported("resnet50"), image, [(1, 224, 224)]),
+    "resnet50_trained": File(exported("resnet50"), image, [(1, 224, 224)]),
     "minilm_opset11": File(from_hub(MINILM, "onnx/model.onnx"), tokens, TEXTS),
     "minilm_int8": File(
         from_hub(MINILM, "onnx/model_quantized.onnx"), tokens, TEXTS, 0.01, keep_first_layer
     ),
-    "resnet18_qdq": File(quantized_resnet, image, [(1, 224, 224)], 0.03),
     "smollm2_int4": File(
         four_bit_smollm, decoding, [(1, 64), (16, 0), (1, 300)], 1e-3, keep_float_activations
     ),
@@ -200,3 +180,33 @@ FILES = {
         drop_phases,
     ),
 }
+
+
+def built(network: Architecture, write: Any = networks.export, tolerance: float = 1e-4) -> File:
+    def inputs() -> Arrays:
+        return [tensor.numpy() for tensor in network.inputs().values()]
+
+    return File(lambda path: write(network, path), inputs, [()], tolerance)
+
+
+def quantized(network: Architecture, is_static: bool) -> File:
+    return built(network, functools.partial(networks.export_quantized, is_static=is_static), 0.1)
+
+
+# Each kind has a mean of its own.
+KINDS = {
+    "published": PUBLISHED,
+    "convolutional": {name: built(each) for name, each in networks.CONVOLUTIONAL.items()},
+    "transformers": {name: built(each) for name, each in networks.TRANSFORMERS.items()},
+    "int8": {
+        **{
+            f"{name}_qdq": quantized(networks.CONVOLUTIONAL[name], True)
+            for name in ("resnet18", "resnet50", "mobilenetv2")
+        },
+        **{
+            f"{name}_int8": quantized(networks.TRANSFORMERS[name], False)
+            for name in ("bert", "vit")
+        },
+    },
+}
+FILES = {name: file for files in KINDS.values() for name, file in files.items()}

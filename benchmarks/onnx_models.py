@@ -1,9 +1,9 @@
-"""Compiles real ONNX models once, and compares them with ONNX Runtime at several sizes."""
+"""Compiles ONNX models once, checks them at several sizes, and races ONNX Runtime and OpenVINO."""
 
 from __future__ import annotations
 
 import argparse
-import json
+import functools
 import os
 import statistics
 import subprocess
@@ -16,14 +16,40 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
+import openvino
 
+import chart
+import kiln
 import report
-from onnx_files import FILES, Arrays, File
+from onnx_files import FILES, KINDS, Arrays, File
+from timing import time_calls, wait_for_idle_threads
+
+PEERS = ("ONNX Runtime", "OpenVINO")
+TURN_SECONDS = 0.25
+
+# Loads a model and runs it thrice. Prints the growth of the peak of resident memory, in KiB.
+MEASURE_MEMORY = """
+import pathlib, re, sys, numpy
+peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+path, threads, inputs, before = sys.argv[1], int(sys.argv[2]), [*map(numpy.load, sys.argv[3:])], peak()
+if path.endswith(".kmod"):
+    import kiln
+    main, context = kiln.Module.load(path).function("main"), kiln.Context(threads)
+    for _ in range(3): main(*inputs, context=context)
+else:
+    import onnxruntime
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(path, settings)
+    for _ in range(3): session.run(None, {a.name: x for a, x in zip(session.get_inputs(), inputs)})
+print(peak() - before)
+"""
 
 
-def kiln(options: argparse.Namespace, *words: Any) -> str:
-    command = [options.build / "kiln", *words]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+def command(options: argparse.Namespace, *words: Any) -> str:
+    done = subprocess.run(
+        [options.build / "kiln", *words], capture_output=True, text=True, check=False
+    )
     if done.returncode != 0:
         raise RuntimeError(done.stderr.strip() or f"kiln ended with status {done.returncode}")
     return done.stdout
@@ -55,7 +81,7 @@ def largest_error(options: argparse.Namespace, file: File, path: Path, module: P
         file.steady(model)
         path, module = module.with_name("steady.onnx"), module.with_name("steady.kmod")
         onnx.save(model, path)
-        kiln(options, "compile", path, "-o", module, "--target", options.target)
+        command(options, "compile", path, "-o", module, "--target", options.target)
     session = open_session(path, options.threads, is_reference=True)
     errors = []
     for size in file.sizes:
@@ -63,7 +89,7 @@ def largest_error(options: argparse.Namespace, file: File, path: Path, module: P
         expected = session.run(None, feed(session, inputs))
         outputs = [module.with_name(f"out{k}.npy") for k in range(len(expected))]
         flags = [*save(module.parent, inputs), *(f"--output={output}" for output in outputs)]
-        kiln(options, "run", module, *flags)
+        command(options, "run", module, *flags)
         for output, wanted in zip(outputs, expected, strict=True):
             found = np.load(output).astype(np.float64)
             if found.shape != wanted.shape:
@@ -72,71 +98,118 @@ def largest_error(options: argparse.Namespace, file: File, path: Path, module: P
     return float(np.max(errors))
 
 
-def time_peer(session: Any, arguments: dict[str, Any]) -> float:
-    """The median of a second's calls, after one to warm up."""
-    times: list[float] = []
-    while len(times) < 4 or sum(times) < 1:
-        start = time.perf_counter()
-        session.run(None, arguments)
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[1:]) * 1e3
+def peak_megabytes(options: argparse.Namespace, path: Path, folder: Path, count: int) -> float:
+    inputs = [folder / f"in{k}.npy" for k in range(count)]
+    words = [sys.executable, "-c", MEASURE_MEMORY, path, str(options.threads), *inputs]
+    return int(subprocess.run(words, capture_output=True, check=True).stdout) * 1024 / 1e6
 
 
-def race(options: argparse.Namespace, file: File, path: Path, module: Path) -> list[float]:
-    """The two take turns. Gives the median milliseconds of each."""
+def race(options: argparse.Namespace, inputs: Arrays, path: Path, module: Path) -> dict[str, float]:
+    """All take turns. Gives the median milliseconds of each."""
+    main, context = kiln.Module.load(module).function("main"), kiln.Context(options.threads)
     session = open_session(path, options.threads, is_reference=False)
-    inputs = file.inputs(*file.sizes[0])
-    flags = [*save(module.parent, inputs), f"--threads={options.threads}", "--json"]
-    own, peer = [], []
+    calls = {
+        report.KILN: functools.partial(main, *inputs, context=context),
+        PEERS[0]: functools.partial(session.run, None, feed(session, inputs)),
+    }
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": options.threads,
+    }
+    try:
+        request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+        request.infer(inputs)
+        calls[PEERS[1]] = functools.partial(request.infer, inputs, True, True)  # with no copies
+    except RuntimeError:
+        print(f"OpenVINO does not run {path}", file=sys.stderr)
+    turns: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(options.rounds):
-        own.append(json.loads(kiln(options, "bench", module, *flags))["median_ms"])
-        peer.append(time_peer(session, feed(session, inputs)))
-        time.sleep(0.1)  # until its threads stop spinning
-    return [statistics.median(own), statistics.median(peer)]
+        for name, call in calls.items():
+            wait_for_idle_threads()
+            turns[name].append(statistics.median(time_calls(call, TURN_SECONDS)))
+    return {name: statistics.median(seconds) * 1e3 for name, seconds in turns.items()}
 
 
-def try_file(options: argparse.Namespace, name: str) -> list[str]:
+def try_file(options: argparse.Namespace, name: str) -> tuple[report.Row, list[str]]:
     file, path = FILES[name], options.folder / name / "model.onnx"
     if not path.exists():
         print(f"fetching {path}", file=sys.stderr)
         path.parent.mkdir(parents=True, exist_ok=True)
         file.fetch(path)
+    row, memory = report.Row(name, "", 0, 0), "-"
     with tempfile.TemporaryDirectory() as folder:
         module = Path(folder, "model.kmod")
         start = time.perf_counter()
-        kiln(options, "compile", path, "-o", module, "--target", options.target)
+        command(options, "compile", path, "-o", module, "--target", options.target)
         seconds = time.perf_counter() - start
         error = largest_error(options, file, path, module)
         if not error <= file.tolerance:
             raise RuntimeError(f"its error is {error:.1e}, over {file.tolerance}")
-        row = [name, f"{error:.0e}", report.figure(seconds)]
-        if options.rounds == 0:
-            return [*row, "-", "-", "-"]
-        own, peer = race(options, file, path, module)
-    return [*row, report.figure(own), report.figure(peer), report.figure(peer / own, "x")]
+        if options.rounds > 0:
+            save(module.parent, inputs := file.inputs(*file.sizes[0]))
+            peaks = [peak_megabytes(options, p, module.parent, len(inputs)) for p in (module, path)]
+            memory = " / ".join(f"{peak:,.0f}" for peak in peaks)
+            times = race(options, inputs, path, module)
+            row.best = {who: report.Time(ms, None) for who, ms in times.items()}
+    cells = [
+        report.figure(t.run_ms if (t := row.best.get(who)) else None)
+        for who in (report.KILN, *PEERS)
+    ]
+    speed_up = report.figure(row.speed_up, "x")
+    return row, [name, *cells, speed_up, f"{error:.0e}", report.figure(seconds), memory]
 
 
-def main() -> None:
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev models --onnx", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="MODEL", help=", ".join(FILES))
+    parser.add_argument("names", nargs="*", metavar="MODEL", help=", ".join([*KINDS, *FILES]))
     parser.add_argument("--build", type=Path, default=Path("build"), help=argparse.SUPPRESS)
     parser.add_argument("--folder", type=Path, default=Path(".cache/onnx"), help="for the files")
     parser.add_argument("--target", default="cpu", help="kiln's target (default: cpu)")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--rounds", type=int, default=3, help="turns for each; 0 only checks")
+    parser.add_argument("--rounds", type=int, default=5, help="turns for each; 0 only checks")
+    parser.add_argument("--write", action="store_true", help="update the figures in docs/")
     options = parser.parse_args()
-    if unknown := [name for name in options.names if name not in FILES]:
-        parser.error(f"no model {unknown[0]}; there are {', '.join(FILES)}")
+    if unknown := [name for name in options.names if name not in FILES and name not in KINDS]:
+        parser.error(f"no model {unknown[0]}; there are {', '.join([*KINDS, *FILES])}")
+    if options.write and (options.rounds < 1 or not set(options.names) <= set(KINDS)):
+        parser.error("--write needs a race of whole kinds")
+    return options
 
-    lines = [["Model", "Error", "Compile, s", "kiln, ms", "ONNX Runtime, ms", "Speed-up"]]
-    failed = False
-    for name in options.names or FILES:
-        try:
-            lines.append(try_file(options, name))
-        except RuntimeError as error:
-            print(f"{name}: {error}", file=sys.stderr)
-            failed = True
-    print(report.table(lines))
+
+def main() -> None:
+    options = parse_options()
+    rows, failed = {}, False
+    for kind, files in KINDS.items():
+        chosen = [name for name in files if not options.names or {name, kind} & {*options.names}]
+        heading = [f"{kind.capitalize()}, ms", report.KILN, *PEERS, "Speed-up", "Error"]
+        own, lines = [], [[*heading, "Compile, s", "Memory, MB"]]
+        for name in chosen:
+            try:
+                row, cells = try_file(options, name)
+            except RuntimeError as error:
+                print(f"{name}: {error}", file=sys.stderr)
+                failed = True
+                continue
+            own.append(row)
+            lines.append(cells)
+            print(*cells, file=sys.stderr)
+        if not own:
+            continue
+        mean = report.figure(report.mean_speed_up(own), "x")
+        table = report.table([*lines, ["geometric mean", "", "", "", mean, "", "", ""]])
+        print(table, end="\n\n")
+        rows[kind] = own
+        if options.write and not failed:
+            report.write(
+                kind,
+                table,
+                report.PAGE.with_name("onnx.md") if kind == "published" else report.PAGE,
+            )
+    if options.write and not failed and set(KINDS) - set(rows) <= {"published"}:
+        title = "kiln's speed over the faster of ONNX Runtime and OpenVINO"
+        drawn = [row for kind, own in rows.items() if kind != "published" for row in own]
+        report.PAGE.with_name("models.svg").write_text(chart.draw(title, drawn))
     sys.exit(failed)
 
 

@@ -22,6 +22,7 @@ import torch
 
 import attention  # noqa: F401 (registers its workloads)
 import chart
+import cliffs
 import contenders
 import gallery
 import gallery_batches  # noqa: F401 (likewise)
@@ -34,7 +35,7 @@ import gallery_types  # noqa: F401 (likewise)
 import products  # noqa: F401 (likewise)
 import report
 import sweep
-from contenders import Contender, Refusal, Runner
+from contenders import Contender, KilnFailedError, Refusal, Runner
 from onednn import OneDnn
 from suite import GROUPS, WORKLOADS, Array, Result, Workload
 from timing import (
@@ -77,6 +78,8 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--peer", action="append", choices=PEERS, help="race only this; may repeat")
     parser.add_argument("--sweep", nargs="*", metavar="SHAPE", help=sweep.SYNTAX)
     parser.add_argument("--gallery", nargs="*", metavar="PROGRAM", help="race other programs")
+    parser.add_argument("--cliffs", nargs="*", metavar="NAME[:SEED]", help=cliffs.__doc__)
+    parser.add_argument("--seed", type=int, default=0, help="of the changes that --cliffs makes")
     parser.add_argument("--write", action="store_true", help="update the figures in docs/")
     options = parser.parse_args()
     if options.avx2:
@@ -94,6 +97,11 @@ def parse_options() -> argparse.Namespace:
     options.run = run_suite
     if options.sweep is not None or options.gallery is not None:
         options.run = run_sweep if options.gallery is None else run_gallery
+    if options.cliffs is not None:
+        known = {*WORKLOADS, *gallery.PROGRAMS}
+        if unknown := [name for name in options.cliffs if name.partition(":")[0] not in known]:
+            parser.error(f"no workload or program {unknown[0]}")
+        options.run, options.peer = run_cliffs, options.peer or [contenders.TorchEager.name]
     if options.rounds is None:
         options.rounds = 11 if options.run == run_suite else 5
     if options.rounds < 1:
@@ -167,7 +175,7 @@ def race(name: str, workload: Workload, racers: Sequence[Contender], rounds: int
                 continue
             wrong = count_wrong(runner, workload.results)
             if wrong and contender.name == report.KILN:
-                sys.exit(f"race: {wrong:,} elements of kiln's results for {name} are wrong")
+                raise KilnFailedError(f"{wrong:,} elements of kiln's results for {name} are wrong")
             # A peer that is wrong still races: leaving it out could only flatter kiln.
             entrants.append(Entrant(contender.name, runner, wrong))
 
@@ -272,13 +280,32 @@ def run_gallery(
         report.write("gallery", text, report.PAGE.with_name("gallery.md"))
 
 
+def run_cliffs(options: argparse.Namespace, racers: list[Contender], alone: dict[str, Any]) -> None:
+    names, rows, failures = [contender.name for contender in racers], [], []
+    for name, program in cliffs.changes(options.cliffs, options.seed):
+        try:
+            workload = program.workload(np.random.default_rng(0), options.build / "cliffs", False)
+            rows.append(race(name, workload, racers, options.rounds))
+            print(*gallery.cells(rows[-1], names, alone), file=sys.stderr)
+        except Exception as error:  # one refusal should not end a sweep of many minutes
+            failures.append(f"- {name}: {str(error).strip().splitlines()[0]}")
+            print(failures[-1], file=sys.stderr)
+    found = [row for row in rows if cliffs.is_cliff(row, alone)]
+    mean = report.figure(report.mean_speed_up(rows), "x")
+    print(f"\n{len(rows)} programs ran, at {mean} in geometric mean. {len(found)} are cliffs.")
+    print(gallery.table(found, names, alone) if found else "", *failures, sep="\n")
+
+
 def main() -> None:
     options = parse_options()
     restart_with_malloc_settings(options.build, **AVX2_SETTINGS if options.avx2 else {})
     alone = measure_kiln_alone(options) | {"is_limited_to_avx2": options.avx2}
     with tempfile.TemporaryDirectory() as cache, torch.inference_mode():
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache  # so that compile times are real
-        options.run(options, enter_contenders(options, alone), alone)
+        try:
+            options.run(options, enter_contenders(options, alone), alone)
+        except KilnFailedError as error:
+            sys.exit(f"race: {error}")
 
 
 if __name__ == "__main__":

@@ -74,6 +74,7 @@ Machine described(Machine machine) {
   target.has_dot_i16 = true;
   target.has_dot_u8i8 = cpu->checkFeatures(wide ? "+avx512vnni" : "+avxvnni");
   target.has_dot_bf16 = wide && cpu->checkFeatures("+avx512bf16");
+  target.has_amx = cpu->checkFeatures("+amx-bf16,+amx-int8");
   if (wide) target.masked_access_bytes = 1;
   if (wide) target.core_cache_bytes = std::int64_t{1} << 20;
   return machine;

@@ -192,6 +192,12 @@ std::vector<Tensor> fold(const Shape& shape, const Shape& reduced,
                          const detail::Lambda<std::vector<Scalar>, std::span<const Scalar>>& step,
                          Caller at = Caller::current());
 
+// Likewise, with one k that runs from begin(i...) up to end(i...), so rows may be ragged. The two
+// are integers, which broadcast to `shape` and may come from data.
+Tensor fold_between(const Shape& shape, const Operand& begin, const Operand& end,
+                    const Operand& initial, const detail::Lambda<Scalar, Scalar>& step,
+                    Caller at = Caller::current());
+
 // Runs state = step(state, i...) along `axis` of `shape`, in order, and gives each new state as
 // result(i...). `initial` broadcasts to the shape of the other axes.
 Tensor scan(const Shape& shape, int axis, const Operand& initial,

@@ -70,6 +70,14 @@ void bind_loops(nb::module_& m) {
       },
       "shape"_a, "reduced"_a, "initial"_a, "step"_a, "The same, with a list as the state.");
   define(
+      m, "fold_between",
+      [](const Shape& shape, const Operand& begin, const Operand& end, const Operand& initial,
+         const ScalarFunction& step) {
+        return fold_between(shape, begin, end, initial, loop_body<Scalar, Scalar>(step));
+      },
+      "shape"_a, "begin"_a, "end"_a, "initial"_a, "step"_a,
+      "A fold whose one k runs from begin[i...] up to end[i...], which may come from data.");
+  define(
       m, "scan",
       [](const Shape& shape, int axis, const Operand& initial, const ScalarFunction& step) {
         return scan(shape, axis, initial, loop_body<Scalar, Scalar>(step));

@@ -29,11 +29,14 @@ constexpr Row kDotProducts[] = {
      {{{Opcode::sext, i8}, {Opcode::zext, i8}, {Opcode::sext, i16}}}},
     {{Opcode::dot_u8i8, 4}, i32, &Target::has_dot_u8i8, {{{Opcode::sext, i8}}}},
     {{Opcode::dot_i8, 4}, i32, &Target::has_dot_i8, {{{Opcode::sext, i8}}}},
+    {{Opcode::dot_bf16, 2, "amx_bf16"}, f32, &Target::has_amx, {{{Opcode::fcast, bf16}}}},
+    {{Opcode::dot_i8, 4, "amx_i8"}, i32, &Target::has_amx, {{{Opcode::sext, i8}}}},
 };
 
 }  // namespace
 
-std::vector<DotProduct> dot_products(const Contraction& contraction, const Target& target) {
+std::vector<DotProduct> dot_products(const Contraction& contraction, const Target& target,
+                                     bool on_tiles) {
   std::vector<DotProduct> possible;
   for (const Row& row : kDotProducts) {
     const auto fits = [&](Val operand) {
@@ -43,7 +46,8 @@ std::vector<DotProduct> dot_products(const Contraction& contraction, const Targe
                       operand->def->operands[0]->element() == widening.from;
              });
     };
-    if (target.*row.is_present && fits(contraction.row_operand) && fits(contraction.column_operand))
+    if (target.*row.is_present && row.instruction.on_tiles.empty() != on_tiles &&
+        fits(contraction.row_operand) && fits(contraction.column_operand))
       possible.push_back(row.instruction);
   }
   return possible;

@@ -42,6 +42,7 @@ struct Target {
   bool has_dot_i8 = false;
   bool has_dot_u8i8 = false;
   bool has_dot_bf16 = false;
+  bool has_amx = false;  // `multiply_tiles`
 
   // For tests: small programs then meet the rewrites that only repay large ones.
   bool takes_every_rewrite = false;

@@ -11,6 +11,7 @@
 #include <unordered_map>
 
 #include "codegen/control_flow.h"
+#include "codegen/emit_amx.h"
 #include "codegen/emit_memory.h"
 #include "codegen/emit_scalar.h"
 #include "ir/bounds.h"
@@ -205,6 +206,7 @@ class KernelEmitter {
         break;
       case Opcode::if_else: emit_if(op); break;
       case Opcode::store: emit_store(op); break;
+      case Opcode::multiply_tiles: emit_tiles(op); break;
       case Opcode::prefetch: memory_.prefetch(address(op, op.indices[0])); break;
       default: values_[op.result()] = emit_value(op);
     }
@@ -339,6 +341,15 @@ class KernelEmitter {
       if (part != 0) pointer = memory_.address(op.operands[0]->element(), pointer, index(part));
     }
     return pointer;
+  }
+
+  void emit_tiles(const Op& op) {
+    const auto matrix = [&](std::size_t k) {
+      const DType element = op.operands[k]->element();
+      return Matrix{memory_.address(element, scalar(op.operands[k]), index(op.indices[2 * k])),
+                    index(op.indices[2 * k + 1] * size_of(element))};
+    };
+    emit_amx(b, op.combiners[0], matrix(0), matrix(1), matrix(2), index(op.indices[6]));
   }
 
   Parts emit_load_word(const Op& op) {

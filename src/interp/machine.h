@@ -283,6 +283,7 @@ class Machine {
       case Opcode::store: return run_store(op);
       case Opcode::gather: return run_gather(op);
       case Opcode::transpose: return run_transpose(op);
+      case Opcode::multiply_tiles: return run_multiply_tiles(op);
       case Opcode::copy:
         if (workgroup_) return workgroup_->start_copy(op);
         [[fallthrough]];
@@ -720,19 +721,48 @@ class Machine {
     });
   }
 
+  Cell load_word(const Op& op, Val buffer, std::int64_t offset, std::int64_t parts) {
+    if (parts == 1) return load(op, buffer, offset);
+    const std::int64_t width = 32 / parts;
+    std::uint64_t word = 0;
+    for (std::int64_t part = 0; part < parts; ++part) {
+      const Cell cell = load(op, buffer, advance(offset, 1, part));
+      const ir::Scalar number{buffer->element(), Domain::bits(cell)};
+      word |= (static_cast<std::uint64_t>(number.as_signed()) & ((1U << width) - 1))
+              << part * width;
+    }
+    return Domain::literal({i32, word});
+  }
+
   void run_load_word(const Op& op) {
     const std::int64_t offset = index(op.indices[0]);
-    const std::int64_t width = 32 / op.step;
     each_lane(op, [&](int lane) {
-      std::uint64_t word = 0;
-      for (std::int64_t part = 0; part < op.step; ++part) {
-        const Cell cell = load(op, op.operands[0], advance(offset, 1, lane * op.step + part));
-        const ir::Scalar number{op.operands[0]->element(), Domain::bits(cell)};
-        word |= (static_cast<std::uint64_t>(number.as_signed()) & ((1U << width) - 1))
-                << part * width;
-      }
-      return Domain::literal({i32, word});
+      return load_word(op, op.operands[0], advance(offset, lane, op.step), op.step);
     });
+  }
+
+  void run_multiply_tiles(const Op& op) {
+    std::array<std::int64_t, 7> at{};
+    std::ranges::transform(op.indices, at.begin(), [&](const Expr& e) { return index(e); });
+    const auto word = [&](int operand, std::int64_t row, std::int64_t column) {
+      const int parts = 4 / size_of(op.operands[operand]->element());
+      const std::int64_t first = advance(at[2 * operand], row, at[2 * operand + 1]);
+      return load_word(op, op.operands[operand], advance(first, column, parts), parts);
+    };
+    const ir::Value number{.type = ir::Type::scalar(op.operands[0]->element())};
+    const Op dot{.code = op.combiners[0], .operands = {3, &number}, .results = {&number}};
+    for (std::int64_t point = 0; point < std::int64_t{ir::kTileSide} * ir::kTileSide; ++point) {
+      const std::int64_t row = point / ir::kTileSide;
+      const std::int64_t column = point % ir::kTileSide;
+      Cell sum = word(0, row, column);
+      for (std::int64_t w = 0; w < at[6]; ++w) {
+        const Cell x = word(1, row, w);
+        const Cell y = word(2, w, column);
+        std::array<const Cell*, 3> operands{&sum, &x, &y};
+        sum = domain_.compute(dot, operands);
+      }
+      store(op, advance(advance(at[0], row, at[1]), column, 1), sum);
+    }
   }
 
   void run_gather(const Op& op) {

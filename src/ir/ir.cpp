@@ -145,6 +145,7 @@ bool has_effect(const Op& op) {
     case Opcode::prefetch:
     case Opcode::copy:
     case Opcode::barrier:
+    case Opcode::multiply_tiles:
     case Opcode::transpose: return true;
     case Opcode::group:
     case Opcode::generic:

@@ -14,13 +14,18 @@ constexpr std::string_view without_prefix(std::string_view opcode) {
 constexpr std::string_view kNames[] = {
 #define KILN_SCALAR_OP(opcode, ...) without_prefix(#opcode),
 #include "ir/scalar_ops.def"
-    "constant", "index",         "if",       "for",       "dense",     "fill",      "pack",
-    "unpack",   "generic",       "reduce",   "fold",      "scan",      "attention", "scatter",
-    "read",     "group",         "assert",   "size",      "require",   "if",        "while",
-    "for",      "sort",          "contract", "slice",     "insert",    "alloc",     "kernel",
-    "lanes",    "load",          "store",    "gather",    "load_word", "prefetch",  "transpose",
-    "copy",     "load_matrices", "barrier",  "broadcast", "iota",      "shuffle",   "lookup",
-    "join",     "exchange",      "mma",      "any"};
+    "constant",  "index",         "if",        "for",
+    "dense",     "fill",          "pack",      "unpack",
+    "generic",   "reduce",        "fold",      "scan",
+    "attention", "scatter",       "read",      "group",
+    "assert",    "size",          "require",   "if",
+    "while",     "for",           "sort",      "contract",
+    "slice",     "insert",        "alloc",     "kernel",
+    "lanes",     "load",          "store",     "gather",
+    "load_word", "prefetch",      "transpose", "multiply_tiles",
+    "copy",      "load_matrices", "barrier",   "broadcast",
+    "iota",      "shuffle",       "lookup",    "join",
+    "exchange",  "mma",           "any"};
 static_assert(std::size(kNames) == static_cast<std::size_t>(Opcode::any) + 1);
 
 }  // namespace

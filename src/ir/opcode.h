@@ -142,6 +142,11 @@ enum class Opcode : std::uint8_t {
   // operands: {to, from}. indices: {to_offset, to_stride, from_offset, from_stride, rows, columns}.
   // to[to_offset + r * to_stride + c] = from[from_offset + c * from_stride + r].
   transpose,
+  // operands: {c, a, b}. indices: the offset and the stride between rows of each, then a number of
+  // words, which is a multiple of `kTileWords`. For a square of `kTileSide`, and each word w,
+  // c[r, n] = combiners[0](c[r, n], word w of row r of a, word n of row w of b). A word is one
+  // element of c's type, or four i8.
+  multiply_tiles,
   // operands: {to, from} and, optionally, a guard as for `load`. indices: {to_offset, from_offset,
   // lanes}. Starts a load and a store to a workgroup's buffer, which a `barrier` completes.
   copy,
@@ -174,6 +179,8 @@ enum class Opcode : std::uint8_t {
 };
 
 inline constexpr int kTableLanes = 16;
+inline constexpr int kTileSide = 32;  // of `multiply_tiles`
+inline constexpr int kTileWords = 16;
 
 constexpr bool is_scalar_op(Opcode code) { return code < Opcode::constant; }
 

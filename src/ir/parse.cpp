@@ -746,7 +746,8 @@ class FunctionParser : ExpressionParser {
       op.indices.push_back(index());
     }
     in.expect("]");
-    if (op.code == Opcode::load || op.code == Opcode::store || op.code == Opcode::transpose)
+    if (op.code == Opcode::load || op.code == Opcode::store || op.code == Opcode::transpose ||
+        op.code == Opcode::multiply_tiles)
       op.indices.push_back(in.accept_in_line("stride") ? index() : 1);
   }
 
@@ -766,11 +767,14 @@ class FunctionParser : ExpressionParser {
       in.expect(">");
     }
     std::vector<Expr> rows_and_columns;
-    if (op.code == Opcode::transpose) indices_in_parentheses(rows_and_columns);
+    const bool multiplies = op.code == Opcode::multiply_tiles;
+    if (multiplies) op.combiners = {combiner()};
+    if (op.code == Opcode::transpose || multiplies) indices_in_parentheses(rows_and_columns);
     address(op);
-    if (op.code == Opcode::transpose) {
+    if (op.code == Opcode::transpose || multiplies) {
       in.expect("=");
       address(op);
+      if (multiplies && in.accept(",")) address(op);
       op.indices.insert(op.indices.end(), rows_and_columns.begin(), rows_and_columns.end());
     } else if (op.code == Opcode::copy) {
       in.expect("=");

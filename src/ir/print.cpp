@@ -630,6 +630,10 @@ class Printer {
       case Opcode::transpose:
         return fmt::format("transpose ({}) {} = {}", indices(std::span(at).subspan(4)),
                            address(in[0], at[0], at[1]), address(in[1], at[2], at[3]));
+      case Opcode::multiply_tiles:
+        return fmt::format("multiply_tiles {} ({}) {} = {}, {}", name_of(op.combiners[0]),
+                           index(at[6]), address(in[0], at[0], at[1]), address(in[1], at[2], at[3]),
+                           address(in[2], at[4], at[5]));
       case Opcode::copy:
         return fmt::format("copy<{}> {} = {}{}", index(at[2]), address(in[0], at[0]),
                            address(in[1], at[1]), guard(op, 2));

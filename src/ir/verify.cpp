@@ -95,6 +95,7 @@ bool may_stand(const Op& op, Place place, Level level) {
     case Opcode::store: return place >= Place::tile_body && place != Place::kernel_branch;
     case Opcode::copy:
     case Opcode::barrier:
+    case Opcode::multiply_tiles:
     case Opcode::transpose: return in_kernel && place != Place::kernel_branch;
     default: return op.code <= Opcode::for_loop ? place >= Place::body : in_kernel;
   }
@@ -416,6 +417,7 @@ class Verifier {
       case Opcode::prefetch:
       case Opcode::copy:
       case Opcode::load_matrices:
+      case Opcode::multiply_tiles:
       case Opcode::transpose:
         if (!op.operands.empty() && is_tile(op.operands[0])) fail("it takes a buffer, not a tile");
         return check_access(op);
@@ -910,6 +912,19 @@ class Verifier {
         expect_parts(op, {.operands = 2, .indices = 6});
         expect_writable(in[0], tensor(in[1]).element);
         return {};
+      case Opcode::multiply_tiles: {
+        expect_parts(op, {.operands = 3, .indices = 7});
+        expect_count("combiners", op.combiners.size(), 1);
+        const bool is_float = op.combiners[0] == Opcode::dot_bf16;
+        if (!is_float && op.combiners[0] != Opcode::dot_i8) fail("it takes dot_bf16 or dot_i8");
+        expect_writable(in[0], is_float ? f32 : i32);
+        for (const Val operand : {in[1], in[2]}) {
+          if (tensor(operand).element != in[0]->element() && (is_float || operand->element() != i8))
+            fail("{} holds no words for it", print(operand->type));
+        }
+        if (mod(op.indices[6], kTileWords) != 0) fail("it takes {} words at a time", kTileWords);
+        return {};
+      }
       case Opcode::copy:
         expect_parts(op, {.operands = 2, .indices = 3, .may_have_guard = true});
         expect_writable(in[0], tensor(in[1]).element);

@@ -25,6 +25,8 @@ void check_host(const Code& code) {
     if (!host_has_feature(feature)) missing += (missing.empty() ? "" : ", ") + feature;
   }
   if (!missing.empty()) cannot_run(code.target, "it lacks " + missing);
+  if (std::ranges::count(code.features, "amx-tile") > 0 && !ask_for_tile_registers())
+    cannot_run(code.target, "Linux refuses it AMX: " + std::generic_category().message(errno));
 }
 
 // Kernels lie in order, so each ends no later than the next one starts.

@@ -1,7 +1,10 @@
 #include "runtime/cpu_features.h"
 
 #ifdef __x86_64__
+#include <asm/prctl.h>
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #else
 #include <sys/auxv.h>
 #endif
@@ -33,6 +36,7 @@ using Words = std::array<std::uint64_t, kWordCount>;
 
 constexpr std::uint64_t kYmm = 0x6;
 constexpr std::uint64_t kZmm = 0xe6;
+constexpr std::uint64_t kTiles = 3 << 17;
 constexpr std::uint64_t kApx = 1 << 19;
 
 struct Feature {
@@ -79,6 +83,9 @@ constexpr Feature kX86Features[] = {
     {"avx512vpopcntdq", kLeaf7Ecx, 14, kZmm},
     {"avx512fp16", kLeaf7Edx, 23, kZmm},
     {"avx512bf16", kLeaf7Sub1Eax, 5, kZmm},
+    {"amx-bf16", kLeaf7Edx, 22, kTiles},
+    {"amx-tile", kLeaf7Edx, 24, kTiles},
+    {"amx-int8", kLeaf7Edx, 25, kTiles},
     {"avx10.1", kAvx10Versions, 1, kZmm},
     {"avx10.2", kAvx10Versions, 2, kZmm},
     {"egpr", kLeaf7Sub1Edx, 21, kApx},  // stands for all of APX
@@ -136,6 +143,15 @@ std::vector<std::string_view> usable_features(std::string_view architecture) {
   std::vector<std::string_view> names;
   for (const Feature& feature : features_of(architecture)) names.push_back(feature.name);
   return names;
+}
+
+bool ask_for_tile_registers() {
+#ifdef __x86_64__
+  constexpr int kTileData = 18;  // its bit in XCR0
+  return syscall(SYS_arch_prctl, ARCH_REQ_XCOMP_PERM, kTileData) == 0;
+#else
+  return false;
+#endif
 }
 
 bool host_has_feature(std::string_view name) {

@@ -20,4 +20,7 @@ std::vector<std::string_view> usable_features(std::string_view architecture);
 // False for a name that is not among the host architecture's usable features.
 bool host_has_feature(std::string_view name);
 
+// Linux gives them only to a process that asks, as they make every signal's frame larger.
+bool ask_for_tile_registers();
+
 }  // namespace kiln::runtime

@@ -151,6 +151,7 @@ TEST_CASE_METHOD(Inputs, "a lambda must fit its loops and its state") {
   const auto step = [&](Scalar, Index i) { return h(i); };
   const auto steps = [](std::span<const Scalar> state, Index) { return std::vector{state[0]}; };
   REFUSED(fold({}, {4}, s, step), "fold: expected f32, but got f16");
+  REFUSED(fold_between({}, 0, s, s, step), "a bound must be an integer, but got f32");
   REFUSED(fold({}, {4}, 0, step), "the plain number 0 has no type here");
   REFUSED(fold({2}, {4}, s, step), "each of the 2 loops, but takes 1");
   REFUSED(fold({}, {4}, {s, s}, steps), "the state has 2 values, but the lambda returns 1");

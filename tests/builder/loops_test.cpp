@@ -163,6 +163,30 @@ TEST_CASE("fold runs in order, over one value or several") {
   }
 }
 
+TEST_CASE("fold_between takes its bounds from data") {
+  Builder b("ragged");
+  const Index n = b.dim("n");
+  const Tensor x = b.input("x", i32, {n, 9});
+  const Tensor bounds = b.input("bounds", i32, {5, 1});
+  const Tensor hashes =
+      fold_between({4, 9}, slice(bounds, 0, 0, 4), slice(bounds, 0, 1, 5), cast(1, i32),
+                   [&](Scalar state, Index, Index j, Index k) { return state * 3 + x(k, j); });
+  const Runner runner = finish(b, {hashes});
+  const Data xs = tabulate(7, 9, [](int k, int j) { return k * 5 - j; });
+  const auto offsets = [](std::vector<int> at) {
+    return tabulate(5, 1, [&](int i, int) { return at[i]; });
+  };
+  const Data at = offsets({0, 3, 3, 2, 7});
+  const Data expected = tabulate(4, 9, [&](int i, int j) {
+    double state = 1;
+    for (auto k = static_cast<int>(at(i, 0)); k < at(i + 1, 0); ++k) state = state * 3 + xs(k, j);
+    return state;
+  });
+  runner.check({xs, at}, {expected});
+  CHECK_THROWS_WITH(runner.check({xs, offsets({0, 3, 3, 2, 8})}, {expected}),
+                    has("out of range for axis 0 of 'x'"));
+}
+
 TEST_CASE("a call checks the limits of a dimension, and other requirements") {
   Builder b("limits");
   const Index n = b.dim("n", {.min = 4, .max = 16, .multiple_of = 4});

@@ -140,6 +140,8 @@ const std::string kKernels = R"(func @"two words"(%x: f32[N]) -> f32[N] {
     %bytes = alloc i8[64]
     %words = load_word<2, 8> %bytes[16]
     store %y[0] = bitcast<f32>(%words)
+    %sums = alloc i32[1024]
+    multiply_tiles dot_i8 (16) %sums[0] stride 32 = %bytes[0] stride 0, %sums[t] stride 32
     %c = mma<2, 4, 1>(%a, %b, broadcast<8>(f32(0)))
     barrier
     for (j < N) {

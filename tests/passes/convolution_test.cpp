@@ -101,6 +101,19 @@ TEST_CASE("results whose pixels lie side by side are stored as whole vectors") {
   }
 }
 
+TEST_CASE("short runs of results bypass the caches only if they start on a line") {
+  const int length = GENERATE(75000, 75008);
+  const ir::Function function = lowered(parse_one(fmt::format(R"(
+    func @f(%x: f32[3, {0}], %w: f32[384, 3, 3]) -> f32[384, {0}] {{
+      %y = reduce add (k < 384, v < {0}; c < 3, s < 3) from f32(0) {{ %x[c, v + s - 1] * %w[k, c, s] }}
+      return %y
+    }})",
+                                                              length)),
+                                        "lower");
+  const auto streams = [](const ir::Op* store) { return store->indices[2].constant_term() > 0; };
+  CHECK(std::ranges::any_of(find_ops(function, Opcode::store), streams) == (length % 16 == 0));
+}
+
 TEST_CASE("grouped and transposed convolutions get their channels last too") {
   const std::string image =
       GENERATE(as<std::string>(), "%x[8*g + c, v + s - 1]",
@@ -169,6 +182,53 @@ TEST_CASE("neighbouring points of a depthwise filter share their loads") {
     CHECK(op.code != Opcode::alloc);  // the epilogue takes the sums from their registers
   });
   CHECK(2 * loads < 3 * products);  // a single point has two loads for each product
+}
+
+TEST_CASE("a large depthwise filter transposes its image, and a run of frames does not") {
+  const auto transposes = [](std::string_view loops, std::string_view read) {
+    const ir::Function after = checked("channels-last",
+                                       fmt::format(R"(
+      func @f(%x: f32[16, 6, 40]) -> f32[16, 6, 8] {{
+        %y = reduce maximum (c < 16, h < 6, v < 8; {}) from f32(0) {{ {} }}
+        return %y
+      }})",
+                                                   loops, read),
+                                       {{}});
+    return count_ops(after, Opcode::generic) > 0;
+  };
+  CHECK(transposes("r < 9, s < 9", "%x[c, h + r - 4, v + s - 4]"));
+  CHECK_FALSE(transposes("r < 3, s < 3", "%x[c, h + r - 1, v + s - 1]"));
+  CHECK_FALSE(transposes("s < 100", "%x[c, h, 4*v + s]"));
+}
+
+TEST_CASE("a gathered image is stored, and a converted one is padded by its own read") {
+  const auto inlined = [](std::string_view element) {
+    return lowered(parse_one(fmt::format(R"(
+      func @f(%x: f16[16, 40], %at: i64[16], %w: f32[16, 16, 3]) -> f32[16, 40] {{
+        %image = generic (c < 16, v < 40) {{ {} }}
+        %y = reduce add (k < 16, v < 40; c < 16, s < 3) from f32(0) {{
+          %image[c, v + s - 1] * %w[k, c, s]
+        }}
+        return %y
+      }})",
+                                         element)),
+                   "inline");
+  };
+  const ir::Function converted = inlined("fcast<f32>(%x[c, v])");
+  CHECK(count_ops(converted, Opcode::generic) + count_ops(converted, Opcode::select) == 0);
+  CHECK(count_ops(inlined("fcast<f32>(%x[%at[c], v; else 0])"), Opcode::generic) == 1);
+}
+
+TEST_CASE("weights that slide too are not taken for the image") {
+  passes::Options options = options_for();
+  options.weights = {"w"};
+  const ir::Function after = checked("channels-last", R"(
+    func @f(%x: f32[8, 9], %w: f32[48, 8]) -> f32[16, 10] {
+      %y = reduce add (k < 16, v < 10; c < 8, s < 3) from f32(0) { %w[k + 16*s, c] * %x[c, v + s - 2] }
+      return %y
+    })",
+                                     {{}}, options);
+  CHECK(ir::print(find_ops(after, Opcode::reduce)[0]->result()->type) == "f32[10, 16]");
 }
 
 TEST_CASE("a small window with few channels is unrolled") {

@@ -373,6 +373,17 @@ TEST_CASE("fuse keeps apart an op that reads other rows") {
   CHECK(count_ops(after, Opcode::group) == 2);
 }
 
+TEST_CASE("fuse leaves a large transposition its own tiles") {
+  CHECK(count_ops(checked("fuse", R"(
+    func @f(%x: f32[600, 300], %parts: f32[4, 300]) -> f32[300, 600] {
+      %sum = reduce add (i < 300; p < 4) from f32(0) { %parts[p, i] }
+      %y = generic (i < 300, j < 600) { %x[j, i] * %sum[i] }
+      return %y
+    })",
+                          {{}}),
+                  Opcode::group) == 2);
+}
+
 TEST_CASE("fuse makes no cycle") {
   const auto after = checked("fuse", R"(
     func @f(%x: f32[M, N]) -> f32[M, N] {

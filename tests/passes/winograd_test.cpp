@@ -93,7 +93,7 @@ TEST_CASE("floats stay within their bound, whatever the last tile holds") {
 }
 
 TEST_CASE("the longest sum that is transformed is within the bound in machine code") {
-  const std::string text = convolution("f32", 2048, 3, 1, "16", "32", 48);
+  const std::string text = convolution("f32", 2048, 3, 1, "32", "32", 48);
   const ir::Function direct = parse_one(text);
   REQUIRE(products(lowered(direct, "winograd")) * 4 == products(direct));
   const auto arguments = normal_arguments(direct, {});

@@ -68,6 +68,21 @@ TEST_CASE("a nest with very many short loops is priced from its innermost") {
              has("unroll = [1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1,"));
 }
 
+TEST_CASE("a product takes the shorter step, and tiny dynamic ones finish in registers") {
+  CHECK_THAT(preferred(R"(
+    func @f(%x: f32[512], %w: f32[512, 512, 4]) -> f32[512] {
+      %y = reduce add (n < 512; k < 512) from f32(0) { %x[k] * %w[k, n, 1] }
+      return %y
+    })"),
+             has("vector_along_k = false"));
+  CHECK_THAT(preferred(R"(
+    func @f(%a: f32[B, M, K], %b: f32[B, K, N]) -> f32[B, M, N] {
+      %y = reduce add (i < B, m < M, n < N; k < K) from f32(0) { %a[i, m, k] * %b[i, k, n] }
+      return %y
+    })"),
+             has("streamed.epilogue_in_registers = true"));
+}
+
 TEST_CASE("few rows stream past a long sum, but not past a short one") {
   const auto product = [](const std::string& k) {
     return preferred("func @f(%a: f32[9, " + k + "], %b: f32[640, " + k + "]) -> f32[9, 640] {\n" +

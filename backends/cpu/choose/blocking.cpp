@@ -125,10 +125,11 @@ class Chooser {
     Shape tile(schedule_.shared_count(), 1);
     tile[contraction_.column] = plan.tile_columns;
     if (contraction_.row >= 0) tile[contraction_.row] = plan.tile_rows;
-    return fmt::format(
-        "{}; {}{}; tile {}", schedule_.describe_nests(), shape,
-        plan.steps_per_word > 1 ? fmt::format(" by {}", name_of(plan.multiply_add)) : "",
-        describe_sizes(tile));
+    return fmt::format("{}; {}{}; tile {}", schedule_.describe_nests(), shape,
+                       plan.steps_per_word > 1 ? fmt::format(" by {}{}", name_of(plan.multiply_add),
+                                                             plan.on_tiles ? " on tiles" : "")
+                                               : "",
+                       describe_sizes(tile));
   }
 
   // In a chain their number differs from tile to tile.
@@ -259,12 +260,41 @@ class Chooser {
   void choose_instruction(Plan& blocking) const {
     std::vector<DotProduct> possible = dot_products();
     if (blocking.reads_words) possible = {possible.back()};
+    // These come first, and so are never preferred: they have not run on a processor yet.
+    for (const DotProduct& dot : analysis::dot_products(contraction_, target_, /*on_tiles=*/true)) {
+      if (fits_tiles(dot, possible.back())) possible.insert(possible.begin(), dot);
+    }
     std::vector<std::string> names;
-    for (const DotProduct& dot : possible) names.emplace_back(name_of(dot.code));
+    for (const DotProduct& dot : possible)
+      names.emplace_back(dot.on_tiles.empty() ? name_of(dot.code) : dot.on_tiles);
     const std::string name = choices_.word("instruction", names, [&] { return names.back(); });
     const DotProduct& chosen = possible[std::ranges::find(names, name) - names.begin()];
     blocking.multiply_add = chosen.code;
     blocking.steps_per_word = chosen.steps;
+    blocking.on_tiles = !chosen.on_tiles.empty();
+  }
+
+  bool fits_tiles(const DotProduct& dot, const DotProduct& in_registers) const {
+    return contraction_.row >= 0 && a_.runs_along_k && !is_in_chain_ &&
+           mod(common_.k_size, kTileWords * dot.steps) == 0 &&
+           (!common_.reads_panels || panel_ % kTileSide == 0) &&
+           (!common_.reads_words || in_registers.steps == dot.steps);
+  }
+
+  // Both operands lie in words, and the sums stay in memory.
+  Plan in_tiles(Plan blocking) const {
+    blocking.rows.is_packed = true;
+    blocking.columns.is_packed = !blocking.reads_words;
+    blocking.panel = blocking.reads_panels ? panel_ : kTileSide;
+    blocking.block.rows = kTileSide;
+    const std::int64_t words = target_.core_cache_bytes / 2 / kUsualTileColumns / size_of(type_);
+    const std::int64_t unit = std::int64_t{kTileWords} * blocking.steps_per_word;
+    choose_block_k(blocking, unit, [&] {
+      const std::int64_t longest = words * blocking.steps_per_word;
+      return share(std::min(range(blocking.k_size).high, longest), 1, unit);
+    });
+    divide_panels(blocking);
+    return blocking;
   }
 
   void choose_row_packing(Plan& blocking) const {
@@ -377,6 +407,7 @@ class Chooser {
   Plan in_panels(bool packs) const {
     Plan blocking = common_;
     if (packs || blocking.reads_words) choose_instruction(blocking);
+    if (blocking.on_tiles) return in_tiles(blocking);
     choose_row_packing(blocking);
     blocking.columns.is_packed =
         (packs && blocking.steps_per_word > 1) ||
@@ -514,15 +545,19 @@ class Chooser {
 
   // Each row then has its own copy of the epilogue, which must be harmless to repeat on the last.
   void choose_epilogue(Plan& blocking) const {
-    const bool is_possible =
-        contraction_.row >= 0 && blocking.has_one_k_block() && schedule_.nests.size() == 1 &&
-        schedule_.nests[0].lane == contraction_.column &&
-        std::ranges::none_of(outputs_,
-                             [&](const auto& output) { return schedule_.reads(output.second); });
+    const bool is_possible = contraction_.row >= 0 && schedule_.nests.size() == 1 &&
+                             schedule_.nests[0].lane == contraction_.column &&
+                             std::ranges::none_of(outputs_, [&](const auto& output) {
+                               return schedule_.reads(output.second);
+                             });
     blocking.finishes_in_registers = choices_.flag("epilogue_in_registers", is_possible, [&] {
       int work = 0;
       for (const Stage& stage : schedule_.stages)
         work += cost(&stage == &stage_ ? stage.op().regions[0] : stage.op().body());
+      if (work > kLightEpilogue) return false;
+      // Tiny matrices, whose sizes only the call knows, spend their time on masked stores.
+      if (blocking.panel == 0) return !columns_.as_constant() && !batch_.as_constant();
+      if (!blocking.has_one_k_block()) return false;
       // A last panel that is not whole then runs in pieces, which only a short sum can afford. One
       // that padding would make whole loses the most, and needs many columns beside it.
       const bool is_nearly_whole =
@@ -531,10 +566,9 @@ class Chooser {
           is_nearly_whole
               ? std::clamp(estimate(columns_) / kColumnsForEachStep, kTinySum, kShortSum)
               : kShortSum;
-      const bool suits_edge = mod(columns_, blocking.panel) == 0 ||
-                              (blocking.padded_columns(columns_, target_) < blocking.panel &&
-                               estimate(blocking.k_size) <= affordable);
-      return suits_edge && work <= kLightEpilogue;
+      return mod(columns_, blocking.panel) == 0 ||
+             (blocking.padded_columns(columns_, target_) < blocking.panel &&
+              estimate(blocking.k_size) <= affordable);
     });
   }
 
@@ -588,7 +622,7 @@ class Chooser {
       return min(share(fitting, 1, panel_), share(kMostTileColumns / 4, 1, panel_));
     };
     choose_tile(blocking, columns, rows);
-    if (is_in_panels()) choose_epilogue(blocking);
+    choose_epilogue(blocking);
     return blocking;
   }
 

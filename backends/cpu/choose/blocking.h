@@ -34,6 +34,7 @@ struct Blocking {
   // Packs several steps of K into 32 bits, for a dot-product instruction.
   ir::Opcode multiply_add = ir::Opcode::fma;
   int steps_per_word = 1;
+  bool on_tiles = false;  // a block is one `multiply_tiles`, and holds no registers
 
   // With lanes along K: a lane takes all the steps that share one element of the column
   // operand, such as the two halves of a byte, so that it is loaded once and without a shuffle.
@@ -65,6 +66,7 @@ struct Blocking {
   void fields(auto&& field) {
     field("instruction", multiply_add);
     field("steps_per_word", steps_per_word, 1);
+    field("on_tiles", on_tiles);
     field("steps_per_lane", steps_per_lane, 1);
     field("vector_along_k", has_lanes_along_k);
     field("a_along_k", rows.runs_along_k);

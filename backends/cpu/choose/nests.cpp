@@ -233,6 +233,14 @@ Shape plain_tile(const ScheduledGroup& schedule, const Target& target) {
       take(dimension, max(min(budget, kMostRows), kRowsInside));
       continue;
     }
+    // Steps that only share a quotient leave the tile in the order of memory.
+    if (dimension != lane && copies[dimension] > 1 && !has_blocks &&
+        tile[dimension] == copies[dimension] && budget.as_constant()) {
+      budget = budget * copies[dimension];
+      take(dimension,
+           max(floordiv(min(budget, kMostRows), copies[dimension]), 1) * copies[dimension]);
+      continue;
+    }
     if (dimension == lane || tile[dimension] != 1 ||
         leader.pattern.sets_an_extent(leader.loops[dimension]))
       continue;

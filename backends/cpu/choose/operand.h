@@ -21,9 +21,16 @@ inline Operand describe_operand(const analysis::AccessPattern& pattern, ir::Val 
   const auto found =
       std::ranges::find(pattern.reads(), part.largest_read(), &analysis::Access::read);
   const analysis::Access* read = found == pattern.reads().end() ? nullptr : &*found;
+  // Where neither way is contiguous, the shorter step is the better.
+  const auto is_nearer_along_loop = [&] {
+    const auto own = pattern.stride(*read, loop);
+    const auto next = pattern.stride(*read, static_cast<int>(pattern.nest().loops.size()) - 1);
+    return own && next && own->as_constant() > 0 && own->as_constant() < next->as_constant();
+  };
   return {.value = value,
-          .runs_along_k = loop < 0 || pattern.is_flattened(loop) ||
-                          (read && !part.runs_along(pattern.nest().loops[loop])),
+          .runs_along_k =
+              loop < 0 || pattern.is_flattened(loop) ||
+              (read && !part.runs_along(pattern.nest().loops[loop]) && !is_nearer_along_loop()),
           .largest_read = read,
           .is_plain =
               read && value->is(ir::Opcode::read) && read->unproven.empty() && !read->is_gather()};

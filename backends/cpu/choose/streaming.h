@@ -16,10 +16,11 @@ inline ir::Expr flushes_caches(const passes::ScheduledGroup& schedule, const Tar
 
 // For rows of `whole` elements of `size` bytes, which are stored `run` at a time. A cache line that
 // gets both streaming and ordinary stores is flushed half written. So a short run streams only if
-// it has no edge, whose stores are ordinary.
+// it starts on a line and has no edge, whose stores are ordinary.
 inline ir::Expr streams_runs(const ir::Expr& flushes, const ir::Expr& whole, const ir::Expr& run,
                              int size, const Target& target) {
-  if (mod(whole * size, target.vector_bytes) == 0 && mod(whole, target.lanes()) == 0)
+  if ((mod(whole * size, kLineBytes) == 0 && mod(whole, target.lanes()) == 0) ||
+      range(run * size).low >= kLongRunBytes)
     return flushes;
   return min(flushes, run * size - kLongRunBytes + 1);
 }

@@ -34,6 +34,11 @@ ContractionWriter::ContractionWriter(Builder& builder, Rewriter& outer, const Op
   if (blocking_.reads_words &&
       (!main_load(*tiles[3]) || (!blocking_.rows.is_packed && !main_load(*tiles[2]))))
     refuse("its operands do not lie in words");
+  if (blocking_.on_tiles &&
+      (!target.has_amx || !blocking_.rows.is_packed || !blocking_.rows.runs_along_k ||
+       blocking_.reads_words == blocking_.columns.is_packed || blocking_.block.rows != kTileSide ||
+       blocking_.panel == 0 || blocking_.panel % kTileSide != 0))
+    refuse("its operands do not lie in tiles that the target multiplies");
   start_ = *tiles[0]->body().yields[0]->as_constant();
   type_ = start_.type;
   k_loop_ = tiles[1];
@@ -125,12 +130,14 @@ Val ContractionWriter::column_word(const Expr& panel, const Expr& lane, const Ex
   if (blocking_.columns.is_packed)
     return b.load(packed_columns_, panel_offset(panel, index) + lane);
   if (!blocking_.reads_words) return operand_at(*b_, panel * blocking_.panel + lane, index);
-  const Op& load = *main_load(*b_);
-  const int steps = blocking_.steps_per_word;
-  const Expr first = address_at(*b_, load, panel * blocking_.panel, -first_step_);
-  return b.load_word(
-      map(load.operands[0]),
-      first + first_step_ * blocking_.panel + (index * blocking_.panel + lane) * steps, steps);
+  return b.load_word(map(main_load(*b_)->operands[0]), bound_word_offset(panel, lane, index),
+                     blocking_.steps_per_word);
+}
+
+Expr ContractionWriter::bound_word_offset(const Expr& panel, const Expr& lane, const Expr& index) {
+  const Expr first = address_at(*b_, *main_load(*b_), panel * blocking_.panel, -first_step_);
+  return first + first_step_ * blocking_.panel +
+         (index * blocking_.panel + lane) * blocking_.steps_per_word;
 }
 
 int ContractionWriter::packed_row_capacity() const {
@@ -223,14 +230,41 @@ void ContractionWriter::block_along_columns(const std::vector<Expr>& rows, const
     for (; accumulators.size() > rows.size(); accumulators.pop_back())
       accumulators[0] = b.scalar(Opcode::add, {accumulators[0], accumulators.back()});
     accumulate(0, trips * steps, word_count_, 1);
-    for (std::size_t row = 0; row < rows.size(); ++row) {
-      if (!blocking_.finishes_in_registers) {
+    const Expr blocks_to_come = blocking_.finishes_in_registers ? k_blocks_ - 1 - k_block_ : 1;
+    if_positive(b, blocks_to_come, [&] {
+      for (std::size_t row = 0; row < rows.size(); ++row)
         b.store(accumulators_, accumulators[row], offset(row));
-        continue;
-      }
-      finish_point(first_row_ + rows[row], column, accumulators[row]);
-    }
+    });
+    if_positive(b, 1 - blocks_to_come, [&] {
+      for (std::size_t row = 0; row < rows.size(); ++row)
+        finish_point(first_row_ + rows[row], column, accumulators[row]);
+    });
   });
+}
+
+// Rows and columns past the edge multiply what the scratch memory held, and nothing reads them.
+void ContractionWriter::block_on_tiles(const Expr& column) {
+  if_positive(b, 1 - k_block_, [&] {
+    repeat(b, kTileSide, [&](const Expr& row) {
+      in_lanes(kTileSide, [&](const Expr& lane) {
+        b.store(accumulators_, b.constant(start_), accumulators_offset(row, column + lane));
+      });
+    });
+  });
+  const Expr panel = floordiv(column, blocking_.panel);
+  const Expr lane = mod(column, blocking_.panel);
+  const bool is_bound = blocking_.reads_words;
+  const int parts = is_bound ? blocking_.steps_per_word : 1;
+  const Expr sums = accumulators_offset(0, column);
+  b.append(
+      {.code = Opcode::multiply_tiles,
+       .operands = {accumulators_, packed_rows_,
+                    is_bound ? map(main_load(*b_)->operands[0]) : packed_columns_},
+       .indices = {sums, accumulators_offset(1, column) - sums, 0, packed_row_offset(1, 0) * parts,
+                   is_bound ? bound_word_offset(panel, lane, 0) : panel_offset(panel, 0) + lane,
+                   blocking_.panel * parts, floordiv(word_count_, kTileWords) * kTileWords},
+       .combiners = {blocking_.multiply_add}},
+      {});
 }
 
 void ContractionWriter::block_along_k(const std::vector<Expr>& rows, const Expr& first_row,
@@ -274,6 +308,10 @@ void ContractionWriter::block_along_k(const std::vector<Expr>& rows, const Expr&
 
 // Rows past the edge repeat the last one; their accumulators are never read.
 void ContractionWriter::write_block(RegisterBlock block, const Expr& first_row) {
+  if (blocking_.on_tiles) {
+    return repeat(b, ceildiv(column_count_, kTileSide),
+                  [&](const Expr& own) { block_on_tiles(first_column_ + own * kTileSide); });
+  }
   std::vector<Expr> rows{first_row};
   for (int row = 1; row < block.rows; ++row)
     rows.push_back(b.named(min(first_row + row, row_count_ - 1)));

@@ -58,6 +58,7 @@ class ContractionWriter : public TileKernel {
   ir::Val word_at(const ir::Op& operand, const ir::Expr& line, const Words& words,
                   const ir::Expr& index);
   ir::Val row_word(const ir::Expr& row, const ir::Expr& index);
+  ir::Expr bound_word_offset(const ir::Expr& panel, const ir::Expr& lane, const ir::Expr& index);
   ir::Val column_word(const ir::Expr& panel, const ir::Expr& lane, const ir::Expr& index);
   // Beside columns that lie in words, a row is just copied, and read back as words.
   bool packs_narrow_rows() const { return blocking_.reads_words && blocking_.rows.runs_along_k; }
@@ -103,6 +104,7 @@ class ContractionWriter : public TileKernel {
   void write_block(RegisterBlock block, const ir::Expr& first_row);
   void block_along_columns(const std::vector<ir::Expr>& rows, const ir::Expr& first_row,
                            const ir::Expr& panel, const ir::Expr& width);
+  void block_on_tiles(const ir::Expr& column);
   void block_along_k(const std::vector<ir::Expr>& rows, const ir::Expr& first_row, int columns,
                      const ir::Expr& first_column);
 

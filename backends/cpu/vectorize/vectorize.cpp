@@ -98,6 +98,7 @@ class Vectorizer : public Rewriter {
   int registers_per_trip(const Op& op, const Expr& length, int lanes) {
     int weight = 0;
     bool has_64_bit_data = false;
+    bool looks_up_rows = false;  // in an inner loop, which each trip runs again
     auto accumulators = std::ssize(op.results);
     walk(op.body(), [&](const Op& inner) {
       if (inner.code == Opcode::for_loop)
@@ -108,9 +109,11 @@ class Vectorizer : public Rewriter {
       if (is_step && !inner.operands.empty() && inner.operands[0]->is(Opcode::for_loop))
         weight -= cost(inner.body());
       if (inner.code != Opcode::load && inner.code != Opcode::store) return;
-      has_64_bit_data |= size_of(inner.operands[0]->element()) == 8;
-      // Anything but a contiguous access takes instructions for every lane.
       const auto stride = inner.indices[0].stride(op.loops[0]);
+      const bool is_shared = stride == Expr(0) && !is_computed_in(op.body(), inner.indices[0]);
+      has_64_bit_data |= size_of(inner.operands[0]->element()) == 8 && !is_shared;
+      looks_up_rows |= inner.operands[0]->element() == i64 && is_shared;
+      // Anything but a contiguous access takes instructions for every lane.
       const auto is_compact = [&] {
         return inner.code == Opcode::load &&
                has_compact_lanes(inner.indices[0], op.loops[0], lanes);
@@ -126,7 +129,8 @@ class Vectorizer : public Rewriter {
         (range(length).high >= kLongLoop && range(length).high < kMaxDimension);
     const int most = weight >= kLongChainCost && has_small_rest
                          ? std::max(kUsualRegisters, target_.vector_registers / 4)
-                         : kUsualRegisters;
+                     : looks_up_rows && has_small_rest ? 2 * kUsualRegisters
+                                                       : kUsualRegisters;
     int registers = has_64_bit_data ? most / 2 : most;
     while (registers > 1 && (registers * weight > most * kUnrolledCostPerRegister ||
                              registers * lanes > range(length).high ||

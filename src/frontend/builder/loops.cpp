@@ -162,6 +162,22 @@ std::vector<Tensor> fold(const Shape& shape, const Shape& reduced,
   return nest.fold(first, next);
 }
 
+Tensor fold_between(const Shape& shape, const Operand& begin, const Operand& end,
+                    const Operand& initial, const detail::Lambda<Scalar, Scalar>& step, Caller at) {
+  const Call call("fold_between", at);
+  Nest nest(sizes_of(shape), sizes_of({1}));
+  const auto bound = [&](const Operand& given) {
+    const NodeRef node = given.kind == Operand::Kind::handle ? node_of(given) : node_as(given, i64);
+    if (is_float(node->type) || node->type == i1)
+      fail(fmt::format("a bound must be an integer, but got {}", name_of(node->type)));
+    return nest.element_of(node);
+  };
+  const Nodes bounds{bound(begin), bound(end)};
+  const auto [first, next] =
+      trace_step(call, nest, nest.indices(step.indices), {initial}, with_one_value(step));
+  return Tensor(nest.fold_between(bounds[0], bounds[1], first[0], next[0]));
+}
+
 Tensor scan(const Shape& shape, int axis, const Operand& initial,
             const detail::Lambda<Scalar, Scalar>& step, Caller at) {
   return scan(shape, axis, std::vector{initial}, with_one_value(step), at)[0];

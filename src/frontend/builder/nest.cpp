@@ -168,6 +168,24 @@ std::vector<Tensor> Nest::fold(const Nodes& initial, const Nodes& next) const {
   return all_results(first, next);
 }
 
+NodeRef Nest::fold_between(const NodeRef& begin, const NodeRef& end, const NodeRef& initial,
+                           const NodeRef& next) const {
+  return make_tensor(next->type, {begin, end, initial, next},
+                     [=, shape = shape_, parameters = parameters_](Emitter& out, const ir::Vals&) {
+                       return out.ir.generic(exprs_of(shape), [&](Loops loops) {
+                         const ir::Vals bounds =
+                             as_i64(out.ir, out.body({begin, end}, parameters, loops));
+                         const auto step = [&](ir::Val k, Loops carried) {
+                           const ir::Vals own{k, carried[0]};
+                           return out.body({next}, parameters,
+                                           concatenate<ir::Val>({loops.begin(), loops.end()}, own));
+                         };
+                         return out.ir.for_loop(bounds[0], bounds[1], 1,
+                                                out.body({initial}, parameters, loops), step)[0];
+                       });
+                     });
+}
+
 std::vector<Tensor> Nest::scan(int axis, const Nodes& initial, const Nodes& next) const {
   Nodes shape = shape_;
   shape.insert(shape.begin() + axis, reduced_[0]);

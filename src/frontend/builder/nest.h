@@ -27,6 +27,9 @@ class Nest {
   NodeRef generic(const NodeRef& element) const;
   NodeRef reduce(ir::Opcode combiner, const NodeRef& initial, const NodeRef& element) const;
   std::vector<Tensor> fold(const Nodes& initial, const Nodes& next) const;
+  // The one reduced loop takes these bounds instead of its extent.
+  NodeRef fold_between(const NodeRef& begin, const NodeRef& end, const NodeRef& initial,
+                       const NodeRef& next) const;
   NodeRef attention(const NodeRef& score, const NodeRef& value) const;
 
   // The one reduced loop becomes this axis of the results.

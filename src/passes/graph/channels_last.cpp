@@ -19,6 +19,8 @@
 #include "analysis/body_part.h"
 #include "analysis/contraction.h"
 #include "analysis/cost.h"
+#include "analysis/weights.h"
+#include "ir/bounds.h"
 #include "ir/rewriter.h"
 #include "passes/passes.h"
 
@@ -30,6 +32,7 @@ using namespace analysis;
 
 // With fewer, the window's own rows are the longer runs.
 constexpr double kFewestChannels = 8;
+constexpr double kReadsToTranspose = 16;  // of each pixel, by a depthwise filter
 
 // Neighbouring axes or loops.
 struct Run {
@@ -91,8 +94,11 @@ struct Moves {
 
 class ChannelMover : public Rewriter {
  public:
-  ChannelMover(Builder& builder, const Function& function)
-      : Rewriter(builder), fixed_(function.body.yields.begin(), function.body.yields.end()) {
+  ChannelMover(Builder& builder, const Function& function, const Options& options)
+      : Rewriter(builder),
+        is_for_cpu_(!options.target.chip),
+        weights_(function, options.weights),
+        fixed_(function.body.yields.begin(), function.body.yields.end()) {
     for (const Op* op : function.body.ops) fixed_.insert(op->operands.begin(), op->operands.end());
     for (const Op* op : function.body.ops) {
       const Moves moves = convolution_moves(*op);
@@ -116,9 +122,27 @@ class ChannelMover : public Rewriter {
     if (!body.has_window(op) || channel_axes(image->operands[0])) return {};
     const auto channel = static_cast<int>(
         std::ranges::find(op.loops, last_subscript(*image).as_value()) - op.loops.begin());
-    if (channel >= op.rank || !is_wide(op, {channel, channel + 1})) return {};
+    if (channel >= op.rank) return large_filter_moves(op, *image);
+    if (!is_wide(op, {channel, channel + 1})) return {};
     has_convolutions_ = true;
     return {.result_loops = {channel, channel + 1}};
+  }
+
+  // A large depthwise filter repays transposing its image, as its edges then need no masks.
+  Moves large_filter_moves(const Op& op, const Op& image) {
+    const auto sides =
+        std::ranges::count_if(op.reduced_loops(), [](Val tap) { return tap->end != 1; });
+    if (!is_for_cpu_ || sides < 2 ||
+        points(op) < kReadsToTranspose * estimate(image.operands[0]->type.shape))
+      return {};
+    for (auto axis = static_cast<int>(image.indices.size()) - 2; axis >= 0; --axis) {
+      const Val index = image.indices[axis].as_value();
+      const auto loop = static_cast<int>(std::ranges::find(op.loops, index) - op.loops.begin());
+      if (loop >= op.rank || range(index->end).low < 2 * kFewestChannels) continue;
+      has_convolutions_ = true;
+      return {{loop, loop + 1}, {}, &image, {axis, axis + 1}};
+    }
+    return {};
   }
 
   // The axes of an image that is not moved yet: the last that only the sum runs along, after any
@@ -156,6 +180,9 @@ class ChannelMover : public Rewriter {
     if (!contraction) return window_moves(op);
     BodyPart image(op.body(), contraction->row_operand);
     BodyPart filter(op.body(), contraction->column_operand);
+    // The phases of a transposed convolution slide over its weights, too.
+    if (const Op* read = image.largest_read(); read && weights_.is_fixed(read->operands[0]))
+      std::swap(image, filter);
     for (int side = 0; side < 2; ++side, std::swap(image, filter)) {
       const Op* read = image.largest_read();
       if (!read) continue;
@@ -196,7 +223,8 @@ class ChannelMover : public Rewriter {
     if (!loops) loops = wanted_.contains(op.result()) ? wanted_[op.result()] : inherited_loops(op);
     const bool is_fixed =
         std::ranges::any_of(op.results, [&](Val result) { return fixed_.contains(result); });
-    const bool is_moved = loops && loops.end < op.rank && (!is_fixed || as_contraction(op));
+    const bool is_moved =
+        loops && loops.end < op.rank && (!is_fixed || moves_.image || as_contraction(op));
     const bool is_filter = loops && (is_moved || loops.end == op.rank) &&
                            op.code == Opcode::reduce && !as_contraction(op) &&
                            BodyPart(op.body(), op.body().yields[0]).has_window(op);
@@ -250,6 +278,8 @@ class ChannelMover : public Rewriter {
     return b.read(transposed, with_last(subscripts, axes));
   }
 
+  bool is_for_cpu_;
+  Weights weights_;
   std::unordered_set<Val> fixed_;        // whose layout others rely on
   std::unordered_map<Val, Run> wanted_;  // the axes that a convolution would have last
   std::unordered_map<Val, Run> moved_;   // the axes that are last now
@@ -264,7 +294,7 @@ class ChannelMover : public Rewriter {
 Function channels_last(const Function& function, const Options& options) {
   if (!options.data_tiling) return function;
   Builder builder(function);
-  ChannelMover mover(builder, function);
+  ChannelMover mover(builder, function, options);
   return mover.has_convolutions() ? mover.run(function) : function;
 }
 

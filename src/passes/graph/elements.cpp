@@ -34,6 +34,20 @@ Val is_inside(Builder& b, const Prover& prover, const std::vector<Expr>& at, con
   return inside;
 }
 
+// As a transpose or a conversion is: its own read leaves its tensor there, and gives zero.
+bool is_zero_outside(const Op& map) {
+  if (map.code != Opcode::generic) return false;
+  Val element = map.body().yields[0];
+  while (element->is(Opcode::fcast) || element->is(Opcode::sext) || element->is(Opcode::zext))
+    element = element->def->operands[0];
+  if (!element->is(Opcode::read) || element->def->is_checked) return false;
+  const std::vector<Expr>& at = element->def->indices;
+  return std::ranges::all_of(map.loops, [&](Val loop) {
+    const auto axis = std::ranges::find(at, Expr(loop)) - at.begin();
+    return axis < std::ssize(at) && element->def->operands[0]->type.shape[axis] == loop->end;
+  });
+}
+
 // `view`, if any, is the source of `map`.
 Val element_inside(Builder& b, const Prover& prover, const Op& map, std::vector<Expr> at,
                    const Op* view = nullptr) {
@@ -87,6 +101,7 @@ Val element_at(Builder& b, const Prover& prover, const Op& map, std::vector<Expr
       subscript = min(max(subscript, 0), shape[axis]);
   }
   const Val element = element_inside(b, prover, map, subscripts);
+  if (is_zero_outside(map)) return element;
   return b.select(inside, element, b.constant({element->element(), 0}));
 }
 

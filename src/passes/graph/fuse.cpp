@@ -36,7 +36,8 @@ constexpr double kEnoughWorkgroups = 256;
 constexpr double kColumnsOfAStrip = 64;
 constexpr double kSmallPoints = 8192;  // less than a launch on several threads costs
 constexpr double kTableRatio = 16;
-constexpr int kLargestGroup = 1024;  // ops; LLVM's time grows faster than a function's size
+constexpr double kLongTransposedRow = 256;  // the lines under a shorter one stay in the cache
+constexpr int kLargestGroup = 1024;         // ops; LLVM's time grows faster than a function's size
 constexpr int kSiblingsTried = 4;
 constexpr std::size_t kGroupsSearched = 256;
 
@@ -133,6 +134,24 @@ bool reads_around(const Op& op, const Group& group) {
     const auto is_of_member = [&](const Op* read) { return read->operands[0]->def == member.op; };
     const auto count = std::ranges::count_if(reads_of(op), is_of_member);
     return count > 2 || (count > 0 && BodyPart(op.body(), op.body().yields[0]).has_window(op));
+  });
+}
+
+// Whether the op transposes a tensor from outside the group, and would keep only one side of that
+// shared: a tile needs both.
+bool loses_its_transposed_tile(const Member& joining, const Group& group) {
+  const Op& op = *joining.op;
+  const std::vector<int> own = alone(op).axes;
+  if (op.code != Opcode::generic || own.empty() || std::ranges::count(joining.axes, own.back()) ||
+      estimate(op.loops[own.back()]->end) < kLongTransposedRow)
+    return false;
+  return std::ranges::any_of(reads_of(op), [&](const Op* read) {
+    const Val tensor = read->operands[0];
+    const auto runs_along = [&](int axis) {
+      return axis >= 0 && last_subscript(*read) == op.loops[axis];
+    };
+    return is_streamed(tensor, op) && std::ranges::any_of(joining.axes, runs_along) &&
+           std::ranges::count(group.members, tensor->def, &Member::op) == 0;
   });
 }
 
@@ -296,6 +315,8 @@ class Grouper {
       return "it would run out of order, for the sake of a small table";
     if (!is_small && skips_a_loop(joining) && reads_around(op, group))
       return "it would run out of order, to read the neighbours of each element";
+    if (!is_small && loses_its_transposed_tile(joining, group))
+      return "it would read across the rows of a tensor that it transposes";
     if (is_small || together <= 2 * apart) return nullptr;
     return "they share too few dimensions to keep the threads busy";
   }

@@ -65,14 +65,16 @@ bool is_index_arithmetic(const Op& generic) {
   return !uses_data;
 }
 
-// Whether neighbouring elements come from places that are looked up.
-bool gathers(const Op& generic) {
+// Whether neighbouring elements come from places that are looked up: along the last loop, or along
+// any.
+bool gathers(const Op& generic, bool along_any) {
   const Dependence dependence(generic);
   return std::ranges::any_of(reads_of(generic), [&](const Op* read) {
     bool found = false;
     for (const Expr& subscript : read->indices) {
       subscript.for_each_value([&](Val value) {
-        found |= value->role == Role::result && dependence.innermost(value) + 1 == generic.rank;
+        found |= value->role == Role::result &&
+                 dependence.innermost(value) >= (along_any ? 0 : generic.rank - 1);
       });
     }
     return found;
@@ -99,7 +101,8 @@ class Inliner : public Rewriter {
                });
       };
       const bool is_attention = op->code == Opcode::attention;
-      if (contraction || is_attention || is_filter(*op) || is_epilogue())
+      const bool is_window = is_filter(*op);
+      if (contraction || is_attention || is_window || is_epilogue())
         epilogues_.insert(op->result());
       for (std::size_t region = 0; region < op->regions.size(); ++region) {
         const bool is_body = region + 1 == op->regions.size();
@@ -115,6 +118,7 @@ class Inliner : public Rewriter {
               is_body && !epilogues_.contains(tensor) &&
               (is_attention || (contraction && !may_become_rows(*op, *contraction, tensor) &&
                                 dependence->depends(inner.result(), contraction->column)));
+          reads_[tensor].is_image |= is_window && !weights_.is_fixed(tensor);
           reads_[tensor].in_attention += is_attention;
           reads_[tensor].add(is_packed ? std::min(count, estimate(tensor->type.shape)) : count);
         });
@@ -129,6 +133,7 @@ class Inliner : public Rewriter {
     double elements = 0;
     double behind_views = 1;   // the most times that an element is read through one view
     double behind_slices = 1;  // the same, through views that repeat no element
+    bool is_image = false;     // of a convolution, which wants to choose its layout
     int in_attention = 0;      // of the places: in an attention, or in a view that only those read
 
     void add(double count) {
@@ -252,9 +257,9 @@ class Inliner : public Rewriter {
     const Reads reads = reads_[original];
     // A single element is loop-invariant wherever it is read, so only its code is repeated.
     const double repeats = points(producer) == 1 ? reads.places : reads.elements / points(producer);
-    const bool is_trivial =
-        body_cost <= kTrivialCost &&
-        (repeats <= reads.places || !(epilogues_.contains(original) || gathers(producer)));
+    const bool is_trivial = body_cost <= kTrivialCost &&
+                            (repeats <= reads.places ||
+                             !(epilogues_.contains(original) || gathers(producer, reads.is_image)));
     if (is_trivial || (reads.places == 1 && repeats <= 1)) return true;
     if (repeats > kFewRepeats * reads.places)
       return decline("a reader would compute each element many times");

@@ -36,11 +36,13 @@ constexpr double kLongestFloatSum = 2048;
 // Prices, in vector multiply-adds.
 constexpr double kDirectCost = 1.08;
 constexpr double kProductCost = 1.1;
-constexpr double kBlockSteps = 5;         // what starting and storing a register block takes
-constexpr double kFewestRows = 5;         // fewer wait for their loads
-constexpr double kWordCost = 0.65;        // of a multiply-add, where an instruction takes pairs
-constexpr double kTransformCost = 3.5;    // for each vector that one axis gives or takes
-constexpr double kFilterByteCost = 0.45;  // as the filter arrives from memory
+constexpr double kBlockSteps = 5;          // what starting and storing a register block takes
+constexpr double kFewestRows = 5;          // fewer wait for their loads
+constexpr double kWordCost = 0.65;         // of a multiply-add, where an instruction takes pairs
+constexpr double kTransformCost = 3.5;     // for each vector that one axis gives or takes
+constexpr double kFilterByteCost = 0.45;   // as the filter arrives from memory
+constexpr double kFewestChainedRows = 64;  // fewer make too few tiles for a chain, so the
+constexpr double kFarByteCost = 0.4;       // transformed images pass through the last cache
 constexpr double kLaunchCost = 20000;
 constexpr double kGainForMemory = 1.1;  // a filter of twice the size must repay this
 constexpr double kLeastGain = 1.15;     // for rounding worse, and for three kernels to compile
@@ -252,6 +254,9 @@ class Transformer : public Rewriter {
     const double image = vectors(convolution.shape(convolution.image_loops()));
     double transforms = (image * narrowing + results) * kTransformCost *
                         static_cast<double>(convolution.axes.size());
+    const double bytes = (image * narrowing + results) * options_.target.vector_bytes;
+    if (rows < kFewestChainedRows && bytes > static_cast<double>(options_.target.core_cache_bytes))
+      transforms += bytes * kFarByteCost;
     double taps = 1;
     double growth = 1;
     for (const SlidingAxis& axis : convolution.axes) {

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 import kiln
-from kiln import Index, Tensor, select
+from kiln import Index, Scalar, Tensor, select
 from kiln.torch.dtypes import Value, convert, lowest, widen, wrapped
 from kiln.torch.errors import UnsupportedError
 from kiln.torch.lowering import Site, lowers
@@ -267,23 +267,32 @@ def _bags(at: Site, table: Tensor, index: Tensor, starts: Tensor, *options: Any)
     how, table, (bags, width) = ("sum", "mean", "amax")[mode], widen(table), at.shape
     at.builder.assert_that(starts.at_or([0], 0) == 0, "offsets[0] has to be 0")
     at.builder.assert_that(kiln.cast(starts, kiln.i64) <= index.size(0), "an offset is too large")
-    owners = runs_of(starts, index.size(0))
-    if padding >= 0:
-        owners = select(index == padding, -1, owners)
-    rows = kiln.gather(table, index, 0)
-    if weights is not None:
-        rows = rows * kiln.ops.unsqueeze(widen(weights), [1])
-    first = kiln.fill([bags, width], lowest(table.type) if how == "amax" else 0, table.type)
-    result = kiln.scatter(
-        first,
-        rows.shape,
-        lambda i, j: (owners[i], j),
-        lambda old, i, j: COMBINERS[how](old, rows[i, j]),
-        skip=True,
-    )
+    length = index.size(0)
+    offsets = kiln.clamp(kiln.cast(starts, kiln.i64), 0, length)  # as the loops run in any case
+    begin = kiln.generic([bags, 1], lambda b, _: offsets[b])
+    end = kiln.generic([bags, 1], lambda b, _: offsets.at_or([b + 1], length))
+
+    # Checked once, in one pass, and not bag by bag.
+    rows = kiln.gather(kiln.iota(table.size(0)), index, 0)
+
+    def take(element: Callable[[Index, Index], Any], how: str) -> Callable[..., Any]:
+        def step(old: Scalar, _: Index, j: Index, k: Index) -> Any:
+            new = COMBINERS[how](old, element(k, j))
+            return new if padding < 0 else select(rows.at_or([k], 0) == padding, old, new)
+
+        return step
+
+    def row(k: Index, j: Index) -> Scalar:
+        element = table.at_or([rows.at_or([k], 0), j], 0)
+        return (
+            element if weights is None else element * kiln.cast(weights.at_or([k], 0), table.type)
+        )
+
+    first = kiln.cast(lowest(table.type) if how == "amax" else 0, table.type)
+    result = kiln.fold_between([bags, width], begin, end, first, take(row, how))
     if how != "sum":
-        zeros, ones = kiln.fill([bags], 0, kiln.i64), kiln.fill(index.shape, 1, kiln.i64)
-        counts = kiln.scatter_along(zeros, owners, ones, 0, add=True, skip=True)
-        counts = kiln.ops.unsqueeze(kiln.cast(counts, table.type), [1])
+        none = kiln.cast(0, kiln.i64)
+        counts = kiln.fold_between([bags, 1], begin, end, none, take(lambda *_: 1, "sum"))
+        counts = kiln.cast(counts, table.type)
         result = select(counts == 0, 0, result / counts if how == "mean" else result)
     return [result, None, None, None]
