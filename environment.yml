@@ -18,6 +18,7 @@ dependencies:
   - protozero
   - dlpack
   - nlohmann_json
+  - pcre2
   # LLD's libraries need these.
   - zlib
   - zstd

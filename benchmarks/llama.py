@@ -1,163 +1,177 @@
-"""Compares examples/llama with `transformers`, and races it against that and llama.cpp."""
+"""Checks examples/llama against `transformers`, and races it against llama.cpp on the same files."""
 
 from __future__ import annotations
 
 import argparse
-import copy
-import functools
-import json
+import math
 import os
 import re
-import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Sequence
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-import gguf
 import huggingface_hub
 import numpy as np
+import tokenizers
 import torch
 import transformers
 
+import llama_cpp_peer as peer
 import report
 
-QUESTION = "Why is the sky blue?"
-TOKENS = 64
+MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-1.7B-Instruct")
+FORMATS = ("Q8_0", "Q4_0", "Q4_K_M")
+TEXT = Path(__file__).parent.parent / "LICENSE"
 TOLERANCE = 1e-2  # of the error's norm, against the logits'; the example's cache is only f16
+PROMPT, DECODED, TOGETHER, CHUNK = 256, 32, 8, 512
+
+TINY = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2}
+TINY |= {"num_attention_heads": 4, "num_key_value_heads": 2}
+LLAMA_3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+VARIANTS: dict[str, dict[str, Any]] = {
+    "Llama": {"rope_scaling": LLAMA_3 | {"original_max_position_embeddings": 64}},
+    "Qwen2": {},
+    "Qwen3": {"head_dim": 32},
+    "Qwen3Moe": {"head_dim": 32, "num_experts": 4, "num_experts_per_tok": 2}
+    | {"moe_intermediate_size": 64, "norm_topk_prob": True},
+}
 
 
-def run_example(options: argparse.Namespace, prompt: Sequence[int], *flags: Any) -> float:
-    """Returns the tokens that it decodes in a second."""
-    command = [options.build / "examples/llama", options.folder, *map(str, prompt), *flags]
-    command += [f"--tokens={TOKENS}", f"--threads={options.threads}", "--ignore-stop"]
-    done = subprocess.run(command, capture_output=True)
-    rate = re.search(rb"decoding: (\S+)", done.stderr)
-    if not rate:
+def example(options: argparse.Namespace, model: Path, *words: Any) -> tuple[str, str]:
+    command = [options.build / "examples/llama", model, f"--threads={options.threads}", *words]
+    done = subprocess.run([*map(str, command), "--ignore-stop"], capture_output=True, check=False)
+    if done.returncode != 0:
         sys.exit(f"llama: the example failed: {done.stderr.decode()}")
-    return float(rate[1])
+    return done.stdout.decode(errors="replace"), done.stderr.decode()
 
 
-def logits_error(options: argparse.Namespace, model: Any, prompt: list[int], *flags: str) -> float:
-    """The largest at any step. The model in f32 is given the tokens that the example chose."""
+def check(options: argparse.Namespace, name: str, path: Path, model: Any, tokenizer: Any) -> None:
+    """The model in f32 is given the tokens that the example chose, after the same text."""
+    text = TEXT.read_text()[:400] + " Größe: 12345 😀<|im_end|>\n\n don't"
     with tempfile.NamedTemporaryFile() as file:
-        run_example(options, prompt, *flags, "--logits", file.name)
-        got = np.fromfile(file.name, np.float32).reshape(TOKENS, -1)
-    tokens = torch.tensor([prompt + got.argmax(axis=1)[:-1].tolist()])
-    expected = model(tokens).logits[0, -TOKENS:].numpy()
-    return float((np.linalg.norm(got - expected, axis=1) / np.linalg.norm(expected, axis=1)).max())
+        example(options, path, "--prompt", text, "--tokens", DECODED, "--logits", file.name)
+        got = np.fromfile(file.name, np.float32).reshape(DECODED, -1)
+    tokens = torch.tensor([tokenizer.encode(text).ids + got.argmax(axis=1)[:-1].tolist()])
+    expected = model(tokens).logits[0, -DECODED:].numpy()
+    error = (np.linalg.norm(got - expected, axis=1) / np.linalg.norm(expected, axis=1)).max()
+    print(f"{name}: the logits differ by at most {error:.1e} in norm.")
+    if not error <= TOLERANCE:
+        sys.exit(f"llama: that is more than {TOLERANCE}")
 
 
-def quantized(model: Any) -> Any:
-    """A copy with the matrices that the example's int8 steps and scales stand for."""
-    rounded = copy.deepcopy(model)
-    for layer in rounded.modules():
-        if isinstance(layer, torch.nn.Linear):
-            scales = (layer.weight.abs().amax(1, keepdim=True) / 127).clamp_min(1e-30)
-            layer.weight = torch.nn.Parameter((layer.weight / scales).round() * scales)
-    return rounded
+def check_variants(options: argparse.Namespace, tokenizer: Any) -> None:
+    """Small ones with random weights, each as a folder and as llama.cpp converts it."""
+    for name, settings in VARIANTS.items():
+        kind = getattr(transformers, f"{name}ForCausalLM")
+        model = kind(
+            kind.config_class(vocab_size=tokenizer.get_vocab_size(), **TINY, **settings)
+        ).eval()
+        for weight in model.parameters():
+            weight.add_(torch.randn_like(weight), alpha=0.1)
+        with tempfile.TemporaryDirectory() as scratch:
+            model.save_pretrained(folder := Path(scratch))
+            tokenizer.save(str(folder / "tokenizer.json"))
+            (folder / "tokenizer_config.json").write_text(
+                '{"tokenizer_class": "TokenizersBackend"}'
+            )
+            check(options, name, folder, model, tokenizer)
+            check(
+                options,
+                f"{name} in GGUF",
+                peer.convert(folder, folder, "F16", is_borrowed=True),
+                model,
+                tokenizer,
+            )
 
 
-def run_pytorch(model: Any, prompt: Sequence[int]) -> float:
-    """A bare loop, which is quicker than `generate`."""
-    step = model(torch.tensor([prompt]), use_cache=True)
-    start = time.perf_counter()
-    for _ in range(TOKENS):
-        step = model(step.logits[:, -1:].argmax(-1), past_key_values=step.past_key_values)
-    return TOKENS / (time.perf_counter() - start)
+def rates(options: argparse.Namespace, file: Path, *words: Any) -> list[float]:
+    """The seconds to start, and the tokens in a second of the prompt and of decoding."""
+    log = example(options, file, *words, "--tokens", DECODED + 1)[1]
+    return [float(number) for number in re.findall(r"(\S+) (?:tokens/)?s$", log, re.MULTILINE)]
 
 
-def write_gguf(model: Any, kind: Any, path: Path) -> None:
-    """Only for timing: it has no tokenizer, and does not reorder the rows of the rotary heads."""
-    config = model.config
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_vocab_size(config.vocab_size)
-    writer.add_context_length(config.max_position_embeddings)
-    writer.add_embedding_length(config.hidden_size)
-    writer.add_block_count(config.num_hidden_layers)
-    writer.add_feed_forward_length(config.intermediate_size)
-    writer.add_head_count(config.num_attention_heads)
-    writer.add_head_count_kv(config.num_key_value_heads)
-    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
-    writer.add_tokenizer_model("no_vocab")
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
-    for name, tensor in model.named_parameters():
-        own = kind if tensor.ndim > 1 else gguf.GGMLQuantizationType.F32
-        data = gguf.quants.quantize(tensor.detach().numpy(), own)
-        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), data, raw_dtype=own)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+def race(options: argparse.Namespace, file: Path, tokenizer: Any) -> list[str]:
+    ids = tokenizer.encode(TEXT.read_text()).ids
+    short = PROMPT // TOGETHER
+    prompts = [f"--prompt={tokenizer.decode(ids[k * short :][:short])}" for k in range(TOGETHER)]
+    turns = defaultdict(list)
+    for _ in range(options.rounds):
+        start, prompt, decoding = rates(options, file, *ids[:PROMPT])
+        own = [decoding, prompt, rates(options, file, *prompts)[2]]
+        alone = peer.rates(file, options.threads, 1, PROMPT, DECODED)
+        together = peer.rates(file, options.threads, TOGETHER, short, DECODED)
+        for k, figure in enumerate([*own, alone[1], alone[0], together[1], start]):
+            turns[k].append(figure)
+    found = [statistics.median(figures) for figures in turns.values()]
+    cells = [
+        f"{report.figure(own)} / {report.figure(other)} = {own / other:.2f}x"
+        for own, other in zip(found[:3], found[3:6], strict=True)
+    ]
+    return [*cells, report.figure(found[6])]
 
 
-def run_llama_cpp(path: Path, threads: int, depth: int) -> float:
-    flags = {"-m": path, "-t": threads, "-p": 0, "-n": TOKENS, "-d": depth, "-r": 1, "-o": "json"}
-    words = [str(word) for flag in flags.items() for word in flag]
-    done = subprocess.run(["llama-bench", *words], capture_output=True, check=True)
-    return float(json.loads(done.stdout)[0]["avg_ts"])
+def perplexities(options: argparse.Namespace, file: Path, tokenizer: Any) -> str:
+    """As llama.cpp has it: over the second half of each chunk."""
+    ids = tokenizer.encode(TEXT.read_text()).ids
+    scores = [
+        float(word)
+        for k in range(options.chunks)
+        for word in example(options, file, *ids[k * CHUNK :][:CHUNK], "--score")[0].split()[
+            CHUNK // 2 :
+        ]
+    ]
+    own = math.exp(-statistics.mean(scores))
+    return f"{own:.4f} / {peer.perplexity(file, options.threads, TEXT, CHUNK, options.chunks):.4f}"
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev models --llama", description=__doc__)
-    parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("models", nargs="*", default=MODELS, help="on Hugging Face")
     parser.add_argument("--build", type=Path, default=Path("build"), help=argparse.SUPPRESS)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--rounds", type=int, default=5, help="turns for each; 0 only compares")
-    options = parser.parse_args()
-    options.folder = options.model
-    if not Path(options.model).is_dir():
-        patterns = ["*.safetensors", "*config.json", "tokenizer.json"]
-        options.folder = huggingface_hub.snapshot_download(options.model, allow_patterns=patterns)
-    return options
-
-
-def race(options: argparse.Namespace, model: Any, prompt: Sequence[int], scratch: Path) -> None:
-    load = transformers.AutoModelForCausalLM.from_pretrained
-    runners: dict[str, Callable[[], float]] = {
-        "kiln, bf16": lambda: run_example(options, prompt),
-        "kiln, int8": lambda: run_example(options, prompt, "--int8"),
-        "PyTorch, bf16": functools.partial(
-            run_pytorch, load(options.folder, dtype=torch.bfloat16), prompt
-        ),
-        "PyTorch, f32": functools.partial(run_pytorch, model, prompt),
-    }
-    if shutil.which("llama-bench"):
-        for kind in ("BF16", "F16", "Q8_0"):
-            write_gguf(model, gguf.GGMLQuantizationType[kind], scratch / kind)
-            runners[f"llama.cpp, {kind}"] = functools.partial(
-                run_llama_cpp, scratch / kind, options.threads, len(prompt)
-            )
-    else:
-        print("llama: llama-bench is not on the PATH, so llama.cpp does not race", file=sys.stderr)
-    rates: dict[str, list[float]] = {name: [] for name in runners}
-    for _ in range(options.rounds):
-        for name, run in runners.items():
-            time.sleep(0.3)  # the last contender's threads stop spinning
-            rates[name].append(run())
-    lines = [[name, report.figure(statistics.median(found))] for name, found in rates.items()]
-    print(report.table([["Decoding", "Tokens/s"], *lines]))
+    parser.add_argument("--rounds", type=int, default=3, help="turns for each; 0 only compares")
+    parser.add_argument("--chunks", type=int, default=2, help="of text, for the perplexity")
+    parser.add_argument("--write", action="store_true", help="update the figures in docs/")
+    return parser.parse_args()
 
 
 def main() -> None:
     options = parse_options()
     torch.set_grad_enabled(False)
-    torch.set_num_threads(options.threads)
+    torch.manual_seed(0)
     transformers.logging.disable_progress_bar()
-    model = transformers.AutoModelForCausalLM.from_pretrained(options.folder, dtype=torch.float32)
-    prompt = transformers.AutoTokenizer.from_pretrained(options.folder).encode(QUESTION)
-    for weights, reference, flags in (("bf16", model, []), ("int8", quantized(model), ["--int8"])):
-        error = logits_error(options, reference, prompt, *flags)
-        print(f"With {weights} weights, the logits differ by at most {error:.1e} in norm.")
-        if not error <= TOLERANCE:
-            sys.exit(f"llama: that is more than {TOLERANCE}")
-    if options.rounds > 0:
-        with tempfile.TemporaryDirectory() as scratch:
-            race(options, model, prompt, Path(scratch))
+    peer.build()
+    lines = [
+        [
+            "Tokens/s, kiln / llama.cpp",
+            "Decoding",
+            "Prompt",
+            "Eight together",
+            "Start, s",
+            "Perplexity",
+        ]
+    ]
+    for name in options.models:
+        patterns = ["*.safetensors", "*.json", "*.txt"]
+        folder = Path(huggingface_hub.snapshot_download(name, allow_patterns=patterns))
+        tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+        if name == options.models[0]:
+            model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+            check(options, name, folder, model, tokenizer)
+            check_variants(options, tokenizer)
+        short_name = Path(name).name.removesuffix("-Instruct")
+        for kind in FORMATS if options.rounds > 0 else ():
+            file = peer.convert(folder, Path(".cache/gguf", short_name), kind)
+            cells = [*race(options, file, tokenizer), perplexities(options, file, tokenizer)]
+            lines.append([f"{short_name}, {kind}", *cells])
+            print(*lines[-1], sep="; ", file=sys.stderr)
+    print(table := report.table(lines))
+    if options.write:
+        report.write("llama", table)
 
 
 if __name__ == "__main__":

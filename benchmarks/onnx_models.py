@@ -27,21 +27,22 @@ from timing import time_calls, wait_for_idle_threads
 PEERS = ("ONNX Runtime", "OpenVINO")
 TURN_SECONDS = 0.25
 
-# Loads a model and runs it thrice. Prints the growth of the peak of resident memory, in KiB.
-MEASURE_MEMORY = """
-import pathlib, re, sys, numpy
-peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
-path, threads, inputs, before = sys.argv[1], int(sys.argv[2]), [*map(numpy.load, sys.argv[3:])], peak()
-if path.endswith(".kmod"):
-    import kiln
-    main, context = kiln.Module.load(path).function("main"), kiln.Context(threads)
-    for _ in range(3): main(*inputs, context=context)
-else:
-    import onnxruntime
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(path, settings)
-    for _ in range(3): session.run(None, {a.name: x for a, x in zip(session.get_inputs(), inputs)})
+# Each prints a peak of resident memory, in KiB. A child starts with its parent's, so these are
+# processes of their own. Python and NumPy do not count against ONNX Runtime.
+PEAK_OF_COMMAND = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+PEAK_OF_SESSION = """
+import re, sys, numpy
+peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+before = peak()
+import onnxruntime
+settings, inputs = onnxruntime.SessionOptions(), [*map(numpy.load, sys.argv[3:])]
+settings.intra_op_num_threads = int(sys.argv[2])
+session = onnxruntime.InferenceSession(sys.argv[1], settings)
+session.run(None, {given.name: x for given, x in zip(session.get_inputs(), inputs)})
 print(peak() - before)
 """
 
@@ -98,10 +99,12 @@ def largest_error(options: argparse.Namespace, file: File, path: Path, module: P
     return float(np.max(errors))
 
 
-def peak_megabytes(options: argparse.Namespace, path: Path, folder: Path, count: int) -> float:
-    inputs = [folder / f"in{k}.npy" for k in range(count)]
-    words = [sys.executable, "-c", MEASURE_MEMORY, path, str(options.threads), *inputs]
-    return int(subprocess.run(words, capture_output=True, check=True).stdout) * 1024 / 1e6
+def peak_memory(options: argparse.Namespace, inputs: Arrays, path: Path, module: Path) -> str:
+    flags, threads = save(module.parent, inputs), str(options.threads)
+    own = [PEAK_OF_COMMAND, options.build / "kiln-run", module, *flags, "--threads", threads]
+    peer = [PEAK_OF_SESSION, path, threads, *(flag.removeprefix("--input=") for flag in flags)]
+    peaks = [int(subprocess.check_output([sys.executable, "-c", *words])) for words in (own, peer)]
+    return " / ".join(f"{peak * 1024 / 1e6:,.0f}" for peak in peaks)
 
 
 def race(options: argparse.Namespace, inputs: Arrays, path: Path, module: Path) -> dict[str, float]:
@@ -147,9 +150,8 @@ def try_file(options: argparse.Namespace, name: str) -> tuple[report.Row, list[s
         if not error <= file.tolerance:
             raise RuntimeError(f"its error is {error:.1e}, over {file.tolerance}")
         if options.rounds > 0:
-            save(module.parent, inputs := file.inputs(*file.sizes[0]))
-            peaks = [peak_megabytes(options, p, module.parent, len(inputs)) for p in (module, path)]
-            memory = " / ".join(f"{peak:,.0f}" for peak in peaks)
+            inputs = file.inputs(*file.sizes[0])
+            memory = peak_memory(options, inputs, path, module)
             times = race(options, inputs, path, module)
             row.best = {who: report.Time(ms, None) for who, ms in times.items()}
     cells = [

@@ -41,9 +41,14 @@ set_tests_properties(example_run_module PROPERTIES FIXTURES_REQUIRED saved_modul
 
 find_package(nlohmann_json 3 QUIET)
 find_package(CLI11 QUIET)
-if(nlohmann_json_FOUND AND CLI11_FOUND)
-  add_library(llama_decoder STATIC llama/checkpoint.cpp llama/decoder.cpp)
-  target_link_libraries(llama_decoder PUBLIC kiln::kiln PRIVATE nlohmann_json::nlohmann_json)
+find_library(PCRE2 pcre2-8)
+find_path(PCRE2_HEADERS pcre2.h)
+if(nlohmann_json_FOUND AND CLI11_FOUND AND PCRE2 AND PCRE2_HEADERS)
+  add_library(llama_decoder STATIC llama/checkpoint.cpp llama/config.cpp llama/decoder.cpp
+    llama/gguf.cpp llama/network.cpp llama/tokenizer.cpp)
+  set_target_properties(llama_decoder PROPERTIES UNITY_BUILD ON)
+  target_include_directories(llama_decoder PRIVATE ${PCRE2_HEADERS})
+  target_link_libraries(llama_decoder PUBLIC kiln::kiln nlohmann_json::nlohmann_json PRIVATE ${PCRE2})
   add_executable(llama llama/main.cpp)
   target_link_libraries(llama PRIVATE llama_decoder CLI11::CLI11)
   add_executable(example_llama llama/test.cpp)

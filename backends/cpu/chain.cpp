@@ -12,6 +12,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "analysis/contraction.h"
 #include "analysis/updates.h"
 #include "cpu/choose/chain_cost.h"
 #include "cpu/choose/constants.h"
@@ -71,6 +72,7 @@ class Planner {
  private:
   bool may_be_link(const Op* group) const {
     return !overwriting_.contains(group) && !idle_.contains(group) &&
+           !analysis::has_dot_products(*group->body().ops[0]) &&
            group->body().ops[0]->code != Opcode::attention;
   }
 

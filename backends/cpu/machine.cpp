@@ -72,6 +72,7 @@ Machine described(Machine machine) {
   target.has_f16_conversion = cpu->checkFeatures("+f16c");
   target.has_scale = target.has_lookup = wide;
   target.has_dot_i16 = true;
+  target.has_dot_pairs = cpu->checkFeatures("+ssse3");
   target.has_dot_u8i8 = cpu->checkFeatures(wide ? "+avx512vnni" : "+avxvnni");
   target.has_dot_bf16 = wide && cpu->checkFeatures("+avx512bf16");
   target.has_amx = cpu->checkFeatures("+amx-bf16,+amx-int8");

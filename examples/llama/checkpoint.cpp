@@ -5,142 +5,34 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
-#include <fstream>
-#include <nlohmann/json.hpp>
-#include <numbers>
-#include <span>
 #include <stdexcept>
 
+#include "gguf.h"
+
 namespace llama {
-namespace {
 
-using Json = nlohmann::json;
-
-Json read_json(const std::filesystem::path& file) {
-  std::ifstream stream(file);
-  if (!stream) throw std::runtime_error("cannot read " + file.string());
-  return Json::parse(stream);
-}
-
-// Older files leave a setting out, and newer ones make it null.
-template <class T>
-T setting(const Json& json, const char* name, const T& otherwise) {
-  return json.contains(name) && !json[name].is_null() ? json[name].get<T>() : otherwise;
-}
-
-// Each of these changes what a model computes, so it must be absent or have the value here.
-void refuse_variants(const Json& json) {
-  static const Json plain = Json::parse(R"({
-    "model_type": "llama", "hidden_act": "silu", "attention_bias": false, "mlp_bias": false,
-    "partial_rotary_factor": 1, "rope_interleaved": false, "rope_traditional": false,
-    "is_causal": true, "use_bidirectional_attention": false, "sliding_window": null,
-    "attention_chunk_size": null, "quantization_config": null, "quantization": null,
-    "transformers_weights": null})");
-  const auto refuse = [](const std::string& name, const Json& value) {
-    throw std::runtime_error("config.json sets " + name + " to " + value.dump() +
-                             ", which is not supported");
+Checkpoint::Checkpoint(const std::filesystem::path& path) {
+  if (!is_directory(path)) {
+    GgufModel model = read_gguf_model(map_file(path), path.string());
+    config = std::move(model.config);
+    tokenizer = std::move(model.tokenizer);
+    tensors = std::move(model.tensors);
+    if (!has("lm_head.weight")) head = embedding;
+    return;
+  }
+  const Json json = read_json(path / "config.json");
+  const auto optional = [&](const char* name) {
+    return exists(path / name) ? read_json(path / name) : Json::object();
   };
-  for (const auto& [name, value] : plain.items()) {
-    if (setting(json, name.c_str(), value) != value) refuse(name, json[name]);
-  }
-  for (const Json& kind : setting(json, "layer_types", Json::array())) {
-    if (kind != "full_attention") refuse("layer_types", kind);
-  }
-  for (const Json& kind : setting(json, "architectures", Json::array())) {
-    if (kind != "LlamaForCausalLM" && kind != "LLaMAForCausalLM") refuse("architectures", kind);
-  }
-}
-
-std::vector<float> rotary_frequencies(const Json& json, std::int64_t depth) {
-  // Files have these settings in any of three places.
-  Json rope = Json::object();
-  for (const char* name : {"rope_theta", "original_max_position_embeddings"})
-    rope.merge_patch({{name, setting(json, name, Json())}});
-  for (const char* place : {"rope_parameters", "rope_scaling"})
-    rope.merge_patch(setting(json, place, Json::object()));
-  refuse_variants(rope);
-  const double theta = setting(rope, "rope_theta", 1e4);
-  const auto kind = setting(rope, "rope_type", setting<std::string>(rope, "type", "default"));
-  if (kind != "default" && kind != "llama3")
-    throw std::runtime_error("the rotary embedding '" + kind + "' is not supported");
-  if (depth % 2 != 0) throw std::runtime_error("the rotary embedding needs an even head_dim");
-  std::vector<float> frequencies;
-  for (std::int64_t pair = 0; pair < depth / 2; ++pair) {
-    double frequency = std::pow(theta, -2.0 * pair / depth);
-    if (kind == "llama3") {  // slows the waves that turn only a few times in the original context
-      const double turns = frequency * rope.at("original_max_position_embeddings").get<double>() /
-                           (2 * std::numbers::pi);
-      const double low = rope.at("low_freq_factor");
-      const double high = rope.at("high_freq_factor");
-      frequency *= std::lerp(1 / rope.at("factor").get<double>(), 1.0,
-                             std::clamp((turns - low) / (high - low), 0.0, 1.0));
-    }
-    frequencies.push_back(static_cast<float>(frequency));
-  }
-  return frequencies;
-}
-
-Config read_config(const Json& json, const Json& generation) {
-  if (!json.contains("model_type")) throw std::runtime_error("config.json has no model_type");
-  refuse_variants(json);
-  const auto size = [&](const char* name, std::int64_t otherwise = 0) {
-    const std::int64_t value = setting(json, name, otherwise);
-    if (value < 1 || value > 1 << 24)
-      throw std::runtime_error(std::string("config.json has no usable ") + name);
-    return value;
-  };
-  Config config{size("num_hidden_layers"), size("hidden_size"), size("intermediate_size"),
-                size("num_attention_heads")};
-  config.groups = size("num_key_value_heads", config.heads);
-  config.depth = size("head_dim", config.width / config.heads);
-  config.vocabulary = size("vocab_size");
-  config.epsilon = setting(json, "rms_norm_eps", 1e-6);
-  config.frequencies = rotary_frequencies(json, config.depth);
-  for (const Json& token :
-       setting(generation, "eos_token_id", setting(json, "eos_token_id", Json::array())))
-    config.stop_tokens.push_back(token);
-  return config;
-}
-
-// A byte-level vocabulary writes each byte that does not print as a letter from U+0100 on.
-std::string bytes_of(const std::string& letters) {
-  std::string unprintable;
-  for (int byte = 0; byte < 256; ++byte) {
-    if (byte <= ' ' || (byte >= 127 && byte <= 160) || byte == 173)
-      unprintable += static_cast<char>(byte);
-  }
-  std::string bytes;
-  for (std::size_t at = 0; at < letters.size(); ++at) {
-    std::size_t code = static_cast<unsigned char>(letters[at]);
-    if (code >= 0xC0 && at + 1 < letters.size()) code = (code & 31) << 6 | (letters[++at] & 63);
-    bytes += code - 256 < unprintable.size() ? unprintable[code - 256] : static_cast<char>(code);
-  }
-  return bytes;
-}
-
-// SentencePiece marks a space with U+2581, and writes a lone byte as <0x0A>.
-std::string text_of_piece(std::string piece) {
-  if (piece.size() == 6 && piece.starts_with("<0x"))
-    return {static_cast<char>(std::stoi(piece.substr(3), nullptr, 16))};
-  const std::string space = "\u2581";
-  for (auto at = piece.find(space); at != std::string::npos; at = piece.find(space))
-    piece.replace(at, space.size(), " ");
-  return piece;
-}
-
-}  // namespace
-
-Checkpoint::Checkpoint(const std::filesystem::path& folder) {
-  const Json json = read_json(folder / "config.json");
-  const auto generation = folder / "generation_config.json";
-  config = read_config(json, exists(generation) ? read_json(generation) : Json::object());
-  find_tensors(folder);
+  config = read_config(json, optional("generation_config.json"));
+  tokenizer = optional("tokenizer.json");
+  find_tensors(path);
+  if (config.experts > 0) stack_experts();
   // A file that does not say is tied if it has no head.
   if (setting(json, "tie_word_embeddings", !has("lm_head.weight"))) {
-    if (!has(config.embedding + ".weight")) config.embedding = config.head;  // either may be saved
-    config.head = config.embedding;
+    if (!has(embedding + ".weight")) embedding = head;  // either may be saved
+    head = embedding;
   }
 }
 
@@ -148,20 +40,20 @@ Checkpoint::Checkpoint(const std::filesystem::path& folder) {
 void Checkpoint::find_tensors(const std::filesystem::path& folder) {
   const auto index = folder / "model.safetensors.index.json";
   if (exists(folder / "model.safetensors")) {
-    tensors_ = map_file(folder / "model.safetensors");
+    tensors = read_safetensors(folder / "model.safetensors");
   } else if (exists(index)) {
     std::map<std::string, Tensors> shards;
     const std::map<std::string, std::string> files = read_json(index).at("weight_map");
     for (const auto& [name, file] : files) {
-      if (!shards.contains(file)) shards[file] = map_file(folder / file);
-      if (!tensors_.insert(shards[file].extract(name)).inserted && name.ends_with(".weight"))
+      if (!shards.contains(file)) shards[file] = read_safetensors(folder / file);
+      if (!tensors.insert(shards[file].extract(name)).inserted && name.ends_with(".weight"))
         throw std::runtime_error(file + " has no float tensor " + name + ", as the index says");
     }
   } else {
     for (const auto& entry : std::filesystem::directory_iterator(folder)) {
       if (entry.path().extension() != ".safetensors") continue;
-      Tensors found = map_file(entry.path());
-      tensors_.merge(found);
+      Tensors found = read_safetensors(entry.path());
+      tensors.merge(found);
       if (!found.empty())
         throw std::runtime_error("several files have the tensor " + found.begin()->first +
                                  ", and no " + index.string() + " chooses one");
@@ -169,15 +61,25 @@ void Checkpoint::find_tensors(const std::filesystem::path& folder) {
   }
 }
 
-// The file is the length of a header, that header in JSON, and the tensors' bytes.
-Checkpoint::Tensors Checkpoint::map_file(const std::filesystem::path& file) {
+std::span<const std::byte> Checkpoint::map_file(const std::filesystem::path& file) {
   const std::size_t size = std::filesystem::file_size(file);
   const int descriptor = open(file.c_str(), O_RDONLY | O_CLOEXEC);
   void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
   close(descriptor);
   if (address == MAP_FAILED) throw std::runtime_error("cannot map " + file.string());
-  mappings_.emplace_back(address, [size](void* start) { munmap(start, size); });
+  mappings_.push_back({{address, [size](void* start) { munmap(start, size); }}, size});
+  return {static_cast<const std::byte*>(address), size};
+}
 
+void Checkpoint::release_pages() const {
+  for (const auto& [start, size] : mappings_) madvise(start.get(), size, MADV_DONTNEED);
+}
+
+// The file is the length of a header, that header in JSON, and the tensors' bytes.
+Tensors Checkpoint::read_safetensors(const std::filesystem::path& file) {
+  const std::span<const std::byte> mapped = map_file(file);
+  const std::size_t size = mapped.size();
+  const void* address = mapped.data();
   const auto require = [&](bool holds) {
     if (!holds) throw std::runtime_error(file.string() + " is cut short or damaged");
   };
@@ -189,7 +91,7 @@ Checkpoint::Tensors Checkpoint::map_file(const std::filesystem::path& file) {
   const Json entries = Json::parse(header, header + length);
   const std::map<std::string, kiln::DType> types{
       {"BF16", kiln::bf16}, {"F16", kiln::f16}, {"F32", kiln::f32}};
-  Tensors tensors;
+  Tensors found;
   for (const auto& [name, entry] : entries.items()) {
     const auto type = types.find(setting<std::string>(entry, "dtype", ""));
     if (name == "__metadata__" || type == types.end()) continue;
@@ -200,32 +102,35 @@ Checkpoint::Tensors Checkpoint::map_file(const std::filesystem::path& file) {
       const char* copy = copies_.emplace_back(bytes.begin(), bytes.end()).data();
       bytes = {copy, bytes.size()};
     }
-    tensors.emplace(
-        name, kiln::view(bytes, type->second, entry.at("shape").get<std::vector<std::int64_t>>()));
+    found.emplace(name, Stored{kiln::view(bytes, type->second,
+                                          entry.at("shape").get<std::vector<std::int64_t>>())});
   }
-  return tensors;
+  return found;
 }
 
-kiln::ConstView Checkpoint::tensor(const std::string& name) const {
+// A folder has a tensor for each expert, and a product wants them in one.
+void Checkpoint::stack_experts() {
+  for (std::int64_t layer = 0; layer < config.layers; ++layer) {
+    const std::string prefix = "model.layers." + std::to_string(layer) + ".mlp.experts.";
+    for (const std::string name : {"gate_proj.weight", "up_proj.weight", "down_proj.weight"}) {
+      const kiln::ConstView first = tensor(prefix + "0." + name).view;
+      std::vector<char>& all = copies_.emplace_back();
+      for (std::int64_t expert = 0; expert < config.experts; ++expert) {
+        const kiln::ConstView own = tensor(prefix + std::to_string(expert) + '.' + name).view;
+        if (own.shape().rank() != 2 || own.shape() != first.shape() || own.type() != first.type())
+          throw std::runtime_error("the experts of " + prefix + name + " are not matrices alike");
+        const auto* bytes = reinterpret_cast<const char*>(own.data());
+        all.insert(all.end(), bytes, bytes + own.shape().count() * size_of(own.type()));
+      }
+      const kiln::Extents shape{config.experts, first.shape()[0], first.shape()[1]};
+      tensors.emplace(prefix + name, Stored{kiln::view(all, first.type(), shape)});
+    }
+  }
+}
+
+const Stored& Checkpoint::tensor(const std::string& name) const {
   if (!has(name)) throw std::runtime_error("the model has no float tensor " + name);
-  return tensors_.at(name);
-}
-
-std::vector<std::string> read_vocabulary(const std::filesystem::path& folder, std::int64_t size) {
-  if (!std::filesystem::exists(folder / "tokenizer.json")) return {};
-  const Json tokenizer = read_json(folder / "tokenizer.json");
-  const Json& decoder = tokenizer.at("decoder");
-  bool is_byte_level = false;
-  for (const Json& step : setting(decoder, "decoders", Json::array({decoder})))
-    is_byte_level |= step.at("type") == "ByteLevel";
-  std::vector<std::string> texts(size);
-  for (const auto& [token, id] : tokenizer.at("model").at("vocab").items())
-    texts.at(id) = is_byte_level ? bytes_of(token) : text_of_piece(token);
-  for (const Json& added : setting(tokenizer, "added_tokens", Json::array())) {
-    if (added.at("id") < size && texts.at(added["id"]).empty())
-      texts[added["id"]] = added.at("content");
-  }
-  return texts;
+  return tensors.at(name);
 }
 
 }  // namespace llama

@@ -1,12 +1,14 @@
 // Writes folders in the ways that published models differ, and checks what is read from them.
 #include <unistd.h>
 
+#include <array>
 #include <cmath>
 #include <cstdio>
 #include <fstream>
 #include <source_location>
 
 #include "decoder.h"
+#include "tokenizer.h"
 
 namespace {
 
@@ -66,10 +68,11 @@ class Folder {
 };
 
 // The first logit, rounded, or the error.
-std::string outcome(const Files& files) try {
-  llama::Decoder decoder(llama::Checkpoint(Folder(files).path), {.target = "interp"});
-  const std::int64_t token = 1;
-  return "logit " + std::to_string(std::lround(decoder.feed({&token, 1})[0])) + ".";
+std::string outcome(const Files& files, const std::string& name = "") try {
+  const llama::Checkpoint checkpoint(Folder(files).path / name);
+  llama::Decoder decoder(checkpoint, {.target = "interp"});
+  llama::Sequence sequence{{1}};
+  return "logit " + std::to_string(std::lround(decoder.feed(std::array{&sequence})[0])) + ".";
 } catch (const std::exception& error) {
   return error.what();
 }
@@ -140,12 +143,78 @@ void variants() {
          "logit 6.");
 }
 
-void added_tokens() {
-  const Folder folder({{"tokenizer.json", R"({
+void tokens() {
+  const llama::Tokenizer tokenizer(llama::Json::parse(R"({
     "decoder": {"type": "Sequence", "decoders": [{"type": "ByteLevel"}]},
-    "model": {"vocab": {"\u0120a": 0}}, "added_tokens": [{"id": 1, "content": "<b>"}]})"}});
-  const std::vector<std::string> texts = llama::read_vocabulary(folder.path, 2);
-  expect(texts[0] + texts[1], " a<b>");
+    "pre_tokenizer": {"type": "ByteLevel"},
+    "model": {"vocab": {"\u0120": 0, "a": 1, "aa": 2, "\u0120a": 3}, "merges": ["a a", ["\u0120", "a"]]},
+    "added_tokens": [{"id": 4, "content": "<b>"}]})"),
+                                   5);
+  const auto pieces = [&](const std::string& text) -> std::string {
+    try {
+      std::string all = "[";
+      for (const std::int64_t token : tokenizer.encode(text)) all += tokenizer.decode(token) + '|';
+      return all + ']';
+    } catch (const std::exception& error) {
+      return error.what();
+    }
+  };
+  expect(pieces("aaa aa  a<b>a"), "[aa|a| |aa| | a|<b>|a|]");
+  expect(pieces("a\xff"), "not UTF-8");
+  expect(pieces("b"), "lacks a byte");
+}
+
+template <class T>
+std::string bytes(T number) {
+  return {reinterpret_cast<const char*>(&number), sizeof number};
+}
+
+// As `with_layer`, but 32 wide. Its embedding has 0.5 times 6 everywhere, if `type` is Q8_0's.
+std::string gguf(std::uint32_t type = 8, const std::string& extra = "blk.0.ffn_norm") {
+  const auto text = [](const std::string& chars) {
+    return bytes<std::uint64_t>(chars.size()) + chars;
+  };
+  std::string head =
+      "GGUF" + bytes<std::uint32_t>(3) + bytes<std::uint64_t>(11) + bytes<std::uint64_t>(6);
+  head += text("general.architecture") + bytes(8) + text("llama");
+  head += text("tokenizer.ggml.tokens") + bytes(9) + bytes(8) + bytes<std::uint64_t>(2) +
+          text("a") + text("b");
+  for (const auto& [key, value] : {std::pair{"block_count", 1},
+                                   {"embedding_length", 32},
+                                   {"feed_forward_length", 32},
+                                   {"attention.head_count", 1}})
+    head += text(std::string("llama.") + key) + bytes(4) + bytes(value);
+  std::string data;
+  const auto add = [&](const std::string& name, std::uint64_t rows, std::uint32_t own,
+                       const std::string& unit, int count) {
+    head += text(name + ".weight") + bytes(rows > 0 ? 2 : 1) + bytes<std::uint64_t>(32) +
+            (rows > 0 ? bytes(rows) : "");
+    head += bytes(own) + bytes<std::uint64_t>(data.append(-data.size() % 32, 0).size());
+    for (int k = 0; k < count; ++k) data += unit;
+  };
+  add("output_norm", 0, 0, bytes(1.0F), 32);
+  for (const std::string& name : {std::string("blk.0.attn_norm"), extra})
+    add(name, 0, 0, bytes(0.0F), 32);
+  for (const std::string name :
+       {"attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"})
+    add("blk.0." + name, 32, 1, bytes<std::uint16_t>(0), 32 * 32);
+  add("token_embd", 2, type, bytes<std::uint16_t>(0x3800) + std::string(32, 6), 2);
+  return head.append(-head.size() % 32, 0) + data;
+}
+
+void gguf_files() {
+  const auto of_file = [](const std::string& file) {
+    return outcome({{"m.gguf", file}}, "m.gguf");
+  };
+  const std::string whole = gguf();
+  expect(of_file(whole), "logit 96.");
+  expect(of_file(gguf(10)), "stores token_embd.weight in ggml's type 10");
+  expect(of_file(gguf(8, "blk.0.ssm_a")), "has the tensor blk.0.ssm_a.weight");
+  expect(of_file("GGML" + whole.substr(4)), "is not a GGUF file");
+  expect(of_file("GGUF" + bytes(3 << 24) + whole.substr(8)), "little-endian");
+  for (std::size_t size = 4; size < whole.size(); size += size < 1000 ? 1 : 997)
+    expect(of_file(whole.substr(0, size)), "is cut short");
+  expect(of_file(whole.substr(0, whole.size() - 1)), "is cut short");
 }
 
 }  // namespace
@@ -155,7 +224,8 @@ int main() try {
   choice_of_files();
   stop_tokens();
   variants();
-  added_tokens();
+  tokens();
+  gguf_files();
   for (const int past : {1, 2}) expect(outcome("", {{kEmbedding, 3}}, past), "logit 6.");
   expect(outcome("", {{kEmbedding, 3},
                       {"model.layers.0.input_layernorm.weight", 1},

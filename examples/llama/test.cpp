@@ -5,14 +5,13 @@
 #include <bit>
 #include <complex>
 #include <fstream>
-#include <sstream>
 
 #include "../example.h"
 #include "decoder.h"
 
 namespace {
 
-constexpr int kLayers = 2, kWidth = 24, kHidden = 40, kHeads = 4, kGroups = 2, kDepth = 6;
+constexpr int kLayers = 2, kWidth = 32, kHidden = 40, kHeads = 4, kGroups = 2, kDepth = 8;
 constexpr int kVocabulary = 50;
 
 using Vector = std::vector<double>;
@@ -34,10 +33,10 @@ class TinyModel {
       add(name(layer, "mlp.down_proj"), {kWidth, kHidden});
     }
     std::ofstream(folder / "config.json")
-        << R"({"model_type": "llama", "num_hidden_layers": 2, "hidden_size": 24,
+        << R"({"model_type": "llama", "num_hidden_layers": 2, "hidden_size": 32,
                "intermediate_size": 40, "num_attention_heads": 4, "num_key_value_heads": 2,
                "vocab_size": 50, "rms_norm_eps": 1e-5, "rope_theta": 100})";
-    std::string header = header_.str() + '}';
+    std::string header = header_ + '}';
     header.append(8 - header.size() % 8, ' ');
     const std::uint64_t length = header.size();
     std::ofstream(folder / "model.safetensors", std::ios::binary)
@@ -71,10 +70,11 @@ class TinyModel {
 
   // In bf16, which is the upper half of a float.
   void add(const std::string& name, const kiln::Extents& shape) {
-    header_ << (data_.empty() ? "{\"" : ",\"") << name << R"(.weight":{"dtype":"BF16","shape":[)"
-            << shape[0] << (shape.rank() > 1 ? "," + std::to_string(shape[1]) : "")
-            << R"(],"data_offsets":[)" << data_.size() << ',' << data_.size() + 2 * shape.count()
-            << "]}";
+    header_ += (data_.empty() ? "{\"" : ",\"") + name + ".weight\":" +
+               llama::Json{{"dtype", "BF16"},
+                           {"shape", std::vector(shape.begin(), shape.end())},
+                           {"data_offsets", {data_.size(), data_.size() + 2 * shape.count()}}}
+                   .dump();
     for (const float value : random_floats(shape.count())) {
       const unsigned bits = std::bit_cast<unsigned>(shape.rank() > 1 ? value / 6 : value) >> 16;
       weights_[name].push_back(decode(bits, 8, 7, 127));
@@ -127,7 +127,7 @@ class TinyModel {
     return mixed;
   }
 
-  std::ostringstream header_;
+  std::string header_;
   std::string data_;
   std::map<std::string, Vector> weights_;
   std::array<std::vector<Vector>, kLayers> keys_;
@@ -147,18 +147,27 @@ int main(int argc, char** argv) try {
   std::filesystem::remove_all(folder);
 
   const std::string target = argc > 1 ? argv[1] : "cpu";
-  llama::Decoder exact(checkpoint, {.target = target, .most_tokens = 32});
-  llama::Decoder quantized(checkpoint, {.target = target, .int8 = true, .most_tokens = 32});
+  llama::Decoder exact(checkpoint, {.target = target, .most_tokens = 1024});
+  llama::Decoder quantized(
+      checkpoint, {.target = target, .int8 = true, .int8_cache = true, .most_tokens = 1024});
   Checker checker;
-  std::int64_t next = 7;
-  for (const int count : {19, 1, 1, 3, 1}) {
-    std::vector<std::int64_t> tokens;
-    Vector expected;
-    while (std::ssize(tokens) < count)
-      expected = reference.feed(tokens.emplace_back(next = (next * 11 + 3) % kVocabulary));
-    for (const auto [decoder, tolerance] : {std::pair{&exact, 0.005}, {&quantized, 0.15}}) {
-      const std::span<const float> logits = decoder->feed(tokens);
-      for (int k = 0; k < kVocabulary; ++k) checker.expect(logits[k], expected[k], tolerance);
+  for (const auto [decoder, tolerance] : {std::pair{&exact, 0.005}, {&quantized, 0.2}}) {
+    // Two sequences grow by turns, so that their pages alternate.
+    std::array references{reference, reference};
+    std::array<llama::Sequence, 2> sequences;
+    std::int64_t next = 7;
+    for (const auto counts : {std::array{19, 2}, {1, 1}, {40, 1}, {3, 520}, {1, 1}}) {
+      Vector expected;
+      for (int s = 0; s < 2; ++s) {
+        Vector last;
+        for (int k = 0; k < counts[s]; ++k)
+          last = references[s].feed(
+              sequences[s].tokens.emplace_back(next = (next * 11 + 3) % kVocabulary));
+        expected.insert(expected.end(), last.begin(), last.end());
+      }
+      const std::span<const float> logits = decoder->feed(std::array{&sequences[0], &sequences[1]});
+      for (std::size_t k = 0; k < expected.size(); ++k)
+        checker.expect(logits[k], expected[k], tolerance);
     }
   }
   return checker.report();

@@ -219,6 +219,13 @@ Tensor scatter(const Tensor& x, const Shape& loops,
                const detail::Lambda<Scalar, Scalar>& element, OutOfRange outside,
                Caller at = Caller::current());
 
+// The same, with the promise that no two points share a place, so that all may run in parallel. The
+// interpreter and `kiln check` verify it. If it is broken, such an element is unspecified.
+Tensor scatter_unique(const Tensor& x, const Shape& loops,
+                      const detail::Lambda<std::vector<Scalar>>& place,
+                      const detail::Lambda<Scalar, Scalar>& element,
+                      OutOfRange outside = OutOfRange::error, Caller at = Caller::current());
+
 // ---- Elementwise functions. The result is a Tensor if any operand is, and else a Scalar. ----
 
 #define KILN_UNARY(name)                                              \

@@ -13,6 +13,7 @@
 #include "kiln/ops.h"
 #include "kiln/program.h"
 #include "kiln/schedule.h"
+#include "kiln/serving.h"
 #include "kiln/tune.h"
 #include "kiln/version.h"
 #include "kiln/view.h"

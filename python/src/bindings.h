@@ -22,6 +22,7 @@ void bind_loops(nb::module_& m);
 void bind_control(nb::module_& m);
 void bind_library(nb::module_& m);
 void bind_ops(nb::module_& m);
+void bind_serving(nb::module_& m);
 void bind_arrays(nb::module_& m);
 void bind_context(nb::module_& m);
 void bind_function(nb::module_& m);

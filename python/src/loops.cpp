@@ -25,15 +25,17 @@ Tensor reduce_by_name(const std::string& name, const Shape& shape, const Shape& 
 }
 
 Tensor scatter_to(const Tensor& x, const Shape& loops, const PlaceFunction& place,
-                  const ScalarFunction& element, bool skip) {
+                  const ScalarFunction& element, bool skip, bool unique) {
   const auto subscripts = [&](std::span<const Index> indices) {
     std::vector<Scalar> scalars;
     for (const Operand& each : returned<std::vector<Operand>>(call_with_indices(place, indices)))
       scalars.push_back(scalar_of(each, i64));
     return scalars;
   };
-  return scatter(x, loops, subscripts, loop_body<Scalar, Scalar>(element),
-                 skip ? OutOfRange::skip : OutOfRange::error);
+  const OutOfRange outside = skip ? OutOfRange::skip : OutOfRange::error;
+  const auto body = loop_body<Scalar, Scalar>(element);
+  return unique ? scatter_unique(x, loops, subscripts, body, outside)
+                : scatter(x, loops, subscripts, body, outside);
 }
 
 }  // namespace
@@ -91,9 +93,10 @@ void bind_loops(nb::module_& m) {
       "shape"_a, "axis"_a, "initial"_a, "step"_a, "The same, with a list as the state.");
 
   define(m, "scatter", scatter_to, "x"_a, "loops"_a, "place"_a, "element"_a, "skip"_a = false,
+         "unique"_a = false,
          "`x`, but for each i... in `loops`, in order, the element at place(i...) becomes "
          "element(old, i...).\n\nA place from data that is out of range ends the call, unless "
-         "`skip`.");
+         "`skip`. `unique` promises that no two points share a place.");
 }
 
 }  // namespace kiln::python

@@ -303,6 +303,7 @@ void bind_ops(nb::module_& m) {
   bind_random(m);
   bind_fourier(m);
   bind_selections(m);
+  bind_serving(m);
 }
 
 }  // namespace kiln::python

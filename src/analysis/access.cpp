@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <unordered_set>
 
 #include "analysis/cost.h"
 #include "analysis/lane_pattern.h"
@@ -74,11 +75,12 @@ AccessPattern::AccessPattern(const Op& nest, const Prover& prover, const Home* h
   store_.in_body = nest.code == Opcode::generic || nest.code == Opcode::scan || scatters;
   if (scatters) store_.unproven = unproven(place, nest.result()->type.shape);
   for (const Region& region : nest.regions) {
+    const std::unordered_set<const Op*> outermost(region.ops.begin(), region.ops.end());
     walk(region, [&](const Op& op) {
       if (op.code != Opcode::read) return;
       const Shape& shape = op.operands[0]->type.shape;
       reads_.push_back({&op, linearize(op.indices, shape), unproven(op.indices, shape),
-                        scatters || &region == &nest.body()});
+                        scatters || &region == &nest.body(), !outermost.contains(&op)});
     });
   }
 }
@@ -87,12 +89,17 @@ Expr AccessPattern::own_offset() const {
   return linearize(written_subscripts(*nest_), nest_->result()->type.shape);
 }
 
-std::optional<Expr> AccessPattern::stride(const Access& access, int loop) const {
-  bool is_computed = is_flattened(loop);
+bool AccessPattern::looks_up_along(const Access& access, int loop) const {
+  bool is_computed = false;
   access.offset.for_each_value([&](Val value) {
     is_computed |= value != nest_->loops[loop] && dependence_.depends(value, loop);
   });
-  return is_computed ? std::nullopt : access.offset.stride(nest_->loops[loop]);
+  return is_computed;
+}
+
+std::optional<Expr> AccessPattern::stride(const Access& access, int loop) const {
+  if (is_flattened(loop) || looks_up_along(access, loop)) return std::nullopt;
+  return access.offset.stride(nest_->loops[loop]);
 }
 
 bool AccessPattern::sets_an_extent(int loop) const {
@@ -157,7 +164,7 @@ int AccessPattern::transposed_along(const Access& access, int lane) const {
     return -1;
   }
   // The block is copied before the body runs, so its address cannot come from the body.
-  if (access.is_gather()) return -1;
+  if (access.is_gather() || access.in_inner_loop) return -1;
   for (int loop = 0; loop < nest_->rank; ++loop) {
     if (stride(access, loop) == Expr(1) && estimate(extents_[loop]) >= kShortest &&
         !step->uses(nest_->loops[loop]))

@@ -27,6 +27,7 @@ struct Access {
   ir::Expr offset;               // row-major, in elements
   std::vector<int> unproven;     // the axes whose subscripts may be out of range
   bool in_body = true;           // not in the initial value
+  bool in_inner_loop = false;    // of the body, whose index may be part of the offset
 
   ir::Val tensor() const { return read->operands[0]; }
 
@@ -92,6 +93,7 @@ class AccessPattern {
   std::optional<Span> interior(int loop) const;
 
   bool gathers_along(int lane) const;
+  bool looks_up_along(const Access& access, int loop) const;  // its address comes from data
 
   bool sets_an_extent(int loop) const;
   bool can_be_lanes(int loop) const;

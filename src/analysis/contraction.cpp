@@ -38,6 +38,7 @@ std::optional<Contraction> as_contraction(const Op& op, std::span<const Expr> ex
     return std::nullopt;
   const Val product = op.body().yields[0];
   if (!product->is(Opcode::mul) || size_of(product->element()) < 4 || !has_rectangular_loops(op) ||
+      has_dot_products(op) ||
       std::ranges::any_of(op.body().ops, [](const Op* inner) { return !inner->loops.empty(); })) {
     return std::nullopt;
   }
@@ -85,6 +86,11 @@ std::optional<Contraction> as_contraction(const Op& op, std::span<const Expr> ex
   }
   const int column = estimate(extents[columns.last]) < kNarrow ? columns.longest : columns.last;
   return Contraction{rows.operand, columns.operand, rows.longest, column};
+}
+
+bool has_dot_products(const Op& op) {
+  return op.code == Opcode::reduce &&
+         std::ranges::any_of(op.body().ops, [](const Op* inner) { return is_dot(inner->code); });
 }
 
 int panel_width(DType accumulator, const Expr& columns, const Target& target) {

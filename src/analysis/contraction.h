@@ -24,9 +24,12 @@ struct Contraction {
 // `extents` are those of the op's loops after merging some; by default, as written.
 std::optional<Contraction> as_contraction(const ir::Op& op, std::span<const ir::Expr> extents = {});
 
+// Whether `op` is a reduction whose body has dot-product instructions, as `block-products` writes.
+bool has_dot_products(const ir::Op& op);
+
 // Whether `op` runs as register blocks, and so shares its kernel only with an epilogue.
 inline bool has_register_blocks(const ir::Op& op) {
-  return op.code == ir::Opcode::attention || as_contraction(op).has_value();
+  return op.code == ir::Opcode::attention || has_dot_products(op) || as_contraction(op).has_value();
 }
 
 // The columns of the register block, which is also the width of a packed panel.

@@ -41,6 +41,7 @@ struct Target {
   bool has_dot_i16 = false;
   bool has_dot_i8 = false;
   bool has_dot_u8i8 = false;
+  bool has_dot_pairs = false;
   bool has_dot_bf16 = false;
   bool has_amx = false;  // `multiply_tiles`
 

@@ -96,7 +96,7 @@ Op with_independent_loops_first(const Op& scatter) {
   for (std::size_t before = -1; before != known.size();) {
     before = known.size();
     for (const Val loop : scatter.loops) {
-      if (loop->end == 1 ||
+      if (loop->end == 1 || scatter.is_unique ||
           std::ranges::any_of(subscripts, [&](const Expr& at) { return reveals(at, loop); }))
         known.insert(loop);
     }

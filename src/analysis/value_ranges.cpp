@@ -1,6 +1,7 @@
 #include "analysis/value_ranges.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace kiln::analysis {
 
@@ -68,15 +69,33 @@ Interval ValueRanges::compute(const Op& op) const {
     case itrunc: return unless_wrapped(x);
     case zext: return as_unsigned();
     case ctpop: return unless_wrapped({0, bit_width(type)});
-    case select: return hull(x, y);
+    case select: {
+      // A subscript that has been checked.
+      const Op* test = op.operands[0]->def;
+      const bool is_below = op.operands[0]->is(ult) && test->operands[0] == op.operands[1] &&
+                            of(test->operands[1]).low > 0 && of(test->operands[1]).is_bounded();
+      return hull(is_below ? Interval{0, of(test->operands[1]).high - 1} : x, y);
+    }
     case smax: return {std::max(x.low, y.low), std::max(x.high, y.high)};
     case smin: return {std::min(x.low, y.low), std::min(x.high, y.high)};
     case umin:
     case bit_and: return y.low >= 0 ? Interval{0, y.high} : anything;
     case urem: return y.low > 0 ? Interval{0, y.high - 1} : anything;
     case lshr:
-      return y.low > 0 && y.high < bit_width(type) && as_unsigned().is_bounded()
+      return y.low >= (x.low < 0 ? 1 : 0) && y.high < bit_width(type) && as_unsigned().is_bounded()
                  ? Interval{0, as_unsigned().high >> y.low}
+                 : anything;
+    case shl:
+      return x.low >= 0 && y.low >= 0 && y.high < bit_width(type) - 1
+                 ? unless_wrapped(x * Interval{1, std::int64_t{1} << y.high})
+                 : anything;
+    case bit_or:
+    case bit_xor:
+      return x.low >= 0 && y.low >= 0 && x.is_bounded() && y.is_bounded()
+                 ? Interval{0, static_cast<std::int64_t>(
+                                   std::bit_ceil(
+                                       static_cast<std::uint64_t>(std::max(x.high, y.high)) + 1) -
+                                   1)}
                  : anything;
     case add: return unless_wrapped(x + y);
     case sub: return unless_wrapped(x + y * Interval{-1, -1});

@@ -22,6 +22,22 @@ double bytes_of(const Tensors& tensors) {
   return bytes;
 }
 
+// Whether each element is the bits of several narrower ones, and so no wider than they are.
+bool joins_bits(const Op& op) {
+  if (op.code != Opcode::generic) return false;
+  const Val element = op.body().yields[0];
+  int read = 0;
+  int widest = 0;
+  for (const Op* inner : op.body().ops) {
+    if (inner->code != Opcode::read) continue;
+    read += size_of(inner->result()->element());
+    widest = std::max(widest, size_of(inner->result()->element()));
+  }
+  const int size = size_of(element->element());
+  return (element->is(Opcode::bit_or) || element->is(Opcode::bitcast)) && widest < size &&
+         size <= read;
+}
+
 }  // namespace
 
 Weights::Weights(const Function& function, std::span<const std::string> names) {
@@ -72,8 +88,8 @@ void Weights::add(const Op& op) {
   const bool packs_a_weight =
       op.code == Opcode::pack &&
       (is_held(op.operands[0]) || bytes_of(Vals{op.operands[0]}) <= kMostGrowth * most);
-  const bool is_worth_its_room =
-      is_transform(op.result()) && bytes_of(op.results) <= kMostTransformGrowth * most;
+  const bool is_worth_its_room = (is_transform(op.result()) || joins_bits(op)) &&
+                                 bytes_of(op.results) <= kMostTransformGrowth * most;
   if (is_worth_its_room) result.widest = size_of(op.result()->element());
   result.is_held = size_of(op.result()->element()) <= result.widest && !result.weights.empty() &&
                    (bytes_of(op.results) <= most || packs_a_weight || is_worth_its_room);

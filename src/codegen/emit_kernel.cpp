@@ -343,6 +343,21 @@ class KernelEmitter {
     return pointer;
   }
 
+  // Where all that a loop loads fits the zeros, a shared guard can choose before the loop. Or null.
+  Value* address_or_zeros(const Op& load) {
+    if (load.operands.size() < 2 || load.operands[1]->type.lanes > 1 || load.indices[1] != 1)
+      return nullptr;
+    const DType element = load.result()->element();
+    const ir::Expr moving = address_steps(load.indices[0], innermost_loop_)[1];
+    const ir::Interval reach = ir::range(moving);
+    if (moving == 0 || reach.low < 0 ||
+        reach.high > MemoryEmitter::kZeroBytes / size_of(element) - load.result()->type.lanes)
+      return nullptr;
+    Value* start =
+        memory_.or_zeros(scalar(load.operands[1]), address(load, load.indices[0] - moving));
+    return memory_.address(element, start, index(moving));
+  }
+
   void emit_tiles(const Op& op) {
     const auto matrix = [&](std::size_t k) {
       const DType element = op.operands[k]->element();
@@ -384,8 +399,9 @@ class KernelEmitter {
         return memory_.gather(element, base, offsets[part], guard[part]);
       });
     }
-    const Parts guard = guards(op, 1, op.result());
-    Value* first = address(op, op.indices[0]);
+    Value* first = address_or_zeros(op);
+    const Parts guard = guards(op, first ? 2 : 1, op.result());
+    if (!first) first = address(op, op.indices[0]);
     Value* stride = index(op.indices[1]);
     return for_each_part(op.result(), [&](int part, int first_lane, int lanes) {
       return memory_.load(

@@ -14,7 +14,6 @@ using llvm::Value;
 
 namespace {
 
-constexpr int kZeroBytes = 512;     // the longest load: 64 lanes of 8 bytes
 constexpr int kBytesAhead = 16384;  // about what a task reads
 
 bool is_one(const Value* stride) {

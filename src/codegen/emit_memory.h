@@ -31,6 +31,10 @@ class MemoryEmitter {
   // Streaming stores must be complete before another thread is told that the kernel has finished.
   void finish();
 
+  // `address`, or where the scalar `guard` is false, a block of so many zeros: a page of a cache.
+  static constexpr int kZeroBytes = 8192;
+  llvm::Value* or_zeros(llvm::Value* guard, llvm::Value* address);
+
  private:
   using Emit = llvm::function_ref<void()>;
   using LaneAddress = llvm::function_ref<llvm::Value*(llvm::Value* lane)>;
@@ -39,7 +43,6 @@ class MemoryEmitter {
   llvm::Value* from_stored(DType element, llvm::Value* value);
   llvm::Value* to_stored(DType element, llvm::Value* value);
   bool has_masked_access(DType element) const;
-  llvm::Value* or_zeros(llvm::Value* guard, llvm::Value* address);
   llvm::Value* load_each_lane(DType element, int lanes, LaneAddress address_of, llvm::Value* guard);
   llvm::Value* gather_anywhere(DType element, llvm::Value* base, llvm::Value* offsets,
                                llvm::Value* guard);

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 #include <llvm/Analysis/VectorUtils.h>
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/Intrinsics.h>
 
 #include <algorithm>
@@ -132,6 +133,18 @@ Value* emit_scale(Builder& b, llvm::ArrayRef<Value*> operands) {
   });
 }
 
+// LLVM would turn chains of sums into trees and reorder them, until they no longer fit the
+// registers.
+Value* in_its_turn(Builder& b, Value* sum) {
+  auto* type = llvm::FunctionType::get(sum->getType(), {sum->getType()}, false);
+  llvm::CallInst* kept =
+      b.CreateCall(llvm::InlineAsm::get(type, "", "=v,0", /*hasSideEffects=*/true), sum);
+  kept->setOnlyAccessesInaccessibleMemory();
+  kept->setDoesNotThrow();
+  kept->addFnAttr(llvm::Attribute::WillReturn);
+  return kept;
+}
+
 Value* emit_dot(Builder& b, Opcode code, llvm::ArrayRef<Value*> operands, int vector_bytes) {
   return on_whole_registers(b, operands, vector_bytes / 4, [&](llvm::ArrayRef<Value*> x) {
     llvm::Type* part = code == Opcode::dot_bf16  ? b.getBFloatTy()
@@ -146,12 +159,21 @@ Value* emit_dot(Builder& b, Opcode code, llvm::ArrayRef<Value*> operands, int ve
         return call(b, "llvm.aarch64.neon.sdot", {x[0], y, z}, {x[0]->getType(), parts});
       case Opcode::dot_u8i8:
         return call(b, fmt::format("llvm.x86.avx512.vpdpbusd.{}", vector_bytes * 8), {x[0], y, z});
+      case Opcode::dot_pairs: {
+        Value* pairs = call(b,
+                            vector_bytes == 64   ? "llvm.x86.avx512.pmaddubs.w.512"
+                            : vector_bytes == 32 ? "llvm.x86.avx2.pmadd.ub.sw"
+                                                 : "llvm.x86.ssse3.pmadd.ub.sw.128",
+                            {y, z});
+        Value* sums = b.CreateAdd(b.CreateBitCast(x[0], pairs->getType()), pairs);
+        return b.CreateBitCast(in_its_turn(b, sums), x[0]->getType());
+      }
       case Opcode::dot_bf16: return call(b, "llvm.x86.avx512bf16.dpbf16ps.512", {x[0], y, z});
       default:
         const char* name = vector_bytes == 64   ? "llvm.x86.avx512.pmaddw.d.512"
                            : vector_bytes == 32 ? "llvm.x86.avx2.pmadd.wd"
                                                 : "llvm.x86.sse2.pmadd.wd";
-        return b.CreateAdd(x[0], call(b, name, {y, z}));
+        return in_its_turn(b, b.CreateAdd(x[0], call(b, name, {y, z})));
     }
   });
 }

@@ -18,6 +18,7 @@
 #include <cmath>
 #include <map>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "interp/buffer.h"
 #include "interp/flow.h"
@@ -448,6 +449,12 @@ class Machine {
       is_inside &= subscript >= 0 && subscript < tensor.shape[axis];
       offset = advance(subscript, offset, tensor.shape[axis]);
     }
+    if (op.is_unique && is_inside && !written_places_.insert(offset).second) {
+      throw Error(
+          Error::Kind::assertion,
+          fmt::format("a scatter promises unique places, but writes element {} twice", offset),
+          op.location.source());
+    }
     *lanes_of(op.body().args[0]) = is_inside ? Domain::get(tensor, offset) : zero(op);
     const Cell& next = yield_of(op.body());
     if (is_inside) Domain::set(tensor, offset, next);
@@ -457,6 +464,7 @@ class Machine {
   void run_scatter(const Op& op) {
     const Buffer& tensor = buffer(op.result()) = copy_of(buffer(op.operands[0]), op.location);
     if (is_empty(op.loops)) return;
+    written_places_.clear();
     [[maybe_unused]] Cell steering = integer_cell(0);
     each_point(op.loops, [&] {
       run(op.regions[0]);
@@ -818,7 +826,8 @@ class Machine {
   Workgroup<Machine>* workgroup_ = nullptr;
   std::vector<Cell> in_flight_;
   StrayIndices strays_{[this](Val value) { return known(value); }};
-  bool checks_indices_ = false;  // in the nest that is running
+  std::unordered_set<std::int64_t> written_places_;  // by a scatter that promises unique ones
+  bool checks_indices_ = false;                      // in the nest that is running
   bool is_in_kernel_ = false;
 };
 

@@ -288,11 +288,12 @@ Vals Builder::scan(const Shape& shape, int axis,
 
 Val Builder::scatter(Val tensor, const Shape& extents,
                      const std::function<Vals(std::span<const Val>)>& subscripts,
-                     const std::function<Val(std::span<const Val>, Val)>& element,
-                     bool is_checked) {
+                     const std::function<Val(std::span<const Val>, Val)>& element, bool is_checked,
+                     bool is_unique) {
   Op op{.code = Opcode::scatter,
         .operands = {tensor},
         .loops = loops(extents),
+        .is_unique = is_unique,
         .is_checked = is_checked,
         .location = location};
   add_region(op, {}, [&] { return subscripts(op.loops); });

@@ -97,7 +97,7 @@ class Builder {
   Val scatter(Val tensor, const Shape& extents,
               const std::function<Vals(std::span<const Val> loops)>& subscripts,
               const std::function<Val(std::span<const Val> loops, Val old)>& element,
-              bool is_checked = false);
+              bool is_checked = false, bool is_unique = false);
 
   // `body` sees the loop over the keys after those over `shape`, and yields a score and a value.
   Val attention(const Shape& shape, const Expr& keys, Scalar if_empty,

@@ -127,6 +127,7 @@ struct Op {
   int panel_width = 0;
   int slot = -1;
   bool is_partial = false;  // a reduce made by splitting: its loops must stay parallel
+  bool is_unique = false;   // a scatter that promises that no two of its points share a place
   bool is_checked = false;  // a read or a scatter whose subscripts must be in range: see indexing.h
   bool is_transposed = false;
   Relation relation = Relation::equal;

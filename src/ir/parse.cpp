@@ -547,8 +547,8 @@ class FunctionParser : ExpressionParser {
     });
   }
 
-  // `%x (i < M; j < N) at [subscripts] else skip carry (%old) { element }`. The `;`, `else` and
-  // `carry` are optional.
+  // `%x (i < M; j < N) at [subscripts] unique else skip carry (%old) { element }`. The `;`,
+  // `unique`, `else` and `carry` are optional.
   Types scatter(Op& op) {
     op.operands = {named_value()};
     in.expect("(");
@@ -563,6 +563,7 @@ class FunctionParser : ExpressionParser {
     shared_axes(op);
     in.expect("at");
     in.at("[") ? subscripts(op) : block(op);
+    op.is_unique = in.accept("unique");
     op.is_checked = !in.accept("else");
     if (!op.is_checked) in.expect("skip");
     const Val old = new_value(Role::carried, Type::scalar(op.operands[0]->element()));

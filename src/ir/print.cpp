@@ -425,6 +425,7 @@ class Printer {
     if (op.rank > 0) text += op.reduced_loops().empty() ? ";" : "; ";
     text += loops(op.reduced_loops()) + ')' + shared_axes(op);
     text += " at " + braced(block(op.regions[0]));
+    if (op.is_unique) text += " unique";
     if (filled_.contains(&op)) text += " else skip";
     if (uses_.contains(op.body().args[0])) text += carry(op.body().args, {});
     return text + body(op);

@@ -129,6 +129,20 @@ Scalar integer_dot(Opcode code, std::span<const Scalar> operands) {
   return Scalar::integer(i32, sum);
 }
 
+Scalar pair_dots(std::span<const Scalar> operands) {
+  std::int64_t halves = 0;
+  for (const int half : {0, 16}) {
+    std::int64_t pair = 0;
+    for (const int shift : {half, half + 8}) {
+      pair += (operands[1].as_signed() >> shift & 255) *
+              Scalar::integer(i8, operands[2].as_signed() >> shift).as_signed();
+    }
+    pair = std::clamp<std::int64_t>(pair, INT16_MIN, INT16_MAX);
+    halves |= (((operands[0].as_signed() >> half) + pair) & 0xffff) << half;
+  }
+  return Scalar::integer(i32, halves);
+}
+
 // As x86 does it: two multiply-adds, the upper halves first.
 Scalar bf16_dot(std::span<const Scalar> operands) {
   const auto flushed = [](float x) {
@@ -166,6 +180,7 @@ Scalar evaluate_built_in(Opcode code, std::span<const Scalar> operands, DType re
     case Opcode::dot_i16:
     case Opcode::dot_i8:
     case Opcode::dot_u8i8: return integer_dot(code, operands);
+    case Opcode::dot_pairs: return pair_dots(operands);
     case Opcode::dot_bf16: return bf16_dot(operands);
     case Opcode::sext:
     case Opcode::itrunc: return Scalar::integer(result, a.as_signed());

@@ -52,7 +52,7 @@ class Encoder {
     add(op->code, op->operands, op->indices, op->loops, op->rank, op->step, op->combiners, op->axes,
         op->regions, op->plain_axes, op->bits, op->scan_axis, op->panel_width, op->slot,
         op->is_partial, op->results);
-    if (op->is_transposed) add(true);
+    if (op->is_transposed || op->is_unique) add(true);
   }
 
   std::unordered_map<Val, std::size_t> values_;

@@ -183,8 +183,7 @@ TEST_CASE("fold_between takes its bounds from data") {
     return state;
   });
   runner.check({xs, at}, {expected});
-  CHECK_THROWS_WITH(runner.check({xs, offsets({0, 3, 3, 2, 8})}, {expected}),
-                    has("out of range for axis 0 of 'x'"));
+  runner.check_fails({xs, offsets({0, 3, 3, 2, 8})}, "out of range for axis 0 of 'x'");
 }
 
 TEST_CASE("a call checks the limits of a dimension, and other requirements") {

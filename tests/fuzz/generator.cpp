@@ -80,7 +80,8 @@ class Generator {
         {&Generator::add_scan, 3},          {&Generator::add_scatter, 3},
         {&Generator::add_concatenation, 4}, {&Generator::add_interleaving, 2},
         {&Generator::add_packing, 4},       {&Generator::add_filter, 3},
-        {&Generator::add_join, 3},
+        {&Generator::add_join, 3},          {&Generator::add_block_product, 3},
+        {&Generator::add_recurrence, 2},
     };
     std::vector<Step> steps;
     for (const auto& [step, weight] : kSteps) steps.insert(steps.end(), weight, step);
@@ -588,6 +589,69 @@ class Generator {
                   .rank = rank,
                   .bits = static_cast<std::uint64_t>(random_.below(rank + 1))},
                  view);
+  }
+
+  // A scan, and a sum across its rows.
+  void add_recurrence() {
+    const Viewed view = random_view();
+    const auto rank = static_cast<int>(view.shape.size());
+    if (rank == 0 || rank > 3 || points(view.shape) > most_points_) return add_scan();
+    const DType type = type_after(view);
+    if (type == i1) return add_scan();
+    const int rows = random_.below(rank + 1);
+    const Shape shape = with_new(view.shape, rows, random_.pick({2, 6, 9, 16}));
+    const Val states = b.scan(
+        shape, (rows + random_.between(1, rank)) % (rank + 1),
+        [&](Loops at) { return Vals{element({}, at, type)}; },
+        [&](Loops at, Loops before) {
+          Vals others(at.begin(), at.end());
+          others.erase(others.begin() + rows);
+          return Vals{element({before[0], read(view, others)}, at, type)};
+        })[0];
+    keep(b.reduce(
+        Opcode::add, view.shape, {shape[rows]}, [&](Loops at) { return element({}, at, type); },
+        [&](Loops at) {
+          return element({b.read(states, with_new(as_exprs(at.first(rank)), rows, at.back()))}, at,
+                         type);
+        }));
+  }
+
+  // Rows may pick their matrix, and its sum may be in blocks of narrow integers.
+  void add_block_product() {
+    const Expr rows = new_size(size_up_to(14));
+    const Expr columns = new_size(size_up_to(40));
+    const Shape steps{new_size(size_up_to(3)), random_.pick({2, 4, 6, 8, 16, 32})};
+    const Expr matrices = random_.pick({1, 3});
+    const Val x = add_parameter({rows, steps[0], steps[1]}, random_.pick({i8, i8, i16}));
+    const Val w = add_parameter({matrices, columns, steps[0], steps[1]}, i8);
+    const Val scales = add_parameter({matrices, columns, steps[0]}, random_.pick({i8, i32}));
+    const Val choices = add_parameter({rows}, i8);
+    const int mask = (1 << random_.between(1, 8)) - 1;
+    const int offset = random_.pick({0, mask / 2 + 1, 3});
+    const auto matrix = [&](Loops at) {
+      return matrices == 1
+                 ? Expr(0)
+                 : b.scalar(Opcode::bit_and,
+                            {b.cast(b.read(choices, {at[0]}), i64, false), b.integer(i64, 3)});
+    };
+    const auto product = [&](Loops at) {
+      const Val byte =
+          b.scalar(Opcode::mul, {b.read(w, {matrix(at), at[1], at[2], at[3]}), b.integer(i8, 77)});
+      const Val bits = b.scalar(Opcode::bit_and, {b.cast(byte, i32, false), b.integer(i32, mask)});
+      return b.scalar(Opcode::mul, {b.cast(b.read(x, {at[0], at[2], at[3]}), i32, true),
+                                    b.scalar(Opcode::sub, {bits, b.integer(i32, offset)})});
+    };
+    const auto first = [&](Loops at) { return element({}, at, i32); };
+    if (random_.one_in(4))
+      return keep(b.reduce(Opcode::add, {rows, columns}, steps, first, product));
+    const Val sums =
+        b.reduce(Opcode::add, {rows, columns, steps[0]}, {steps[1]}, first, product)[0];
+    keep(b.reduce(random_.pick({Opcode::add, Opcode::add, Opcode::smax}), {rows, columns},
+                  {steps[0]}, first, [&](Loops at) {
+                    return element(
+                        {b.read(sums, as_exprs(at)), b.read(scales, {matrix(at), at[1], at[2]})},
+                        at, i32);
+                  }));
   }
 
   // The regions of a fold or a scan.

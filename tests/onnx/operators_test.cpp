@@ -89,6 +89,22 @@ TEST_CASE("MatMulNBits centers its numbers on 8 by default") {
       .check({{{1, 3}, {1, 2, 3}}}, {{{1, 1}, {1 + 2 * 7 - 3 * 10}}});
 }
 
+TEST_CASE("MatMulNBits rounds its input to bytes only where its accuracy level says so") {
+  const int level = GENERATE(0, 4);
+  const Message options = domain("com.microsoft") + integer("K", 4) + integer("N", 2) +
+                          integer("bits", 4) + integer("block_size", 4) +
+                          integer("accuracy_level", level);
+  const double last = level == 4 ? 3 : 3.25;
+  Runner(read(fused_model(input("x", kFloat, {1, 1, 4}) +
+                          initializer("w", kUint8, {2, 1, 2}, field(9, "\xF9\x27\x11\x51")) +
+                          floats("scales", {2}, {1, 10}) +
+                          initializer("zeros", kUint8, {2}, field(9, "\x03\x01")) +
+                          node("MatMulNBits", {"x", "w", "scales", "zeros"}, {"y"}, options) +
+                          output("y"))))
+      .check({{{1, 1, 4}, {127, 2, -1, 3.25}}},
+             {{{1, 1, 2}, {127 * 6 + 2 * 12 - 4 - last, 40 * last}}});
+}
+
 TEST_CASE("GroupQueryAttention appends to its cache, and sees only what is filled") {
   const Message options =
       domain("com.microsoft") + integer("num_heads", 2) + integer("kv_num_heads", 1);

@@ -1,5 +1,6 @@
 kiln_test(passes
-  SOURCES amx_model.cpp amx_test.cpp attention_test.cpp chain_test.cpp concatenation_test.cpp contraction_test.cpp
+  SOURCES amx_model.cpp amx_test.cpp attention_test.cpp block_products_test.cpp
+          chain_test.cpp concatenation_test.cpp contraction_test.cpp
           convolution_test.cpp data_tile_test.cpp graph_test.cpp harness.cpp integer_products_test.cpp
           index_checks_test.cpp kernel_test.cpp narrow_sums_test.cpp numerics_test.cpp
           packing_test.cpp strides_test.cpp tile_level_test.cpp

@@ -277,3 +277,56 @@ def test_results_whose_size_depends_on_data():
         [[0, 2], x.nonzero(), [1, 0], [1, 0, 1], [1, 2], [[0, 0, 1], [0, 0, 2]]],
         takes_builder=True,
     )
+
+
+def test_block_matrices():
+    integers = np.random.default_rng(0).integers(-127, 128, (2, 3, 32), dtype=np.int8)
+    integers[..., 0] = 127  # so that rounding them again changes nothing
+    half = np.broadcast_to(np.array([0.5], np.float16).view(np.int8), (2, 3, 2))
+    x, experts = integers[0].astype(np.float32), np.array([1, 0, 1])
+    weights = integers * 0.5
+
+    def body(stored, x, experts):
+        matrix = ops.decode_blocks(stored, "q8_0")
+        own = ops.BlockMatrix(kiln.fill([3, 1, 1, 32], 2, kiln.i8), [kiln.fill([1], 3, kiln.f32)])
+        return [
+            ops.dequantize(matrix),
+            ops.dequantize(own),
+            ops.dequantize(ops.quantize_blocks(x, length=32)),
+            ops.block_linear(x, matrix, experts=experts),
+        ]
+
+    verify(
+        body,
+        [np.concatenate([half, integers], 2), x, experts],
+        [weights, np.full((3, 32), 6), x, np.einsum("tk,tnk->tn", x, weights[experts])],
+    )
+
+
+def test_paged_attention_and_sampling():
+    q, new, cache = floats(1, 1, 4), floats(1, 1, 4, seed=1), floats(2, 1, 2, 4, seed=2)
+    seen = np.stack([cache[1, 0, 1], new[0, 0]])  # the second of page 1, and the first of page 0
+
+    def body(q, new, cache, counts, lengths, table):
+        sequences = ops.Sequences(counts, lengths, table)
+        pages = ops.append(ops.Pages(cache), sequences, new)
+        return [
+            ops.positions_in(sequences, 1),
+            ops.paged_attention(q, pages, pages, sequences, scale=2.0, window=2),
+        ]
+
+    verify(
+        body,
+        [q, new, cache, np.array([1]), np.array([3]), np.array([[1, 0]])],
+        [[2], softmax(2 * q @ seen.T) @ seen],
+    )
+    verify(
+        lambda x, u: [
+            ops.sample(x, 3, u),
+            ops.sample(x, 2, u),
+            ops.sample(x, 3, u, temperature=0),
+            ops.sample(x, 3, u, top_p=0.4),
+        ],
+        [np.log(np.array([[0.3, 0.5, 0.2]], np.float32)), np.array([0.9], np.float32)],
+        [[2], [0], [1], [1]],
+    )

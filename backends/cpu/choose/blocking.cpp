@@ -206,7 +206,7 @@ class Chooser {
   // A single panel, or panels that lie side by side, are an ordinary matrix.
   bool is_in_panels() const {
     const Access* read = b_.largest_read;
-    return read && read->read->panel_width == panel_ && !read->is_gather() &&
+    return read && read->read->panel_width == panel_ && !b_.is_gather &&
            !stage_.pattern.stride(*read, stage_.loops[contraction_.column]);
   }
 

@@ -96,6 +96,10 @@ inline constexpr std::int64_t kShortLoop = 32;          // a few vectors: its se
 inline constexpr std::int64_t kFilterTilePoints = 512;  // for each point of its block
 inline constexpr std::int64_t kFewestLanes = 4;         // with fewer, scalar code is as quick
 
+// A block product has two accumulators for each row, and its weights are unpacked once for all.
+inline constexpr int kRowsOfBlocks = 4;
+inline constexpr double kBlockTaskCost = 16384;  // instructions, for one row
+
 // Each side of a transposed tile is at least this long, and the tile fits the first-level cache.
 inline constexpr std::int64_t kTransposeBytes = 128;
 inline constexpr std::int64_t kTransposeElements = 32;

@@ -76,6 +76,43 @@ std::optional<Span> interior_of(const Nest& nest) {
   return common;
 }
 
+// In a block product, the dimension along which the lanes' operands stay the same. Or else -1.
+int rows_of_blocks(const ScheduledGroup& schedule, const Nest& nest) {
+  const Stage& first = *nest.stages[0];
+  if (!has_dot_products(first.op()) || nest.lane < 0) return -1;
+  const auto moves = [&](const Access& read, int p) {
+    return first.pattern.stride(read, first.loops[p]) != Expr(0);
+  };
+  for (int d = schedule.shared_count() - 1; d >= 0; --d) {
+    const auto is_shared = [&](const Access& read) {
+      return !read.in_body || !moves(read, nest.lane) || !moves(read, d);
+    };
+    if (d != nest.lane && std::ranges::all_of(first.pattern.reads(), is_shared)) return d;
+  }
+  return -1;
+}
+
+// A block of rows by a few panels. Neither operand needs packing, so small tasks cost nothing.
+Shape tile_of_blocks(const ScheduledGroup& schedule, const Target& target) {
+  const Nest& nest = schedule.nests[0];
+  Shape tile(schedule.shared_count(), 1);
+  tile[nest.lane] = 2 * target.lanes();
+  const int rows = rows_of_blocks(schedule, nest);
+  if (rows >= 0) tile[rows] = kRowsOfBlocks;
+  if (nest.lane == 0 || nest.lane - 1 == rows) return tile;
+  const Op& op = nest.stages[0]->op();
+  const double work = estimate(extents(op.reduced_loops())) * cost(op.body());
+  const double most = std::max(estimate(schedule.shape[nest.lane - 1]) / kFewTasks, 1.0);
+  tile[nest.lane - 1] = static_cast<std::int64_t>(std::clamp(kBlockTaskCost / work, 1.0, most));
+  return tile;
+}
+
+bool is_block_product(const ScheduledGroup& schedule) {
+  const Nest& nest = schedule.nests[0];
+  return has_dot_products(nest.stages[0]->op()) && nest.lane >= 0 &&
+         nest.lane < schedule.shared_count();
+}
+
 // Until there is a tile, it is taken to have the whole vector loop, and a few rows.
 Arrangement cheapest_loops(const ScheduledGroup& schedule, const Nest& nest, const Target& target) {
   const Stage& first = *nest.stages[0];
@@ -91,6 +128,14 @@ Arrangement cheapest_loops(const ScheduledGroup& schedule, const Nest& nest, con
       trips[p] = kRowsInside;
     }
     unroll.push_back(legal_unrolling(schedule, nest, p));
+  }
+  if (has_dot_products(first.op())) {
+    Arrangement block{Numbers(trips.size(), 1)};
+    const int rows = rows_of_blocks(schedule, nest);
+    for (int count = 2; rows >= 0 && count <= kRowsOfBlocks; ++count) {
+      if (unroll[rows].admits(count)) block.unroll[rows] = count;
+    }
+    return block;
   }
   // Gathers wait for memory, and more of them overlap in a short loop.
   const auto gathers = [&](const Stage* stage) {
@@ -289,7 +334,9 @@ void choose_tile(ScheduledGroup& schedule, const Target& target, Choices& choice
     question.ranges.back().most = std::max<std::int64_t>(question.ranges.back().most, 1);
   }
   schedule.tile = choices.sizes(question, [&] {
-    Shape tile = transposes ? transposed_tile(schedule) : plain_tile(schedule, target);
+    Shape tile = transposes                   ? transposed_tile(schedule)
+                 : is_block_product(schedule) ? tile_of_blocks(schedule, target)
+                                              : plain_tile(schedule, target);
     for (int d = 0; d < shared; ++d) {
       const auto size = schedule.shape[d].as_constant();
       if (size && range(tile[d]).low >= *size) tile[d] = std::max<std::int64_t>(*size, 1);
@@ -298,6 +345,7 @@ void choose_tile(ScheduledGroup& schedule, const Target& target, Choices& choice
   });
   if (shared < 2) return;
   schedule.fastest_dimension = choices.number("fastest", {0, shared - 1}, [&] {
+    if (const int rows = rows_of_blocks(schedule, schedule.nests[0]); rows >= 0) return rows;
     return transposes && follows_transposed_reads(schedule) ? schedule.transposed_dimension
                                                             : shared - 1;
   });
@@ -311,6 +359,7 @@ const Expr& lane_width(const ScheduledGroup& schedule, const Nest& nest) {
 }
 
 bool reduces_long_columns(const ScheduledGroup& schedule, const Nest& nest) {
+  if (has_dot_products(nest.stages[0]->op())) return false;
   for (int p = 0; p < nest.parallel_count; ++p) {
     if (has_overlapping_steps(nest, p)) return false;  // a filter finds its rows in the cache
   }

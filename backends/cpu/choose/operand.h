@@ -12,6 +12,7 @@ struct Operand {
   ir::Val value = nullptr;
   bool runs_along_k = false;
   const analysis::Access* largest_read = nullptr;  // it moves the most memory
+  bool is_gather = false;                          // data decides its addresses within one matrix
   bool is_plain = false;                           // just that read, with no guard
 };
 
@@ -27,13 +28,18 @@ inline Operand describe_operand(const analysis::AccessPattern& pattern, ir::Val 
     const auto next = pattern.stride(*read, static_cast<int>(pattern.nest().loops.size()) - 1);
     return own && next && own->as_constant() > 0 && own->as_constant() < next->as_constant();
   };
+  bool is_gather =
+      read && loop >= 0 &&
+      (pattern.is_flattened(loop) ? read->is_gather() : pattern.looks_up_along(*read, loop));
+  for (int step = pattern.nest().rank; read && step < std::ssize(pattern.nest().loops); ++step)
+    is_gather |= pattern.looks_up_along(*read, step);
   return {.value = value,
           .runs_along_k =
               loop < 0 || pattern.is_flattened(loop) ||
               (read && !part.runs_along(pattern.nest().loops[loop]) && !is_nearer_along_loop()),
           .largest_read = read,
-          .is_plain =
-              read && value->is(ir::Opcode::read) && read->unproven.empty() && !read->is_gather()};
+          .is_gather = is_gather,
+          .is_plain = read && value->is(ir::Opcode::read) && read->unproven.empty() && !is_gather};
 }
 
 }  // namespace kiln::cpu

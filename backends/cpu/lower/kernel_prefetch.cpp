@@ -36,9 +36,9 @@ bool KernelWriter::runs_along_lanes(const Stage& stage, const Access& access) co
 void KernelWriter::prefetch_runs(const Nest& nest, const std::vector<Expr>& position) {
   for (const Stage* stage : nest.stages) {
     for (const Access& access : stage->pattern.reads()) {
-      if (access.in_body && access.unproven.empty() && !access.is_gather() &&
-          !schedule_.producer_of(access.tensor()) && is_streamed(access.tensor(), stage->op()) &&
-          runs_along_lanes(*stage, access))
+      if (access.in_body && !access.in_inner_loop && access.unproven.empty() &&
+          !access.is_gather() && !schedule_.producer_of(access.tensor()) &&
+          is_streamed(access.tensor(), stage->op()) && runs_along_lanes(*stage, access))
         prefetch(*stage, access, position);
     }
   }

@@ -380,7 +380,7 @@ class RowTiles : public TileKernel {
   void prefetch_next_block(const Expr& panel, const Expr& first) {
     const Expr key = blocking_.block_keys + first + b.named(min(panel, kBlockRows - 1));
     for (const Op* op : packed_) {
-      const Op* load = main_load(*op);
+      const Op* load = prefetched_load(*op);
       if (!load) continue;
       const int line = kLineBytes / size_of(load->result()->element());
       repeat(b, ceildiv(map(op->loops[1]->end), line),
@@ -404,6 +404,19 @@ class RowTiles : public TileKernel {
            [&](const Expr& index) { block(index * size, size); });
     if (const std::int64_t rest = count.as_constant().value_or(0) % size; rest > 0)
       block(count - rest, rest);
+  }
+
+  // So many keys in a row share what `tile` looks up for them.
+  static std::int64_t keys_in_page(const Op& tile) {
+    for (const Op* load : tile.body().ops) {
+      if (load->code != Opcode::load || is_float(load->result()->element())) continue;
+      for (const Term& term : load->indices[0].terms()) {
+        const Atom& atom = term.factors[0];
+        if (atom.kind == Atom::Kind::floordiv && atom.lhs().uses(tile.loops[0]))
+          return atom.rhs().as_constant().value_or(1);
+      }
+    }
+    return 1;
   }
 
   void write_block(const Op& op, const Shape& rows, const Shape& columns, bool is_along_k) {
@@ -441,9 +454,21 @@ class RowTiles : public TileKernel {
         places_.contains(start) ? std::nullopt : start->def->body().yields[0]->as_constant();
     Vals sums(rows.size() * columns.size(),
               b.constant(known.value_or(Scalar{start->element(), 0})));
-    sums = is_along_k ? loop(!blocking_.is_scalar, words_of(op), std::vector(sums.size(), code),
-                             sums, products)
-                      : add_products(b, code, sums, 0, words_of(op), operands);
+    const Expr steps = words_of(op);
+    const std::int64_t page =
+        places_.contains(second) || op.is_transposed ? 1 : keys_in_page(*second->def);
+    if (is_along_k) {
+      sums = loop(!blocking_.is_scalar, steps, std::vector(sums.size(), code), sums, products);
+    } else if (page > 1 && mod(steps, page) == 0) {
+      sums = b.for_loop(
+          0, floordiv(steps, page), 1, sums, [&](Val outer, std::span<const Val> before) {
+            return add_products(
+                b, code, {before.begin(), before.end()}, 0, page,
+                [&](const Expr& inner) { return operands(Expr(outer) * page + inner); });
+          });
+    } else {
+      sums = add_products(b, code, sums, 0, steps, operands);
+    }
     for_each_sum([&](const Shape& at, std::size_t k) {
       if (!known) sums[k] = passes::combine(b, op.combiners[0], {&sums[k], 1}, read(start, at))[0];
     });

@@ -19,7 +19,7 @@ bool is_gather(const Op& tile, const Op& access) {
   return is_computed;
 }
 
-const Op* main_load(const Op& tile) {
+static const Op* largest_load(const Op& tile) {
   const Op* largest = nullptr;
   const auto size = [](const Op* load) {
     return analysis::estimate(load->operands[0]->type.shape);
@@ -27,7 +27,22 @@ const Op* main_load(const Op& tile) {
   for (const Op* op : tile.body().ops) {
     if (op->code == Opcode::load && (!largest || size(op) > size(largest))) largest = op;
   }
+  return largest;
+}
+
+const Op* main_load(const Op& tile) {
+  const Op* largest = largest_load(tile);
   return largest && !is_gather(tile, *largest) ? largest : nullptr;
+}
+
+const Op* prefetched_load(const Op& tile) {
+  const Op* largest = largest_load(tile);
+  if (!largest || !is_gather(tile, *largest)) return largest;
+  const auto along_rows = with_dependents({tile.loops.back()}, tile.body());
+  bool looks_up_rows = true;
+  largest->indices[0].for_each_value(
+      [&](Val value) { looks_up_rows &= !value->def || !along_rows.contains(value); });
+  return looks_up_rows ? largest : nullptr;
 }
 
 TileKernel::TileKernel(Builder& builder, Rewriter& outer, const Op& kernel, const Target& target)
@@ -84,7 +99,14 @@ Vals TileKernel::rewrite(const Op& op) {
   };
   switch (op.code) {
     case Opcode::index: return {b.index(hoisted(op.indices[0]))};
-    case Opcode::load: return {b.load(map(op.operands[0]), address(op), guard(1))};
+    case Opcode::load: {
+      const Val buffer = map(op.operands[0]);
+      const Expr offset = address(op);
+      // A place that is only asked for may lie past the end of its table.
+      return {b.load(
+          buffer, offset,
+          is_guessing_ ? b.in_range(offset, max(product(buffer->type.shape), 0)) : guard(1))};
+    }
     case Opcode::store:
       // A line that is updated in place is in the cache already.
       b.store(map(op.operands[0]), map(op.operands[1]), address(op), guard(2), 1,
@@ -105,9 +127,15 @@ Val TileKernel::element(const Op& tile, const Shape& position) {
 }
 
 void TileKernel::prefetch(const Op& tile, const Shape& position) {
-  const Op* load = main_load(tile);
+  const Op* load = prefetched_load(tile);
   if (!load) return;
   enter(tile, position);
+  is_guessing_ = true;
+  load->indices[0].for_each_value([&](Val value) {
+    if (std::ranges::count(tile.body().ops, value->def) > 0)
+      inline_region(backward_slice(tile.body(), value));
+  });
+  is_guessing_ = false;
   cpu::prefetch(b, map(load->operands[0]), address(*load));
 }
 

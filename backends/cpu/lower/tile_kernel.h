@@ -23,6 +23,9 @@ void lower_row_tiles(ir::Builder& b, ir::Rewriter& outer, const ir::Op& kernel,
 // A tile's load from its largest buffer, unless the address comes from data; or null.
 const ir::Op* main_load(const ir::Op& tile);
 
+// The same, or one whose rows are looked up, as in the pages of a cache.
+const ir::Op* prefetched_load(const ir::Op& tile);
+
 // Whether the address of a load or a store uses a value that the body of `tile` computes.
 bool is_gather(const ir::Op& tile, const ir::Op& access);
 
@@ -61,6 +64,7 @@ class TileKernel : public ir::Rewriter {
 
   std::unordered_set<ir::Val> loaded_;  // buffers
   ir::Val lane_ = nullptr;
+  bool is_guessing_ = false;  // an address for a prefetch
 };
 
 }  // namespace kiln::cpu

@@ -18,6 +18,7 @@
 #include "analysis/cost.h"
 #include "analysis/lane_pattern.h"
 #include "cpu/choose/constants.h"
+#include "cpu/vectorize/dot_order.h"
 #include "cpu/vectorize/interleaving.h"
 #include "cpu/vectorize/lane_accumulators.h"
 #include "cpu/vectorize/lookup_tables.h"
@@ -96,6 +97,7 @@ class Vectorizer : public Rewriter {
   }
 
   int registers_per_trip(const Op& op, const Expr& length, int lanes) {
+    if (has_chains_of_dots(op.body())) return range(length).high >= 2 * lanes ? 2 : 1;
     int weight = 0;
     bool has_64_bit_data = false;
     bool looks_up_rows = false;  // in an inner loop, which each trip runs again
@@ -479,13 +481,14 @@ class Vectorizer : public Rewriter {
     if (is_uniform(op)) return copy(op);
     const Val index = op.loops[0];
     const int steps = steps_per_trip(op);
+    const Region body = with_dots_abreast(op.body());
     const auto trip = [&](const Expr& first, std::span<const Val> carried) {
       Vals values(carried.begin(), carried.end());
       requested_.clear();
       for (int step = 0; step < steps; ++step) {
         bind_index(index, first + step);
         bind(op.body().args, values);
-        values = in_every_lane(inline_region(op.body()));
+        values = in_every_lane(inline_region(body));
       }
       return values;
     };

@@ -21,4 +21,7 @@ inline bool is_same(const Index& a, const Index& b) { return (a - b).as_constant
 // `x` with its axis `from` at `to`, and the others in their order.
 Tensor move_axis(const Tensor& x, int from, int to);
 
+// As `Builder::assert_that`, in the builder that the i1 tensor belongs to.
+void assert_that(const Tensor& each, const std::string& message);
+
 }  // namespace kiln::frontend

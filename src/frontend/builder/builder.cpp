@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <map>
 
+#include "frontend/builder/axes.h"
 #include "frontend/builder/emitter.h"
 #include "frontend/builder/nest.h"
 #include "frontend/program_access.h"
@@ -54,8 +55,11 @@ struct Builder::State {
     const Nest nest({});
     const NodeRef tensor =
         value->kind == Kind::tensor ? value : nest.generic(nest.element_of(value));
-    return make_node_of(draft, Kind::tensor, tensor->type, {tensor},
-                        [tensor](Emitter& out, const ir::Vals&) { return out.tensor(tensor); });
+    const auto own =
+        make_node_of(draft, Kind::tensor, tensor->type, {tensor},
+                     [tensor](Emitter& out, const ir::Vals&) { return out.tensor(tensor); });
+    own->shape = tensor->shape;
+    return own;
   }
 
   void check_outermost() const {
@@ -257,18 +261,22 @@ void Builder::output_in_place(const Tensor& input, const Tensor& value, Caller a
 void Builder::assert_that(const Operand& condition, const std::string& message) {
   const Call call("assert_that", condition.at);
   State& state = State::open(state_);
-  NodeRef holds = node_as(condition, i1);
-  if (!holds->shape.empty()) {
-    const Tensor each(holds);
-    holds = node_of(kiln::reduce(Combiner::bit_and, {}, each.shape(),
+  frontend::assert_that(Tensor(state.own_tensor(node_as(condition, i1))), message);
+}
+
+void frontend::assert_that(const Tensor& each, const std::string& message) {
+  const NodeRef holds =
+      node_of(each.rank() == 0
+                  ? each
+                  : kiln::reduce(Combiner::bit_and, {}, each.shape(),
                                  [&](std::span<const Index> indices) { return each(indices); }));
-  }
-  add_statement(*state.draft,
-                [=, tensor = state.own_tensor(holds), at = Call::current().at()](Emitter& out) {
-                  const ir::Val value = out.tensor(tensor);
-                  out.locate(at);
-                  out.ir.assertion(value, message);
-                });
+  const std::shared_ptr<Draft> draft = holds->draft ? holds->draft : latest_draft();
+  if (!draft) fail("an assertion needs a builder");
+  add_statement(*draft, [=, at = Call::current().at()](Emitter& out) {
+    const ir::Val value = out.tensor(holds);
+    out.locate(at);
+    out.ir.assertion(value, message);
+  });
 }
 
 Program Builder::finish(Caller at) {

@@ -108,6 +108,22 @@ std::pair<Nodes, Nodes> trace_step(const Call& call, Nest& nest, const std::vect
   return {first, next};
 }
 
+Tensor make_scatter(const Call& call, const Tensor& x, const Shape& loops,
+                    const detail::Lambda<std::vector<Scalar>>& place,
+                    const detail::Lambda<Scalar, Scalar>& element, OutOfRange outside,
+                    bool is_unique) {
+  Nest nest(sizes_of(loops));
+  std::vector<Index> indices = nest.indices(place.indices);
+  Nodes subscripts;
+  for (const Scalar& subscript : call.call_back([&] { return place.call(indices); }))
+    subscripts.push_back(node_of(subscript));
+  indices = nest.indices(element.indices);
+  const Scalar old(nest.carry(x.type()));
+  const Scalar value = call.call_back([&] { return element.call(old, indices); });
+  return Tensor(nest.scatter(node_of(x), subscripts, node_as(value, x.type()),
+                             outside == OutOfRange::error, is_unique));
+}
+
 }  // namespace
 
 Tensor generic(const Shape& shape, const Body& element, Caller at) {
@@ -207,16 +223,15 @@ Tensor scatter(const Tensor& x, const Shape& loops,
                const detail::Lambda<std::vector<Scalar>>& place,
                const detail::Lambda<Scalar, Scalar>& element, OutOfRange outside, Caller at) {
   const Call call("scatter", at);
-  Nest nest(sizes_of(loops));
-  std::vector<Index> indices = nest.indices(place.indices);
-  Nodes subscripts;
-  for (const Scalar& subscript : call.call_back([&] { return place.call(indices); }))
-    subscripts.push_back(node_of(subscript));
-  indices = nest.indices(element.indices);
-  const Scalar old(nest.carry(x.type()));
-  const Scalar value = call.call_back([&] { return element.call(old, indices); });
-  return Tensor(
-      nest.scatter(node_of(x), subscripts, node_as(value, x.type()), outside == OutOfRange::error));
+  return make_scatter(call, x, loops, place, element, outside, /*is_unique=*/false);
+}
+
+Tensor scatter_unique(const Tensor& x, const Shape& loops,
+                      const detail::Lambda<std::vector<Scalar>>& place,
+                      const detail::Lambda<Scalar, Scalar>& element, OutOfRange outside,
+                      Caller at) {
+  const Call call("scatter_unique", at);
+  return make_scatter(call, x, loops, place, element, outside, /*is_unique=*/true);
 }
 
 }  // namespace kiln

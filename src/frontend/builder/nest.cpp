@@ -208,7 +208,7 @@ std::vector<Tensor> Nest::scan(int axis, const Nodes& initial, const Nodes& next
 }
 
 NodeRef Nest::scatter(const NodeRef& tensor, const Nodes& subscripts, const NodeRef& element,
-                      bool is_checked) const {
+                      bool is_checked, bool is_unique) const {
   check_subscripts(tensor, subscripts);
   const auto result = make_tensor(
       tensor->type, concatenate<NodeRef>({tensor, element}, subscripts),
@@ -220,7 +220,7 @@ NodeRef Nest::scatter(const NodeRef& tensor, const Nodes& subscripts, const Node
               return out.body({element}, parameters,
                               concatenate<ir::Val>({loops.begin(), loops.end()}, {&old, 1}))[0];
             },
-            is_checked);
+            is_checked, is_unique);
       });
   result->shape = tensor->shape;
   return result;

@@ -35,7 +35,7 @@ class Nest {
   // The one reduced loop becomes this axis of the results.
   std::vector<Tensor> scan(int axis, const Nodes& initial, const Nodes& next) const;
   NodeRef scatter(const NodeRef& tensor, const Nodes& subscripts, const NodeRef& element,
-                  bool is_checked) const;
+                  bool is_checked, bool is_unique = false) const;
 
  private:
   NodeRef add_parameter(Kind kind, DType type);

@@ -1,6 +1,7 @@
 // Quantized tensors, and the operators on them.
 #include <fmt/core.h>
 
+#include "kiln/serving.h"
 #include "onnx/operators.h"
 
 namespace kiln::onnx {
@@ -42,6 +43,24 @@ Tensor unpacked_rows(const Tensor& bytes, const Index& rows, const Index& column
   if (bits != 2 && bits != 4 && bits != 8) fail("'bits' must be 2, 4 or 8");
   const Tensor matrix = reshape(bytes, {rows, (columns * bits + 7) / 8});
   return ops::unpack_bits(matrix, bits, columns, true);
+}
+
+// MatMulNBits on integers. `numbers` is [rows, blocks, 1, length], and `scales` [rows, blocks].
+Tensor in_blocks(const Node& node, const Tensor& numbers, const Tensor& scales, int bits) {
+  const auto centered = [&](const Tensor& x) {
+    return cast(cast_unsigned(x, i32) - (1 << (bits - 1)), i8);
+  };
+  ops::BlockMatrix matrix{centered(numbers), {ops::unsqueeze(scales, {2})}};
+  if (node.has(3)) {
+    const Tensor zeros = unpacked_rows(node[3], scales.size(0), scales.size(1), bits);
+    matrix.minimum = {matrix.scale[0], ops::unsqueeze(centered(zeros), {2})};
+  }
+  Shape shape = node[0].shape();
+  const Index columns = std::exchange(shape.back(), 1);
+  const Tensor rows = reshape(node[0], {ops::count_elements(shape), columns});
+  shape.back() = scales.size(0);
+  const Tensor product = reshape(block_linear(rows, matrix), shape);
+  return cast(node.has(5) ? product + cast(node[5], f32) : product, node[0].type());
 }
 
 }  // namespace
@@ -132,6 +151,10 @@ Values import_matmul_n_bits(const Node& node) {
   const Index blocks = (columns + block - 1) / block;
   const Tensor numbers = unpacked_rows(node[1], rows, blocks * block, bits);
   const Tensor scales = reshape(node[2], {rows, blocks});
+  // That level lets a product round its input to bytes.
+  if (node.integer("accuracy_level", 0) == 4 && columns % block == 0 && block % 4 == 0 &&
+      !(node.has(3) && is_float(node[3].type())))
+    return {in_blocks(node, reshape(numbers, {rows, blocks, 1, block}), scales, bits)};
   Tensor zeros = fill(scales.shape(), 1 << (bits - 1), scales.type());
   if (node.has(3) && is_float(node[3].type())) {
     zeros = reshape(node[3], scales.shape());

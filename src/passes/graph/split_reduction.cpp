@@ -189,7 +189,7 @@ class Splitter : public Rewriter {
 
  private:
   Vals rewrite(const Op& op) override {
-    if (op.code != Opcode::reduce) return copy(op);
+    if (op.code != Opcode::reduce || has_dot_products(op)) return copy(op);
     // The schedule of a contraction says whether it is split.
     if (const auto product = as_contraction(op); product && product->has_blocks(options_.target))
       return copy(op);

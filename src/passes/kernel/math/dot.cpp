@@ -9,6 +9,7 @@ bool is_instruction(const Target& target, Opcode code) {
     case Opcode::dot_i16: return target.has_dot_i16;
     case Opcode::dot_i8: return target.has_dot_i8;
     case Opcode::dot_u8i8: return target.has_dot_u8i8;
+    case Opcode::dot_pairs: return target.has_dot_pairs;
     default: return target.has_dot_bf16;
   }
 }
@@ -30,6 +31,17 @@ Num dot(Opcode code, Num sum, Num a, Num b) {
       sum = flushed(fma(half(a), half(b), sum));
     }
     return sum;
+  }
+  if (code == Opcode::dot_pairs) {
+    Num halves = sum.typed(0);
+    for (const int half : {0, 16}) {
+      const Num pair = dot(Opcode::dot_u8i8, sum.typed(0), a & (0xffffLL << half), b);
+      const Num low = apply(Opcode::smax, {pair, sum.typed(INT16_MIN)});
+      halves =
+          halves | (((sum >> half) + apply(Opcode::smin, {low, sum.typed(INT16_MAX)})) & 0xffff)
+                       << half;
+    }
+    return halves;
   }
   const DType part = code == Opcode::dot_i16 ? i16 : i8;
   for (int shift = 0; shift < 32; shift += ir::bit_width(part)) {
