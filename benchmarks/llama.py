@@ -1,4 +1,4 @@
-"""Checks examples/llama against `transformers`, and races it against llama.cpp on the same files."""
+"""Checks examples/llama against `transformers`, and races llama.cpp on the same files."""
 
 from __future__ import annotations
 

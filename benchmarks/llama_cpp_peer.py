@@ -55,7 +55,8 @@ def convert(model: Path, folder: Path, kind: str, is_borrowed: bool = False) -> 
             f"import sys; sys.path.insert(0, {str(SOURCE)!r}); import convert_hf_to_gguf as c; "
         )
         if is_borrowed:
-            script += "import conversion.base as b; b.TextModel.get_vocab_base_pre = lambda *_: 'smollm'; "
+            script += "import conversion.base as b; "
+            script += "b.TextModel.get_vocab_base_pre = lambda *_: 'smollm'; "
         run(sys.executable, "-c", script + "c.main()", model, "--outtype=f16", "--outfile", partial)
     else:
         run(HOME / "bin/llama-quantize", convert(model, folder, "F16"), partial, kind)

@@ -13,7 +13,7 @@ from onnxruntime import quantization
 from architectures import Architecture, FirstResult, from_config, language, pixels, vision
 
 
-class UNet(torch.nn.Module):
+class UNet(torch.nn.Module):  # type: ignore[misc]
     """An encoder and a decoder, with a concatenation at each scale."""
 
     def __init__(self, widths: tuple[int, ...]) -> None:
@@ -39,7 +39,7 @@ class UNet(torch.nn.Module):
         return self.head(x)
 
 
-class Detector(torch.nn.Module):
+class Detector(torch.nn.Module):  # type: ignore[misc]
     """SSDLite, up to its scores and boxes."""
 
     def __init__(self) -> None:

@@ -207,7 +207,7 @@ Config config_of(const Reader& file) {
 
 // The file only names its way of cutting a text into words.
 Json pre_tokenizer(const std::string& name) {
-  const Json words{{"type", "ByteLevel"}};
+  Json words{{"type", "ByteLevel"}};
   if (name == "gpt-2") return words;
   if (name == "smollm")
     return {{"pretokenizers", {{{"type", "Digits"}, {"individual_digits", true}}, words}}};

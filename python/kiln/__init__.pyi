@@ -1249,6 +1249,11 @@ def fold(shape: Sequence[kiln.Size], reduced: Sequence[kiln.Size], initial: kiln
 def fold(shape: Sequence[kiln.Size], reduced: Sequence[kiln.Size], initial: Sequence[kiln.Operand], step: Callable[..., Sequence[Scalar | Index]]) -> list[Tensor]:
     """The same, with a list as the state."""
 
+def fold_between(shape: Sequence[kiln.Size], begin: kiln.Operand, end: kiln.Operand, initial: kiln.Operand, step: Callable[..., Scalar | Index]) -> Tensor:
+    """
+    A fold whose one k runs from begin[i...] up to end[i...], which may come from data.
+    """
+
 @overload
 def scan(shape: Sequence[kiln.Size], axis: int, initial: kiln.Operand, step: Callable[..., Scalar | Index]) -> Tensor:
     """
@@ -1259,11 +1264,11 @@ def scan(shape: Sequence[kiln.Size], axis: int, initial: kiln.Operand, step: Cal
 def scan(shape: Sequence[kiln.Size], axis: int, initial: Sequence[kiln.Operand], step: Callable[..., Sequence[Scalar | Index]]) -> list[Tensor]:
     """The same, with a list as the state."""
 
-def scatter(x: Tensor, loops: Sequence[kiln.Size], place: Callable[..., Sequence[Scalar | kiln.Size]], element: Callable[..., Scalar | Index], skip: bool = False) -> Tensor:
+def scatter(x: Tensor, loops: Sequence[kiln.Size], place: Callable[..., Sequence[Scalar | kiln.Size]], element: Callable[..., Scalar | Index], skip: bool = False, unique: bool = False) -> Tensor:
     """
     `x`, but for each i... in `loops`, in order, the element at place(i...) becomes element(old, i...).
 
-    A place from data that is out of range ends the call, unless `skip`.
+    A place from data that is out of range ends the call, unless `skip`. `unique` promises that no two points share a place.
     """
 
 def if_else(condition: Tensor, then: Callable[[], Sequence[Tensor]], otherwise: Callable[[], Sequence[Tensor]]) -> list[Tensor]:
@@ -1682,19 +1687,19 @@ class Schedule:
     def text(self) -> str:
         """What `parse` reads."""
 
-def compile(program: Program, target: str = 'cpu', strict_fp: bool = False, entry: str = '', weights: Sequence[str] = (), strided: Sequence[str] | Mapping[str, int | None] = (), data_tiling: bool = True, cache: str | os.PathLike[str] | None = None, schedule: Schedule | None = None) -> Module:
+def compile(program: Program, target: str = 'cpu', strict_fp: bool = False, entry: str = '', weights: Sequence[str] = (), strided: Sequence[str] | Mapping[str, int | None] = (), data_tiling: bool = True, cache: str | os.PathLike[str] | None = None, schedule: Schedule | None = None, winograd: bool = True) -> Module:
     """
     Compiles for `target`. docs/calling.md describes the options.
 
     `strided` names the inputs to read with any strides, or maps each to None or to an axis whose stride is 1.
     """
 
-def compile_to_file(program: Program, path: str | os.PathLike[str], target: str = 'cpu', strict_fp: bool = False, entry: str = '', weights: Sequence[str] = (), strided: Sequence[str] | Mapping[str, int | None] = (), data_tiling: bool = True, cache: str | os.PathLike[str] | None = None, schedule: Schedule | None = None) -> None:
+def compile_to_file(program: Program, path: str | os.PathLike[str], target: str = 'cpu', strict_fp: bool = False, entry: str = '', weights: Sequence[str] = (), strided: Sequence[str] | Mapping[str, int | None] = (), data_tiling: bool = True, cache: str | os.PathLike[str] | None = None, schedule: Schedule | None = None, winograd: bool = True) -> None:
     """
     Compiles to a saved module, which this machine need not be able to run.
     """
 
-def schedule_of(program: Program, target: str = 'cpu', strict_fp: bool = False, entry: str = '', weights: Sequence[str] = (), strided: Sequence[str] | Mapping[str, int | None] = (), data_tiling: bool = True, cache: str | os.PathLike[str] | None = None, schedule: Schedule | None = None) -> Schedule:
+def schedule_of(program: Program, target: str = 'cpu', strict_fp: bool = False, entry: str = '', weights: Sequence[str] = (), strided: Sequence[str] | Mapping[str, int | None] = (), data_tiling: bool = True, cache: str | os.PathLike[str] | None = None, schedule: Schedule | None = None, winograd: bool = True) -> Schedule:
     """Every choice that compiling with these options makes."""
 
 class Reproducer:
@@ -1765,7 +1770,7 @@ class Tuning:
     @property
     def elapsed_seconds(self) -> float: ...
 
-def tune(program: Program, inputs: Sequence[kiln.ArrayLike | float], seconds: float = 30.0, threads: int | None = None, progress: Callable[[Tuning], bool | None] | None = None, target: str = 'cpu', strict_fp: bool = False, entry: str = '', weights: Sequence[str] = (), strided: Sequence[str] | Mapping[str, int | None] = (), data_tiling: bool = True, cache: str | os.PathLike[str] | None = None, schedule: Schedule | None = None) -> Tuning:
+def tune(program: Program, inputs: Sequence[kiln.ArrayLike | float], seconds: float = 30.0, threads: int | None = None, progress: Callable[[Tuning], bool | None] | None = None, target: str = 'cpu', strict_fp: bool = False, entry: str = '', weights: Sequence[str] = (), strided: Sequence[str] | Mapping[str, int | None] = (), data_tiling: bool = True, cache: str | os.PathLike[str] | None = None, schedule: Schedule | None = None, winograd: bool = True) -> Tuning:
     """
     Searches for a quicker schedule, by timing calls on `inputs`, weights included.
 

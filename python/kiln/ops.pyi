@@ -2,6 +2,7 @@
 """The operators of neural networks. See docs/ops.md."""
 
 from collections.abc import Callable, Sequence
+from typing import overload
 
 import kiln
 
@@ -128,8 +129,13 @@ def lstm(x: kiln.Tensor, input_weight: kiln.Tensor, hidden_weight: kiln.Tensor, 
 def quantize(x: kiln.Tensor, scale: kiln.Tensor, zero_point: kiln.Tensor | None = None, unsigned: bool = False, axis: int = 1, block: int = 0, bits: int = 8) -> kiln.Tensor:
     """x / scale + zero_point, rounded to even and saturated."""
 
+@overload
 def dequantize(integers: kiln.Tensor, scale: kiln.Tensor, zero_point: kiln.Tensor | None = None, unsigned: bool = False, axis: int = 1, block: int = 0) -> kiln.Tensor:
     """(integers - zero_point) * scale"""
+
+@overload
+def dequantize(matrix: BlockMatrix) -> kiln.Tensor:
+    """The same for a matrix in blocks, in f32."""
 
 class Offset:
     """An operand of an integer product: integers - zero_point."""
@@ -184,4 +190,54 @@ def unique_rows(builder: kiln.Builder, rows: kiln.Tensor, sorted: bool = True) -
 def non_max_suppression(builder: kiln.Builder, boxes: kiln.Tensor, scores: kiln.Tensor, most: kiln.Size, overlap: kiln.Operand) -> kiln.Tensor:
     """
     Each class's best boxes that overlap no better one, as i64 rows of (batch, class, box).
+    """
+
+class BlockMatrix:
+    """integers * product(scale) - product(minimum), in blocks."""
+
+    def __init__(self, integers: kiln.Tensor, scale: Sequence[kiln.Tensor], minimum: Sequence[kiln.Tensor] = ()) -> None: ...
+
+def decode_blocks(bytes: kiln.Tensor, format: str) -> BlockMatrix:
+    """The matrix that GGUF stores as these rows of bytes, such as 'q4_k'."""
+
+def quantize_blocks(x: kiln.Tensor, length: int = 32) -> BlockMatrix:
+    """Rounds each run along the last axis to bytes, with one scale."""
+
+def block_linear(x: kiln.Tensor, matrix: BlockMatrix, experts: kiln.Tensor | None = None) -> kiln.Tensor:
+    """
+    x * transposed matrix, with x rounded to bytes. With `experts`, each row picks a matrix.
+    """
+
+class Pages:
+    """Keys or values: [pages, groups, page size, depth], and scales for i8."""
+
+    def __init__(self, elements: kiln.Tensor, scales: kiln.Tensor | None = None) -> None: ...
+
+    @property
+    def elements(self) -> kiln.Tensor:
+        """The keys or the values."""
+
+    @property
+    def scales(self) -> kiln.Tensor | None:
+        """For each head of each token, if the elements are i8."""
+
+class Sequences:
+    """The new tokens, the whole length and the pages of each sequence."""
+
+    def __init__(self, counts: kiln.Tensor, lengths: kiln.Tensor, pages: kiln.Tensor) -> None: ...
+
+def positions_in(sequences: Sequences, tokens: kiln.Size) -> kiln.Tensor:
+    """Where each new token stands in its sequence."""
+
+def append(cache: Pages, sequences: Sequences, x: kiln.Tensor) -> Pages:
+    """The cache with the new tokens' x in their places."""
+
+def paged_attention(q: kiln.Tensor, keys: Pages, values: Pages, sequences: Sequences, scale: kiln.Operand | None = None, window: int = 0) -> kiln.Tensor:
+    """
+    Causal attention of q: [tokens, heads, depth], over caches that hold the new tokens.
+    """
+
+def sample(logits: kiln.Tensor, top_k: kiln.Size, uniform: kiln.Tensor, temperature: kiln.Operand = 1.0, top_p: kiln.Operand = 1.0) -> kiln.Tensor:
+    """
+    Draws one of the likeliest tokens for each row, by its number in [0, 1).
     """

@@ -20,6 +20,16 @@ namespace kiln {
 namespace checking {
 namespace {
 
+const char* name_of(driver::Effect effect) {
+  switch (effect) {
+    case driver::Effect::exact: return "exact";
+    case driver::Effect::reordering: return "reordering";
+    case driver::Effect::raising: return "raising";
+    case driver::Effect::transforming: break;
+  }
+  return "transforming";
+}
+
 // Scalar ops in one run of the interpreter. A check makes about a dozen runs of each input.
 constexpr double kGivenWork = 2e7;
 constexpr double kRandomWork = 4e6;
@@ -156,18 +166,17 @@ class Checker {
 
   std::string table() const {
     std::string text =
-        fmt::format("{:<18}{:<12}{:>10}{:>15}\n", "stage", "effect", "changed", "largest error");
+        fmt::format("{:<18}{:<13}{:>9}{:>15}\n", "stage", "effect", "changed", "largest error");
     for (std::size_t index = 0; index < stages_->all().size(); ++index) {
       const Stage& stage = stages_->all()[index];
-      constexpr const char* kEffects[] = {"exact", "reordering", "raising"};
-      const char* effect = index == 0 ? "" : kEffects[static_cast<int>(stage.effect)];
+      const char* effect = index == 0 ? "" : name_of(stage.effect);
       const char* outcome = index > bad_stage_    ? "not reached"
                             : index == bad_stage_ ? "WRONG"
                             : stage.is_put_off    ? "not run alone"
                                                   : "ok";
       text += index > bad_stage_ || stage.is_put_off
                   ? fmt::format("{:<18}{:<37}  {}\n", stage.name, effect, outcome)
-                  : fmt::format("{:<18}{:<12}{:>10}{:>15.2g}  {}\n", stage.name, effect,
+                  : fmt::format("{:<18}{:<13}{:>9}{:>15.2g}  {}\n", stage.name, effect,
                                 stage.changed, stage.largest_error, outcome);
     }
     return text;

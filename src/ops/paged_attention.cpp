@@ -77,7 +77,7 @@ Tensor gathered(const Pages& cache, const Tensor& table, const Tensor& owner) {
   const Shape shape{owner.size(0), elements.size(1), table.size(1) * size, elements.size(3)};
   return generic(shape, [&](Index row, Index group, Index key, Index d) {
     const Scalar page = table.at_or({owner(row), key / size}, 0);
-    const Scalar element = elements.at_or({page, group, key % size, d}, 0);
+    Scalar element = elements.at_or({page, group, key % size, d}, 0);
     if (!cache.scales) return element;
     return cast(element, f32) * cast(cache.scales->at_or({page, group, key % size}, 0), f32);
   });

@@ -214,6 +214,12 @@ constexpr std::string_view kHalve = R"(
     return %y
   })";
 
+TEST_CASE("the table names each effect") {
+  const CheckReport report = check(Program::parse(kHalve));
+  for (const char* effect : {" exact ", " reordering ", " raising ", " transforming "})
+    CHECK_THAT(report.text, has(effect));
+}
+
 TEST_CASE("a wrong instruction is blamed on codegen") { check_planted(kHalve, "codegen", nullptr); }
 
 TEST_CASE("on a GPU too, a wrong result is blamed on one stage") {

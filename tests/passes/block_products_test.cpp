@@ -64,7 +64,7 @@ TEST_CASE("a block's sum takes dot products, and its weights only the bits of th
   const ir::Function after = checked("block-products", text, {{{"M", 2}}}, with_instruction(flag));
   const bool would_saturate = code == Opcode::dot_pairs && bits == 8;
   CHECK(count_ops(after, would_saturate ? Opcode::dot_i16 : code) >= 8);
-  CHECK(bytes_of_words(after) == 48 * 3 * 32 * bits / 8);
+  CHECK(bytes_of_words(after) == 48 * 3 * 4 * bits);
   if (code == Opcode::dot_pairs) check_machine_code(text, {{{"M", 0}}, {{"M", 1}}, {{"M", 7}}});
 }
 

@@ -278,19 +278,17 @@ bool ScheduledGroup::may_be_epilogue(const Nest& nest, const Nest& next) const {
            translate(producer->pattern.own_offset(), *producer, first) ==
                translate(access.offset, stage, first);
   };
+  const auto follows = [&](const Stage* stage) {
+    if (!stage->is_elementwise() || std::ssize(stage->loops) != nest.parallel_count) return false;
+    for (int p = 0; p < nest.parallel_count; ++p) {
+      if (translate(stage->extent(p), *stage, first) != first.extent(p)) return false;
+    }
+    return std::ranges::all_of(stage->pattern.reads(), [&](const Access& access) {
+      return is_at_own_point(*stage, access);
+    });
+  };
   return nest.lane == next.lane && nest.parallel_count < std::ssize(first.loops) &&
-         std::ranges::all_of(
-             next.stages,
-             [&](const Stage* stage) {
-               if (!stage->is_elementwise() || std::ssize(stage->loops) != nest.parallel_count)
-                 return false;
-               for (int p = 0; p < nest.parallel_count; ++p) {
-                 if (translate(stage->extent(p), *stage, first) != first.extent(p)) return false;
-               }
-               return std::ranges::all_of(stage->pattern.reads(), [&](const Access& access) {
-                 return is_at_own_point(*stage, access);
-               });
-             });
+         std::ranges::all_of(next.stages, follows);
 }
 
 const Stage* ScheduledGroup::producer_of(Val tensor) const {

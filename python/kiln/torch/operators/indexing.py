@@ -282,7 +282,7 @@ def _bags(at: Site, table: Tensor, index: Tensor, starts: Tensor, *options: Any)
 
         return step
 
-    def row(k: Index, j: Index) -> Scalar:
+    def row(k: Index, j: Index) -> Any:
         element = table.at_or([rows.at_or([k], 0), j], 0)
         return (
             element if weights is None else element * kiln.cast(weights.at_or([k], 0), table.type)
