@@ -1,4 +1,4 @@
 kiln_component(cuda
-  SOURCES chips.cpp
-  USES gpu
-  PRIVATE kiln_llvm)
+  SOURCES assemble.cpp chips.cpp hopper.cpp
+  USES gpu runtime
+  PRIVATE fmt::fmt kiln_llvm)

@@ -1,8 +1,9 @@
 // The runtime half of the CUDA back end: the Driver API, in each GPU's primary context.
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
-#include <charconv>
+#include <bit>
 #include <map>
 #include <mutex>
 
@@ -40,10 +41,13 @@ class CudaDriver final : public Driver, public cuda::Calls {
     return device;
   }
 
-  // The driver compiles PTX for any later chip.
+  // The driver compiles PTX for any later chip. That for sm_89 needs a later driver than the first
+  // cards came with.
   DeviceInfo info(int device) const {
+    int version = 0;
+    (*this)(driver_version, &version);
     const int own = capability(device);
-    return describe(device, fmt::format("cuda:sm_{}", own >= 90 ? 90 : own >= 80 ? 80 : own));
+    return describe(device, fmt::format("cuda:sm_{}", own == 89 && version < 12040 ? 86 : own));
   }
 
   int current() const {
@@ -66,15 +70,16 @@ class CudaDevice final : public VendorDevice {
  public:
   // Nothing after the base's constructor may throw, since that lists the device.
   CudaDevice(const CudaDriver& driver, int device)
-      : CudaDevice(driver, device, retain(driver, device)) {}
+      : CudaDevice(driver, device, retain(driver, device), driver.attribute(cuda::kCoreCount, device)) {}
 
   std::int64_t max_workgroups(int /*threads*/) const override { return 0x7fff'ffff; }
+  int cores() const override { return cores_; }
 
  private:
-  CudaDevice(const CudaDriver& driver, int device, void* context)
+  CudaDevice(const CudaDriver& driver, int device, void* context, int cores)
       : VendorDevice(driver, {"cuda", device}, driver.attribute(cuda::kSharedMemoryOptIn, device)),
         cuda_(driver),
-        context_(context) {}
+        context_(context), cores_(cores) {}
 
   static void* retain(const CudaDriver& driver, int device) {
     void* context = nullptr;
@@ -94,13 +99,18 @@ class CudaDevice final : public VendorDevice {
 
   void* load_image(std::span<const std::byte> image) override {
     const std::string ptx(reinterpret_cast<const char*>(image.data()), image.size());
+    void* module = nullptr;
+    // Machine code may follow the text. The driver refuses it on another chip.
+    if (const std::size_t end = ptx.find('\0'); end != std::string::npos) {
+      const std::string machine_code = ptx.substr(end + 1);
+      if (cuda_.load.function(&module, machine_code.data(), 0, nullptr, nullptr) == 0) return module;
+    }
     std::array<char, 2048> log{};
     int options[] = {cuda::kErrorLog, cuda::kErrorLogBytes};
     void* values[] = {log.data(), reinterpret_cast<void*>(log.size() - 1)};
-    void* module = nullptr;
     const int status = cuda_.load.function(&module, ptx.c_str(), 2, options, values);
     cuda_.check(cuda_.load.name, status,
-                status == cuda::kUnsupportedPtx ? "; kiln needs driver 525 (CUDA 12.0) or later"
+                status == cuda::kUnsupportedPtx ? "; the driver is too old for this target"
                 : log[0] != 0                   ? fmt::format("\n{}", log.data())
                                                 : "");
     return module;
@@ -111,8 +121,19 @@ class CudaDevice final : public VendorDevice {
     cuda_(cuda_.set_kernel_attribute, kernel, cuda::kMaxDynamicSharedMemory, shared_bytes());
   }
 
+  void encode(const Window& window, void* tensor_map) override {
+    std::array<std::uint64_t, Window::kMostAxes> sizes{};
+    std::ranges::copy(window.sizes, sizes.begin());
+    constexpr std::uint32_t kSteps[] = {1, 1, 1, 1, 1};
+    // Unsigned integers of 1, 2 and 4 bytes are numbered from 0.
+    cuda_(cuda_.encode_tensor_map, tensor_map, std::countr_zero(window.strides[0]), window.rank,
+          reinterpret_cast<void*>(window.address), sizes.data(), &window.strides[1], window.box.data(), kSteps,
+          0, cuda::kSwizzle128, cuda::kPromote128, 0);
+  }
+
   const CudaDriver& cuda_;
   void* context_;
+  int cores_;
 };
 
 std::vector<DeviceInfo> list_cuda_devices() {
@@ -128,9 +149,9 @@ DeviceInfo current_cuda_device() { return CudaDriver::get().info(CudaDriver::get
 Device& open_cuda_device(std::string_view chip) {
   const CudaDriver& driver = CudaDriver::get();
   const int device = driver.current();
-  int needed = 0;
-  if (chip.starts_with("sm_")) std::from_chars(chip.data() + 3, chip.data() + chip.size(), needed);
-  if (const int own = driver.capability(device); needed == 0 || own < needed) {
+  const int needed = capability_of(chip);
+  const int own = driver.capability(device);
+  if (needed == 0 || (chip.ends_with('a') ? own != needed : own < needed)) {
     throw Error(Error::Kind::resource, fmt::format("code for cuda:{} cannot run on {} (sm_{})",
                                                    chip, driver.info(device).name, own));
   }

@@ -43,11 +43,14 @@ struct Calls {
   DriverCall<void**> pop_context = {"cuCtxPopCurrent_v2"};
   DriverCall<void**, const void*, unsigned, int*, void**> load = {"cuModuleLoadDataEx"};
   DriverCall<void*, int, int> set_kernel_attribute = {"cuFuncSetAttribute"};
+  DriverCall<int*> driver_version = {"cuDriverGetVersion"};
+  // The map, type, rank and address; the sizes, strides, box and steps; and four modes.
+  DriverCall<void*, int, unsigned, void*, const std::uint64_t*, const std::uint64_t*, const std::uint32_t*, const std::uint32_t*, int, int, int, int> encode_tensor_map = {"cuTensorMapEncodeTiled"};
 
   template <class Visit>
   void for_each(const Visit& visit) {
     visit(error_string, get_device, device_attribute, context_device, retain_context, push_context,
-          pop_context, load, set_kernel_attribute);
+          pop_context, load, set_kernel_attribute, driver_version, encode_tensor_map);
   }
 };
 
@@ -56,10 +59,15 @@ inline constexpr int kInvalidContext = 201;
 inline constexpr int kUnsupportedPtx = 222;
 
 // Attributes of a device, and of a kernel.
+inline constexpr int kCoreCount = 16;
 inline constexpr int kCapabilityMajor = 75;
 inline constexpr int kCapabilityMinor = 76;
 inline constexpr int kSharedMemoryOptIn = 97;
 inline constexpr int kMaxDynamicSharedMemory = 8;
+
+// Modes of a tensor map.
+inline constexpr int kSwizzle128 = 3;
+inline constexpr int kPromote128 = 2;
 
 // Options for loading.
 inline constexpr int kErrorLog = 5;

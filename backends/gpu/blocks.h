@@ -19,9 +19,16 @@ struct TileShape {
   // are reordered, so that adjacent threads read adjacent ones.
   int interleaving = 1;
 
+  bool is_swizzled = false;  // in panels, as ir/threads.h has it, and with no padding
+
+  // Bytes, along lines: of each 16 steps, the first two of every four come before the others.
+  bool has_paired_steps = false;
+
   int rows() const { return is_along_lines ? steps : lines; }
   int columns() const { return is_along_lines ? lines : steps; }
-  int size() const { return rows() * (columns() + padding); }
+  int panel_columns() const { return ir::kPanelBytes / size_of(type); }
+  int panels() const { return (columns() + panel_columns() - 1) / panel_columns(); }
+  int size() const { return rows() * (is_swizzled ? panels() * panel_columns() : columns() + padding); }
   int bytes() const { return size() * size_of(type); }
 };
 
@@ -39,6 +46,9 @@ struct Blocks {
 
   DType type = f32;  // of the operands
   bool uses_matrices = false;
+  bool uses_warpgroups = false;  // each takes 64 rows, and all the columns
+  bool has_producer = false;     // which copies the streamed operands, if they are plain enough
+  bool is_persistent = false;
   int rows = 0;
   int subgroups_down = 1;
   int subgroups_across = 1;
@@ -51,6 +61,9 @@ struct Blocks {
   void fields(auto&& field) {
     field("operand_type", type);
     field("matrix_instructions", uses_matrices);
+    field("warpgroups", uses_warpgroups);
+    field("producer", has_producer);
+    field("persistent", is_persistent);
     field("block_rows", rows, kGridSide);
     field("subgroups_down", subgroups_down, 1);
     field("subgroups_across", subgroups_across, 1);
@@ -71,11 +84,30 @@ struct Blocks {
                          : kGridSide * kGridSide;
   }
 
+  const MatrixInstruction& instruction(const Chip& chip) const { return *chip.instruction_for(type, uses_warpgroups); }
+
+  // Whether accumulators can be a first operand as they lie.
+  bool chains(const Chip& chip) const {
+    return uses_matrices && subgroups_across == 1 && instruction(chip).operand == instruction(chip).result;
+  }
+
+  // The fewest columns of a tile in registers.
+  int narrowest(const Chip& chip) const {
+    if (uses_warpgroups) return ir::kWarpgroupRows;
+    return std::max(Fragment::kSide * subgroups_across, chains(chip) ? instruction(chip).depth : 0);
+  }
+
+  int least_steps(const Chip& chip) const { return std::max(uses_matrices ? instruction(chip).depth : 8, widest()); }
+
   // Padded by as much as a thread reads at once.
   TileShape tile(const Chip& chip, int lines, int steps, const Runs& runs) const {
-    const bool reads_runs = uses_matrices && !chip.has_load_matrices;
-    return {type, lines, steps, runs.is_along_lines,
-            reads_runs ? chip.fragment_for(type)->run : widest()};
+    TileShape shape{type, lines, steps, runs.is_along_lines, widest()};
+    shape.is_swizzled = uses_warpgroups;
+    if (!uses_matrices || uses_warpgroups) return shape;
+    if (!chip.has_load_matrices) shape.padding = std::min(instruction(chip).operand.run, widest());
+    if (type == f32 && runs.is_along_lines) shape.padding = 8;  // four steps of eight lines
+    shape.has_paired_steps = chip.has_load_matrices && runs.is_along_lines && size_of(type) == 1;
+    return shape;
   }
 
   // In the grid, a thread takes so many consecutive lines, as it can load them together.

@@ -29,6 +29,16 @@ bool fits_32_bits(const ir::Expr& expr) {
   return bounds.low >= -kLimit && bounds.high <= kLimit;
 }
 
+// The x of `select(x < -126, 0, exp2(x))`, which is one instruction; or null.
+ir::Val flushed_power(const ir::Op& op) {
+  if (op.code != ir::Opcode::select || !op.operands[0]->is(ir::Opcode::olt) || !op.operands[2]->is(ir::Opcode::exp2)) return nullptr;
+  const ir::Val power = op.operands[2]->def->operands[0];
+  const ir::Vals& compared = op.operands[0]->def->operands;
+  const bool matches = compared[0] == power && compared[1]->as_constant() == ir::Scalar::real(f32, -126) &&
+                       op.operands[1]->as_constant() == ir::Scalar::real(f32, 0);
+  return matches ? power : nullptr;
+}
+
 llvm::Function* declare_kernel(llvm::Module& module, const std::string& name,
                                llvm::ArrayRef<llvm::Type*> parameters, const Chip& chip) {
   auto* type =
@@ -66,7 +76,16 @@ class ThreadEmitter {
       if (arguments[k]->type.is_tensor) types[k] = b.getPtrTy(kGlobalSpace);
     }
 
+    walk(kernel.body(), [&](const Op& op) {
+      if (op.code < Opcode::producer || op.code > Opcode::finish_mma) return;
+      if (chip_.warpgroup_instructions.empty()) refuse(op);
+      warpgroups_ = vendor_.warpgroups();
+    });
+    views_ = ir::views_of(kernel);
+    types.resize(types.size() + views_.size(), b.getPtrTy());
+
     function_ = declare_kernel(module_, name, types, chip_);
+    for (std::size_t k = 0; k < views_.size(); ++k) warpgroups_->mark_tensor_map(*tensor_map(k));
     bind_arguments(kernel, arguments);
 
     b.SetInsertPoint(llvm::BasicBlock::Create(b.getContext(), "entry", function_));
@@ -75,13 +94,19 @@ class ThreadEmitter {
                  b.CreateAdd(b.CreateTrunc(function_->getArg(arguments.size()), task_type),
                              b.CreateZExt(vendor_.workgroup(b), task_type)));
     define_index(kernel.loops[1], vendor_.thread(b));
+    for (const Val count : kernel.body().args) {
+      Value* workgroups = vendor_.workgroups(b);
+      if (!workgroups) refuse(kernel);
+      define_index(count, workgroups);
+    }
     ir::Expr offset;
     for (const ir::Expr& bytes : passes::slot_sizes(kernel.body())) {
       slots_.push_back(b.CreatePtrAdd(shared_memory(), index(offset, b.getInt32Ty())));
       offset = offset + bytes;
     }
-    vendor_.mark_kernel(*function_, static_cast<int>(kernel.loops[1]->end.constant_term()),
-                        offset.constant_term());
+    signals_ = offset.constant_term();
+    if (ir::producer_of(kernel)) consumers_ = static_cast<int>(kernel.loops[1]->end.constant_term());
+    vendor_.mark_kernel(*function_, ir::launched_threads(kernel), offset.constant_term());
     emit_region(kernel.body());
     b.CreateRetVoid();
     return function_;
@@ -110,7 +135,7 @@ class ThreadEmitter {
     auto* memory = new llvm::GlobalVariable(
         module_, llvm::ArrayType::get(b.getInt8Ty(), 0), false, llvm::GlobalValue::ExternalLinkage,
         nullptr, kName, nullptr, llvm::GlobalValue::NotThreadLocal, kSharedSpace);
-    memory->setAlignment(llvm::Align(kAccessBytes));
+    memory->setAlignment(llvm::Align(chip_.warpgroup_instructions.empty() ? kAccessBytes : ir::kSwizzledAlignment));
     return memory;
   }
 
@@ -295,17 +320,97 @@ class ThreadEmitter {
 
   Value* emit_scalar(const Op& op, const Values& x) {
     if (op.code == Opcode::exp2) return b.CreateUnaryIntrinsic(llvm::Intrinsic::exp2, x[0]);
+    if (const Val power = flushed_power(op)) return vendor_.flushed_exp2(b, values_.at(power));
     const DType type = op.result()->element();
+    if (op.code == Opcode::fcast && size_of(type) == 1) return vendor_.round_to_fp8(b, x[0], type);
+    if (op.code == Opcode::fcast && size_of(op.operands[0]->element()) == 1)
+      return vendor_.widen_fp8(b, x[0], op.operands[0]->element());
     if (op.code != Opcode::fcast || size_of(type) != 2)
       return codegen::emit_scalar_op(b, op, x, {});
     Value* narrow = vendor_.narrow(b, x[0], type == f16 ? b.getHalfTy() : b.getBFloatTy());
     return b.CreateBitCast(narrow, b.getInt16Ty());
   }
 
-  bool has_instruction(const Op& mma) const {
-    const Fragment* fragment = chip_.fragment_for(mma.operands[0]->element());
-    return fragment && mma.axes == fragment->as_axes() &&
-           mma.result()->type.lanes * chip_.subgroup == Fragment::kSide * Fragment::kSide;
+  Value* emit_mma(const Op& op, const Values& x) {
+    const MatrixInstruction* row = chip_.instruction_for(op.operands[0]->element());
+    const bool fits = row && row->operand == Fragment::from(op.axes) && row->result == Fragment::from(std::span(op.axes).last(4)) &&
+                      op.result()->type.lanes * chip_.subgroup == Fragment::kSide * Fragment::kSide &&
+                      op.operands[0]->type.lanes * row->operand.threads_in_row == row->depth * row->operand.height(chip_.subgroup);
+    return fits ? vendor_.mma(b, *row, x[0], x[1], x[2]) : nullptr;
+  }
+
+  // ---- Warpgroups ----
+
+  llvm::Argument* tensor_map(std::size_t view) { return function_->getArg(function_->arg_size() - views_.size() + view); }
+
+  Value* signal(const ir::Expr& number) {
+    return b.CreatePtrAdd(shared_memory(), index(number * 8 + signals_, b.getInt32Ty()));
+  }
+
+  llvm::BasicBlock* new_block(const char* name) { return llvm::BasicBlock::Create(b.getContext(), name, function_); }
+
+  void only_if(Value* condition, const std::function<void()>& body) {
+    if (!condition) return body();
+    codegen::emit_when(b, condition, {}, [&] {
+      body();
+      return Values();
+    });
+  }
+
+  // The threads past the kernel's own end in here.
+  void emit_producer(const Op& op) {
+    Value* thread = vendor_.thread(b);
+    Value* is_producer = b.CreateICmpEQ(thread, b.getInt32(consumers_));
+    only_if(is_producer, [&] {
+      for (int k = 0; k < std::ssize(op.axes); ++k) warpgroups_->prepare_signal(b, signal(k), op.axes[k]);
+    });
+    vendor_.barrier(b, {.serves_warpgroups = true});
+    llvm::BasicBlock* producer = new_block("producer");
+    llvm::BasicBlock* consumers = new_block("consumers");
+    b.CreateCondBr(b.CreateICmpUGE(thread, b.getInt32(consumers_)), producer, consumers);
+    b.SetInsertPoint(producer);
+    warpgroups_->take_role(b, consumers_, true);
+    only_if(is_producer, [&] { emit_region(op.body()); });
+    b.CreateRetVoid();
+    consumers->moveAfter(&function_->back());
+    b.SetInsertPoint(consumers);
+    warpgroups_->take_role(b, consumers_, false);
+  }
+
+  void emit_bulk_copy(const Op& op) {
+    const ir::BulkCopy copy(op);
+    Values coordinates;
+    for (const ir::Expr& at : copy.coordinates) coordinates.push_back(index(at, b.getInt32Ty()));
+    const auto view = std::ranges::find_if(views_, std::bind_front(&ir::BulkCopy::has_same_view, copy));
+    Value* to = address(op.operands[0], copy.to_offset);
+    warpgroups_->bulk_copy(b, to, signal(copy.signal), tensor_map(view - views_.begin()), coordinates);
+  }
+
+  void emit_await(const Op& op) {
+    Value* awaited = signal(op.indices[0]);
+    Value* parity = index(op.indices[1], b.getInt32Ty());
+    llvm::BasicBlock* again = new_block("await");
+    llvm::BasicBlock* after = new_block("after");
+    b.CreateBr(again);
+    b.SetInsertPoint(again);
+    b.CreateCondBr(warpgroups_->has_left_phase(b, awaited, parity), after, again);
+    b.SetInsertPoint(after);
+  }
+
+  Value* emit_start_mma(const Op& op, const Values& x) {
+    const auto operand = [&](std::size_t k) {
+      return Warpgroups::Operand{op.operands[k]->type.is_tensor ? address(op.operands[k], op.indices[k]) : x[k], op.axes[2 * k - 2], op.axes[2 * k - 1] != 0};
+    };
+    const Warpgroups::Operand first = operand(1);
+    const DType type = op.operands[2]->element();
+    if (!chip_.instruction_for(type, /*of_warpgroup=*/true)) return nullptr;
+    return warpgroups_->start_mma(b, type, static_cast<int>(op.indices[0].constant_term()), first, operand(2), x[0]);
+  }
+
+  // ---- Any op ----
+
+  [[noreturn]] void refuse(const Op& op) const {
+    throw Error(Error::Kind::internal, fmt::format("'{}' reached the emitter for {}", ir::name_of(op.code), chip_.name), op.location.source());
   }
 
   // Null if this chip has no such op.
@@ -320,15 +425,19 @@ class ThreadEmitter {
       case Opcode::copy:
         return vendor_.copy(b, address(op.operands[0], op.indices[0]),
                             address(op.operands[1], op.indices[1]), guard(op, 2));
-      case Opcode::load_matrices:
-        return vendor_.load_matrices(b, address(op.operands[0], op.indices[0]), op.is_transposed);
+      case Opcode::load_matrices: {
+        Value* words = vendor_.load_matrices(b, address(op.operands[0], op.indices[0]), op.is_transposed);
+        return words ? b.CreateBitCast(words, stored_type(op.result()->element(), op.result()->type.lanes)) : nullptr;
+      }
       case Opcode::broadcast: return b.CreateVectorSplat(op.result()->type.lanes, x[0]);
-      case Opcode::shuffle: return b.CreateExtractElement(x[0], op.axes[0]);
+      case Opcode::shuffle:
+        return op.axes.size() == 1 ? b.CreateExtractElement(x[0], op.axes[0]) : b.CreateShuffleVector(x[0], x[1], op.axes);
       case Opcode::join: return join(x);
       case Opcode::exchange: return vendor_.exchange(b, x[0], op.axes[0], chip_.subgroup);
-      case Opcode::mma:
-        return has_instruction(op) ? vendor_.mma(b, op.operands[0]->element(), x[0], x[1], x[2])
-                                   : nullptr;
+      case Opcode::mma: return emit_mma(op, x);
+      case Opcode::start_mma: return emit_start_mma(op, x);
+      case Opcode::finish_mma:
+        return warpgroups_->finish_mma(b, static_cast<int>(op.indices[0].constant_term()), x.empty() ? nullptr : x[0]);
       default: return nullptr;
     }
   }
@@ -341,16 +450,20 @@ class ThreadEmitter {
       case Opcode::index:
         return define_index(op.result(), index(op.indices[0], type_for(op.indices[0])));
       case Opcode::barrier:
-        if (op.indices.empty()) return vendor_.barrier(b, std::nullopt);
-        return vendor_.barrier(b, static_cast<int>(op.indices[0].constant_term()));
+        if (op.indices.empty()) return vendor_.barrier(b, {.threads = consumers_});
+        return vendor_.barrier(b, {static_cast<int>(op.indices[0].constant_term()), consumers_, warpgroups_ != nullptr});
+      case Opcode::producer: return emit_producer(op);
+      case Opcode::bulk_copy: return emit_bulk_copy(op);
+      case Opcode::await: return emit_await(op);
+      case Opcode::arrive:
+        return only_if(guard(op, 0), [&] {
+          Value* bytes = op.indices[1] == 0 ? nullptr : index(op.indices[1], b.getInt32Ty());
+          warpgroups_->arrive(b, signal(op.indices[0]), bytes);
+        });
       default: break;
     }
     Value* value = emit_value(op);
-    if (!value) {
-      throw Error(Error::Kind::internal,
-                  fmt::format("'{}' reached the emitter for {}", ir::name_of(op.code), chip_.name),
-                  op.location.source());
-    }
+    if (!value) refuse(op);
     if (!op.results.empty()) values_[op.result()] = value;
   }
 
@@ -364,6 +477,10 @@ class ThreadEmitter {
   const Chip& chip_;
   const Vendor& vendor_;
   llvm::Function* function_ = nullptr;
+  const Warpgroups* warpgroups_ = nullptr;  // if the kernel uses them
+  std::vector<ir::BulkCopy> views_;
+  int consumers_ = 0;         // the kernel's own threads, if it has a producer too
+  std::int64_t signals_ = 0;  // where they start in shared memory
   Val innermost_loop_ = nullptr;
   std::vector<Value*> slots_;
   std::unordered_map<Val, Value*> values_;

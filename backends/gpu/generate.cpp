@@ -23,7 +23,7 @@ std::unique_ptr<llvm::TargetMachine> create_machine(const Chip& chip) {
                 fmt::format("kiln cannot compile for {}: {}", chip.name, problem));
   }
   return std::unique_ptr<llvm::TargetMachine>(target->createTargetMachine(
-      triple, chip.name, chip.vendor->features(), llvm::TargetOptions(), llvm::Reloc::PIC_));
+      triple, chip.name, chip.features, llvm::TargetOptions(), llvm::Reloc::PIC_));
 }
 
 void emit_kernels(llvm::Module& module, std::span<const ir::Function> functions, const Chip& chip) {
@@ -50,6 +50,8 @@ Target describe(const Chip& chip) {
           .has_rounding = true,
           .has_f16_conversion = true,
           .has_bf16_rounding = chip.has_bf16_rounding,
+          .widened_fp8 = chip.widened_fp8,
+          .rounded_fp8 = chip.rounded_fp8,
           .has_exp2 = true};
 }
 

@@ -6,57 +6,20 @@
 
 #include <fmt/core.h>
 #include <lld/Common/Driver.h>
-#include <llvm/Support/FileSystem.h>
-#include <llvm/Support/FileUtilities.h>
-#include <llvm/Support/MemoryBuffer.h>
 #include <llvm/Support/Signals.h>
 
 #include <csignal>
 #include <mutex>
 
+#include "gpu/temporary_file.h"
+
 LLD_HAS_DRIVER(elf)
 
 namespace kiln::hip {
-namespace {
-
-void check_file(std::error_code error) {
-  if (!error) return;
-  throw Error(Error::Kind::resource,
-              fmt::format("linking for an AMD GPU needs a temporary file: {}", error.message()));
-}
-
-// LLD reads and writes only real files.
-class TemporaryFile {
- public:
-  explicit TemporaryFile(const char* suffix) {
-    check_file(llvm::sys::fs::createTemporaryFile("kiln", suffix, path_));
-    remover_.setFile(path_);
-  }
-
-  const char* path() { return path_.c_str(); }
-
- private:
-  llvm::SmallString<128> path_;
-  llvm::FileRemover remover_;
-};
-
-void write_object(const char* path, std::string_view bytes) {
-  std::error_code error;
-  llvm::raw_fd_ostream stream(path, error);
-  check_file(error);
-  stream << bytes;
-  stream.close();
-  error = stream.error();
-  stream.clear_error();  // or its destructor would abort
-  check_file(error);
-}
-
-}  // namespace
 
 std::string link_code_object(std::string_view object) {
-  TemporaryFile input("o");
-  TemporaryFile output("hsaco");
-  write_object(input.path(), object);
+  gpu::TemporaryFile input("o", object);
+  gpu::TemporaryFile output("hsaco");
 
   static std::mutex mutex;  // LLD keeps its state in globals
   const std::scoped_lock lock(mutex);
@@ -75,9 +38,7 @@ std::string link_code_object(std::string_view object) {
   if (handler_of_faults() != hosts_handler) llvm::sys::unregisterHandlers();
   if (result.retCode != 0)
     throw Error(Error::Kind::internal, "linking for an AMD GPU failed: " + messages);
-  const auto linked = llvm::MemoryBuffer::getFile(output.path());
-  check_file(linked.getError());
-  return (*linked)->getBuffer().str();
+  return output.read();
 }
 
 }  // namespace kiln::hip

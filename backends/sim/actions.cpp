@@ -6,6 +6,7 @@
 #include <cstring>
 #include <unordered_map>
 
+#include "sim/arithmetic.h"
 #include "sim/workgroup.h"
 
 namespace kiln::sim {
@@ -19,17 +20,6 @@ void fill_lanes(const Step& step, Warp& warp, const Formula& formula) {
 
 void fill_with(const Step& step, Warp& warp, Word value) {
   fill_lanes(step, warp, [&](int) { return value; });
-}
-
-// An argument that is the same in every lane.
-Word uniform(const Step& step, Warp& warp, int input) {
-  return warp[step.in[input]][std::countr_zero(warp.active)];
-}
-
-void check_alignment(Word address, int alignment) {
-  if ((address & (alignment - 1)) == 0) return;
-  throw Fault{fmt::format("a misaligned access: address {:#x} is not a multiple of {}", address,
-                          alignment)};
 }
 
 void count_traffic(Warp& warp, Space space, bool is_store, const Word* addresses, Mask lanes,
@@ -84,6 +74,7 @@ void start_copy(const Step& step, Warp& warp) {
       reading |= Mask{1} << lane;
     }
     warp.group->shared.start_copy(to[lane], value.data(), kBytes, warp.thread(lane));
+    if (auto& proxy = warp.group->proxy) proxy->store(warp.number(), to[lane], kBytes, /*is_finished=*/false);
     warp.copies.push_back({to[lane], kBytes, lane, warp.batches[lane]});
   });
   count_traffic(warp, Space::global, false, from, reading, kBytes, kBytes);
@@ -101,6 +92,7 @@ void wait_for_copies(const Step& step, Warp& warp) {
     if ((warp.active >> copy.lane & 1) == 0 || copy.batch >= warp.batches[copy.lane] - pending)
       return false;
     warp.group->shared.finish_copy(copy.address, copy.bytes, warp.thread(copy.lane));
+    if (auto& proxy = warp.group->proxy) proxy->store(warp.number(), copy.address, copy.bytes);
     return true;
   });
 }
@@ -138,6 +130,7 @@ void stop_at_barrier(const Step& step, Warp& warp) {
                             warp.thread(std::countr_zero(warp.present & ~warp.active)))};
   }
   warp.barrier = &step;
+  warp.barrier_threads = step.in.size() > 1 ? static_cast<int>(uniform(step, warp, 1)) : 0;
 }
 
 // AMD's barrier does not wait for stores by itself.
@@ -180,7 +173,41 @@ void thread_number(const Step& step, Warp& warp) {
 
 void workgroup_number(const Step& step, Warp& warp) { fill_with(step, warp, warp.group->number); }
 
+void count_workgroups(const Step& step, Warp& warp) { fill_with(step, warp, warp.group->grid.workgroups); }
+
+// cvt from two fp8 to two f16.
+template <double (*kWiden)(Word)>
+void widen_pair(const Step& step, Warp& warp) {
+  const Word* pair = warp[step.in[0]];
+  for (const int half : {0, 1}) warp.for_each_lane([&](int lane) { warp[step.out[half]][lane] = narrow_f16(kWiden(pair[lane] >> 8 * half & 0xff)); });
+}
+
+// cvt.satfinite from two f32, of which the first goes to the high byte.
+template <double (*kWiden)(Word)>
+void narrow_pair(const Step& step, Warp& warp) {
+  const auto code = [&](int input, int lane) { return nearest_fp8(widen_f32(warp[step.in[input]][lane]), kWiden); };
+  fill_lanes(step, warp, [&](int lane) { return code(0, lane) << 8 | code(1, lane); });
+}
+
+// v_cvt_f32_fp8: (a word, which of its bytes).
+template <double (*kWiden)(Word), double (*kWidenFnuz)(Word)>
+void widen_byte(const Step& step, Warp& warp) {
+  const auto widen = warp.group->kernel.has_fnuz ? kWidenFnuz : kWiden;
+  fill_lanes(step, warp, [&](int lane) {
+    return std::bit_cast<std::uint32_t>(static_cast<float>(widen(warp[step.in[0]][lane] >> 8 * warp[step.in[1]][lane] & 0xff)));
+  });
+}
+
 }  // namespace
+
+Word uniform(const Step& step, Warp& warp, int input) {
+  return warp[step.in[input]][std::countr_zero(warp.active)];
+}
+
+void check_alignment(Word address, int alignment) {
+  if ((address & (alignment - 1)) == 0) return;
+  throw Fault{fmt::format("a misaligned access: address {:#x} is not a multiple of {}", address, alignment)};
+}
 
 void require_whole_warp(Warp& warp, const char* what) {
   warp.lane = std::countr_zero(warp.active);
@@ -194,7 +221,9 @@ void set_constant(const Step& step, Warp& warp) {
 }
 
 void set_argument(const Step& step, Warp& warp) {
-  fill_with(step, warp, warp.group->grid.arguments[step.immediate] & low_bits(step.out_bits));
+  // A tensor map's address is its number.
+  const std::span<const std::int64_t> arguments = warp.group->grid.arguments;
+  fill_with(step, warp, step.immediate < arguments.size() ? arguments[step.immediate] & low_bits(step.out_bits) : step.immediate - arguments.size());
 }
 
 void move_active_lanes(const Step& step, Warp& warp) {
@@ -215,6 +244,7 @@ void load_value(const Step& step, Warp& warp) {
     const std::byte* data = step.space == Space::shared
                                 ? warp.group->shared.load(address, bytes, thread)
                                 : warp.group->global.load(address, bytes, thread);
+    if (auto& proxy = warp.group->proxy; proxy && step.space == Space::shared) proxy->load(warp.number(), address, bytes);
     int offset = 0;
     for (const Register result : step.out) {
       warp[result][lane] = read_word(data + offset, std::min(part, bytes - offset)) & kept;
@@ -233,6 +263,7 @@ void store_value(const Step& step, Warp& warp) {
       std::memcpy(&value[(k - 1) * part], &warp[step.in[k]][lane], sizeof(Word));
     if (step.space == Space::shared) {
       warp.group->shared.store(address, value.data(), bytes, warp.thread(lane));
+      if (auto& proxy = warp.group->proxy) proxy->store(warp.number(), address, bytes);
     } else {
       warp.group->global.store(address, value.data(), bytes, warp.thread(lane));
     }
@@ -251,6 +282,12 @@ Action find_intrinsic(std::string_view name) {
       {"llvm.nvvm.read.ptx.sreg.tid.x", thread_number},
       {"llvm.nvvm.read.ptx.sreg.ctaid.x", workgroup_number},
       {"llvm.nvvm.barrier.cta.sync.aligned.all", stop_at_barrier},
+      {"llvm.nvvm.barrier.cta.sync.aligned.count", stop_at_barrier},
+      {"llvm.nvvm.read.ptx.sreg.nctaid.x", count_workgroups},
+      {"llvm.nvvm.e4m3x2.to.f16x2.rn", widen_pair<widen_e4m3>},
+      {"llvm.nvvm.e5m2x2.to.f16x2.rn", widen_pair<widen_e5m2>},
+      {"llvm.nvvm.ff.to.e4m3x2.rn", narrow_pair<widen_e4m3>},
+      {"llvm.nvvm.ff.to.e5m2x2.rn", narrow_pair<widen_e5m2>},
       {"llvm.nvvm.shfl.sync.bfly.i32", shuffle},
       {"llvm.nvvm.shfl.sync.bfly.f32", shuffle},
       {"llvm.nvvm.cp.async.ca.shared.global.4", start_copy<4>},
@@ -271,6 +308,8 @@ Action find_intrinsic(std::string_view name) {
       {"llvm.amdgcn.workgroup.id.x", workgroup_number},
       {"llvm.amdgcn.s.barrier", stop_at_bare_barrier},
       {"llvm.amdgcn.ds.bpermute", permute},
+      {"llvm.amdgcn.cvt.f32.fp8", widen_byte<widen_e4m3, widen_e4m3_fnuz>},
+      {"llvm.amdgcn.cvt.f32.bf8", widen_byte<widen_e5m2, widen_e5m2_fnuz>},
   };
   const auto found = table.find(name);
   return found == table.end() ? nullptr : found->second;

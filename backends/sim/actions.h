@@ -24,7 +24,15 @@ struct MatrixInstruction {
   Action run = nullptr;
   int factor_bits = 0;
 };
-MatrixInstruction find_matrix_instruction(std::string_view name);
+MatrixInstruction find_matrix_instruction(std::string_view name, std::string_view chip);
+
+// The bits of a sum as an i32, which wraps, or as an f32.
+std::uint32_t accumulator_bits(double sum, bool is_integer);
+
+// An input that is the same in every lane.
+Word uniform(const Step& step, Warp& warp, int input);
+
+void check_alignment(Word address, int alignment);
 
 // Throws unless every lane is active, as it must be for `what`.
 void require_whole_warp(Warp& warp, const char* what);

@@ -120,6 +120,12 @@ Word narrow(Word bits) {
   return sign | ((static_cast<Word>(exponent + kBias - 1) << kFraction) + steps);
 }
 
+double finite_fp8(Word bits, int fraction_bits, int bias) {
+  const int exponent = static_cast<int>((bits & 0x7f) >> fraction_bits);
+  const Word steps = (bits & low_bits(fraction_bits)) | (exponent > 0 ? 1 << fraction_bits : 0);
+  return (bits & 0x80 ? -1.0 : 1.0) * static_cast<double>(steps) * power_of_two(std::max(exponent, 1) - bias - fraction_bits);
+}
+
 template <class Float>
 Float flushed(Float x) {
   return std::abs(x) < std::numeric_limits<Float>::min() ? std::copysign(Float{0}, x) : x;
@@ -287,6 +293,26 @@ double widen_f16(Word bits) {
 }
 
 double widen_bf16(Word bits) { return Floats<float>::from(bits << 16); }
+
+Word narrow_f16(double value) { return narrow<10>(to_word(value)); }
+
+double widen_f32(Word bits) { return Floats<float>::from(bits); }
+double widen_tf32(Word bits) { return widen_f32(bits & ~Word{0x1fff}); }
+double widen_i8(Word bits) { return static_cast<std::int8_t>(bits); }
+double widen_e5m2(Word bits) { return widen_f16(bits << 8); }
+double widen_e4m3(Word bits) { return (bits & 0x7f) == 0x7f ? std::nan("") : finite_fp8(bits, 3, 7); }
+double widen_e4m3_fnuz(Word bits) { return bits == 0x80 ? std::nan("") : finite_fp8(bits, 3, 8); }
+double widen_e5m2_fnuz(Word bits) { return bits == 0x80 ? std::nan("") : finite_fp8(bits, 2, 16); }
+
+Word nearest_fp8(double value, double (*widen)(Word)) {
+  if (std::isnan(value)) return 0x7f;
+  Word code = 0;
+  for (; std::isfinite(widen(code + 1)); ++code) {
+    const double middle = (widen(code) + widen(code + 1)) / 2;
+    if (std::abs(value) < middle || (std::abs(value) == middle && code % 2 == 0)) break;
+  }
+  return code | (std::signbit(value) ? 0x80 : 0);
+}
 
 Action find_arithmetic(std::string_view name, int float_bits) {
   static const auto& synonyms = *new std::unordered_map<std::string_view, std::string_view>{

@@ -12,6 +12,7 @@
 
 #include "sim/actions.h"
 #include "sim/arithmetic.h"
+#include "sim/hopper.h"
 #include "sim/step_writer.h"
 
 namespace kiln::sim {
@@ -36,6 +37,7 @@ class Decoder {
 
   Kernel run() {
     kernel_.name = function_.getName();
+    kernel_.has_fnuz = chip() == "gfx942";
     read_thread_limit();
     // Block 0 sets the constants, and block 1 the arguments.
     order_.resize(2);
@@ -51,6 +53,7 @@ class Decoder {
     for (const llvm::Argument& argument : function_.args()) {
       Step& step = out_.add(set_argument, {}, values_[&argument] = out_.fresh(1));
       step.immediate = kernel_.parameters++;
+      kernel_.tensor_maps += argument.hasByValAttr() ? 1 : 0;
       step.out_bits = out_.widths(argument.getType())[0];
     }
     for (std::size_t position = 0; position < order_.size(); ++position) {
@@ -61,6 +64,8 @@ class Decoder {
   }
 
  private:
+  llvm::StringRef chip() const { return function_.getFnAttribute("target-cpu").getValueAsString(); }
+
   void read_thread_limit() {
     for (const char* name : {"nvvm.reqntid", "nvvm.maxntid", "amdgpu-flat-work-group-size"}) {
       const llvm::StringRef sizes = function_.getFnAttribute(name).getValueAsString();
@@ -236,6 +241,9 @@ class Decoder {
   Registers decode_cast(unsigned opcode, Registers value, llvm::Type* from, llvm::Type* to) {
     llvm::Type* element = to->getScalarType();
     switch (opcode) {
+      case Instruction::AddrSpaceCast:  // a workgroup's own part of a cluster's memory
+        if (from->getPointerAddressSpace() != 3 || to->getPointerAddressSpace() != 7) out_.refuse();
+        return value;
       case Instruction::Trunc:
       case Instruction::ZExt:
       case Instruction::PtrToInt:
@@ -327,6 +335,12 @@ class Decoder {
   }
 
   Registers decode_call(const llvm::CallInst& call) {
+    if (const auto* assembly = dyn_cast<llvm::InlineAsm>(call.getCalledOperand())) {
+      Registers inputs;
+      for (const llvm::Value* argument : call.args()) inputs.push_back(scalar(argument));
+      kernel_.is_asynchronous = true;
+      return decode_wgmma(*assembly, inputs, out_);
+    }
     const auto* intrinsic = dyn_cast<llvm::IntrinsicInst>(&call);
     if (!intrinsic || intrinsic->getIntrinsicID() == llvm::Intrinsic::not_intrinsic)
       out_.refuse("a call");
@@ -339,16 +353,23 @@ class Decoder {
       return decode_cast(Instruction::FPTrunc, value_of(wide), wide->getType(), call.getType());
     }
     llvm::StringRef name = llvm::Intrinsic::getBaseName(intrinsic->getIntrinsicID());
-    const MatrixInstruction matrix = find_matrix_instruction(name);
+    const MatrixInstruction matrix = find_matrix_instruction(name, chip());
     llvm::SmallVector<Registers, 3> x;
     Registers all;
+    bool has_accumulators = false;
     for (const llvm::Value* argument : call.args()) {
       llvm::Type* type = argument->getType();
       x.push_back(value_of(argument));
-      // NVIDIA passes pairs of factors as integers.
-      const bool is_pair =
-          matrix.factor_bits == 16 && name.starts_with("llvm.nvvm") && type->isIntegerTy();
-      all.append(is_pair ? out_.repack(x.back(), {32}, {16, 16}) : x.back());
+      // Several factors may share a word. They come before the accumulators.
+      has_accumulators |= type == call.getType() && x.size() > 2;
+      const bool is_factor = matrix.run && !has_accumulators && !type->isIntegerTy(1) &&
+                             (!call.getType()->isStructTy() || x.size() + call.getType()->getStructNumElements() <= call.arg_size());
+      all.append(is_factor ? out_.repack(x.back(), out_.widths(type), Widths(layout_.getTypeSizeInBits(type) / matrix.factor_bits, matrix.factor_bits))
+                           : x.back());
+    }
+    if (const Action action = find_asynchronous(name)) {
+      kernel_.is_asynchronous = true;
+      return out_.add(action, all, out_.fresh(out_.widths(call.getType()).size())).out;
     }
     if (const Action action = matrix.run ? matrix.run : find_intrinsic(name))
       return out_.add(action, all, out_.fresh(out_.widths(call.getType()).size())).out;

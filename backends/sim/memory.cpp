@@ -191,6 +191,12 @@ void SharedMemory::store(Word address, const std::byte* value, int bytes, int th
   std::memcpy(data, value, bytes);
 }
 
+std::byte* SharedMemory::for_bulk_copy(Word address, int bytes) {
+  const Word offset = touch(address, bytes);
+  std::fill_n(&writers_[offset], bytes, kNobody);
+  return &data_[offset];
+}
+
 void SharedMemory::start_copy(Word address, const std::byte* value, int bytes, int thread) {
   store(address, value, bytes, thread);
   std::fill_n(&writers_[address - kSharedStart], bytes, kCopying);

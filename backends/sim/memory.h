@@ -72,6 +72,10 @@ class SharedMemory {
   const std::byte* load(Word address, int bytes, int thread);
   void store(Word address, const std::byte* value, int bytes, int thread);
 
+  // For TMA and wgmma, which `AsyncProxy` checks.
+  std::byte* for_bulk_copy(Word address, int bytes);
+  const std::byte* at(Word address) const { return &data_[address - kSharedStart]; }
+
   // Between these two, nothing may touch the bytes.
   void start_copy(Word address, const std::byte* value, int bytes, int thread);
   void finish_copy(Word address, int bytes, int thread);

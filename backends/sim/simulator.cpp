@@ -19,16 +19,15 @@ namespace sim {
 namespace {
 
 struct SimulatedChip {
-  std::string_view name;
+  std::string_view name;  // or how it starts; the first that fits counts
   int lanes;
   std::int64_t shared_bytes;
 };
 
-constexpr SimulatedChip kSimulatedChips[] = {{"sm_80", 32, 163 << 10},
-                                             {"sm_90", 32, 227 << 10},
-                                             {"gfx90a", 64, 64 << 10},
-                                             {"gfx942", 64, 64 << 10},
-                                             {"gfx1100", 32, 64 << 10}};
+constexpr SimulatedChip kSimulatedChips[] = {
+    {"sm_50", 32, 48 << 10},   {"sm_75", 32, 64 << 10},   {"sm_80", 32, 163 << 10}, {"sm_8", 32, 99 << 10},
+    {"sm_90", 32, 227 << 10},  {"sm_100", 32, 227 << 10}, {"sm_120", 32, 99 << 10}, {"gfx950", 64, 160 << 10},
+    {"gfx9", 64, 64 << 10},    {"gfx1", 32, 64 << 10}};
 
 struct LoadedImage {
   llvm::LLVMContext context;
@@ -45,6 +44,7 @@ class Simulator final : public runtime::Device {
 
   // Far fewer than hardware takes, so that tests of modest size need several grids.
   std::int64_t max_workgroups(int /*threads*/) const override { return 1000; }
+  int cores() const override { return 2; }
 
   std::byte* allocate(std::int64_t bytes, std::string_view purpose) override {
     const std::lock_guard lock(mutex_);
@@ -97,7 +97,7 @@ class Simulator final : public runtime::Device {
   void launch(const Grid& grid, runtime::Stream /*stream*/, Profile::Kernel* measured) override {
     const Kernel& kernel = *static_cast<const Kernel*>(grid.kernel);
     if (grid.threads < 1 || grid.threads > kernel.max_threads ||
-        grid.shared_bytes > chip_.shared_bytes || grid.arguments.size() != kernel.parameters) {
+        grid.shared_bytes > chip_.shared_bytes || grid.tensor_maps.size() != kernel.tensor_maps || grid.arguments.size() + kernel.tensor_maps != kernel.parameters) {
       throw Error(Error::Kind::internal,
                   fmt::format("the simulator found a bad launch of {}: {} threads of at most {}, "
                               "{} bytes of shared memory of at most {}, {} arguments of {}",
@@ -124,7 +124,10 @@ class Simulator final : public runtime::Device {
 
 }  // namespace
 
-int count_parameters(const void* kernel) { return static_cast<const Kernel*>(kernel)->parameters; }
+std::pair<int, int> count_parameters(const void* kernel) {
+  const Kernel& decoded = *static_cast<const Kernel*>(kernel);
+  return {decoded.parameters - decoded.tensor_maps, decoded.tensor_maps};
+}
 
 }  // namespace sim
 
@@ -134,10 +137,10 @@ runtime::Device* runtime::kiln_open_simulator(std::string_view chip) {
     for (const sim::SimulatedChip& known : sim::kSimulatedChips) all.emplace(known.name, known);
     return all;
   }();
-  const auto found = simulators.find(chip);
-  if (found == simulators.end())
-    throw Error(Error::Kind::resource, fmt::format("the simulator has no chip '{}'", chip));
-  return &found->second;
+  for (const sim::SimulatedChip& known : sim::kSimulatedChips) {
+    if (chip.starts_with(known.name)) return &simulators.at(known.name);
+  }
+  throw Error(Error::Kind::resource, fmt::format("the simulator has no chip '{}'", chip));
 }
 
 }  // namespace kiln

@@ -2,9 +2,11 @@
 // the NVPTX or AMDGPU back end would get. `runtime::open_device("sim:<chip>")` gives the device.
 #pragma once
 
+#include <utility>
+
 namespace kiln::sim {
 
-// Of a kernel that the simulator's `find_kernel` gave.
-int count_parameters(const void* kernel);
+// Of a kernel that the simulator's `find_kernel` gave: its words, and then its tensor maps.
+std::pair<int, int> count_parameters(const void* kernel);
 
 }  // namespace kiln::sim

@@ -57,9 +57,10 @@ void leave_block(const Block& block, Warp& warp) {
   }
 }
 
-// Until the warp ends or comes to a barrier.
-void run_warp(Warp& warp) {
-  warp.barrier = nullptr;
+// Until the warp ends, or has to wait. Gives whether it got anywhere.
+bool run_warp(Warp& warp) {
+  bool has_moved = false;
+  warp.awaiting = nullptr;
   while (warp.active != 0) {
     const Block& block = warp.group->kernel.blocks[warp.block];
     for (std::size_t next = std::exchange(warp.next_step, 0); next < block.steps.size(); ++next) {
@@ -68,16 +69,45 @@ void run_warp(Warp& warp) {
       } catch (const Fault& fault) {
         report_fault(warp, block.steps[next], fault.cause);
       }
-      if (!warp.barrier) continue;
-      warp.next_step = next + 1;
-      return;
+      has_moved |= !warp.awaiting;
+      if (!warp.barrier && !warp.awaiting) continue;
+      warp.next_step = warp.barrier ? next + 1 : next;
+      return has_moved;
     }
     leave_block(block, warp);
     warp.active = 0;
-    if (warp.waiting.empty()) return;
+    if (warp.waiting.empty()) break;
     std::tie(warp.block, warp.active) = warp.waiting.back();
     warp.waiting.pop_back();
   }
+  return has_moved;
+}
+
+// Lets the warps at a barrier go on, or else says why none of them can. False if all have ended.
+bool open_barrier(Workgroup& group, std::span<Warp> warps) {
+  const auto stopped = std::ranges::find_if(warps, [](const Warp& warp) { return warp.barrier; });
+  const auto awaiting = std::ranges::find_if(warps, [](const Warp& warp) { return warp.awaiting; });
+  if (stopped == warps.end() && awaiting == warps.end()) return false;
+  std::vector<int> met;
+  int threads = 0;
+  const Warp* absent = nullptr;
+  for (const Warp& warp : warps) {
+    if (stopped != warps.end() && warp.barrier == stopped->barrier) {
+      met.push_back(warp.number());
+      threads += std::popcount(warp.present);
+    } else if (!absent) {
+      absent = &warp;
+    }
+  }
+  if (met.empty() || threads != (stopped->barrier_threads > 0 ? stopped->barrier_threads : group.grid.threads)) {
+    if (awaiting != warps.end()) report_fault(*awaiting, *awaiting->awaiting, "a deadlock: this phase of an mbarrier never ends");
+    report_fault(*stopped, *stopped->barrier,
+                 absent ? fmt::format("a divergent barrier: thread {} {}", absent->first_thread, absent->barrier ? "waits at another" : "has ended")
+                        : "a barrier for other threads than there are");
+  }
+  for (const int number : met) warps[number].barrier = nullptr;
+  if (group.proxy) group.proxy->meet(met);
+  return true;
 }
 
 void run_workgroup(Workgroup& group, std::span<Warp> warps) {
@@ -89,20 +119,16 @@ void run_workgroup(Workgroup& group, std::span<Warp> warps) {
     warp.has_unfenced_store = false;
     warp.copies.clear();
     warp.batches = {};
+    warp.finished_batches = warp.closed_batches;
   }
+  if (group.kernel.is_asynchronous) group.proxy = std::make_unique<AsyncProxy>(group.grid.shared_bytes);
   do {
     group.global.start_interval(group.grid.threads);
     group.shared.start_interval();
-    for (Warp& warp : warps) run_warp(warp);
-    for (const Warp& other : warps) {
-      if (other.barrier == warps[0].barrier) continue;
-      const Warp& stopped = warps[0].barrier ? warps[0] : other;
-      const Warp& absent = warps[0].barrier ? other : warps[0];
-      report_fault(stopped, *stopped.barrier,
-                   fmt::format("a divergent barrier: thread {} {}", absent.first_thread,
-                               absent.barrier ? "waits at another" : "has ended"));
+    for (bool has_moved = true; std::exchange(has_moved, false);) {
+      for (Warp& warp : warps) has_moved |= !warp.barrier && run_warp(warp);
     }
-  } while (warps[0].barrier);
+  } while (open_barrier(group, warps));
 }
 
 }  // namespace

@@ -55,6 +55,15 @@ struct CompileOptions {
 
   // Lets convolutions take Winograd's method, which has fewer products and larger filters.
   bool winograd = true;
+
+  // On a GPU, these let matrix instructions be less accurate than the program is. The first cuts f32
+  // operands to 11 bits. The second takes fp8 operands as they are, where some chips keep only 14
+  // bits of a sum.
+  bool tf32 = false;
+  bool fast_fp8 = false;
+
+  // NVIDIA's assembler. With it, a module holds machine code beside its PTX, and loads at once.
+  std::filesystem::path ptxas = {};
 };
 
 Module compile(const Program& program, const CompileOptions& options = {});

@@ -2,6 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
+
+#include "kiln/dtype.h"
 
 namespace kiln::gpu {
 struct Chip;
@@ -30,6 +33,9 @@ struct Target {
   bool has_f16_conversion = false;  // fcast between f16 and f32
   bool has_scale = false;
   bool has_bf16_rounding = false;  // fcast from f32 to bf16
+
+  std::span<const DType> widened_fp8 = {};  // fcast from these to f32
+  std::span<const DType> rounded_fp8 = {};  // and to these
 
   bool converts_i64_lane_by_lane = false;  // to and from floats
 

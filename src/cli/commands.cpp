@@ -121,6 +121,9 @@ runner::Callee load_saved(const Request& request, const Contents& contents) {
   refuse_if(!request.fixed.empty(), "--fix");
   refuse_if(!options.data_tiling, "--no-data-tiling");
   refuse_if(!options.winograd, "--no-winograd");
+  refuse_if(options.tf32, "--tf32");
+  refuse_if(options.fast_fp8, "--fast-fp8");
+  refuse_if(!options.ptxas.empty(), "--ptxas");
   refuse_if(!options.strided.empty(), "--strided");
   runner::Callee callee = runner::load_callee(
       contents, request.program,

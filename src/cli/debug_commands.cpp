@@ -17,6 +17,8 @@ driver::Backend backend_of(const Request& request, const Program& program) {
   driver::Backend backend = driver::find_backend(request.options.target, request.options.strict_fp);
   backend.options.data_tiling = request.options.data_tiling;
   backend.options.winograd = request.options.winograd;
+  backend.options.tf32 = request.options.tf32;
+  backend.options.fast_fp8 = request.options.fast_fp8;
   backend.options.weights = request.options.weights;
   backend.options.steering = driver::steering_for(program, request.options.schedule);
   return backend;
@@ -42,6 +44,8 @@ CheckReport report_of(const Request& request, const CheckOptions& options) {
 }  // namespace
 
 bool check(const Request& request) {
+  if (request.options.tf32 || request.options.fast_fp8)
+    throw Error(Error::Kind::argument, "a check holds a program to the default rules, so it takes neither --tf32 nor --fast-fp8");
   CheckOptions options{.target = request.options.target,
                        .strict_fp = request.options.strict_fp,
                        .entry = request.options.entry,

@@ -52,8 +52,9 @@ class CacheKey {
   void add_options(const CompileOptions& options) {
     // A new option does not compile until it is listed here.
     const auto& [target, strict_fp, entry, weights, strided, data_tiling, cache, after_pass,
-                 schedule, winograd] = options;
+                 schedule, winograd, tf32, fast_fp8, ptxas] = options;
     add(target, strict_fp, data_tiling, winograd, weights.size(), strided.size(), schedule.text());
+    add(tf32, fast_fp8, ptxas.string());
     for (const std::string& weight : weights) add(weight);
     for (const auto& [name, unit_axis] : strided)
       add(name, unit_axis.has_value(), unit_axis.value_or(0));

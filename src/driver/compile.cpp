@@ -23,12 +23,13 @@ namespace driver {
 namespace {
 
 // Those of a list with commas between them. None for the interpreter.
-std::vector<Toolchain> find_toolchains(const std::string& targets) {
+std::vector<Toolchain> find_toolchains(const CompileOptions& options) {
+  const std::string& targets = options.target;
   llvm::SmallVector<llvm::StringRef> names;
   llvm::StringRef(targets).split(names, ',');
   std::vector<Toolchain> toolchains;
   for (const llvm::StringRef name : names) {
-    if (std::optional<Toolchain> found = find_toolchain(name.trim())) {
+    if (std::optional<Toolchain> found = find_toolchain(name.trim(), options.ptxas)) {
       toolchains.push_back(std::move(*found));
     } else if (names.size() > 1) {
       throw Error(Error::Kind::argument,
@@ -65,7 +66,7 @@ std::vector<runtime::Variant> compile_variants(const Program& program,
 
 std::vector<runtime::Variant> compile_to_save(const Program& program,
                                               const CompileOptions& options) {
-  const std::vector<Toolchain> toolchains = find_toolchains(options.target);
+  const std::vector<Toolchain> toolchains = find_toolchains(options);
   if (toolchains.empty()) {
     throw Error(Error::Kind::argument,
                 "the target interp makes no code, so its modules cannot be saved");
@@ -104,7 +105,7 @@ auto compiling(const Work& work) try {
 
 Module compile(const Program& program, const CompileOptions& options) {
   return driver::compiling([&] {
-    const std::vector<driver::Toolchain> toolchains = driver::find_toolchains(options.target);
+    const std::vector<driver::Toolchain> toolchains = driver::find_toolchains(options);
     if (toolchains.empty()) return driver::make_interpreted(program, options);
     return runtime::load_module(driver::compile_variants(program, options, toolchains));
   });

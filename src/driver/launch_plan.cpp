@@ -4,6 +4,7 @@
 
 #include "driver/plan_writer.h"
 #include "ir/places.h"
+#include "ir/threads.h"
 #include "passes/kernel/plan_memory.h"
 
 namespace kiln::driver {
@@ -52,14 +53,24 @@ class Planner : public PlanWriter {
     return assertion;
   }
 
+  runtime::TensorMap make_map(const ir::BulkCopy& view) {
+    runtime::TensorMap map{register_of(view.from), compute(view.from_offset), size_of(view.from->element())};
+    for (std::size_t d = 0; d < view.box.size(); ++d)
+      map.axes.push_back({compute(view.sizes[d]), compute(view.strides[d]), view.box[d]});
+    return map;
+  }
+
   runtime::Launch make_launch(const ir::Op& kernel) {
     runtime::Launch launch{.kernel = kernels_++, .description = kernel.text};
     for (const Val captured : ir::captures(kernel))
       launch.arguments.push_back(register_of(captured));
     launch.tasks = compute(ir::extents(kernel.loops)[0]);
-    if (kernel.loops.size() > 1)
-      launch.threads = static_cast<int>(kernel.loops[1]->end.constant_term());
-    Expr scratch_bytes;
+    if (kernel.loops.size() > 1) {
+      launch.threads = ir::launched_threads(kernel);
+      launch.is_persistent = !kernel.body().args.empty();
+    }
+    for (const ir::BulkCopy& view : ir::views_of(kernel)) launch.tensor_maps.push_back(make_map(view));
+    Expr scratch_bytes = ir::signal_bytes(kernel);
     for (const Expr& bytes : passes::slot_sizes(kernel.body()))
       scratch_bytes = scratch_bytes + bytes;
     launch.scratch_bytes = compute(scratch_bytes);

@@ -71,6 +71,8 @@ Lowered lower(std::vector<ir::Function> functions, const CompileOptions& options
   passes::Options pass_options{toolchain ? toolchain->target : Target(), options.strict_fp,
                                options.data_tiling, options.weights};
   pass_options.winograd = options.winograd;
+  pass_options.tf32 = options.tf32;
+  pass_options.fast_fp8 = options.fast_fp8;
   pass_options.steering = steering;
   const auto after_pass = [&](const Pass& pass, const ir::Function& function) {
     if (options.after_pass) options.after_pass(pass.name, ir::print_without_weights(function));

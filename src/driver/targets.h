@@ -1,6 +1,7 @@
 // The targets, by name. Only this knows the back ends.
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <optional>
 #include <span>
@@ -25,6 +26,6 @@ struct Toolchain {
 };
 
 // None for the interpreter.
-std::optional<Toolchain> find_toolchain(std::string_view target);
+std::optional<Toolchain> find_toolchain(std::string_view target, const std::filesystem::path& ptxas = {});
 
 }  // namespace kiln::driver

@@ -72,6 +72,7 @@ class Machine {
  private:
   friend class Flow<Machine>;
   friend class Workgroup<Machine>;
+  friend class Producer<Machine>;
 
   // ---- Values ----
 
@@ -286,8 +287,14 @@ class Machine {
       case Opcode::transpose: return run_transpose(op);
       case Opcode::multiply_tiles: return run_multiply_tiles(op);
       case Opcode::copy:
-        if (workgroup_) return workgroup_->start_copy(op);
+      case Opcode::bulk_copy:
+      case Opcode::arrive:
+      case Opcode::await:
+        if (workgroup_) return workgroup_->start(op);
         [[fallthrough]];
+      case Opcode::producer:
+      case Opcode::start_mma:
+      case Opcode::finish_mma:
       case Opcode::barrier:
       case Opcode::exchange:
       case Opcode::load_matrices:
@@ -649,17 +656,20 @@ class Machine {
   void run_kernel(const Op& op) {
     const Val task = op.loops[0];
     const std::int64_t begin = index(task->begin);
-    const std::int64_t end = index(task->end);
+    std::int64_t end = index(task->end);
     if (begin >= end) return;
     const auto scratch = allocate_buffers(op.body());
+    const bool has_threads = op.loops.size() > 1;
+    // Two workgroups see to all the tasks of a persistent kernel.
+    if (has_threads && !op.body().args.empty()) end = std::min(end, begin + 2);
     // A body that can take several tasks is offered runs of one, two and three.
-    const int longest = op.body().args.empty() ? 1 : 3;
+    const int longest = has_threads || op.body().args.empty() ? 1 : 3;
     for (std::int64_t last = end, length = 1; last > begin;
          last -= length, length = length % longest + 1) {
       for (std::int64_t at = std::max(last - length, begin); at < last;) {
         for (const auto& memory : scratch) std::ranges::fill(*memory, kPoison);
         *lanes_of(task) = integer_cell(at);
-        at += run_tasks(op, last - at);
+        at += run_tasks(op, has_threads ? end - begin : last - at);
       }
     }
   }
@@ -671,7 +681,7 @@ class Machine {
     is_in_kernel_ = true;
     op.loops.size() > 1 ? Workgroup<Machine>(*this, op).run() : run(body);
     is_in_kernel_ = false;
-    const std::int64_t taken = body.args.empty() ? 1 : integer(body.yields[0]);
+    const std::int64_t taken = body.yields.empty() ? 1 : integer(body.yields[0]);
     if (taken >= 1 && taken <= offered) return taken;
     throw Error(Error::Kind::program,
                 fmt::format("a kernel takes {} tasks, but is offered {}", taken, offered),

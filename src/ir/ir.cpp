@@ -144,6 +144,12 @@ bool has_effect(const Op& op) {
     case Opcode::store:
     case Opcode::prefetch:
     case Opcode::copy:
+    case Opcode::producer:
+    case Opcode::bulk_copy:
+    case Opcode::arrive:
+    case Opcode::await:
+    case Opcode::start_mma:
+    case Opcode::finish_mma:
     case Opcode::barrier:
     case Opcode::multiply_tiles:
     case Opcode::transpose: return true;

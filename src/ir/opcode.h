@@ -118,7 +118,8 @@ enum class Opcode : std::uint8_t {
   // If the region has an argument, that is how many tasks the worker holds from this one on, and
   // the region yields how many of them it ran: at least one.
   // At the tile level, its `attributes` tell the back end how to lower it.
-  // On a GPU the worker is a workgroup, whose threads are `loops[1]` and share its buffers.
+  // On a GPU the worker is a workgroup, whose threads are `loops[1]` and share its buffers. There an
+  // argument is how many workgroups there are: only so many first tasks run, and see to the rest.
   kernel,
   // A loop over `loops[0]` whose iterations are independent: each may be a vector lane. Yield k of
   // `regions[0]` is reduced by `combiners[k]` from `operands[k]`, giving one result or, for an
@@ -150,10 +151,29 @@ enum class Opcode : std::uint8_t {
   // operands: {to, from} and, optionally, a guard as for `load`. indices: {to_offset, from_offset,
   // lanes}. Starts a load and a store to a workgroup's buffer, which a `barrier` completes.
   copy,
-  // A subgroup loads four 8x8 matrices of 16-bit elements from `operands[0]`. Thread 8j + r gives
-  // the offset `indices[0]` of row r of matrix j. Lanes 2j and 2j + 1 of thread t's result are
-  // elements 2t and 2t + 1 of matrix j or, with `is_transposed`, of its transpose.
+  // A subgroup loads four matrices of 8 rows by 16 bytes from `operands[0]`. Thread 8j + r gives
+  // the offset `indices[0]` of row r of matrix j. Word j of thread t's result is word t of matrix j
+  // or, with `is_transposed`, of its transpose as a matrix of 16-bit numbers.
   load_matrices,
+  // One more thread runs `regions[0]`, beside the rest of the kernel. The two sides meet at signals.
+  // Signal s ends a phase when it has had `axes[s]` arrivals, and the bytes that those expect.
+  producer,
+  // In a producer. operands: {to, from}. Starts to copy a box with the sides `axes` out of a strided
+  // view into a swizzled panel (see threads.h), with zeros outside the view. indices: {to_offset,
+  // signal, from_offset}, then the box's coordinates, the view's sizes, and its strides.
+  bulk_copy,
+  // Counts at the signal `indices[0]`, which is to expect `indices[1]` more bytes. It may have a
+  // guard.
+  arrive,
+  // Waits until the signal `indices[0]` is not in a phase whose parity is `indices[1]`.
+  await,
+  // A warpgroup starts on c + a * transposed b, for operands {c, a, b}, with 64 rows. `b` is a buffer
+  // with a swizzled tile, and `a` is one too, or fragments. indices: {steps, a_offset, b_offset}.
+  // axes: for each of a and b, the rows of its panels, and whether those are steps.
+  // Only another `start_mma` or a `finish_mma` may use the result.
+  start_mma,
+  // Waits until at most `indices[0]` of those are unfinished, and gives its operand, if it has one.
+  finish_mma,
   // Waits for the workgroup's threads and their stores. With `indices[0]`, it also closes a batch
   // of `copy` ops, and waits until at most that many batches are unfinished.
   barrier,
@@ -170,9 +190,8 @@ enum class Opcode : std::uint8_t {
   join,
   // The i32 `operands[0]` of the thread whose number differs from this one's in the bits `axes[0]`.
   exchange,
-  // c + a * transposed b, for operands {a, b, c}: 16x16 matrices that a subgroup holds in
-  // fragments, all three laid out as `axes` says: {run, row_stride, column_stride} (see `Fragment`
-  // in backends/gpu/chip.h).
+  // c + a * transposed b, for operands {a, b, c}: matrices of 16 rows that a subgroup holds. `axes`
+  // are the `Fragment` of a and b, and then that of c (see threads.h). The elements of b go by row.
   mma,
   // Whether any lane of the i1 vector `operands[0]` is true.
   any,

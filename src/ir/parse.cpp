@@ -345,8 +345,67 @@ class FunctionParser : ExpressionParser {
       case Opcode::barrier:
         if (in.accept_in_line("pending")) op.indices = {small_integer()};
         return {};
-      default: return access(op);
+      default: break;
     }
+    return op.code >= Opcode::producer ? asynchronous(op) : access(op);
+  }
+
+  Types asynchronous(Op& op) {
+    if (op.code == Opcode::producer || op.code == Opcode::bulk_copy) {
+      in.expect("<");
+      in.list_until(">", [&] { op.axes.push_back(small_integer()); });
+    }
+    switch (op.code) {
+      case Opcode::producer: block(op); return {};
+      case Opcode::bulk_copy:
+        address(op);
+        in.expect("signal");
+        op.indices.push_back(index());
+        in.expect("=");
+        address(op);
+        for (const char* word : {"at", "of", "strides"}) {
+          in.expect(word);
+          indices_in_parentheses(op.indices);
+        }
+        return {};
+      case Opcode::arrive:
+        op.indices = {index()};
+        op.indices.push_back(in.accept_in_line("bytes") ? index() : 0);
+        if (in.accept_in_line("if")) op.operands = {scalar()};
+        return {};
+      case Opcode::await:
+        op.indices = {index()};
+        in.expect("phase");
+        op.indices.push_back(index());
+        return {};
+      case Opcode::start_mma:
+        indices_in_parentheses(op.indices);
+        op.operands = {scalar()};
+        swizzled_tile(op);
+        swizzled_tile(op);
+        return {op.operands[0]->type};
+      default:
+        in.expect("(");
+        in.list_until(")", [&] { op.operands.push_back(scalar()); });
+        in.expect("pending");
+        op.indices = {small_integer()};
+        return types_of(op.operands);
+    }
+  }
+
+  // `, %buffer[offset] rows 64 transposed`, or fragments.
+  void swizzled_tile(Op& op) {
+    in.expect(",");
+    if (in.peek(1).text != "[") {
+      op.operands.push_back(scalar());
+      op.indices.emplace_back(0);
+      op.axes.resize(op.axes.size() + 2);
+      return;
+    }
+    address(op);
+    in.expect("rows");
+    op.axes.push_back(small_integer());
+    op.axes.push_back(in.accept_in_line("transposed") ? 1 : 0);
   }
 
   // ---- Loops ----
@@ -710,7 +769,7 @@ class FunctionParser : ExpressionParser {
     in.expect("(");
     in.list_until(")", [&] { loop(op); });
     Vals offered;
-    if (in.accept("offered")) {
+    if (in.accept(op.loops.size() == 1 ? "offered" : "among")) {
       offered.push_back(declare(in.expect(Kind::value, "a name such as %count"), Role::carried,
                                 Type::scalar(i64)));
     }
@@ -783,7 +842,7 @@ class FunctionParser : ExpressionParser {
       op.indices.emplace_back(lanes);
     } else if (op.code == Opcode::load_matrices) {
       op.is_transposed = in.accept_in_line("transposed");
-      return {Type::scalar(op.operands[0]->element(), 8)};
+      return {Type::scalar(op.operands[0]->element(), 16 / size_of(op.operands[0]->element()))};
     } else if (op.code == Opcode::store) {
       in.expect("=");
       op.operands.push_back(scalar());

@@ -27,6 +27,7 @@
 // Ops        Operands, regions and results have the number and types that opcode.h gives.
 #include "ir/verify.h"
 
+#include "ir/threads.h"
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -93,7 +94,13 @@ bool may_stand(const Op& op, Place place, Level level) {
     case Opcode::kernel: return level != Level::graph && place == Place::function;
     case Opcode::load: return place >= Place::tile_body;
     case Opcode::store: return place >= Place::tile_body && place != Place::kernel_branch;
+    case Opcode::producer: return place == Place::kernel && level == Level::kernel;
     case Opcode::copy:
+    case Opcode::bulk_copy:
+    case Opcode::arrive:
+    case Opcode::await:
+    case Opcode::start_mma:
+    case Opcode::finish_mma:
     case Opcode::barrier:
     case Opcode::multiply_tiles:
     case Opcode::transpose: return in_kernel && place != Place::kernel_branch;
@@ -421,6 +428,12 @@ class Verifier {
       case Opcode::transpose:
         if (!op.operands.empty() && is_tile(op.operands[0])) fail("it takes a buffer, not a tile");
         return check_access(op);
+      case Opcode::producer:
+      case Opcode::bulk_copy:
+      case Opcode::arrive:
+      case Opcode::await:
+      case Opcode::start_mma:
+      case Opcode::finish_mma: return check_asynchronous(op);
       case Opcode::barrier: expect_parts(op, {.indices = op.indices.empty() ? 0U : 1U}); return {};
       case Opcode::join:
       case Opcode::exchange:
@@ -487,8 +500,10 @@ class Verifier {
     }
     Types types = types_of(op.operands);
     if (place == Place::kernel) place = Place::kernel_loop;
+    if (is_kernel) signals_ = 0;
+    const bool is_persistent = is_kernel && !op.body().args.empty();
     check_body(op.body(), is_kernel ? Place::kernel : place,
-               op.code == Opcode::for_loop ? types : Types());
+               op.code == Opcode::for_loop ? types : Types(is_persistent ? 1 : 0, Type::scalar(i64)));
     expect_types("what it yields", op.body().yields, types);
     expect_count("combiners", op.combiners.size(), op.code == Opcode::lanes ? types.size() : 0);
     if (op.code != Opcode::lanes) return types;
@@ -932,13 +947,89 @@ class Verifier {
         return {};
       case Opcode::load_matrices:
         expect_parts(op, {.operands = 1, .indices = 1});
-        if (size_of(tensor(in[0]).element) != 2) fail("it takes 16-bit elements");
-        return {Type::scalar(in[0]->element(), 8)};
+        if (size_of(tensor(in[0]).element) > (op.is_transposed ? 2 : 4)) fail("its elements are too wide");
+        return {Type::scalar(in[0]->element(), 16 / size_of(in[0]->element()))};
       default:
         expect_parts(op, {.operands = 1, .indices = 1});
         tensor(in[0]);
         return {};
     }
+  }
+
+  void expect_accumulators(Val accumulators, DType operand) const {
+    if (size_of(operand) > (is_float(operand) ? 4 : 1)) fail("it cannot multiply {}", name_of(operand));
+    if (number(accumulators).element != (is_float(operand) ? f32 : i32))
+      fail("it cannot add products of {} to {}", name_of(operand), print(accumulators->type));
+  }
+
+  Type check_mma(const Op& op) const {
+    const Vals& in = op.operands;
+    expect_parts(op, {.operands = 3});
+    expect_types("its operands", in, {number(in[0]), in[0]->type, in[2]->type});
+    expect_accumulators(in[2], in[0]->element());
+    expect_count("numbers for its layouts", op.axes.size(), 8);
+    const int lanes = in[2]->type.lanes;
+    if (lanes != 4 && lanes != 8) fail("it takes 4 or 8 accumulators from each thread");
+    const int subgroup = Fragment::kSide * Fragment::kSide / lanes;
+    for (const std::size_t k : {0, 1}) {
+      const Fragment fragment = Fragment::from(std::span(op.axes).subspan(4 * k));
+      const bool is_whole = std::ranges::min(op.axes) >= 1 && 4 % fragment.threads_in_row == 0 &&
+                            fragment.run <= Fragment::kSide &&
+                            in[2 * k]->type.lanes % (fragment.run * fragment.height(subgroup)) == 0;
+      if (!is_whole || (k == 1 && fragment.threads_in_row * Fragment::kSide < subgroup))
+        fail("its layouts do not fit its operands");
+    }
+    return in[2]->type;
+  }
+
+  Types check_asynchronous(const Op& op) {
+    const Vals& in = op.operands;
+    if (op.code == Opcode::producer) {
+      expect_parts(op, {.regions = 1});
+      if (signals_ > 0 || op.axes.empty() || std::ranges::min(op.axes) < 1)
+        fail("a kernel may have one, with signals that each wait for an arrival");
+      signals_ = op.axes.size();
+      is_in_producer_ = true;
+      check_body(op.body(), Place::kernel_loop, {});
+      is_in_producer_ = false;
+      expect_count("yields", op.body().yields.size(), 0);
+      return {};
+    }
+    if (op.code == Opcode::start_mma) return {check_start_mma(op)};
+    if (op.code == Opcode::finish_mma) {
+      expect_parts(op, {.operands = in.empty() ? 0U : 1U, .indices = 1});
+      return in.empty() ? Types() : Types{number(in[0])};
+    }
+    if (signals_ == 0) fail("it needs the signals of a 'producer'");
+    if (op.code != Opcode::bulk_copy) {
+      expect_parts(op, {.indices = 2, .may_have_guard = op.code == Opcode::arrive});
+      expect_guard(op, 0, 1, true);
+      return {};
+    }
+    expect_parts(op, {.operands = 2, .indices = 3 + 3 * op.axes.size()});
+    expect_writable(in[0], tensor(in[1]).element);
+    const BulkCopy copy(op);
+    if (!is_in_producer_ || copy.box.size() < 2 || copy.box.size() > BulkCopy::kMostAxes ||
+        copy.box[0] != kPanelBytes / size_of(in[0]->element()) || copy.strides[0] != 1 ||
+        std::ranges::min(copy.box) < 1 || std::ranges::max(copy.box) > 256)
+      fail("it takes, in a producer, a box of 2 to 5 axes whose rows are {} bytes", kPanelBytes);
+    return {};
+  }
+
+  Type check_start_mma(const Op& op) const {
+    const Vals& in = op.operands;
+    expect_parts(op, {.operands = 3, .indices = 3});
+    expect_count("numbers for its tiles", op.axes.size(), 4);
+    const DType type = tensor(in[2]).element;
+    expect_accumulators(in[0], type);
+    const std::int64_t steps = op.indices[0].as_constant().value_or(0);
+    const bool is_transposed = op.axes[1] != 0 || op.axes[3] != 0;
+    const bool is_held = !in[1]->type.is_tensor;
+    if (in[1]->element() != type || steps < 1 || steps > 256 || steps * size_of(type) % kStepBytes != 0 ||
+        in[0]->type.lanes % 4 != 0 || in[0]->type.lanes > kWarpgroup || (is_held && in[1]->type.lanes != steps / 2) ||
+        ((is_held || is_transposed) && size_of(type) != 2))
+      fail("no instruction takes these operands");
+    return in[0]->type;
   }
 
   Type check_vector_op(const Op& op) const {
@@ -970,16 +1061,7 @@ class Verifier {
         expect_count("masks", op.axes.size(), 1);
         expect_types("its operand", in, {Type::scalar(i32)});
         return in[0]->type;
-      case Opcode::mma:
-        expect_parts(op, {.operands = 3});
-        expect_types("its operands", in,
-                     {number(in[0]), in[0]->type, Type::scalar(f32, in[0]->type.lanes)});
-        expect_count("numbers for its layout", op.axes.size(), 3);
-        if (!is_small_float(in[0]->element()) || (in[0]->type.lanes != 4 && in[0]->type.lanes != 8))
-          fail("it takes 4 or 8 narrow floats from each thread, not {}", print(in[0]->type));
-        if (std::ranges::min(op.axes) < 1 || 4 % op.axes[0] != 0)
-          fail("it needs runs of 1, 2 or 4, and positive strides");
-        return in[2]->type;
+      case Opcode::mma: return check_mma(op);
       case Opcode::shuffle: {
         expect_parts(op, {.operands = 2});
         if (number(in[0]).element != number(in[1]).element)
@@ -1002,6 +1084,8 @@ class Verifier {
   std::vector<State> states_;  // by id
   const Op* op_ = nullptr;     // the one being checked
   int depth_ = 0;
+  std::size_t signals_ = 0;  // of the kernel
+  bool is_in_producer_ = false;
   bool is_in_attention_ = false;
   bool is_in_group_ = false;
   bool sizes_tiles_ = false;  // inside a kernel at the tile level

@@ -40,6 +40,8 @@ struct Options {
   bool data_tiling = true;  // whether contractions may work on packed copies of their operands
   std::vector<std::string> weights = {};  // the parameters that `bind` fixes
   bool winograd = true;
+  bool tf32 = false;
+  bool fast_fp8 = false;
   std::function<void(const Remark&)> remark = [](const Remark&) {};
   Steering steering = {};
 };

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <charconv>
+
 #include "runtime/access.h"
 #include "runtime/view.h"
 
@@ -77,6 +79,13 @@ void Device::copy_now(const View& to, const ConstView& from, Stream stream) {
                              : Direction::to_device,
        to.data(), from.data(), bytes, stream);
   wait(stream);
+}
+
+int capability_of(std::string_view chip) {
+  int capability = 0;
+  if (const std::size_t at = chip.find("sm_"); at != std::string_view::npos)
+    std::from_chars(chip.data() + at + 3, chip.data() + chip.size(), capability);
+  return capability;
 }
 
 std::string current_target(std::string_view vendor) { return find_vendor(vendor).current().target; }

@@ -1,6 +1,7 @@
 // What the runtime needs of a GPU. CUDA, HIP and the simulator implement it.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -21,12 +22,25 @@ class Device {
  public:
   enum class Direction : std::uint8_t { to_device, to_host, within_device };
 
+  // What a tensor map says. No size is 0.
+  struct Window {
+    static constexpr std::size_t kMostAxes = 5;
+
+    std::uint64_t address = 0;
+    std::array<std::uint64_t, kMostAxes> strides = {};  // in bytes
+    std::array<std::uint32_t, kMostAxes> sizes = {};
+    std::array<std::uint32_t, kMostAxes> box = {};
+    std::uint32_t rank = 0;
+  };
+  static constexpr std::size_t kMostTensorMaps = 8;
+
   struct Grid {
     void* kernel = nullptr;
     std::span<const std::int64_t> arguments;
     std::int64_t workgroups = 1;
     int threads = 1;
     std::int64_t shared_bytes = 0;
+    std::span<const Window> tensor_maps = {};  // which follow the arguments
   };
 
   virtual ~Device() = default;
@@ -34,6 +48,7 @@ class Device {
   // If so, each temporary gets an allocation of its exact size, which shows an overrun.
   virtual bool checks_accesses() const { return false; }
   virtual std::int64_t max_workgroups(int threads) const = 0;
+  virtual int cores() const { return 1; }  // for a persistent kernel
   virtual DeviceId id() const { return {"sim"}; }
 
   // Queued work may still use what `release` and `unload` are given, so it may be freed later. The
@@ -89,6 +104,9 @@ extern const Vendor kHipVendor;
 // one so that the linker can be asked for it.
 extern "C" [[gnu::weak, gnu::visibility("hidden")]] Device* kiln_open_simulator(
     std::string_view chip);
+
+// 90 for "sm_90a" or "cuda:sm_90", and 0 for any chip but NVIDIA's.
+int capability_of(std::string_view chip);
 
 // For "cuda" or "hip", such as "cuda:sm_90".
 std::string current_target(std::string_view vendor);

@@ -83,6 +83,20 @@ struct Slot {
   Register bytes = 0;  // a multiple of 64
 };
 
+// A strided view of a buffer, out of which a kernel copies boxes. The first axis has the stride 1.
+struct TensorMap {
+  struct Axis {
+    Register size = 0;
+    Register stride = 0;  // in elements, as is the offset
+    int box = 1;
+  };
+
+  Register address = 0;
+  Register offset = 0;
+  int element_bytes = 1;
+  std::vector<Axis> axes;
+};
+
 struct Launch {
   int kernel = 0;  // counted within the function
   std::string description;
@@ -95,6 +109,10 @@ struct Launch {
   Register instructions = 0;
   Register bytes = 0;
   Register flops = 0;
+
+  // On a GPU.
+  std::vector<TensorMap> tensor_maps = {};  // its last arguments
+  bool is_persistent = false;               // one workgroup for each core sees to all the tasks
 };
 
 // Ends the call unless the byte at `address` is set.

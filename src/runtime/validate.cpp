@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/device.h"
 #include "runtime/variant.h"
 
 namespace kiln::runtime {
@@ -86,6 +87,12 @@ class PlanChecker {
     expect(launch.kernel >= 0, "a kernel is out of range");
     for (const Register argument : launch.arguments) check({argument});
     check({launch.tasks, launch.scratch_bytes, launch.instructions, launch.bytes, launch.flops});
+    expect(launch.tensor_maps.size() <= Device::kMostTensorMaps, "a kernel has too many tensor maps");
+    for (const TensorMap& map : launch.tensor_maps) {
+      expect(map.axes.size() <= Device::Window::kMostAxes && is_below(map.element_bytes, 9), "a tensor map is too large");
+      check({map.address, map.offset});
+      for (const TensorMap::Axis& axis : map.axes) check({axis.size, axis.stride});
+    }
   }
 
   void check(const Assertion& assertion) const {

@@ -190,13 +190,14 @@ void VendorDevice::copy(Direction direction, void* to, const void* from, std::in
 }
 
 void VendorDevice::launch(const Grid& grid, Stream stream, Profile::Kernel* measured) {
-  std::array<void*, 512> arguments;  // both vendors take 4 KiB of them
-  if (grid.arguments.size() > arguments.size() || grid.shared_bytes > shared_bytes_) {
+  constexpr std::size_t kMostArguments = 512;  // both vendors take 4 KiB of them
+  std::array<void*, kMostArguments + kMostTensorMaps> arguments;
+  if (grid.arguments.size() > kMostArguments || grid.shared_bytes > shared_bytes_) {
     throw Error(
         Error::Kind::resource,
         fmt::format("a kernel needs {} bytes of shared memory and {} arguments, but this "
                     "GPU allows {} and {}",
-                    grid.shared_bytes, grid.arguments.size(), shared_bytes_, arguments.size()));
+                    grid.shared_bytes, grid.arguments.size(), shared_bytes_, kMostArguments));
   }
   for (std::size_t k = 0; k < grid.arguments.size(); ++k)
     arguments[k] = const_cast<std::int64_t*>(&grid.arguments[k]);
@@ -206,6 +207,9 @@ void VendorDevice::launch(const Grid& grid, Stream stream, Profile::Kernel* meas
             stream, arguments.data(), nullptr);
   };
   const Scope scope(*this);
+  alignas(64) std::array<std::array<std::byte, 128>, kMostTensorMaps> maps;
+  for (std::size_t k = 0; k < grid.tensor_maps.size(); ++k)
+    encode(grid.tensor_maps[k], arguments[grid.arguments.size() + k] = &maps[k]);
   if (!measured) return queue();
 
   const Event start = make_event(0);

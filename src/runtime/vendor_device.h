@@ -152,6 +152,7 @@ class VendorDevice : public Device {
 
   virtual void* load_image(std::span<const std::byte> image) = 0;
   virtual void prepare_kernel(void* /*kernel*/) {}
+  virtual void encode(const Window& /*window*/, void* /*tensor_map*/) {}  // of 128 bytes
 
   Event make_event(unsigned flags);
   void retire(void* handle) noexcept;

@@ -42,7 +42,15 @@ TEST_CASE("kiln declares the Driver API as cuda.h does") {
   KILN_CHECK_CALL(own.pop_context, cuCtxPopCurrent);
   KILN_CHECK_CALL(own.load, cuModuleLoadDataEx);
   KILN_CHECK_CALL(own.set_kernel_attribute, cuFuncSetAttribute);
+  KILN_CHECK_CALL(own.driver_version, cuDriverGetVersion);
+  KILN_CHECK_CALL(own.encode_tensor_map, cuTensorMapEncodeTiled);
 
+  CHECK(kCoreCount == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  CHECK(kSwizzle128 == CU_TENSOR_MAP_SWIZZLE_128B);
+  CHECK(kPromote128 == CU_TENSOR_MAP_L2_PROMOTION_L2_128B);
+  CHECK(CU_TENSOR_MAP_DATA_TYPE_UINT16 == 1);
+  CHECK(CU_TENSOR_MAP_DATA_TYPE_UINT32 == 2);
+  CHECK(sizeof(CUtensorMap) == 128);
   CHECK(kInvalidContext == CUDA_ERROR_INVALID_CONTEXT);
   CHECK(kUnsupportedPtx == CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
   CHECK(kCapabilityMajor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);

@@ -45,76 +45,84 @@ class AttentionPlanner {
   }
 
  private:
-  Blocks choose_runs(const Job& job) const {
+  Blocks choose_runs(const Job& job, double rows, bool is_dear) const {
+    Demands demands;
     // The weights are rounded to the type of the values, so those must be floats.
     const Val values = attention_.value.value();
-    Blocks blocks =
-        attention_.dot && values->is(Opcode::fcast)
-            ? choose_instructions(job, {attention_.query.value(), attention_.key.value(), values})
-            : choose_instructions(job, {});
+    if (attention_.dot) {
+      demands = {.operands = {attention_.query.value(), attention_.key.value(), values},
+                 .least_bytes = values->is(Opcode::fcast) ? 2 : 4,
+                 .allows_warpgroups = !is_dear && range(attention_.head_size()).high <= kWidestTile,
+                 .prefers_warpgroups = 2 * rows > kWarpgroupRows,
+                 // The GPU's own scheduler evens out tasks of unequal length.
+                 .prefers_persistence = !may_have_mask(*attention_.op)};
+    }
+    Blocks blocks = choose_instructions(job, demands);
     blocks.a = queries_.runs(job, blocks);
     blocks.b = keys_.runs(job, blocks);
     blocks.chained_b = values_.runs(job, blocks);
-    blocks.result_width = std::min(run_width(job, results_), kWidestResult);
+    blocks.result_width = result_width(blocks, run_width(job, results_));
     return blocks;
   }
 
   passes::Tiling plan_for(const Job& job, double rows) const {
     const Chip& chip = job.chip();
     const int accumulator_bytes = size_of(attention_.op->result()->element());
-    Blocks blocks = choose_runs(job);
+    // The body is unrolled for each score of a thread.
+    const bool is_dear = analysis::cost(attention_.score.region) > kDearScore || !attention_.dot;
+    Blocks blocks = choose_runs(job, rows, is_dear);
     const std::int64_t head_size = range(attention_.head_size()).high;
     const std::int64_t all_columns = range(attention_.columns()).high;
     const int widest = kWidestTile * 4 / accumulator_bytes;
-    const int side = Fragment::kSide;
-    const int steps = head_size <= widest
-                          ? std::max<int>((head_size + side - 1) / side * side, side)
-                          : kDynamicTile * 4 / accumulator_bytes;
+    const int least_queries = blocks.uses_warpgroups ? kWarpgroupRows : Fragment::kSide;
+    const int side = blocks.narrowest(chip);
+    const int unit = std::max(Fragment::kSide, blocks.least_steps(chip));
+    const int steps = head_size <= widest ? std::max<int>((head_size + unit - 1) / unit * unit, unit)
+                                          : kDynamicTile * 4 / accumulator_bytes;
     const int columns = attention_.columns().as_constant()
                             ? power_of_two_for(static_cast<double>(all_columns), side, widest)
                             : kDynamicTile;
+    if (blocks.uses_warpgroups) blocks.stages = job.choices().number("stages", {1, 3}, [] { return 2; });
 
-    // The body is unrolled for each score of a thread.
-    const bool is_dear = analysis::cost(attention_.score.region) > kDearScore || !attention_.dot;
     const bool is_lean = std::min(blocks.b.width, blocks.chained_b.width) == blocks.widest();
     // Whether they fit in shared memory, which the accumulators take over in the end.
-    const auto lay_out = [&](int queries, int keys) {
+    const auto lay_out = [&](int queries, int keys, bool is_preferred = false) {
       blocks.rows = queries;
-      if (blocks.uses_matrices) blocks.subgroups_down = std::min(kSubgroupsInBlock, queries / side);
+      if (blocks.uses_matrices) blocks.subgroups_down = std::min(blocks.uses_warpgroups ? 2 * kSubgroupsInBlock : kSubgroupsInBlock, queries / Fragment::kSide);
       const int tiles = blocks.tile(chip, queries, steps, blocks.a).bytes() +
-                        blocks.tile(chip, keys, steps, blocks.b).bytes() +
-                        blocks.tile(chip, columns, keys, blocks.chained_b).bytes() +
-                        (blocks.uses_matrices ? 0 : blocks.tile(chip, queries, keys, {}).bytes());
+                        blocks.stages * (blocks.tile(chip, keys, steps, blocks.b).bytes() + blocks.tile(chip, columns, keys, blocks.chained_b).bytes()) +
+                        (blocks.chains(chip) ? 0 : blocks.tile(chip, queries, keys, {}).bytes());
       const int band = blocks.band() * (columns + Blocks::kAccumulatorsPadding) * accumulator_bytes;
-      return std::max(tiles, band) <= chip.shared_bytes;
+      return std::max(tiles, band) <= shared_bytes(chip, blocks, is_preferred);
     };
     const Expr batch = job.sized(product(passes::attention_batch(job.schedule)));
     const auto preferred = [&] {
-      int queries = power_of_two_for(rows, side, kQueryBlock);
+      int queries = power_of_two_for(rows, least_queries, kQueryBlock);
       int keys = is_dear                                              ? side
-                 : is_lean && (queries > side || chip.has_async_copy) ? kKeyBlock
-                                                                      : 32;
-      // Two fragments down halve the loads of keys and values, where the registers allow it.
+                 : blocks.uses_warpgroups && is_lean                  ? 2 * kKeyBlock
+                 : is_lean && (queries > Fragment::kSide || chip.has_async_copy) ? kKeyBlock
+                                                                      : std::max(32, side);
+      // Twice the queries halve the loads of keys and values, where the registers allow it.
       const double tall_blocks = analysis::estimate(batch) * rows / (2 * kQueryBlock);
-      if (blocks.uses_matrices && is_lean && std::max(columns, steps) <= 64 &&
-          rows >= 2 * kQueryBlock && tall_blocks >= 0.9 * chip.cores)
+      const bool has_registers = blocks.uses_warpgroups || (blocks.chains(chip) && std::max(columns, steps) <= 64);
+      if (has_registers && is_lean && rows >= 2 * kQueryBlock && tall_blocks >= 0.9 * chip.cores)
         queries *= 2;
-      while (!lay_out(queries, keys) && std::max(queries, keys) > side)
-        (keys >= queries ? keys : queries) /= 2;
+      while (!lay_out(queries, keys, /*is_preferred=*/true) && (queries > least_queries || keys > side))
+        (keys > side && (keys >= queries || queries == least_queries) ? keys : queries) /= 2;
       return std::pair(queries, keys);
     };
-    const auto choose = [&](const char* name, const auto& fits, const auto& prefer) {
+    const auto choose = [&](const char* name, int least, const auto& fits, const auto& prefer) {
       int most = kLargestBlock;
-      while (most > side && !fits(most)) most /= 2;
+      while (most > least && !fits(most)) most /= 2;
       return job.choices().number(
-          name, passes::Range::powers_of_two(side, most), [&] { return std::min(prefer(), most); },
+          name, passes::Range::powers_of_two(least, most), [&] { return std::min(prefer(), most); },
           "the tiles must fit in shared memory");
     };
     const int queries = choose(
-        "block_q", [&](int count) { return lay_out(count, side); },
+        "block_q", least_queries, [&](int count) { return lay_out(count, side); },
         [&] { return preferred().first; });
     const int keys = choose(
-        "block_k", [&](int count) { return lay_out(queries, count); },
+        "block_k", side, [&](int count) { return lay_out(queries, count); },
         [&] { return preferred().second; });
     lay_out(queries, keys);
 

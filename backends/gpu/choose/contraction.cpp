@@ -76,12 +76,11 @@ Expr blocks_across(const Job& job, const Product& product, int columns) {
 }
 
 // The rows and the columns of a block. `rows` is how many to plan for.
-std::pair<int, int> preferred_block(const Job& job, const Product& product, double rows,
-                                    int largest) {
+std::pair<int, int> preferred_block(const Job& job, const Product& product, double rows, int smallest, int tallest, int widest) {
   const double columns = likely_size(ir::product(extents_of(job, product.columns.dimensions)));
   const double batch = analysis::estimate(extents_of(job, product.batch));
-  int height = power_of_two_for(rows, kSmallestBlock, largest);
-  int width = power_of_two_for(columns, kSmallestBlock, largest);
+  int height = power_of_two_for(rows, smallest, tallest);
+  int width = power_of_two_for(columns, smallest, widest);
   while (std::max(height, width) > kMediumBlock &&
          batch * std::ceil(rows / height) * std::ceil(columns / width) < 0.9 * job.chip().cores)
     (height >= width ? height : width) /= 2;
@@ -89,6 +88,7 @@ std::pair<int, int> preferred_block(const Job& job, const Product& product, doub
 }
 
 void arrange_subgroups(Blocks& blocks, int columns) {
+  if (blocks.uses_warpgroups) blocks.subgroups_down = blocks.rows / Fragment::kSide;
   while (blocks.subgroups_down * blocks.subgroups_across < kSubgroupsInBlock) {
     const int height = blocks.rows / blocks.subgroups_down;
     const int width = columns / blocks.subgroups_across;
@@ -97,53 +97,74 @@ void arrange_subgroups(Blocks& blocks, int columns) {
   }
 }
 
-passes::Tiling plan_product(const Job& job, const Product& product, double rows) {
-  const Chip& chip = job.chip();
-  Blocks blocks =
-      choose_instructions(job, {product.rows.region.yields[0], product.columns.region.yields[0]});
-  const bool is_narrow = blocks.uses_matrices;
-  const int widest = blocks.widest();
-  blocks.a = product.rows.runs(job, blocks);
-  blocks.b = product.columns.runs(job, blocks);
-  blocks.result_width = std::min(run_width(job, product.results), kWidestResult);
-
-  // Narrow runs, wide accumulators and long computations all take more registers.
-  const bool is_lean = std::min(blocks.a.width, blocks.b.width) == widest &&
-                       size_of(product.stage.op().result()->element()) == 4 &&
-                       analysis::cost(product.stage.op().body()) <= kLeanProduct;
-  const passes::Range sides = passes::Range::powers_of_two(kSmallestBlock, kLargestBlock);
+// Sets the rows, and gives the columns.
+int choose_block(const Job& job, const Product& product, double rows, bool is_lean, Blocks& blocks) {
+  using passes::Range;
+  const int least_rows = blocks.uses_warpgroups ? kWarpgroupRows : kSmallestBlock;
+  const int least_columns = blocks.narrowest(job.chip());
+  int widest = blocks.uses_warpgroups ? kWidestWarpgroupBlock : kLargestBlock;
+  while (blocks.uses_warpgroups && widest / 2 * job.cost() > kDearestEpilogue) widest /= 2;
   const auto preferred = [&] {
-    return preferred_block(job, product, rows, is_lean ? kLargestBlock : kMediumBlock);
+    return preferred_block(job, product, rows, least_rows, is_lean || blocks.uses_warpgroups ? kLargestBlock : kMediumBlock,
+                           is_lean ? widest : kMediumBlock);
   };
-  blocks.rows = job.choices().number("block_rows", sides, [&] { return preferred().first; });
-  const int columns =
-      job.choices().number("block_columns", sides, [&] { return preferred().second; });
-  if (is_narrow) arrange_subgroups(blocks, columns);
+  blocks.rows = job.choices().number("block_rows", Range::powers_of_two(least_rows, kLargestBlock), [&] { return preferred().first; });
+  const int columns = job.choices().number("block_columns", Range::powers_of_two(least_columns, widest),
+                                           [&] { return std::max(preferred().second, least_columns); });
+  if (blocks.uses_matrices) arrange_subgroups(blocks, columns);
+  return columns;
+}
 
-  const Expr k_size = job.sized(ir::product(product.k_extents));
+// Sets the stages, and gives the steps of each.
+int choose_pipeline(const Job& job, int columns, double k_size, bool is_lean, Blocks& blocks) {
+  const Chip& chip = job.chip();
   const bool is_large = blocks.rows + columns > kLargestBlock + kMediumBlock;
-  const auto stages_that_fit = [&](int steps) {
-    return chip.shared_bytes / (blocks.tile(chip, blocks.rows, steps, blocks.a).bytes() +
-                                blocks.tile(chip, columns, steps, blocks.b).bytes());
+  const auto stages_that_fit = [&](int steps, bool is_preferred = false) {
+    return shared_bytes(chip, blocks, is_preferred) / (blocks.tile(chip, blocks.rows, steps, blocks.a).bytes() +
+                                                       blocks.tile(chip, columns, steps, blocks.b).bytes());
   };
-  const int shortest = is_narrow ? Fragment::kSide : 4 * widest;
-  int longest = kLongestBlockK;
+  const int line = kPanelBytes / size_of(blocks.type);  // a cache line
+  const int shortest = blocks.uses_warpgroups ? line : blocks.uses_matrices ? blocks.least_steps(chip) : 4 * blocks.widest();
+  int longest = blocks.uses_warpgroups ? 2 * line : blocks.uses_matrices ? line : kLongestBlockK;
   while (longest > shortest && stages_that_fit(longest) < 2) longest /= 2;
   const int steps = job.choices().number(
       "block_k", passes::Range::powers_of_two(shortest, longest),
       [&] {
-        if (!is_narrow) return shortest;
-        return is_large || !is_lean ? 32 : power_of_two_for(likely_size(k_size), shortest, longest);
+        if (!blocks.uses_matrices || blocks.uses_warpgroups) return shortest;
+        return power_of_two_for(is_large || !is_lean ? line / 2 : k_size, shortest, longest);
       },
       "two stages must fit in shared memory");
-  const int most_stages =
-      std::clamp(stages_that_fit(steps), 2, chip.has_async_copy ? kMostStages : 2);
+  const int most = blocks.uses_warpgroups ? kMostWarpgroupStages : chip.has_async_copy ? kMostStages : 2;
   blocks.stages = job.choices().number(
-      "stages", {2, most_stages},
+      "stages", {2, std::clamp(stages_that_fit(steps), 2, most)},
       [&] {
-        return std::min(!is_lean ? 2 : is_narrow && is_large ? 4 : 3, most_stages);
+        const int wanted = !is_lean ? 2 : blocks.uses_warpgroups ? kWarpgroupStages : blocks.uses_matrices && is_large ? 4 : 3;
+        return std::clamp(stages_that_fit(steps, /*is_preferred=*/true), 2, std::min(wanted, most));
       },
       "they must fit in shared memory");
+  return steps;
+}
+
+passes::Tiling plan_product(const Job& job, const Product& product, double rows) {
+  const Chip& chip = job.chip();
+  const double all_columns = likely_size(ir::product(extents_of(job, product.columns.dimensions)));
+  Blocks blocks = choose_instructions(
+      job, {.operands = {product.rows.region.yields[0], product.columns.region.yields[0]},
+            .allows_warpgroups = kWarpgroupRows / 2 * job.cost() <= kDearestEpilogue,
+            .is_along_steps = !product.rows.is_along_lines && !product.columns.is_along_lines,
+            .prefers_warpgroups = 2 * std::min(rows, all_columns) > kWarpgroupRows,
+            .prefers_persistence = true});
+  blocks.a = product.rows.runs(job, blocks);
+  blocks.b = product.columns.runs(job, blocks);
+  blocks.result_width = result_width(blocks, run_width(job, product.results));
+
+  // Narrow runs, wide accumulators and long computations all take more registers.
+  const bool is_lean = std::min(blocks.a.width, blocks.b.width) == blocks.widest() &&
+                       size_of(product.stage.op().result()->element()) == 4 &&
+                       analysis::cost(product.stage.op().body()) <= kLeanProduct;
+  const Expr k_size = job.sized(ir::product(product.k_extents));
+  const int columns = choose_block(job, product, rows, is_lean, blocks);
+  const int steps = choose_pipeline(job, columns, likely_size(k_size), is_lean, blocks);
 
   passes::Tiling tiling = tiling_of(
       job, blocks,
@@ -154,7 +175,10 @@ passes::Tiling plan_product(const Job& job, const Product& product, double rows)
   tiling.block_k = steps;
   tiling.row_dimensions = product.rows.dimensions;
   tiling.column_dimensions = product.columns.dimensions;
-  tiling.row_tiles_together = mod(row_blocks, kRowBlocksTogether) == 0 ? kRowBlocksTogether : 1;
+  const int most_together = range(row_blocks).high > 1 ? kMostRowBlocksTogether : 1;
+  tiling.row_tiles_together = job.choices().number("row_blocks_together", passes::Range::powers_of_two(1, most_together),
+                                                   [&] { return std::min(kRowBlocksTogether, most_together); });
+  tiling.has_short_band = mod(row_blocks, tiling.row_tiles_together) != 0;
   tiling.blocks_in_part = passes::choose_split(job.schedule, job.choices(), [&]() -> Expr {
     const Expr blocks_in_row = blocks_across(job, product, columns);
     // A block with few rows is light, so a core holds several.

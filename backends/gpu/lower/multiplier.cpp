@@ -10,9 +10,14 @@ namespace {
 
 constexpr int kSide = Fragment::kSide;
 constexpr int kGridSide = Blocks::kGridSide;
-constexpr int kColumnsInFragment = kSide / Fragment::kThreadsInRow;  // of one thread
 
-int rows_in_fragment(const Chip& chip) { return kSide * Fragment::kThreadsInRow / chip.subgroup; }
+Expr row_of(const Fragment& fragment, const Expr& lane, int subgroup) {
+  return mod(floordiv(lane, fragment.row_stride), fragment.rows_at_once(subgroup));
+}
+
+Expr column_of(const Fragment& fragment, const Expr& lane) {
+  return mod(floordiv(lane, fragment.column_stride), fragment.threads_in_row) * fragment.run;
+}
 
 // Of thread `number` along one side of the grid.
 std::vector<Expr> lines_of(const Expr& number, int count, int run) {
@@ -32,97 +37,134 @@ Multiplier::Multiplier(ThreadWriter& writer, const Blocks& blocks, int columns)
 
 void Multiplier::lay_out_fragments() {
   const Chip& chip = w_.chip;
-  const int rows_at_once = kSide / rows_in_fragment(chip);
-  fragment_ = *chip.fragment_for(blocks_.type);
-  run_ = fragment_.run;
+  instruction_ = &blocks_.instruction(chip);
+  fragment_ = instruction_->result;
+  // Such bytes arrive as the even columns and the odd ones, so a thread's results make longer runs.
+  interleaves_columns_ = blocks_.tile(chip, 0, 0, blocks_.b).has_paired_steps;
+  Fragment placed = fragment_;
+  if (interleaves_columns_) placed.run *= 2;
+  run_ = placed.run;
   lane_ = mod(w_.thread, chip.subgroup);
   const Expr subgroup = floordiv(w_.thread, chip.subgroup);
   first_row_ = floordiv(subgroup, blocks_.subgroups_across) * kSide;
   first_column_ = mod(subgroup, blocks_.subgroups_across) * kSide;
-  row_in_fragment_ = mod(floordiv(lane_, fragment_.row_stride), rows_at_once);
-  column_in_fragment_ =
-      mod(floordiv(lane_, fragment_.column_stride), Fragment::kThreadsInRow) * run_;
   for (int start = 0; start < blocks_.rows; start += blocks_.band()) {
-    for (int row = 0; row < kSide; row += rows_at_once)
-      rows.push_back(first_row_ + row_in_fragment_ + (start + row));
+    for (int row = 0; row < kSide; row += placed.rows_at_once(chip.subgroup))
+      rows.push_back(first_row_ + row_of(placed, lane_, chip.subgroup) + (start + row));
   }
   for (int start = 0; start < width_; start += kSide * blocks_.subgroups_across) {
-    for (int k = 0; k < kColumnsInFragment; ++k) {
-      columns.push_back(first_column_ + column_in_fragment_ +
-                        (start + k / run_ * run_ * Fragment::kThreadsInRow + k % run_));
-    }
+    for (int k = 0; k < kSide / placed.threads_in_row; ++k)
+      columns.push_back(first_column_ + column_of(placed, lane_) + (start + placed.column_at(k)));
   }
-  row_mates = {fragment_.column_stride, 2 * fragment_.column_stride};
+  for (int mate = 1; mate < placed.threads_in_row; mate *= 2) row_mates.push_back(mate * placed.column_stride);
 }
 
 // Where an element of a fragment is among accumulators that have `in_row` to a row.
 std::size_t Multiplier::slot_of(int down, int across, int element, std::size_t in_row) const {
-  const int height = rows_in_fragment(w_.chip);
-  const int row = down * height + element / run_ % height;
-  const int column = across * kColumnsInFragment + element / run_ / height * run_ + element % run_;
-  return row * in_row + column;
+  const int subgroup = w_.chip.subgroup;
+  const int own = fragment_.own_column(element, subgroup);
+  const int row = down * fragment_.height(subgroup) + fragment_.own_row(element, subgroup);
+  return row * in_row + (across * kSide / fragment_.threads_in_row + (interleaves_columns_ ? own % 2 * 2 + own / 2 : own));
 }
 
-Val Multiplier::load_fragment(const Tile& tile, const Expr& line, int step) const {
-  if (w_.chip.has_load_matrices) {
-    // Four matrices of 8 by 8, down and then across.
-    const Expr row = mod(lane_, 8);
-    const Expr down = line + mod(floordiv(lane_, 8), 2) * 8;
-    const Expr across = step + floordiv(lane_, 16) * 8;
-    const Op load{.code = Opcode::load_matrices,
-                  .operands = {tile.buffer},
-                  .indices = {tile.is_along_lines ? tile.offset(down, across + row)
-                                                  : tile.offset(down + row, across)},
-                  .is_transposed = tile.is_along_lines};
-    return w_.b.append(load, {Type::scalar(tile.type, 8)})[0];
-  }
-  // Such a chip's threads each hold one run.
-  const auto offset = [&](int k) {
-    return tile.offset(line + row_in_fragment_, column_in_fragment_ + (step + k));
-  };
-  if (!tile.is_along_lines) return w_.b.load(tile.buffer, offset(0), nullptr, run_);
+// Those of a fragment, and perhaps of the ones to its right.
+Vals Multiplier::elements_of(const Vals& all, int down, int across, int count) const {
   Vals elements;
-  for (int k = 0; k < run_; ++k) elements.push_back(w_.b.load(tile.buffer, offset(k)));
+  for (int k = 0; k < count; ++k) elements.push_back(all[slot_of(down, across, k, all.size() / rows.size())]);
+  return elements;
+}
+
+// Four matrices of 8 lines by 16 bytes. Those of a first operand go down and then across, and those
+// of a second across and then down, so that each instruction finds its registers side by side.
+Val Multiplier::load_matrices(const Tile& tile, const Expr& line, int step, bool is_second) const {
+  const int width = blocks_.widest();
+  const Expr row = mod(lane_, 8);
+  Expr down = mod(floordiv(lane_, 8), 2);
+  Expr across = floordiv(lane_, 16);
+  if (is_second) std::swap(down, across);
+  const Expr offset = tile.has_paired_steps ? tile.offset(line, step) + lane_ * (tile.columns() + tile.padding)
+                      : tile.is_along_lines ? tile.offset(line + down * 8, across * 8 + row + step)
+                                            : tile.offset(line + down * 8 + row, across * width + step);
+  const Val loaded = w_.b.append({.code = Opcode::load_matrices, .operands = {tile.buffer}, .indices = {offset}, .is_transposed = tile.is_along_lines},
+                                 {Type::scalar(tile.type, width)})[0];
+  if (!tile.has_paired_steps) return loaded;
+  return w_.b.shuffle(loaded, loaded, {0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15});
+}
+
+Val Multiplier::load_fragment(const Tile& tile, const Expr& line, int step, bool is_second) const {
+  if (w_.chip.has_load_matrices && (!tile.is_along_lines || size_of(tile.type) == 2 || (tile.has_paired_steps && is_second)))
+    return load_matrices(tile, line, step, is_second);
+  const int subgroup = w_.chip.subgroup;
+  const Fragment& layout = instruction_->operand;
+  const int in_row = instruction_->depth / layout.threads_in_row;
+  const int count = in_row * layout.height(subgroup);
+  const int run = tile.is_along_lines ? 1 : layout.run;
+  Vals elements;
+  for (int k = 0; k < count; k += run) {
+    const int row = (is_second ? k / in_row : layout.own_row(k, subgroup)) * layout.rows_at_once(subgroup);
+    const int column = layout.column_at(is_second ? k % in_row : layout.own_column(k, subgroup));
+    const Val loaded = w_.b.load(tile.buffer, tile.offset(line + row_of(layout, lane_, subgroup) + row, column_of(layout, lane_) + (step + column)), nullptr, run);
+    if (run == count) return loaded;
+    for (int own = 0; own < run; ++own) elements.push_back(w_.element_of(loaded, own));
+  }
   return w_.b.join(elements);
 }
 
-Vals Multiplier::multiply_fragments(Vals accumulators, const Fragments& first,
-                                    const Tile& second) const {
-  const int elements = rows_in_fragment(w_.chip) * kColumnsInFragment;
+Vals Multiplier::multiply_fragments(Vals accumulators, const Fragments& first, const Tile& second) const {
+  const int count = kSide * kSide / w_.chip.subgroup;
   const int spacing = kSide * blocks_.subgroups_across;
-  for (int step = 0; step < second.steps; step += kSide) {
+  std::vector<int> layouts = instruction_->operand.as_axes();
+  std::ranges::copy(fragment_.as_axes(), std::back_inserter(layouts));
+  for (int step = 0; step < second.steps; step += instruction_->depth) {
     Vals firsts;
     for (int down = 0; down < blocks_.rows / blocks_.band(); ++down)
       firsts.push_back(first(down, step));
     for (int across = 0; across < width_ / spacing; ++across) {
-      const Val other = load_fragment(second, first_column_ + across * spacing, step);
+      const Val other = load_fragment(second, first_column_ + across * spacing, step, true);
       for (int down = 0; down < std::ssize(firsts); ++down) {
-        const auto accumulator = [&](int k) -> Val& {
-          return accumulators[slot_of(down, across, k, columns.size())];
-        };
-        Vals before;
-        for (int k = 0; k < elements; ++k) before.push_back(accumulator(k));
-        const Val after = w_.b.append({.code = Opcode::mma,
-                                       .operands = {firsts[down], other, w_.b.join(before)},
-                                       .axes = fragment_.as_axes()},
-                                      {Type::scalar(f32, elements)})[0];
-        for (int k = 0; k < elements; ++k) accumulator(k) = w_.element_of(after, k);
+        const Val before = w_.b.join(elements_of(accumulators, down, across, count));
+        const Val after = w_.b.append({.code = Opcode::mma, .operands = {firsts[down], other, before}, .axes = layouts}, {before->type})[0];
+        for (int k = 0; k < count; ++k) accumulators[slot_of(down, across, k, columns.size())] = w_.element_of(after, k);
       }
     }
   }
   return accumulators;
 }
 
+Val Multiplier::held_fragments(const Vals& values, int down, int step, int steps) const {
+  Vals elements = elements_of(values, down, step / kSide, kSide * steps / w_.chip.subgroup);
+  for (Val& element : elements) element = w_.b.convert(Opcode::fcast, element, blocks_.type);
+  return w_.b.join(elements);
+}
+
 Vals Multiplier::add_product(Vals accumulators, const Vals& first, const Tile& second) const {
-  const auto held = [&](int down, int step) {
-    Vals elements;
-    for (int k = 0; k < rows_in_fragment(w_.chip) * kColumnsInFragment; ++k) {
-      const Val value = first[slot_of(down, step / kSide, k, first.size() / rows.size())];
-      elements.push_back(w_.b.convert(Opcode::fcast, value, second.type));
-    }
-    return w_.b.join(elements);
-  };
+  const auto held = [&](int down, int step) { return held_fragments(first, down, step, instruction_->depth); };
   return multiply_fragments(std::move(accumulators), held, second);
+}
+
+// ---- Warpgroups ----
+
+// Runs `op` with the accumulators as its first operand, and gives its result in their place.
+Vals Multiplier::pass_through(Op op, Vals accumulators) const {
+  const int count = static_cast<int>(accumulators.size());
+  const Val before = w_.b.join(elements_of(accumulators, 0, 0, count));
+  op.operands.insert(op.operands.begin(), before);
+  const Val after = w_.b.append(std::move(op), {before->type})[0];
+  for (int k = 0; k < count; ++k) accumulators[slot_of(0, 0, k, columns.size())] = w_.element_of(after, k);
+  return accumulators;
+}
+
+Vals Multiplier::start_product(const Vals& accumulators, const Vals* held, const Tile& first, const Tile& second) const {
+  const Expr own = floordiv(w_.thread, kWarpgroup) * kWarpgroupRows;
+  return pass_through({.code = Opcode::start_mma,
+                       .operands = {held ? held_fragments(*held, 0, 0, second.steps) : first.buffer, second.buffer},
+                       .indices = {second.steps, held ? 0 : first.offset(own, 0), second.start},
+                       .axes = {first.rows(), first.is_along_lines, second.rows(), second.is_along_lines}},
+                      accumulators);
+}
+
+Vals Multiplier::finish_product(const Vals& accumulators) const {
+  return pass_through({.code = Opcode::finish_mma, .indices = {0}}, accumulators);
 }
 
 // ---- Multiply-adds ----
@@ -160,7 +202,7 @@ Vals Multiplier::add_product(Vals accumulators, const Tile& first, const Tile& s
   Builder& b = w_.b;
   if (blocks_.uses_matrices) {
     const auto loaded = [&](int down, int step) {
-      return load_fragment(first, first_row_ + down * blocks_.band(), step);
+      return load_fragment(first, first_row_ + down * blocks_.band(), step, false);
     };
     return multiply_fragments(std::move(accumulators), loaded, second);
   }
@@ -200,11 +242,35 @@ void Multiplier::store(const Vals& values, const Tile& tile, int first, int coun
   }
 }
 
+// In each round two threads swap halves of two runs, and each is left with one of twice the length.
+void Multiplier::hand_over(const Vals& accumulators, int width, const Take& take) const {
+  Builder& b = w_.b;
+  Vals values = accumulators;
+  int run = run_;
+  for (int mask = 1; run < width; run *= 2, mask *= 2) {
+    const Val is_high = w_.less(0, mod(floordiv(lane_, mask), 2));
+    for (std::size_t k = 0; k < values.size(); ++k) {
+      if (k / run % 2 == 1) continue;
+      Val& low = values[k];
+      Val& high = values[k + run];
+      const Val other = w_.exchange(b.select(is_high, low, high), mask);
+      low = b.select(is_high, other, low);
+      high = b.select(is_high, high, other);
+    }
+  }
+  const Expr column = mod(lane_, run / 2) * 8 + floordiv(mod(lane_, 4), run / 2) * run;
+  for (int k = 0; k < std::ssize(values); k += width) {
+    const int own = k % static_cast<int>(columns.size());
+    take({rows[k / columns.size()], column + (own / run * run * 4 + own % run), w_.always()},
+         b.join({values.begin() + k, values.begin() + k + width}));
+  }
+}
+
 void Multiplier::hand_out(const Vals& accumulators, int bytes, int width, const Take& take) const {
   Builder& b = w_.b;
   // The threads that store at once have four rows with runs of 2, and eight with runs of 4.
   Tile slice{{accumulators[0]->element(), blocks_.band(), width_, false,
-              Blocks::kAccumulatorsPadding / (run_ == 4 ? 2 : 1)}};
+              Blocks::kAccumulatorsPadding / (run_ >= 4 && !interleaves_columns_ ? 2 : 1)}};
   while (slice.lines < blocks_.rows && 2 * slice.bytes() <= bytes) slice.lines *= 2;
   slice.buffer = b.alloc(slice.type, {slice.size()}, "accumulators");
   const int own_rows = static_cast<int>(rows.size()) * slice.lines / blocks_.rows;

@@ -11,13 +11,13 @@ namespace kiln::gpu {
 using namespace ir;
 
 void ThreadWriter::add_kernel(Op header, const Expr& tasks, int thread_count, const Vals& buffers,
-                              const std::function<void()>& body) {
+                              const std::function<void()>& body, Vals args) {
   header.code = Opcode::kernel;
   header.loops = {b.loop(0, tasks, "task"), b.loop(0, thread_count, "thread")};
   task = range(tasks).high <= 1 ? Expr(0) : Expr(header.loops[0]);
   thread = header.loops[1];
   threads = thread_count;
-  b.add_region(header, {}, [&] {
+  b.add_region(header, std::move(args), [&] {
     for (const Val buffer : buffers) {
       if (!written_.contains(buffer)) b.freeze(buffer);
     }

@@ -75,7 +75,7 @@ class ThreadWriter : public ir::Rewriter {
  protected:
   // `header` has the kernel's text and estimates. Its body reads `buffers`, or stores to them.
   void add_kernel(ir::Op header, const ir::Expr& tasks, int threads, const ir::Vals& buffers,
-                  const std::function<void()>& body);
+                  const std::function<void()>& body, ir::Vals args = {});
 
   ir::Vals rewrite(const ir::Op& op) override;
 

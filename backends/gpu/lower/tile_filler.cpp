@@ -28,18 +28,38 @@ const Op* load_behind(const Vals& run) {
 // `value` is known to be a number of that type.
 Val narrowed(Builder& b, Val value, DType type) {
   if (value->element() == type) return value;
-  if (value->is(Opcode::fcast) && value->def->operands[0]->element() == type)
+  if ((value->is(Opcode::fcast) || value->is(Opcode::sext)) && value->def->operands[0]->element() == type)
     return value->def->operands[0];
-  return b.convert(Opcode::fcast, value, type);
+  return b.cast(value, type, /*is_signed=*/true);
 }
 
 // Eight threads store at once. Where that is two rows, their banks differ if they are four apart.
 Expr row_to_fill(const Tile& tile, int width, const Expr& turn) {
-  if (tile.columns() != 4 * width || width * size_of(tile.type) != kAccessBytes) return turn;
+  if (tile.is_swizzled || tile.has_paired_steps || tile.columns() != 4 * width || width * size_of(tile.type) != kAccessBytes) return turn;
   return floordiv(turn, 8) * 8 + mod(turn, 2) * 4 + mod(floordiv(turn, 2), 4);
 }
 
 }  // namespace
+
+Expr Tile::offset(const Expr& line, const Expr& step) const {
+  const Expr& column = is_along_lines ? line : step;
+  Expr row = is_along_lines ? step : line;
+  if (is_swizzled) {
+    const int width = panel_columns();
+    return start + (floordiv(column, width) * rows() + row) * width + mod(column, width);
+  }
+  if (has_paired_steps)
+    row = floordiv(row, 16) * 16 + mod(floordiv(row, 2), 2) * 8 + mod(floordiv(row, 4), 4) * 2 + mod(row, 2);
+  return start + row * (columns() + padding) + column;
+}
+
+Expr Tile::place(Builder& b, const Expr& line, const Expr& step) const {
+  if (!is_swizzled) return offset(line, step);
+  const int piece = kAccessBytes / size_of(type);
+  const Expr own = mod(floordiv(is_along_lines ? line : step, piece), 8);
+  const Val swapped = b.scalar(Opcode::bit_xor, {b.index(own), b.index(mod(is_along_lines ? step : line, 8))});
+  return offset(line, step) + (mod(swapped, 8) - own) * piece;
+}
 
 void TileFiller::start(const Tile& tile, const Source& source) {
   const int runs = tile.rows() * tile.columns() / source.width;
@@ -74,7 +94,7 @@ void TileFiller::start_run(const Tile& tile, const Source& source, const ThreadW
     run.push_back(narrowed(b, value, tile.type));
   });
 
-  const Expr offset = tile.offset(place, step);
+  const Expr offset = tile.place(b, place, step);
   const Op* load = load_behind(run);
   const bool copies = load && w_.chip.has_async_copy &&
                       width * size_of(tile.type) == kAccessBytes &&

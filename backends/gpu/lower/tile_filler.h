@@ -15,10 +15,11 @@ struct Tile : TileShape {
   ir::Val buffer = nullptr;
   ir::Expr start;
 
-  ir::Expr offset(const ir::Expr& line, const ir::Expr& step) const {
-    return start + (is_along_lines ? step * (columns() + padding) + line
-                                   : line * (columns() + padding) + step);
-  }
+  // Of a swizzled tile, where the element would be without the swizzle.
+  ir::Expr offset(const ir::Expr& line, const ir::Expr& step) const;
+
+  // Of the run that starts there.
+  ir::Expr place(ir::Builder& b, const ir::Expr& line, const ir::Expr& step) const;
 };
 
 // An operand, as a computation at any line and step.

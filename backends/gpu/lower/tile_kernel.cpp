@@ -8,10 +8,13 @@
 //
 // With one `contract` and several stages, that is the pipeline of a matrix product. With two and
 // one stage it is flash attention's, which fetches values while it scores, and keys while it sums.
+//
+// A producer, where there is one, fills them instead: see producer.h.
 #include <algorithm>
 #include <numbers>
 
 #include "gpu/lower/multiplier.h"
+#include "gpu/lower/producer.h"
 #include "gpu/lower/team.h"
 #include "gpu/lower/tile_plan.h"
 #include "gpu/lower/writers.h"
@@ -28,7 +31,7 @@ namespace {
 class TileKernelWriter : public ThreadWriter {
  public:
   TileKernelWriter(Builder& builder, const Chip& chip, const Op& kernel)
-      : ThreadWriter(builder, chip), kernel_(kernel), plan_(kernel, chip), filler_(*this) {}
+      : ThreadWriter(builder, chip), kernel_(kernel), plan_(kernel, chip), filler_(*this), producer_(Producer::plan(*this, kernel, plan_)) {}
 
   void write(Rewriter& outer) {
     const Vals used = captures(kernel_);
@@ -45,15 +48,38 @@ class TileKernelWriter : public ThreadWriter {
         written_.insert(map(op.operands[0]));
       });
     }
-    add_kernel({.indices = kernel_.indices, .text = kernel_.text}, kernel_.loops[0]->end,
-               blocks_.threads(chip), map(used), [&] {
-                 bind_index(kernel_.loops[0], task);
-                 shared_ = b.alloc(blocks_.type, {plan_.shared_size}, "operands");
-                 inline_region(kernel_.body());
-               });
+    const Expr tasks = kernel_.loops[0]->end;
+    Op header{.indices = kernel_.indices, .text = kernel_.text + (producer_ ? "; fed by a producer" : "")};
+    const Vals workgroups = blocks_.is_persistent ? Vals{b.carried(Type::scalar(i64), "workgroups")} : Vals();
+    add_kernel(std::move(header), tasks, blocks_.threads(chip), map(used), [&] {
+      shared_ = b.alloc(blocks_.type, {plan_.shared_size}, "operands");
+      if (producer_) {
+        producer_->write(shared_, [&](const auto& body) { for_each_task(workgroups, body); });
+      }
+      for_each_task(workgroups, [&] { inline_region(kernel_.body()); });
+    }, workgroups);
   }
 
  private:
+  // A persistent workgroup takes every so many. It carries its place in the producer's stages.
+  void for_each_task(const Vals& workgroups, const std::function<void()>& body) {
+    const Val loop = kernel_.loops[0];
+    if (workgroups.empty()) {
+      bind_index(loop, task);
+      return body();
+    }
+    constexpr int kMostWorkgroups = 1 << 16;
+    const Expr stride = b.named(min(max(workgroups[0], 1), kMostWorkgroups));
+    const Expr last = b.named(max(loop->end - 1, 0));
+    b.for_loop(0, floordiv(max(last - task, 0), stride) + 1, 1, {b.index(0)}, [&](Val turn, std::span<const Val> before) {
+      bind_index(loop, b.named(min(task + stride * turn, last)));
+      is_shared_memory_free_ = false;
+      if (producer_) producer_->resume(before[0]);
+      body();
+      return Vals{producer_ ? b.index(producer_->position_after()) : before[0]};
+    });
+  }
+
   // A tile stands for itself.
   Vals rewrite(const Op& op) override {
     if (!nest_ && op.code == Opcode::for_loop) return write_loop(op);
@@ -86,7 +112,9 @@ class TileKernelWriter : public ThreadWriter {
     varying_.insert(op.result());
     const Val scaled =
         b.scalar(Opcode::mul, {map(op.operands[0]), b.real(f32, std::numbers::log2e)});
-    return {b.scalar(Opcode::exp2, {scaled})};
+    // The emitter knows this form.
+    const Val is_tiny = b.scalar(Opcode::olt, {scaled, b.real(f32, -126)});
+    return {b.select(is_tiny, b.real(f32, 0), b.scalar(Opcode::exp2, {scaled}))};
   }
 
   Val compute_in(const Op& nest, const Region& body) {
@@ -259,7 +287,7 @@ class TileKernelWriter : public ThreadWriter {
     }
     const Expr rows = extent_of(op.loops[0]->end);
     const Expr columns = extent_of(op.loops[1]->end);
-    const int width = run_within(op.loops[1]->end, blocks_.result_width);
+    const int width = run_within(op.loops[1]->end, std::min(blocks_.result_width, kWidestResult));
     const auto take = [&](const Spot& spot, Val run) {
       activate(both(spot.is_inside, both(less(spot.row, rows), less(spot.column, columns))));
       for_each_lane(width, [&](int number) {
@@ -270,7 +298,9 @@ class TileKernelWriter : public ThreadWriter {
       });
     };
     handed_ = source;
-    if (source) {
+    if (source && blocks_.uses_warpgroups) {
+      spread_of(source->type.shape, op).hand_over(registers_.at(source), width, take);
+    } else if (source) {
       spread_of(source->type.shape, op)
           .hand_out(registers_.at(source), plan_.shared_size * size_of(blocks_.type), width, take);
       is_shared_memory_free_ = false;
@@ -327,14 +357,27 @@ class TileKernelWriter : public ThreadWriter {
   Vals write_loop(const Op& op) {
     const Val loop = op.loops[0];
     if (plan_.pipelines.contains(&op)) start_pipeline(op);
-    const Vals results =
+    Vals results =
         b.for_loop(map(loop->begin), map(loop->end), op.step, flattened(op.operands),
                    [&](Val index, std::span<const Val> carried) {
                      bind(loop, index);
                      bind(op.body().args, unflatten(op.body().args, carried, op));
                      return write_body(op);
                    });
+    if (overlaps_products(&op)) {
+      results = spread_of(op.result()->type.shape, op).finish_product(results);
+      producer_->release_before(0, map(loop->end));
+    }
     return unflatten(op.results, results, op);
+  }
+
+  // Whether a product may still be in flight when the next starts, as only that needs its results.
+  bool overlaps_products(const Op* loop) const {
+    if (!producer_ || loop != &producer_->loop() || plan_.pipelines.at(loop).size() > 1 || blocks_.stages < 2) return false;
+    const Op& contract = *plan_.pipelines.at(loop)[0];
+    const Region& body = loop->body();
+    const auto is_aside = [&](const Op* op) { return op == &contract || (!op->results.empty() && !plan_.held.contains(op->result())); };
+    return body.args == Vals{contract.operands[2]} && body.yields == contract.results && std::ranges::all_of(body.ops, is_aside);
   }
 
   // ---- Operands ----
@@ -345,7 +388,7 @@ class TileKernelWriter : public ThreadWriter {
   }
 
   Tile tile_of(const SharedOperand& operand, const Expr& iteration) {
-    const Expr stage = operand.is_streamed ? b.named(mod(iteration, blocks_.stages)) : 0;
+    const Expr stage = !operand.is_streamed ? 0 : producer_ ? producer_->stage(iteration) : b.named(mod(iteration, blocks_.stages));
     return {operand.shape, shared_, operand.start + stage * operand.shape.size()};
   }
 
@@ -399,8 +442,10 @@ class TileKernelWriter : public ThreadWriter {
   }
 
   void start_pipeline(const Op& loop) {
+    if (producer_ && !producer_->leaves_operands()) return;
     free_shared_memory();
     for (const Op* contract : plan_.pipelines.at(&loop)) fill_now(*contract);
+    if (producer_) return b.barrier(0);
     for (int turn = 0; turn < lead_of(loop); ++turn) {
       if (turn > 0) b.barrier(lead_of(loop));
       fill_ahead(loop, map(loop.loops[0]->begin), turn);
@@ -433,21 +478,32 @@ class TileKernelWriter : public ThreadWriter {
       const Multiplier spread = spread_of(first.tile->type.shape, op);
       spread.store(values, tile_of(first, 0), 0, static_cast<int>(spread.rows.size()));
     }
-    if (is_pipelined) {
-      const auto turn = std::ranges::find(pipeline->second, &op) - pipeline->second.begin();
+    const int turn = is_pipelined ? static_cast<int>(std::ranges::find(pipeline->second, &op) - pipeline->second.begin()) : 0;
+    if (producer_) {
+      producer_->await(turn, iteration);
+    } else if (is_pipelined) {
       b.barrier(lead_of(*owner_) - 1);
-      fill_ahead(*owner_, iteration, static_cast<int>(turn) + lead_of(*owner_));
+      fill_ahead(*owner_, iteration, turn + lead_of(*owner_));
     } else {
       fill_now(op);
       b.barrier(0);
     }
     const Multiplier multiplier = spread_of(op.result()->type.shape, op);
     const Vals before = registers_of(op.operands[2]);
-    Vals after = is_direct ? multiplier.add_product(before, padded(first.tile, op),
-                                                    tile_of(second, iteration))
-                           : multiplier.add_product(before, tile_of(first, iteration),
-                                                    tile_of(second, iteration), op.combiners[0]);
+    const Vals held = is_direct ? padded(first.tile, op) : Vals();
+    const Tile x = tile_of(first, iteration);
+    const Tile y = tile_of(second, iteration);
+    Vals after = blocks_.uses_warpgroups ? multiplier.start_product(before, is_direct ? &held : nullptr, x, y)
+                 : is_direct             ? multiplier.add_product(before, held, y)
+                                         : multiplier.add_product(before, x, y, op.combiners[0]);
     filler_.finish();
+    if (overlaps_products(owner_)) {
+      b.append({.code = Opcode::finish_mma, .indices = {1}}, {});
+      producer_->release_before(turn, iteration);
+    } else if (blocks_.uses_warpgroups) {
+      after = multiplier.finish_product(after);
+      if (producer_) producer_->release(turn, iteration);
+    }
     return after;
   }
 
@@ -455,6 +511,7 @@ class TileKernelWriter : public ThreadWriter {
   const TilePlan plan_;
   const Blocks& blocks_ = plan_.blocks;
   TileFiller filler_;
+  std::optional<Producer> producer_;
   Val shared_ = nullptr;
   bool is_shared_memory_free_ = true;
   std::unordered_map<Val, Vals> registers_;  // by tile, row after row

@@ -39,7 +39,9 @@ class TilePlan {
 
  private:
   void find_pipeline(const ir::Op& loop);
-  void place_operands(const ir::Op& contract, const ir::Op& owner, const Chip& chip);
+  void place_operands(const ir::Op& contract, const ir::Op& owner);
+
+  const Chip& chip_;
 };
 
 // A kernel that was edited by hand may ask for more than threads can do with their tiles.

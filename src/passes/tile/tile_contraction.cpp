@@ -63,30 +63,41 @@ class ContractionTiler : public TileWriter {
     const Expr together = tiling_.has_rows_first ? 1
                           : has_bands            ? tiling_.row_tiles_together
                                                  : row_tiles;
+    const Expr column_tiles = max(ceildiv(product(columns_), tiling_.columns), 0);
+    const bool is_ragged = tiling_.has_short_band;
     Shape counts{parts_};
     if (tiling_.has_rows_first) counts.push_back(row_tiles);
     std::vector<int> places(schedule_.shared_count());  // in `counts`
     for (int d = 0; d < schedule_.shared_count(); ++d) {
       places[d] = static_cast<int>(counts.size());
       if (d == tiling_.column_dimensions.back()) {
-        counts.push_back(has_bands ? floordiv(row_tiles, together) : 1);
-        counts.push_back(max(ceildiv(product(columns_), tiling_.columns), 0));
+        counts.push_back(has_bands && !is_ragged ? floordiv(row_tiles, together) : 1);
+        counts.push_back(column_tiles * (is_ragged ? row_tiles : 1));
       } else {
         const bool is_tiled = std::ranges::count(tiling_.row_dimensions, d) > 0 ||
                               std::ranges::count(tiling_.column_dimensions, d) > 0;
         counts.push_back(is_tiled ? 1 : map(schedule_.shape[d]));
       }
     }
-    counts.push_back(together);
+    counts.push_back(is_ragged ? 1 : together);
     write_kernel(counts, counts.size() - 1, [&](const Position& task, const Expr& joined) {
       origin_.clear();
       for (const int place : places) origin_.push_back(task[place]);
       const int band = places[tiling_.column_dimensions.back()];
-      const Expr row_tile = tiling_.has_rows_first ? task[1] : task[band] * together + task.back();
+      Expr row_tile = tiling_.has_rows_first ? task[1] : task[band] * together + task.back();
+      Expr column_tile = task[band + 1];
+      if (is_ragged) {
+        const Expr in_band = b.named(max(column_tiles, 1) * together);
+        const Expr first = b.named(floordiv(column_tile, in_band)) * together;
+        const Expr height = b.named(max(min(together, row_tiles - first), 1));
+        const Expr own = b.named(mod(column_tile, in_band));
+        row_tile = b.named(min(first + mod(own, height), max(row_tiles - 1, 0)));
+        column_tile = b.named(min(floordiv(own, height), max(column_tiles - 1, 0)));
+      }
       first_row_ = row_tile * b.named(tiling_.rows);
-      first_column_ = task[band + 1] * b.named(tiling_.columns);
+      first_column_ = column_tile * b.named(tiling_.columns);
       write_task(task[0], piece(product(rows_), tiling_.rows, row_tile, joined),
-                 piece(product(columns_), tiling_.columns, task[band + 1]));
+                 piece(product(columns_), tiling_.columns, column_tile));
     });
   }
 

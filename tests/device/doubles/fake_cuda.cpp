@@ -1,5 +1,6 @@
 // A double of libcuda. The numbers are cuda.h's, written out again so as not to lean on kiln's.
 #include <cstdio>
+#include <new>
 #include <utility>
 
 #include "device/doubles/fake_gpu.h"
@@ -13,6 +14,7 @@ int contexts[8];  // each device's primary context is the address of one
 
 int write_attribute(const FakeGpu& gpu, int* value, int attribute) {
   switch (attribute) {
+    case 16: *value = 2; return 0;
     case 75: *value = gpu.capability / 10; return 0;
     case 76: *value = gpu.capability % 10; return 0;
     case 97: *value = FakeGpu::kSharedBytes; return 0;
@@ -30,6 +32,23 @@ int load_with_log(FakeGpu& gpu, void** module, const char* image, unsigned count
   return status;
 }
 
+// Its rules are those that cuda.h gives. The simulator has only the 128-byte swizzle.
+int encode_map(void* map, int type, unsigned rank, std::uint64_t address, const std::uint64_t* sizes, const std::uint64_t* strides,
+               const std::uint32_t* box, const std::uint32_t* steps, bool has_usual_modes) {
+  bool is_valid = has_usual_modes && reinterpret_cast<std::uintptr_t>(map) % 64 == 0 && type >= 0 && type <= 2 && rank >= 1 && rank <= 5 &&
+                  address % 16 == 0 && (box[0] << type) % 16 == 0 && (box[0] << type) <= 128;
+  kiln::runtime::Device::Window window{.address = address, .rank = rank};
+  for (unsigned d = 0; is_valid && d < rank; ++d) {
+    window.strides[d] = d == 0 ? 1U << type : strides[d - 1];
+    window.sizes[d] = static_cast<std::uint32_t>(sizes[d]);
+    window.box[d] = box[d];
+    is_valid = sizes[d] >= 1 && sizes[d] >> 32 == 0 && box[d] >= 1 && box[d] <= 256 && steps[d] == 1 &&
+               (d == 0 || (window.strides[d] % 16 == 0 && window.strides[d] >> 40 == 0));
+  }
+  if (is_valid) new (map) auto(window);
+  return is_valid ? 0 : FakeGpu::kInvalidValue;
+}
+
 }  // namespace
 
 #define KILN_FAKE_IN_CONTEXT(name, parameters, ...) \
@@ -43,6 +62,14 @@ extern "C" int cuGetErrorString(int status, const char** text) {
   return 0;
 }
 KILN_FAKE(cuInit, (unsigned), return gpu.devices > 0 ? 0 : FakeGpu::kNoDevice;)
+KILN_FAKE(cuDriverGetVersion, (int* version), *version = gpu.driver_version; return 0;)
+KILN_FAKE_IN_CONTEXT(cuTensorMapEncodeTiled,
+                     (void* map, int type, unsigned rank, std::uint64_t address,
+                      const std::uint64_t* sizes, const std::uint64_t* strides,
+                      const std::uint32_t* box, const std::uint32_t* steps, int interleave,
+                      int swizzle, int, int fill),
+                     return encode_map(map, type, rank, address, sizes, strides, box, steps,
+                                       interleave == 0 && swizzle == 3 && fill == 0);)
 KILN_FAKE(cuDeviceGetCount, (int* count), *count = gpu.devices; return 0;)
 KILN_FAKE(cuDeviceGet, (int* device, int index), *device = index; return 0;)
 KILN_FAKE(cuDeviceGetName, (char* name, int size, int device),

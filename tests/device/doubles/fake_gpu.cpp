@@ -110,11 +110,13 @@ int FakeGpu::launch(void* kernel, unsigned workgroups, unsigned threads, unsigne
                     void* stream, void** arguments, int device) {
   if (owners_.at(kernels_.at(kernel).module) != device) return kWrongDevice;
   if (workgroups == 0 || shared_bytes > kernels_[kernel].shared_bytes) return kInvalidValue;
-  std::vector<std::int64_t> values(count_parameters(kernel));
+  std::vector<std::int64_t> values(count_parameters(kernel).first);
   for (std::int64_t& value : values) std::memcpy(&value, *arguments++, sizeof value);
+  std::vector<runtime::Device::Window> maps(count_parameters(kernel).second);
+  for (auto& map : maps) map = *static_cast<const runtime::Device::Window*>(*arguments++);
   return queue(stream, [=, this] {
     if (!kernels_.contains(kernel)) throw Error(Error::Kind::internal, "the kernel was unloaded");
-    simulator->launch({kernel, values, workgroups, static_cast<int>(threads), shared_bytes},
+    simulator->launch({kernel, values, workgroups, static_cast<int>(threads), shared_bytes, maps},
                       nullptr, nullptr);
     ++clock_;
   });

@@ -35,11 +35,12 @@ class FakeGpu {
   // ---- For a test ----
 
   runtime::Device* simulator = nullptr;
-  int (*count_parameters)(const void* kernel) = nullptr;
+  std::pair<int, int> (*count_parameters)(const void* kernel) = nullptr;
   std::map<std::string, std::string> bitcode_of;  // each image that may be loaded
 
   int devices = 2;
   int capability = 90;
+  int driver_version = 13000;
   std::string amd_chip = "gfx942:sramecc+:xnack-";
   std::vector<int> current;  // the thread's devices, as a stack
 

@@ -138,7 +138,7 @@ Num fit_in_f64(Opcode code, Num x) {
 
 SmallFloat from_storage(Num stored) {
   const DType type = stored.type();
-  if (stored.value()->is(Opcode::constant) || (type == f16 && stored.target().has_f16_conversion))
+  if (stored.value()->is(Opcode::constant) || (type == f16 && stored.target().has_f16_conversion) || std::ranges::count(stored.target().widened_fp8, type) > 0)
     return {stored, stored.cast(f32)};
   return {stored, decode(type, stored.bits().convert(Opcode::zext, i32))};
 }
@@ -150,6 +150,7 @@ SmallFloat round_to(DType type, Num x) {
   }
   if (type == bf16 ? x.target().has_bf16_rounding : type == f16 && x.target().has_f16_conversion)
     return from_storage(x.cast(type));
+  if (std::ranges::count(x.target().rounded_fp8, type) > 0) return from_storage(x.cast(type));
   if (type == bf16) return round_to_bf16(x);
   const Num code = encode(type, x);
   return {store_code(type, code), decode(type, code)};
