@@ -58,8 +58,10 @@ class Nvidia : public gpu::Vendor {
       b.CreateIntrinsic(nvvm::nvvm_cp_async_wait_group, {b.getInt32(*barrier.pending)});
     }
     if (barrier.serves_warpgroups) b.CreateIntrinsic(nvvm::nvvm_fence_proxy_async_shared_cta, {});
-    barrier.threads == 0 ? b.CreateIntrinsic(nvvm::nvvm_barrier_cta_sync_aligned_all, {b.getInt32(0)})
-        : b.CreateIntrinsic(nvvm::nvvm_barrier_cta_sync_aligned_count, {b.getInt32(1), b.getInt32(barrier.threads)});
+    barrier.threads == 0
+        ? b.CreateIntrinsic(nvvm::nvvm_barrier_cta_sync_aligned_all, {b.getInt32(0)})
+        : b.CreateIntrinsic(nvvm::nvvm_barrier_cta_sync_aligned_count,
+                            {b.getInt32(1), b.getInt32(barrier.threads)});
   }
 
   Value* exchange(Builder& b, Value* word, int mask, int subgroup) const override {
@@ -69,8 +71,10 @@ class Nvidia : public gpu::Vendor {
 
   // Each operand is four words: two halves of its lines, by two halves of its steps. An instruction
   // takes one half of the columns, and on Turing only one half of the steps or of the rows too.
-  Value* mma(Builder& b, const gpu::MatrixInstruction& instruction, Value* x, Value* y, Value* totals) const override {
-    const llvm::FunctionType* type = llvm::Intrinsic::getType(b.getContext(), instruction.intrinsic);
+  Value* mma(Builder& b, const gpu::MatrixInstruction& instruction, Value* x, Value* y,
+             Value* totals) const override {
+    const llvm::FunctionType* type =
+        llvm::Intrinsic::getType(b.getContext(), instruction.intrinsic);
     const int sums = static_cast<int>(type->getReturnType()->getStructNumElements());
     const int down = sums / 2;
     const int deep = (static_cast<int>(type->getNumParams()) - sums) / (down + 1);
@@ -81,9 +85,11 @@ class Nvidia : public gpu::Vendor {
     for (int step = 0; step < 2; step += deep) {
       for (int first = 0; first < 8; first += sums) {
         std::vector<Value*> operands;
-        for (int k = 0; k < deep * down; ++k) operands.push_back(word(x, 2 * step + first / 2 % 2 + k));
+        for (int k = 0; k < deep * down; ++k)
+          operands.push_back(word(x, 2 * step + first / 2 % 2 + k));
         for (int k = 0; k < deep; ++k) operands.push_back(word(y, first / 4 * 2 + step + k));
-        for (int k = 0; k < sums; ++k) operands.push_back(b.CreateExtractElement(totals, first + k));
+        for (int k = 0; k < sums; ++k)
+          operands.push_back(b.CreateExtractElement(totals, first + k));
         Value* results = b.CreateIntrinsic(instruction.intrinsic, operands);
         for (int k = 0; k < sums; ++k)
           totals = b.CreateInsertElement(totals, b.CreateExtractValue(results, k), first + k);
@@ -93,16 +99,20 @@ class Nvidia : public gpu::Vendor {
   }
 
   Value* widen_fp8(Builder& b, Value* x, DType type) const override {
-    Value* pair = b.CreateIntrinsic(type == f8E5M2 ? nvvm::nvvm_e5m2x2_to_f16x2_rn : nvvm::nvvm_e4m3x2_to_f16x2_rn, {b.CreateZExt(x, b.getInt16Ty())});
+    Value* pair = b.CreateIntrinsic(
+        type == f8E5M2 ? nvvm::nvvm_e5m2x2_to_f16x2_rn : nvvm::nvvm_e4m3x2_to_f16x2_rn,
+        {b.CreateZExt(x, b.getInt16Ty())});
     return b.CreateFPExt(b.CreateExtractElement(pair, std::uint64_t{0}), b.getFloatTy());
   }
 
   // The instruction saturates. The code after the largest number is the infinity, or else the NaN.
   Value* round_to_fp8(Builder& b, Value* x, DType type) const override {
-    Value* pair = b.CreateIntrinsic(type == f8E5M2 ? nvvm::nvvm_ff_to_e5m2x2_rn : nvvm::nvvm_ff_to_e4m3x2_rn, {x, x});
+    Value* pair = b.CreateIntrinsic(
+        type == f8E5M2 ? nvvm::nvvm_ff_to_e5m2x2_rn : nvvm::nvvm_ff_to_e4m3x2_rn, {x, x});
     Value* size = b.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, x);
-    Value* overflows = type == f8E5M2 ? b.CreateFCmpOGE(size, llvm::ConstantFP::get(x->getType(), 61440))
-                                      : b.CreateFCmpOGT(size, llvm::ConstantFP::get(x->getType(), 464));
+    Value* overflows = type == f8E5M2
+                           ? b.CreateFCmpOGE(size, llvm::ConstantFP::get(x->getType(), 61440))
+                           : b.CreateFCmpOGT(size, llvm::ConstantFP::get(x->getType(), 464));
     return b.CreateAdd(b.CreateTrunc(pair, b.getInt8Ty()), b.CreateZExt(overflows, b.getInt8Ty()));
   }
 
@@ -161,14 +171,26 @@ std::span<const gpu::Chip> chips() {
   // Hopper and the first Blackwell have fp8 only in instructions for whole warpgroups.
   static constexpr gpu::MatrixInstructions kAmpere = std::span(kAda).subspan(2);
   static constexpr DType kFp8[] = {f8E4M3FN, f8E5M2};
-  const auto chip = [](std::string_view name, const char* ptx, int cores, int shared_kib, gpu::MatrixInstructions rows,
-                       gpu::MatrixInstructions warpgroup_rows = {}) {
+  const auto chip = [](std::string_view name, const char* ptx, int cores, int shared_kib,
+                       gpu::MatrixInstructions rows, gpu::MatrixInstructions warpgroup_rows = {}) {
     const int capability = runtime::capability_of(name);
     const std::span<const DType> fp8 = std::span(kFp8).first(capability >= 89 ? 2 : 0);
     // Later cards run the same PTX, and many have only 99 KiB.
     const int portable_kib = name.ends_with('a') ? shared_kib : std::min(shared_kib, 99);
-    return gpu::Chip{name, &vendor, ptx, /*subgroup=*/32, cores, shared_kib << 10, portable_kib << 10, rows, warpgroup_rows, fp8, fp8,
-                     /*has_async_copy=*/capability >= 80, /*has_load_matrices=*/capability >= 75, /*has_bf16_rounding=*/capability >= 80};
+    return gpu::Chip{name,
+                     &vendor,
+                     ptx,
+                     /*subgroup=*/32,
+                     cores,
+                     shared_kib << 10,
+                     portable_kib << 10,
+                     rows,
+                     warpgroup_rows,
+                     fp8,
+                     fp8,
+                     /*has_async_copy=*/capability >= 80,
+                     /*has_load_matrices=*/capability >= 75,
+                     /*has_bf16_rounding=*/capability >= 80};
   };
   // clang-format off
   static const gpu::Chip all[] = {

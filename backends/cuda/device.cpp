@@ -70,7 +70,8 @@ class CudaDevice final : public VendorDevice {
  public:
   // Nothing after the base's constructor may throw, since that lists the device.
   CudaDevice(const CudaDriver& driver, int device)
-      : CudaDevice(driver, device, retain(driver, device), driver.attribute(cuda::kCoreCount, device)) {}
+      : CudaDevice(driver, device, retain(driver, device),
+                   driver.attribute(cuda::kCoreCount, device)) {}
 
   std::int64_t max_workgroups(int /*threads*/) const override { return 0x7fff'ffff; }
   int cores() const override { return cores_; }
@@ -79,7 +80,8 @@ class CudaDevice final : public VendorDevice {
   CudaDevice(const CudaDriver& driver, int device, void* context, int cores)
       : VendorDevice(driver, {"cuda", device}, driver.attribute(cuda::kSharedMemoryOptIn, device)),
         cuda_(driver),
-        context_(context), cores_(cores) {}
+        context_(context),
+        cores_(cores) {}
 
   static void* retain(const CudaDriver& driver, int device) {
     void* context = nullptr;
@@ -103,7 +105,8 @@ class CudaDevice final : public VendorDevice {
     // Machine code may follow the text. The driver refuses it on another chip.
     if (const std::size_t end = ptx.find('\0'); end != std::string::npos) {
       const std::string machine_code = ptx.substr(end + 1);
-      if (cuda_.load.function(&module, machine_code.data(), 0, nullptr, nullptr) == 0) return module;
+      if (cuda_.load.function(&module, machine_code.data(), 0, nullptr, nullptr) == 0)
+        return module;
     }
     std::array<char, 2048> log{};
     int options[] = {cuda::kErrorLog, cuda::kErrorLogBytes};
@@ -127,8 +130,8 @@ class CudaDevice final : public VendorDevice {
     constexpr std::uint32_t kSteps[] = {1, 1, 1, 1, 1};
     // Unsigned integers of 1, 2 and 4 bytes are numbered from 0.
     cuda_(cuda_.encode_tensor_map, tensor_map, std::countr_zero(window.strides[0]), window.rank,
-          reinterpret_cast<void*>(window.address), sizes.data(), &window.strides[1], window.box.data(), kSteps,
-          0, cuda::kSwizzle128, cuda::kPromote128, 0);
+          reinterpret_cast<void*>(window.address), sizes.data(), &window.strides[1],
+          window.box.data(), kSteps, 0, cuda::kSwizzle128, cuda::kPromote128, 0);
   }
 
   const CudaDriver& cuda_;

@@ -45,7 +45,9 @@ struct Calls {
   DriverCall<void*, int, int> set_kernel_attribute = {"cuFuncSetAttribute"};
   DriverCall<int*> driver_version = {"cuDriverGetVersion"};
   // The map, type, rank and address; the sizes, strides, box and steps; and four modes.
-  DriverCall<void*, int, unsigned, void*, const std::uint64_t*, const std::uint64_t*, const std::uint32_t*, const std::uint32_t*, int, int, int, int> encode_tensor_map = {"cuTensorMapEncodeTiled"};
+  DriverCall<void*, int, unsigned, void*, const std::uint64_t*, const std::uint64_t*,
+             const std::uint32_t*, const std::uint32_t*, int, int, int, int>
+      encode_tensor_map = {"cuTensorMapEncodeTiled"};
 
   template <class Visit>
   void for_each(const Visit& visit) {

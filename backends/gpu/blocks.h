@@ -28,7 +28,9 @@ struct TileShape {
   int columns() const { return is_along_lines ? lines : steps; }
   int panel_columns() const { return ir::kPanelBytes / size_of(type); }
   int panels() const { return (columns() + panel_columns() - 1) / panel_columns(); }
-  int size() const { return rows() * (is_swizzled ? panels() * panel_columns() : columns() + padding); }
+  int size() const {
+    return rows() * (is_swizzled ? panels() * panel_columns() : columns() + padding);
+  }
   int bytes() const { return size() * size_of(type); }
 };
 
@@ -84,11 +86,14 @@ struct Blocks {
                          : kGridSide * kGridSide;
   }
 
-  const MatrixInstruction& instruction(const Chip& chip) const { return *chip.instruction_for(type, uses_warpgroups); }
+  const MatrixInstruction& instruction(const Chip& chip) const {
+    return *chip.instruction_for(type, uses_warpgroups);
+  }
 
   // Whether accumulators can be a first operand as they lie.
   bool chains(const Chip& chip) const {
-    return uses_matrices && subgroups_across == 1 && instruction(chip).operand == instruction(chip).result;
+    return uses_matrices && subgroups_across == 1 &&
+           instruction(chip).operand == instruction(chip).result;
   }
 
   // The fewest columns of a tile in registers.
@@ -97,7 +102,9 @@ struct Blocks {
     return std::max(Fragment::kSide * subgroups_across, chains(chip) ? instruction(chip).depth : 0);
   }
 
-  int least_steps(const Chip& chip) const { return std::max(uses_matrices ? instruction(chip).depth : 8, widest()); }
+  int least_steps(const Chip& chip) const {
+    return std::max(uses_matrices ? instruction(chip).depth : 8, widest());
+  }
 
   // Padded by as much as a thread reads at once.
   TileShape tile(const Chip& chip, int lines, int steps, const Runs& runs) const {

@@ -31,10 +31,13 @@ bool fits_32_bits(const ir::Expr& expr) {
 
 // The x of `select(x < -126, 0, exp2(x))`, which is one instruction; or null.
 ir::Val flushed_power(const ir::Op& op) {
-  if (op.code != ir::Opcode::select || !op.operands[0]->is(ir::Opcode::olt) || !op.operands[2]->is(ir::Opcode::exp2)) return nullptr;
+  if (op.code != ir::Opcode::select || !op.operands[0]->is(ir::Opcode::olt) ||
+      !op.operands[2]->is(ir::Opcode::exp2))
+    return nullptr;
   const ir::Val power = op.operands[2]->def->operands[0];
   const ir::Vals& compared = op.operands[0]->def->operands;
-  const bool matches = compared[0] == power && compared[1]->as_constant() == ir::Scalar::real(f32, -126) &&
+  const bool matches = compared[0] == power &&
+                       compared[1]->as_constant() == ir::Scalar::real(f32, -126) &&
                        op.operands[1]->as_constant() == ir::Scalar::real(f32, 0);
   return matches ? power : nullptr;
 }
@@ -105,7 +108,8 @@ class ThreadEmitter {
       offset = offset + bytes;
     }
     signals_ = offset.constant_term();
-    if (ir::producer_of(kernel)) consumers_ = static_cast<int>(kernel.loops[1]->end.constant_term());
+    if (ir::producer_of(kernel))
+      consumers_ = static_cast<int>(kernel.loops[1]->end.constant_term());
     vendor_.mark_kernel(*function_, ir::launched_threads(kernel), offset.constant_term());
     emit_region(kernel.body());
     b.CreateRetVoid();
@@ -135,7 +139,8 @@ class ThreadEmitter {
     auto* memory = new llvm::GlobalVariable(
         module_, llvm::ArrayType::get(b.getInt8Ty(), 0), false, llvm::GlobalValue::ExternalLinkage,
         nullptr, kName, nullptr, llvm::GlobalValue::NotThreadLocal, kSharedSpace);
-    memory->setAlignment(llvm::Align(chip_.warpgroup_instructions.empty() ? kAccessBytes : ir::kSwizzledAlignment));
+    memory->setAlignment(
+        llvm::Align(chip_.warpgroup_instructions.empty() ? kAccessBytes : ir::kSwizzledAlignment));
     return memory;
   }
 
@@ -333,21 +338,28 @@ class ThreadEmitter {
 
   Value* emit_mma(const Op& op, const Values& x) {
     const MatrixInstruction* row = chip_.instruction_for(op.operands[0]->element());
-    const bool fits = row && row->operand == Fragment::from(op.axes) && row->result == Fragment::from(std::span(op.axes).last(4)) &&
-                      op.result()->type.lanes * chip_.subgroup == Fragment::kSide * Fragment::kSide &&
-                      op.operands[0]->type.lanes * row->operand.threads_in_row == row->depth * row->operand.height(chip_.subgroup);
+    const bool fits =
+        row && row->operand == Fragment::from(op.axes) &&
+        row->result == Fragment::from(std::span(op.axes).last(4)) &&
+        op.result()->type.lanes * chip_.subgroup == Fragment::kSide * Fragment::kSide &&
+        op.operands[0]->type.lanes * row->operand.threads_in_row ==
+            row->depth * row->operand.height(chip_.subgroup);
     return fits ? vendor_.mma(b, *row, x[0], x[1], x[2]) : nullptr;
   }
 
   // ---- Warpgroups ----
 
-  llvm::Argument* tensor_map(std::size_t view) { return function_->getArg(function_->arg_size() - views_.size() + view); }
+  llvm::Argument* tensor_map(std::size_t view) {
+    return function_->getArg(function_->arg_size() - views_.size() + view);
+  }
 
   Value* signal(const ir::Expr& number) {
     return b.CreatePtrAdd(shared_memory(), index(number * 8 + signals_, b.getInt32Ty()));
   }
 
-  llvm::BasicBlock* new_block(const char* name) { return llvm::BasicBlock::Create(b.getContext(), name, function_); }
+  llvm::BasicBlock* new_block(const char* name) {
+    return llvm::BasicBlock::Create(b.getContext(), name, function_);
+  }
 
   void only_if(Value* condition, const std::function<void()>& body) {
     if (!condition) return body();
@@ -362,7 +374,8 @@ class ThreadEmitter {
     Value* thread = vendor_.thread(b);
     Value* is_producer = b.CreateICmpEQ(thread, b.getInt32(consumers_));
     only_if(is_producer, [&] {
-      for (int k = 0; k < std::ssize(op.axes); ++k) warpgroups_->prepare_signal(b, signal(k), op.axes[k]);
+      for (int k = 0; k < std::ssize(op.axes); ++k)
+        warpgroups_->prepare_signal(b, signal(k), op.axes[k]);
     });
     vendor_.barrier(b, {.serves_warpgroups = true});
     llvm::BasicBlock* producer = new_block("producer");
@@ -381,9 +394,11 @@ class ThreadEmitter {
     const ir::BulkCopy copy(op);
     Values coordinates;
     for (const ir::Expr& at : copy.coordinates) coordinates.push_back(index(at, b.getInt32Ty()));
-    const auto view = std::ranges::find_if(views_, std::bind_front(&ir::BulkCopy::has_same_view, copy));
+    const auto view =
+        std::ranges::find_if(views_, std::bind_front(&ir::BulkCopy::has_same_view, copy));
     Value* to = address(op.operands[0], copy.to_offset);
-    warpgroups_->bulk_copy(b, to, signal(copy.signal), tensor_map(view - views_.begin()), coordinates);
+    warpgroups_->bulk_copy(b, to, signal(copy.signal), tensor_map(view - views_.begin()),
+                           coordinates);
   }
 
   void emit_await(const Op& op) {
@@ -399,18 +414,23 @@ class ThreadEmitter {
 
   Value* emit_start_mma(const Op& op, const Values& x) {
     const auto operand = [&](std::size_t k) {
-      return Warpgroups::Operand{op.operands[k]->type.is_tensor ? address(op.operands[k], op.indices[k]) : x[k], op.axes[2 * k - 2], op.axes[2 * k - 1] != 0};
+      return Warpgroups::Operand{
+          op.operands[k]->type.is_tensor ? address(op.operands[k], op.indices[k]) : x[k],
+          op.axes[2 * k - 2], op.axes[2 * k - 1] != 0};
     };
     const Warpgroups::Operand first = operand(1);
     const DType type = op.operands[2]->element();
     if (!chip_.instruction_for(type, /*of_warpgroup=*/true)) return nullptr;
-    return warpgroups_->start_mma(b, type, static_cast<int>(op.indices[0].constant_term()), first, operand(2), x[0]);
+    return warpgroups_->start_mma(b, type, static_cast<int>(op.indices[0].constant_term()), first,
+                                  operand(2), x[0]);
   }
 
   // ---- Any op ----
 
   [[noreturn]] void refuse(const Op& op) const {
-    throw Error(Error::Kind::internal, fmt::format("'{}' reached the emitter for {}", ir::name_of(op.code), chip_.name), op.location.source());
+    throw Error(Error::Kind::internal,
+                fmt::format("'{}' reached the emitter for {}", ir::name_of(op.code), chip_.name),
+                op.location.source());
   }
 
   // Null if this chip has no such op.
@@ -426,18 +446,23 @@ class ThreadEmitter {
         return vendor_.copy(b, address(op.operands[0], op.indices[0]),
                             address(op.operands[1], op.indices[1]), guard(op, 2));
       case Opcode::load_matrices: {
-        Value* words = vendor_.load_matrices(b, address(op.operands[0], op.indices[0]), op.is_transposed);
-        return words ? b.CreateBitCast(words, stored_type(op.result()->element(), op.result()->type.lanes)) : nullptr;
+        Value* words =
+            vendor_.load_matrices(b, address(op.operands[0], op.indices[0]), op.is_transposed);
+        return words ? b.CreateBitCast(words,
+                                       stored_type(op.result()->element(), op.result()->type.lanes))
+                     : nullptr;
       }
       case Opcode::broadcast: return b.CreateVectorSplat(op.result()->type.lanes, x[0]);
       case Opcode::shuffle:
-        return op.axes.size() == 1 ? b.CreateExtractElement(x[0], op.axes[0]) : b.CreateShuffleVector(x[0], x[1], op.axes);
+        return op.axes.size() == 1 ? b.CreateExtractElement(x[0], op.axes[0])
+                                   : b.CreateShuffleVector(x[0], x[1], op.axes);
       case Opcode::join: return join(x);
       case Opcode::exchange: return vendor_.exchange(b, x[0], op.axes[0], chip_.subgroup);
       case Opcode::mma: return emit_mma(op, x);
       case Opcode::start_mma: return emit_start_mma(op, x);
       case Opcode::finish_mma:
-        return warpgroups_->finish_mma(b, static_cast<int>(op.indices[0].constant_term()), x.empty() ? nullptr : x[0]);
+        return warpgroups_->finish_mma(b, static_cast<int>(op.indices[0].constant_term()),
+                                       x.empty() ? nullptr : x[0]);
       default: return nullptr;
     }
   }
@@ -451,7 +476,8 @@ class ThreadEmitter {
         return define_index(op.result(), index(op.indices[0], type_for(op.indices[0])));
       case Opcode::barrier:
         if (op.indices.empty()) return vendor_.barrier(b, {.threads = consumers_});
-        return vendor_.barrier(b, {static_cast<int>(op.indices[0].constant_term()), consumers_, warpgroups_ != nullptr});
+        return vendor_.barrier(b, {static_cast<int>(op.indices[0].constant_term()), consumers_,
+                                   warpgroups_ != nullptr});
       case Opcode::producer: return emit_producer(op);
       case Opcode::bulk_copy: return emit_bulk_copy(op);
       case Opcode::await: return emit_await(op);

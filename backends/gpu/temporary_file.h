@@ -39,7 +39,8 @@ class TemporaryFile {
  private:
   static void check(std::error_code error) {
     if (!error) return;
-    throw Error(Error::Kind::resource, "a GPU's machine code needs a temporary file: " + error.message());
+    throw Error(Error::Kind::resource,
+                "a GPU's machine code needs a temporary file: " + error.message());
   }
 
   llvm::SmallString<128> path_;

@@ -43,20 +43,23 @@ class Vendor {
 
   struct Barrier {
     std::optional<int> pending = {};
-    int threads = 0;                // that take part, unless all do
-    bool serves_warpgroups = false;  // whose instructions reach shared memory by a path of their own
+    int threads = 0;  // that take part, unless all do
+    bool serves_warpgroups =
+        false;  // whose instructions reach shared memory by a path of their own
   };
   virtual void barrier(Builder& b, const Barrier& barrier) const = 0;
   virtual llvm::Value* exchange(Builder& b, llvm::Value* word, int mask, int subgroup) const = 0;
-  virtual llvm::Value* mma(Builder& b, const MatrixInstruction& instruction, llvm::Value* x, llvm::Value* y,
-                           llvm::Value* accumulators) const = 0;
+  virtual llvm::Value* mma(Builder& b, const MatrixInstruction& instruction, llvm::Value* x,
+                           llvm::Value* y, llvm::Value* accumulators) const = 0;
 
   // An f32 as a narrower float, in a way that LLVM cannot merge with the op that gave it.
   virtual llvm::Value* narrow(Builder& b, llvm::Value* x, llvm::Type* type) const = 0;
 
   // Between f32 and the chip's own types of fp8.
   virtual llvm::Value* widen_fp8(Builder& b, llvm::Value* x, DType type) const = 0;
-  virtual llvm::Value* round_to_fp8(Builder& /*b*/, llvm::Value* /*x*/, DType /*type*/) const { return nullptr; }
+  virtual llvm::Value* round_to_fp8(Builder& /*b*/, llvm::Value* /*x*/, DType /*type*/) const {
+    return nullptr;
+  }
 
   // As exp2, but 0 in place of a subnormal result.
   virtual llvm::Value* flushed_exp2(Builder& b, llvm::Value* x) const = 0;
@@ -102,9 +105,12 @@ class Warpgroups {
   virtual void bulk_copy(Builder& b, llvm::Value* to, llvm::Value* signal, llvm::Value* tensor_map,
                          llvm::ArrayRef<llvm::Value*> coordinates) const = 0;
   virtual void arrive(Builder& b, llvm::Value* signal, llvm::Value* bytes) const = 0;  // or null
-  virtual llvm::Value* has_left_phase(Builder& b, llvm::Value* signal, llvm::Value* parity) const = 0;
-  virtual llvm::Value* start_mma(Builder& b, DType type, int steps, const Operand& x, const Operand& y, llvm::Value* accumulators) const = 0;
-  virtual llvm::Value* finish_mma(Builder& b, int pending, llvm::Value* accumulators) const = 0;  // or null
+  virtual llvm::Value* has_left_phase(Builder& b, llvm::Value* signal,
+                                      llvm::Value* parity) const = 0;
+  virtual llvm::Value* start_mma(Builder& b, DType type, int steps, const Operand& x,
+                                 const Operand& y, llvm::Value* accumulators) const = 0;
+  virtual llvm::Value* finish_mma(Builder& b, int pending,
+                                  llvm::Value* accumulators) const = 0;  // or null
 };
 
 }  // namespace kiln::gpu

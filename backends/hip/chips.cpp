@@ -79,24 +79,28 @@ class Amd : public gpu::Vendor {
 
   // With its factors swapped the instruction gives the transposed product, which then lies in the
   // threads as the factors do.
-  Value* mma(Builder& b, const gpu::MatrixInstruction& instruction, Value* x, Value* y, Value* totals) const override {
+  Value* mma(Builder& b, const gpu::MatrixInstruction& instruction, Value* x, Value* y,
+             Value* totals) const override {
     const llvm::Intrinsic::ID id = instruction.intrinsic;
     const bool is_wmma = llvm::Intrinsic::isOverloaded(id);
     const unsigned lanes = llvm::cast<llvm::FixedVectorType>(x->getType())->getNumElements();
-    llvm::Type* factor = !is_wmma                    ? llvm::Intrinsic::getType(b.getContext(), id)->getParamType(0)
-                         : instruction.type == f16  ? llvm::FixedVectorType::get(b.getHalfTy(), lanes)
-                         : instruction.type == bf16 ? x->getType()
-                                                    : llvm::FixedVectorType::get(b.getInt32Ty(), lanes / 4);
+    llvm::Type* factor =
+        !is_wmma                   ? llvm::Intrinsic::getType(b.getContext(), id)->getParamType(0)
+        : instruction.type == f16  ? llvm::FixedVectorType::get(b.getHalfTy(), lanes)
+        : instruction.type == bf16 ? x->getType()
+                                   : llvm::FixedVectorType::get(b.getInt32Ty(), lanes / 4);
     std::vector<Value*> operands{b.CreateBitCast(y, factor), b.CreateBitCast(x, factor), totals};
     if (!is_wmma) operands.resize(6, b.getInt32(0));
     // Both are signed, and the sum wraps.
-    if (is_wmma && instruction.type == i8) operands = {b.getTrue(), operands[0], b.getTrue(), operands[1], totals, b.getFalse()};
+    if (is_wmma && instruction.type == i8)
+      operands = {b.getTrue(), operands[0], b.getTrue(), operands[1], totals, b.getFalse()};
     return b.CreateIntrinsic(totals->getType(), id, operands);
   }
 
   Value* widen_fp8(Builder& b, Value* x, DType type) const override {
     const bool is_e5m2 = type == f8E5M2 || type == f8E5M2FNUZ;
-    return b.CreateIntrinsic(is_e5m2 ? amdgcn::amdgcn_cvt_f32_bf8 : amdgcn::amdgcn_cvt_f32_fp8, {b.CreateZExt(x, b.getInt32Ty()), b.getInt32(0)});
+    return b.CreateIntrinsic(is_e5m2 ? amdgcn::amdgcn_cvt_f32_bf8 : amdgcn::amdgcn_cvt_f32_fp8,
+                             {b.CreateZExt(x, b.getInt32Ty()), b.getInt32(0)});
   }
 
   Value* flushed_exp2(Builder& b, Value* x) const override {
@@ -154,18 +158,31 @@ std::span<const gpu::Chip> chips() {
   static constexpr DType kOcp[] = {f8E4M3FN, f8E5M2};
   static const auto& all = *new auto([] {
     std::vector<gpu::Chip> chips;
-    const auto add = [&](std::initializer_list<std::string_view> names, int subgroup, int cores, int shared_kib,
-                         gpu::MatrixInstructions rows = {}, std::span<const DType> fp8 = {}) {
+    const auto add = [&](std::initializer_list<std::string_view> names, int subgroup, int cores,
+                         int shared_kib, gpu::MatrixInstructions rows = {},
+                         std::span<const DType> fp8 = {}) {
       for (const std::string_view name : names)
-        chips.push_back({name, &vendor, "", subgroup, cores, shared_kib << 10, shared_kib << 10, rows, {}, fp8});
+        chips.push_back({name,
+                         &vendor,
+                         "",
+                         subgroup,
+                         cores,
+                         shared_kib << 10,
+                         shared_kib << 10,
+                         rows,
+                         {},
+                         fp8});
     };
     add({"gfx900", "gfx902", "gfx906", "gfx908", "gfx909", "gfx90c"}, 64, 64, 64);
     add({"gfx90a"}, 64, 110, 64, kCdna2);
     add({"gfx942"}, 64, 304, 64, kCdna3, kFnuz);
     add({"gfx950"}, 64, 256, 160, kCdna4, kOcp);
-    add({"gfx1010", "gfx1011", "gfx1012", "gfx1030", "gfx1031", "gfx1032", "gfx1033", "gfx1034", "gfx1035", "gfx1036"}, 32, 72, 64);
+    add({"gfx1010", "gfx1011", "gfx1012", "gfx1030", "gfx1031", "gfx1032", "gfx1033", "gfx1034",
+         "gfx1035", "gfx1036"},
+        32, 72, 64);
     add({"gfx1100"}, 32, 96, 64, kRdna3);
-    add({"gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1151", "gfx1152", "gfx1153"}, 32, 60, 64, kRdna3);
+    add({"gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1151", "gfx1152", "gfx1153"}, 32, 60, 64,
+        kRdna3);
     add({"gfx1200", "gfx1201"}, 32, 64, 64, kRdna4, kOcp);
     return chips;
   }());

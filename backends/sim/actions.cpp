@@ -74,7 +74,8 @@ void start_copy(const Step& step, Warp& warp) {
       reading |= Mask{1} << lane;
     }
     warp.group->shared.start_copy(to[lane], value.data(), kBytes, warp.thread(lane));
-    if (auto& proxy = warp.group->proxy) proxy->store(warp.number(), to[lane], kBytes, /*is_finished=*/false);
+    if (auto& proxy = warp.group->proxy)
+      proxy->store(warp.number(), to[lane], kBytes, /*is_finished=*/false);
     warp.copies.push_back({to[lane], kBytes, lane, warp.batches[lane]});
   });
   count_traffic(warp, Space::global, false, from, reading, kBytes, kBytes);
@@ -173,19 +174,26 @@ void thread_number(const Step& step, Warp& warp) {
 
 void workgroup_number(const Step& step, Warp& warp) { fill_with(step, warp, warp.group->number); }
 
-void count_workgroups(const Step& step, Warp& warp) { fill_with(step, warp, warp.group->grid.workgroups); }
+void count_workgroups(const Step& step, Warp& warp) {
+  fill_with(step, warp, warp.group->grid.workgroups);
+}
 
 // cvt from two fp8 to two f16.
 template <double (*kWiden)(Word)>
 void widen_pair(const Step& step, Warp& warp) {
   const Word* pair = warp[step.in[0]];
-  for (const int half : {0, 1}) warp.for_each_lane([&](int lane) { warp[step.out[half]][lane] = narrow_f16(kWiden(pair[lane] >> 8 * half & 0xff)); });
+  for (const int half : {0, 1})
+    warp.for_each_lane([&](int lane) {
+      warp[step.out[half]][lane] = narrow_f16(kWiden(pair[lane] >> 8 * half & 0xff));
+    });
 }
 
 // cvt.satfinite from two f32, of which the first goes to the high byte.
 template <double (*kWiden)(Word)>
 void narrow_pair(const Step& step, Warp& warp) {
-  const auto code = [&](int input, int lane) { return nearest_fp8(widen_f32(warp[step.in[input]][lane]), kWiden); };
+  const auto code = [&](int input, int lane) {
+    return nearest_fp8(widen_f32(warp[step.in[input]][lane]), kWiden);
+  };
   fill_lanes(step, warp, [&](int lane) { return code(0, lane) << 8 | code(1, lane); });
 }
 
@@ -194,7 +202,8 @@ template <double (*kWiden)(Word), double (*kWidenFnuz)(Word)>
 void widen_byte(const Step& step, Warp& warp) {
   const auto widen = warp.group->kernel.has_fnuz ? kWidenFnuz : kWiden;
   fill_lanes(step, warp, [&](int lane) {
-    return std::bit_cast<std::uint32_t>(static_cast<float>(widen(warp[step.in[0]][lane] >> 8 * warp[step.in[1]][lane] & 0xff)));
+    return std::bit_cast<std::uint32_t>(
+        static_cast<float>(widen(warp[step.in[0]][lane] >> 8 * warp[step.in[1]][lane] & 0xff)));
   });
 }
 
@@ -206,7 +215,8 @@ Word uniform(const Step& step, Warp& warp, int input) {
 
 void check_alignment(Word address, int alignment) {
   if ((address & (alignment - 1)) == 0) return;
-  throw Fault{fmt::format("a misaligned access: address {:#x} is not a multiple of {}", address, alignment)};
+  throw Fault{fmt::format("a misaligned access: address {:#x} is not a multiple of {}", address,
+                          alignment)};
 }
 
 void require_whole_warp(Warp& warp, const char* what) {
@@ -223,7 +233,9 @@ void set_constant(const Step& step, Warp& warp) {
 void set_argument(const Step& step, Warp& warp) {
   // A tensor map's address is its number.
   const std::span<const std::int64_t> arguments = warp.group->grid.arguments;
-  fill_with(step, warp, step.immediate < arguments.size() ? arguments[step.immediate] & low_bits(step.out_bits) : step.immediate - arguments.size());
+  fill_with(step, warp,
+            step.immediate < arguments.size() ? arguments[step.immediate] & low_bits(step.out_bits)
+                                              : step.immediate - arguments.size());
 }
 
 void move_active_lanes(const Step& step, Warp& warp) {
@@ -244,7 +256,8 @@ void load_value(const Step& step, Warp& warp) {
     const std::byte* data = step.space == Space::shared
                                 ? warp.group->shared.load(address, bytes, thread)
                                 : warp.group->global.load(address, bytes, thread);
-    if (auto& proxy = warp.group->proxy; proxy && step.space == Space::shared) proxy->load(warp.number(), address, bytes);
+    if (auto& proxy = warp.group->proxy; proxy && step.space == Space::shared)
+      proxy->load(warp.number(), address, bytes);
     int offset = 0;
     for (const Register result : step.out) {
       warp[result][lane] = read_word(data + offset, std::min(part, bytes - offset)) & kept;

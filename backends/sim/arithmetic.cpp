@@ -123,7 +123,8 @@ Word narrow(Word bits) {
 double finite_fp8(Word bits, int fraction_bits, int bias) {
   const int exponent = static_cast<int>((bits & 0x7f) >> fraction_bits);
   const Word steps = (bits & low_bits(fraction_bits)) | (exponent > 0 ? 1 << fraction_bits : 0);
-  return (bits & 0x80 ? -1.0 : 1.0) * static_cast<double>(steps) * power_of_two(std::max(exponent, 1) - bias - fraction_bits);
+  return (bits & 0x80 ? -1.0 : 1.0) * static_cast<double>(steps) *
+         power_of_two(std::max(exponent, 1) - bias - fraction_bits);
 }
 
 template <class Float>
@@ -300,7 +301,9 @@ double widen_f32(Word bits) { return Floats<float>::from(bits); }
 double widen_tf32(Word bits) { return widen_f32(bits & ~Word{0x1fff}); }
 double widen_i8(Word bits) { return static_cast<std::int8_t>(bits); }
 double widen_e5m2(Word bits) { return widen_f16(bits << 8); }
-double widen_e4m3(Word bits) { return (bits & 0x7f) == 0x7f ? std::nan("") : finite_fp8(bits, 3, 7); }
+double widen_e4m3(Word bits) {
+  return (bits & 0x7f) == 0x7f ? std::nan("") : finite_fp8(bits, 3, 7);
+}
 double widen_e4m3_fnuz(Word bits) { return bits == 0x80 ? std::nan("") : finite_fp8(bits, 3, 8); }
 double widen_e5m2_fnuz(Word bits) { return bits == 0x80 ? std::nan("") : finite_fp8(bits, 2, 16); }
 

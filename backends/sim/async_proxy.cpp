@@ -29,13 +29,18 @@ std::span<AsyncProxy::Unit> AsyncProxy::units(Word address, int bytes) {
 
 void AsyncProxy::check_written(int warp, const Unit& unit) const {
   if (clocks_[warp][unit.writer] >= unit.written) return;
-  throw Fault{fmt::format("a missing wait: offset {} of shared memory may not yet have {}", (&unit - units_.data()) * kUnitBytes,
-                          unit.writer < kWarps ? "another warp's store" : "the data of a bulk copy")};
+  throw Fault{
+      fmt::format("a missing wait: offset {} of shared memory may not yet have {}",
+                  (&unit - units_.data()) * kUnitBytes,
+                  unit.writer < kWarps ? "another warp's store" : "the data of a bulk copy")};
 }
 
 void AsyncProxy::check_free(int warp, const Unit& unit) const {
-  if (unit.open_reads == 0 && std::equal(unit.read.begin(), unit.read.end(), clocks_[warp].begin(), std::less_equal())) return;
-  throw Fault{fmt::format("a missing wait: a wgmma may still read offset {} of shared memory", (&unit - units_.data()) * kUnitBytes)};
+  if (unit.open_reads == 0 &&
+      std::equal(unit.read.begin(), unit.read.end(), clocks_[warp].begin(), std::less_equal()))
+    return;
+  throw Fault{fmt::format("a missing wait: a wgmma may still read offset {} of shared memory",
+                          (&unit - units_.data()) * kUnitBytes)};
 }
 
 void AsyncProxy::load(int warp, Word address, int bytes) {
@@ -117,7 +122,9 @@ void AsyncProxy::copy(int warp, Word address, int bytes, Word signal) {
 void AsyncProxy::start_read(int warp, Word address, std::int64_t batch) {
   Unit& unit = units(address, kUnitBytes)[0];
   if (!unit.is_fenced) {
-    throw Fault{fmt::format("a missing fence: no fence.proxy.async follows the store to offset {} of shared memory", address - kSharedStart)};
+    throw Fault{fmt::format(
+        "a missing fence: no fence.proxy.async follows the store to offset {} of shared memory",
+        address - kSharedStart)};
   }
   check_written(warp, unit);
   ++unit.open_reads;
@@ -125,7 +132,8 @@ void AsyncProxy::start_read(int warp, Word address, std::int64_t batch) {
 }
 
 void AsyncProxy::finish_reads(int warp, std::int64_t batches) {
-  for (auto& reads = reads_[warp]; !reads.empty() && reads.front().batch < batches; reads.pop_front()) {
+  for (auto& reads = reads_[warp]; !reads.empty() && reads.front().batch < batches;
+       reads.pop_front()) {
     --reads.front().unit->open_reads;
     reads.front().unit->read[warp] = clocks_[warp][warp];
   }

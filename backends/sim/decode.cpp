@@ -363,9 +363,13 @@ class Decoder {
       // Several factors may share a word. They come before the accumulators.
       has_accumulators |= type == call.getType() && x.size() > 2;
       const bool is_factor = matrix.run && !has_accumulators && !type->isIntegerTy(1) &&
-                             (!call.getType()->isStructTy() || x.size() + call.getType()->getStructNumElements() <= call.arg_size());
-      all.append(is_factor ? out_.repack(x.back(), out_.widths(type), Widths(layout_.getTypeSizeInBits(type) / matrix.factor_bits, matrix.factor_bits))
-                           : x.back());
+                             (!call.getType()->isStructTy() ||
+                              x.size() + call.getType()->getStructNumElements() <= call.arg_size());
+      all.append(is_factor
+                     ? out_.repack(x.back(), out_.widths(type),
+                                   Widths(layout_.getTypeSizeInBits(type) / matrix.factor_bits,
+                                          matrix.factor_bits))
+                     : x.back());
     }
     if (const Action action = find_asynchronous(name)) {
       kernel_.is_asynchronous = true;

@@ -12,7 +12,8 @@ namespace kiln::sim {
 // As `find_intrinsic`.
 Action find_asynchronous(std::string_view name);
 
-// Writes the steps of inline assembly, which may hold only wgmma instructions, and gives its results.
+// Writes the steps of inline assembly, which may hold only wgmma instructions, and gives its
+// results.
 Registers decode_wgmma(const llvm::InlineAsm& assembly, const Registers& inputs, StepWriter& out);
 
 }  // namespace kiln::sim

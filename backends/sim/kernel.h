@@ -72,9 +72,9 @@ struct Block {
 struct Kernel {
   std::string name;
   int parameters = 0;
-  int tensor_maps = 0;  // its last parameters
+  int tensor_maps = 0;           // its last parameters
   bool is_asynchronous = false;  // whether it uses wgmma or TMA
-  bool has_fnuz = false;  // whether its chip's fp8 has no negative zero
+  bool has_fnuz = false;         // whether its chip's fp8 has no negative zero
   int max_threads = 1024;
 
   // A warp always runs the earliest block at which any of its lanes stands. Each loop's blocks lie

@@ -132,12 +132,16 @@ void multiply_matrices(const Step& step, Warp& warp) {
 }
 
 template <class Layout, double (*kWiden)(Word)>
-constexpr MatrixInstruction kRow{multiply_matrices<Layout, kWiden>, kWiden == widen_f32 || kWiden == widen_tf32 ? 32 : kWiden == widen_f16 || kWiden == widen_bf16 ? 16 : 8};
+constexpr MatrixInstruction kRow{multiply_matrices<Layout, kWiden>,
+                                 kWiden == widen_f32 || kWiden == widen_tf32   ? 32
+                                 : kWiden == widen_f16 || kWiden == widen_bf16 ? 16
+                                                                               : 8};
 
 }  // namespace
 
 std::uint32_t accumulator_bits(double sum, bool is_integer) {
-  return is_integer ? static_cast<std::uint32_t>(static_cast<std::int64_t>(sum)) : std::bit_cast<std::uint32_t>(static_cast<float>(sum));
+  return is_integer ? static_cast<std::uint32_t>(static_cast<std::int64_t>(sum))
+                    : std::bit_cast<std::uint32_t>(static_cast<float>(sum));
 }
 
 MatrixInstruction find_matrix_instruction(std::string_view name, std::string_view chip) {

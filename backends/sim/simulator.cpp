@@ -24,10 +24,11 @@ struct SimulatedChip {
   std::int64_t shared_bytes;
 };
 
-constexpr SimulatedChip kSimulatedChips[] = {
-    {"sm_50", 32, 48 << 10},   {"sm_75", 32, 64 << 10},   {"sm_80", 32, 163 << 10}, {"sm_8", 32, 99 << 10},
-    {"sm_90", 32, 227 << 10},  {"sm_100", 32, 227 << 10}, {"sm_120", 32, 99 << 10}, {"gfx950", 64, 160 << 10},
-    {"gfx9", 64, 64 << 10},    {"gfx1", 32, 64 << 10}};
+constexpr SimulatedChip kSimulatedChips[] = {{"sm_50", 32, 48 << 10},  {"sm_75", 32, 64 << 10},
+                                             {"sm_80", 32, 163 << 10}, {"sm_8", 32, 99 << 10},
+                                             {"sm_90", 32, 227 << 10}, {"sm_100", 32, 227 << 10},
+                                             {"sm_120", 32, 99 << 10}, {"gfx950", 64, 160 << 10},
+                                             {"gfx9", 64, 64 << 10},   {"gfx1", 32, 64 << 10}};
 
 struct LoadedImage {
   llvm::LLVMContext context;
@@ -97,7 +98,8 @@ class Simulator final : public runtime::Device {
   void launch(const Grid& grid, runtime::Stream /*stream*/, Profile::Kernel* measured) override {
     const Kernel& kernel = *static_cast<const Kernel*>(grid.kernel);
     if (grid.threads < 1 || grid.threads > kernel.max_threads ||
-        grid.shared_bytes > chip_.shared_bytes || grid.tensor_maps.size() != kernel.tensor_maps || grid.arguments.size() + kernel.tensor_maps != kernel.parameters) {
+        grid.shared_bytes > chip_.shared_bytes || grid.tensor_maps.size() != kernel.tensor_maps ||
+        grid.arguments.size() + kernel.tensor_maps != kernel.parameters) {
       throw Error(Error::Kind::internal,
                   fmt::format("the simulator found a bad launch of {}: {} threads of at most {}, "
                               "{} bytes of shared memory of at most {}, {} arguments of {}",

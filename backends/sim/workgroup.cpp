@@ -99,10 +99,14 @@ bool open_barrier(Workgroup& group, std::span<Warp> warps) {
       absent = &warp;
     }
   }
-  if (met.empty() || threads != (stopped->barrier_threads > 0 ? stopped->barrier_threads : group.grid.threads)) {
-    if (awaiting != warps.end()) report_fault(*awaiting, *awaiting->awaiting, "a deadlock: this phase of an mbarrier never ends");
+  if (met.empty() ||
+      threads != (stopped->barrier_threads > 0 ? stopped->barrier_threads : group.grid.threads)) {
+    if (awaiting != warps.end())
+      report_fault(*awaiting, *awaiting->awaiting,
+                   "a deadlock: this phase of an mbarrier never ends");
     report_fault(*stopped, *stopped->barrier,
-                 absent ? fmt::format("a divergent barrier: thread {} {}", absent->first_thread, absent->barrier ? "waits at another" : "has ended")
+                 absent ? fmt::format("a divergent barrier: thread {} {}", absent->first_thread,
+                                      absent->barrier ? "waits at another" : "has ended")
                         : "a barrier for other threads than there are");
   }
   for (const int number : met) warps[number].barrier = nullptr;
@@ -121,7 +125,8 @@ void run_workgroup(Workgroup& group, std::span<Warp> warps) {
     warp.batches = {};
     warp.finished_batches = warp.closed_batches;
   }
-  if (group.kernel.is_asynchronous) group.proxy = std::make_unique<AsyncProxy>(group.grid.shared_bytes);
+  if (group.kernel.is_asynchronous)
+    group.proxy = std::make_unique<AsyncProxy>(group.grid.shared_bytes);
   do {
     group.global.start_interval(group.grid.threads);
     group.shared.start_interval();

@@ -59,8 +59,8 @@ struct Warp {
   std::vector<std::pair<int, Mask>> waiting;  // the other lanes, by block; the earliest is last
   int block = 0;
   std::size_t next_step = 0;
-  const Step* barrier = nullptr;  // at which it stands
-  int barrier_threads = 0;        // that it waits for, unless all
+  const Step* barrier = nullptr;   // at which it stands
+  int barrier_threads = 0;         // that it waits for, unless all
   const Step* awaiting = nullptr;  // a step that has to be tried again
 
   bool has_unfenced_store = false;

@@ -56,9 +56,9 @@ struct CompileOptions {
   // Lets convolutions take Winograd's method, which has fewer products and larger filters.
   bool winograd = true;
 
-  // On a GPU, these let matrix instructions be less accurate than the program is. The first cuts f32
-  // operands to 11 bits. The second takes fp8 operands as they are, where some chips keep only 14
-  // bits of a sum.
+  // On a GPU, these let matrix instructions be less accurate than the program is. The first cuts
+  // f32 operands to 11 bits. The second takes fp8 operands as they are, where some chips keep only
+  // 14 bits of a sum.
   bool tf32 = false;
   bool fast_fp8 = false;
 

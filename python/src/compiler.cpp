@@ -38,7 +38,8 @@ void define_compiling(nb::module_& m, const char* name, const char* doc, Functio
                  bool strict_fp, const std::string& entry, const Names& weights,
                  const Strided& strided, bool data_tiling,
                  const std::optional<std::filesystem::path>& cache,
-                 const std::optional<Schedule>& schedule, bool winograd, bool tf32, bool fast_fp8, const std::optional<std::filesystem::path>& ptxas) {
+                 const std::optional<Schedule>& schedule, bool winograd, bool tf32, bool fast_fp8,
+                 const std::optional<std::filesystem::path>& ptxas) {
         return function(program, own...,
                         {.target = target,
                          .strict_fp = strict_fp,
@@ -48,11 +49,15 @@ void define_compiling(nb::module_& m, const char* name, const char* doc, Functio
                          .data_tiling = data_tiling,
                          .cache = cache.value_or(""),
                          .schedule = schedule.value_or(Schedule()),
-                         .winograd = winograd, .tf32 = tf32, .fast_fp8 = fast_fp8, .ptxas = ptxas.value_or("")});
+                         .winograd = winograd,
+                         .tf32 = tf32,
+                         .fast_fp8 = fast_fp8,
+                         .ptxas = ptxas.value_or("")});
       },
       "program"_a, names..., "target"_a = "cpu", "strict_fp"_a = false, "entry"_a = "",
       "weights"_a = nb::tuple(), "strided"_a = nb::tuple(), "data_tiling"_a = true,
-      "cache"_a = nb::none(), "schedule"_a = nb::none(), "winograd"_a = true, "tf32"_a = false, "fast_fp8"_a = false, "ptxas"_a = nb::none(), doc);
+      "cache"_a = nb::none(), "schedule"_a = nb::none(), "winograd"_a = true, "tf32"_a = false,
+      "fast_fp8"_a = false, "ptxas"_a = nb::none(), doc);
 }
 
 // Dense inputs for a function that is not compiled yet.

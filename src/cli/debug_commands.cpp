@@ -45,7 +45,9 @@ CheckReport report_of(const Request& request, const CheckOptions& options) {
 
 bool check(const Request& request) {
   if (request.options.tf32 || request.options.fast_fp8)
-    throw Error(Error::Kind::argument, "a check holds a program to the default rules, so it takes neither --tf32 nor --fast-fp8");
+    throw Error(
+        Error::Kind::argument,
+        "a check holds a program to the default rules, so it takes neither --tf32 nor --fast-fp8");
   CheckOptions options{.target = request.options.target,
                        .strict_fp = request.options.strict_fp,
                        .entry = request.options.entry,

@@ -94,9 +94,14 @@ void add_layout_options(CLI::App& command, Request& request) {
   command.add_flag_callback(
       "--no-winograd", [&] { request.options.winograd = false; },
       "Compute every convolution as a direct sum");
-  command.add_flag("--tf32", request.options.tf32, "Let a GPU cut the f32 operands of products to 11 bits");
-  command.add_flag("--fast-fp8", request.options.fast_fp8, "Let a GPU use fp8 matrix instructions, whose sums may keep only 14 bits");
-  command.add_option("--ptxas", request.options.ptxas, "Add machine code to the PTX, with this assembler")->type_name("PROGRAM");
+  command.add_flag("--tf32", request.options.tf32,
+                   "Let a GPU cut the f32 operands of products to 11 bits");
+  command.add_flag("--fast-fp8", request.options.fast_fp8,
+                   "Let a GPU use fp8 matrix instructions, whose sums may keep only 14 bits");
+  command
+      .add_option("--ptxas", request.options.ptxas,
+                  "Add machine code to the PTX, with this assembler")
+      ->type_name("PROGRAM");
   command.add_option("--weight", request.options.weights, "A parameter to bind before the call")
       ->type_name("NAME")
       ->allow_extra_args(false);

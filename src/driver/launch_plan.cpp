@@ -54,7 +54,8 @@ class Planner : public PlanWriter {
   }
 
   runtime::TensorMap make_map(const ir::BulkCopy& view) {
-    runtime::TensorMap map{register_of(view.from), compute(view.from_offset), size_of(view.from->element())};
+    runtime::TensorMap map{register_of(view.from), compute(view.from_offset),
+                           size_of(view.from->element())};
     for (std::size_t d = 0; d < view.box.size(); ++d)
       map.axes.push_back({compute(view.sizes[d]), compute(view.strides[d]), view.box[d]});
     return map;
@@ -69,7 +70,8 @@ class Planner : public PlanWriter {
       launch.threads = ir::launched_threads(kernel);
       launch.is_persistent = !kernel.body().args.empty();
     }
-    for (const ir::BulkCopy& view : ir::views_of(kernel)) launch.tensor_maps.push_back(make_map(view));
+    for (const ir::BulkCopy& view : ir::views_of(kernel))
+      launch.tensor_maps.push_back(make_map(view));
     Expr scratch_bytes = ir::signal_bytes(kernel);
     for (const Expr& bytes : passes::slot_sizes(kernel.body()))
       scratch_bytes = scratch_bytes + bytes;

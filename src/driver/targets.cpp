@@ -28,7 +28,8 @@ Toolchain cpu_toolchain(const cpu::Machine& machine) {
 const gpu::Chip& find_chip(std::string_view kind, std::string_view name) {
   std::vector<std::string_view> names;
   const gpu::Chip* nearest = nullptr;  // the driver compiles PTX for any later chip
-  const int capability = name == fmt::format("sm_{}", runtime::capability_of(name)) ? runtime::capability_of(name) : 0;
+  const int capability =
+      name == fmt::format("sm_{}", runtime::capability_of(name)) ? runtime::capability_of(name) : 0;
   for (const auto& [vendor, chips] : {std::pair("cuda", cuda::chips()), {"hip", hip::chips()}}) {
     for (const gpu::Chip& chip : kind == vendor || kind == "sim" ? chips : chips.first(0)) {
       if (chip.name == name) return chip;
@@ -69,15 +70,18 @@ Toolchain gpu_toolchain(std::string target, const std::filesystem::path& ptxas) 
 
 }  // namespace
 
-std::optional<Toolchain> find_toolchain(std::string_view target, const std::filesystem::path& ptxas) {
+std::optional<Toolchain> find_toolchain(std::string_view target,
+                                        const std::filesystem::path& ptxas) {
   constexpr std::string_view kNamedCpu = "cpu:";
   if (target == "interp") return std::nullopt;
   if (target == "cpu") return cpu_toolchain(cpu::find_machine({}));
   if (target.starts_with(kNamedCpu) && target != kNamedCpu)
     return cpu_toolchain(cpu::find_machine(target.substr(kNamedCpu.size())));
-  if (target == "cuda" || target == "hip") return gpu_toolchain(runtime::current_target(target), ptxas);
+  if (target == "cuda" || target == "hip")
+    return gpu_toolchain(runtime::current_target(target), ptxas);
   const std::string_view kind = target.substr(0, target.find(':'));
-  if (kind == "cuda" || kind == "hip" || kind == "sim") return gpu_toolchain(std::string(target), ptxas);
+  if (kind == "cuda" || kind == "hip" || kind == "sim")
+    return gpu_toolchain(std::string(target), ptxas);
   throw Error(Error::Kind::argument,
               fmt::format("there is no target '{}'; the targets are: cpu, cpu:<name> (such as "
                           "cpu:x86-64-v3), interp, cuda[:<chip>], hip[:<chip>], sim:<chip>",

@@ -26,6 +26,7 @@ struct Toolchain {
 };
 
 // None for the interpreter.
-std::optional<Toolchain> find_toolchain(std::string_view target, const std::filesystem::path& ptxas = {});
+std::optional<Toolchain> find_toolchain(std::string_view target,
+                                        const std::filesystem::path& ptxas = {});
 
 }  // namespace kiln::driver

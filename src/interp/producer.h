@@ -1,6 +1,6 @@
-// The producer of a GPU's kernel, and its signals. It reads nothing that the other threads write, so
-// it runs first, and leaves a list of what it does. That then goes ahead as early as it may, so that
-// a missing wait shows.
+// The producer of a GPU's kernel, and its signals. It reads nothing that the other threads write,
+// so it runs first, and leaves a list of what it does. That then goes ahead as early as it may, so
+// that a missing wait shows.
 #pragma once
 
 #include <fmt/core.h>
@@ -33,7 +33,9 @@ class Producer {
   // A `bulk_copy`, an `arrive` or an `await`, of either side.
   void take(const Op& op) {
     if (!m_.is_active(op, op.code == Opcode::bulk_copy ? 2 : 0, 0)) return;
-    Deed deed = op.code == Opcode::bulk_copy ? read_box(op) : Deed{&op, m_.index(op.indices[0]), m_.index(op.indices[1])};
+    Deed deed = op.code == Opcode::bulk_copy
+                    ? read_box(op)
+                    : Deed{&op, m_.index(op.indices[0]), m_.index(op.indices[1])};
     if (deed.signal < 0 || deed.signal >= std::ssize(signals_)) fail(op, "names no signal");
     if (is_recording_) return deeds_.push_back(std::move(deed));
     if (!perform(deed)) fail(op, "would wait for ever");
@@ -56,7 +58,8 @@ class Producer {
   };
 
   [[noreturn]] static void fail(const Op& op, const char* cause) {
-    throw Error(Error::Kind::program, fmt::format("this '{}' {}", name_of(op.code), cause), op.location.source());
+    throw Error(Error::Kind::program, fmt::format("this '{}' {}", name_of(op.code), cause),
+                op.location.source());
   }
 
   Deed read_box(const Op& op) {
@@ -76,7 +79,8 @@ class Producer {
     }
     Deed deed{&op, m_.index(copy.signal), m_.index(copy.to_offset)};
     const Cell zero = m_.domain_.literal({copy.from->element(), 0});
-    for (const auto& offset : offsets) deed.box.push_back(offset ? m_.load(op, copy.from, *offset) : zero);
+    for (const auto& offset : offsets)
+      deed.box.push_back(offset ? m_.load(op, copy.from, *offset) : zero);
     return deed;
   }
 
@@ -93,7 +97,8 @@ class Producer {
         m_.store(*deed.op, ir::swizzled(advance(deed.number, k, 1), size), deed.box[k]);
       signal.bytes = advance(signal.bytes, std::ssize(deed.box), -size);
     }
-    if (signal.missing == 0 && signal.bytes == 0) signal = {signal.arrivals, signal.arrivals, 0, 1 - signal.parity};
+    if (signal.missing == 0 && signal.bytes == 0)
+      signal = {signal.arrivals, signal.arrivals, 0, 1 - signal.parity};
     return true;
   }
 

@@ -35,7 +35,8 @@ class Workgroup {
     each_thread([&](int thread) {
       if (thread > 0)
         std::copy_n(m_.registers_.data(), m_.homes_[kernel_.loops[1]->id], bank(thread));
-      for (const Val workgroups : kernel_.body().args) *m_.lanes_of(workgroups) = *lanes_of(workgroups, 0);
+      for (const Val workgroups : kernel_.body().args)
+        *m_.lanes_of(workgroups) = *lanes_of(workgroups, 0);
       *m_.lanes_of(kernel_.loops[1]) = m_.integer_cell(thread);
     });
     m_.workgroup_ = this;
@@ -87,8 +88,9 @@ class Workgroup {
     if (op->code == Opcode::for_loop || op->code == Opcode::if_else)
       return std::ranges::any_of(op->body().ops, involves_others);
     return op->code == Opcode::barrier || op->code == Opcode::exchange || op->code == Opcode::mma ||
-           op->code == Opcode::load_matrices || op->code == Opcode::producer || op->code == Opcode::await ||
-           op->code == Opcode::start_mma || op->code == Opcode::finish_mma;
+           op->code == Opcode::load_matrices || op->code == Opcode::producer ||
+           op->code == Opcode::await || op->code == Opcode::start_mma ||
+           op->code == Opcode::finish_mma;
   }
 
   void run(const ir::Region& region) {
@@ -127,9 +129,7 @@ class Workgroup {
           *m_.lanes_of(op.result()) = *lanes_of(op.operands[0], other);
         });
       case Opcode::mma: return multiply(op);
-      case Opcode::producer:
-        m_.bank_ = 0;
-        return producer_.record(op);
+      case Opcode::producer: m_.bank_ = 0; return producer_.record(op);
       case Opcode::await: return each_thread([&](int) { producer_.take(op); });
       case Opcode::start_mma: return multiply_tiles(op);
       case Opcode::finish_mma: return assign(op.results, op.operands);
@@ -184,25 +184,33 @@ class Workgroup {
   Cell widened(const Op& op, Val operand, const Cell& cell) {
     const DType type = operand->element();
     if (type == f32) return cell;
-    const Op widen{.code = is_float(type) ? Opcode::fcast : Opcode::sext, .operands = {operand}, .results = op.results};
+    const Op widen{.code = is_float(type) ? Opcode::fcast : Opcode::sext,
+                   .operands = {operand},
+                   .results = op.results};
     return m_.domain_.compute(widen, std::array{&cell});
   }
 
   // The row, in the matrices of all the subgroups one below another, and the column.
-  static std::pair<int, int> place_of(const Fragment& fragment, int subgroup, int thread, int own_row, int own_column) {
+  static std::pair<int, int> place_of(const Fragment& fragment, int subgroup, int thread,
+                                      int own_row, int own_column) {
     const int own = thread % subgroup;
     const int rows = fragment.rows_at_once(subgroup);
     return {thread / subgroup * kSide + own / fragment.row_stride % rows + own_row * rows,
-            own / fragment.column_stride % fragment.threads_in_row * fragment.run + fragment.column_at(own_column)};
+            own / fragment.column_stride % fragment.threads_in_row * fragment.run +
+                fragment.column_at(own_column)};
   }
 
-  std::vector<Line> lines_of(const Op& op, Val operand, const Fragment& fragment, int subgroup, bool is_by_row) {
+  std::vector<Line> lines_of(const Op& op, Val operand, const Fragment& fragment, int subgroup,
+                             bool is_by_row) {
     const int in_row = operand->type.lanes / fragment.height(subgroup);
-    std::vector<Line> lines(threads_ / subgroup * kSide, Line(static_cast<std::size_t>(in_row) * fragment.threads_in_row));
+    std::vector<Line> lines(threads_ / subgroup * kSide,
+                            Line(static_cast<std::size_t>(in_row) * fragment.threads_in_row));
     each_thread([&](int thread) {
       for (int lane = 0; lane < operand->type.lanes; ++lane) {
-        const auto [row, step] = place_of(fragment, subgroup, thread, is_by_row ? lane / in_row : fragment.own_row(lane, subgroup),
-                                          is_by_row ? lane % in_row : fragment.own_column(lane, subgroup));
+        const auto [row, step] =
+            place_of(fragment, subgroup, thread,
+                     is_by_row ? lane / in_row : fragment.own_row(lane, subgroup),
+                     is_by_row ? lane % in_row : fragment.own_column(lane, subgroup));
         lines[row][step] = widened(op, operand, m_.lanes_of(operand)[lane]);
       }
     });
@@ -210,13 +218,17 @@ class Workgroup {
   }
 
   // `second` gives the line of the second operand for a row and a column.
-  void accumulate(const Op& op, Val before, const Fragment& fragment, int subgroup, const std::vector<Line>& first, const auto& second) {
+  void accumulate(const Op& op, Val before, const Fragment& fragment, int subgroup,
+                  const std::vector<Line>& first, const auto& second) {
     const DType type = before->element();
     each_thread([&](int thread) {
       m_.each_lane(op, [&](int lane) {
-        const auto [row, column] = place_of(fragment, subgroup, thread, fragment.own_row(lane, subgroup), fragment.own_column(lane, subgroup));
+        const auto [row, column] =
+            place_of(fragment, subgroup, thread, fragment.own_row(lane, subgroup),
+                     fragment.own_column(lane, subgroup));
         const Line& other = second(row, column);
-        typename Machine::Total total(m_.domain_, op, is_float(type) ? Opcode::fma : Opcode::add, type, m_.lanes_of(before)[lane]);
+        typename Machine::Total total(m_.domain_, op, is_float(type) ? Opcode::fma : Opcode::add,
+                                      type, m_.lanes_of(before)[lane]);
         for (int k = 0; k < std::ssize(other); ++k)
           total.take(m_.domain_.multiply(op, first[row][k], other[k]), k);
         return total.value();
@@ -247,9 +259,12 @@ class Workgroup {
       for (int line = 0; line < count; ++line) {
         lines.emplace_back();
         for (int step = 0; step < op.indices[0].constant_term(); ++step) {
-          const auto [row, column] = op.axes[2 * position - 1] != 0 ? std::pair(step, line) : std::pair(line, step);
-          const std::int64_t offset = advance(start + column % width, column / width * panel_rows + row, width);
-          lines.back().push_back(widened(op, buffer, m_.load(op, buffer, ir::swizzled(offset, size))));
+          const auto [row, column] =
+              op.axes[2 * position - 1] != 0 ? std::pair(step, line) : std::pair(line, step);
+          const std::int64_t offset =
+              advance(start + column % width, column / width * panel_rows + row, width);
+          lines.back().push_back(
+              widened(op, buffer, m_.load(op, buffer, ir::swizzled(offset, size))));
         }
       }
     }
@@ -262,9 +277,12 @@ class Workgroup {
     const int columns = 2 * op.result()->type.lanes;
     const std::vector<Line> b = swizzled_lines(op, 2, columns);
     accumulate(op, op.operands[0], ir::kWarpgroupFragment, kSubgroup,
-               op.operands[1]->type.is_tensor ? swizzled_lines(op, 1, ir::kWarpgroupRows)
-                                              : lines_of(op, op.operands[1], ir::kWarpgroupFragment, kSubgroup, false),
-               [&](int row, int column) -> const Line& { return b[row / ir::kWarpgroupRows * columns + column]; });
+               op.operands[1]->type.is_tensor
+                   ? swizzled_lines(op, 1, ir::kWarpgroupRows)
+                   : lines_of(op, op.operands[1], ir::kWarpgroupFragment, kSubgroup, false),
+               [&](int row, int column) -> const Line& {
+                 return b[row / ir::kWarpgroupRows * columns + column];
+               });
   }
 
   Machine& m_;

@@ -557,7 +557,8 @@ const Op* Builder::find_equal(const Op& op, const Type& type, std::size_t hash) 
       const Op& other = *entry->second;
       if (other.code == op.code && other.operands == op.operands && other.bits == op.bits &&
           other.step == op.step && other.indices == op.indices && other.axes == op.axes &&
-          other.is_checked == op.is_checked && other.is_transposed == op.is_transposed && other.result()->type == type) {
+          other.is_checked == op.is_checked && other.is_transposed == op.is_transposed &&
+          other.result()->type == type) {
         return &other;
       }
     }
@@ -568,7 +569,8 @@ const Op* Builder::find_equal(const Op& op, const Type& type, std::size_t hash) 
 }
 
 Vals Builder::append(Op op, const std::vector<Type>& types) {
-  const bool numbered = types.size() == 1 && !types[0].is_tensor && op.regions.empty() && !has_effect(op) &&
+  const bool numbered = types.size() == 1 && !types[0].is_tensor && op.regions.empty() &&
+                        !has_effect(op) &&
                         (!is_memory_read(op) || frozen_depth(op.operands[0]) >= 0);
   const std::size_t hash = numbered ? hash_of(op) : 0;
   if (const Op* equal = numbered ? find_equal(op, types[0], hash) : nullptr) return equal->results;

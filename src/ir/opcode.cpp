@@ -23,9 +23,11 @@ constexpr std::string_view kNames[] = {
     "slice",     "insert",        "alloc",     "kernel",
     "lanes",     "load",          "store",     "gather",
     "load_word", "prefetch",      "transpose", "multiply_tiles",
-    "copy",      "load_matrices", "producer", "bulk_copy", "arrive", "await", "start_mma", "finish_mma", "barrier",   "broadcast",
-    "iota",      "shuffle",       "lookup",    "join",
-    "exchange",  "mma",           "any"};
+    "copy",      "load_matrices", "producer",  "bulk_copy",
+    "arrive",    "await",         "start_mma", "finish_mma",
+    "barrier",   "broadcast",     "iota",      "shuffle",
+    "lookup",    "join",          "exchange",  "mma",
+    "any"};
 static_assert(std::size(kNames) == static_cast<std::size_t>(Opcode::any) + 1);
 
 }  // namespace

@@ -118,7 +118,8 @@ enum class Opcode : std::uint8_t {
   // If the region has an argument, that is how many tasks the worker holds from this one on, and
   // the region yields how many of them it ran: at least one.
   // At the tile level, its `attributes` tell the back end how to lower it.
-  // On a GPU the worker is a workgroup, whose threads are `loops[1]` and share its buffers. There an
+  // On a GPU the worker is a workgroup, whose threads are `loops[1]` and share its buffers. There
+  // an
   // argument is how many workgroups there are: only so many first tasks run, and see to the rest.
   kernel,
   // A loop over `loops[0]` whose iterations are independent: each may be a vector lane. Yield k of
@@ -155,10 +156,12 @@ enum class Opcode : std::uint8_t {
   // the offset `indices[0]` of row r of matrix j. Word j of thread t's result is word t of matrix j
   // or, with `is_transposed`, of its transpose as a matrix of 16-bit numbers.
   load_matrices,
-  // One more thread runs `regions[0]`, beside the rest of the kernel. The two sides meet at signals.
+  // One more thread runs `regions[0]`, beside the rest of the kernel. The two sides meet at
+  // signals.
   // Signal s ends a phase when it has had `axes[s]` arrivals, and the bytes that those expect.
   producer,
-  // In a producer. operands: {to, from}. Starts to copy a box with the sides `axes` out of a strided
+  // In a producer. operands: {to, from}. Starts to copy a box with the sides `axes` out of a
+  // strided
   // view into a swizzled panel (see threads.h), with zeros outside the view. indices: {to_offset,
   // signal, from_offset}, then the box's coordinates, the view's sizes, and its strides.
   bulk_copy,
@@ -167,7 +170,8 @@ enum class Opcode : std::uint8_t {
   arrive,
   // Waits until the signal `indices[0]` is not in a phase whose parity is `indices[1]`.
   await,
-  // A warpgroup starts on c + a * transposed b, for operands {c, a, b}, with 64 rows. `b` is a buffer
+  // A warpgroup starts on c + a * transposed b, for operands {c, a, b}, with 64 rows. `b` is a
+  // buffer
   // with a swizzled tile, and `a` is one too, or fragments. indices: {steps, a_offset, b_offset}.
   // axes: for each of a and b, the rows of its panels, and whether those are steps.
   // Only another `start_mma` or a `finish_mma` may use the result.

@@ -2,9 +2,9 @@
 // in the order of the text, and the terms of an index expression are sorted by their spelling.
 #include "ir/print.h"
 
-#include "ir/threads.h"
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include "ir/threads.h"
 
 #include <algorithm>
 #include <cstring>
@@ -335,7 +335,8 @@ class Printer {
   bool may_nest(const Op& op, const Region& region) {
     if (op.results.size() != 1 || op.result()->type.is_tensor || !op.regions.empty() ||
         op.code == Opcode::load || op.code == Opcode::gather || op.code == Opcode::load_word ||
-        op.code == Opcode::load_matrices || has_effect(op) || !sanitized(op.result()->name).empty()) {
+        op.code == Opcode::load_matrices || has_effect(op) ||
+        !sanitized(op.result()->name).empty()) {
       return false;
     }
     const Uses& uses = uses_[op.result()];
@@ -460,8 +461,9 @@ class Printer {
     Strings first;
     for (const Val value : op.operands) first.push_back(operand(value));
     const Vals& args = op.body().args;
-    text += op.code == Opcode::kernel && args.size() == 1 ? (op.loops.size() == 1 ? " offered " : " among ") + names_.define(args[0])
-                                                          : carry(args, first);
+    text += op.code == Opcode::kernel && args.size() == 1
+                ? (op.loops.size() == 1 ? " offered " : " among ") + names_.define(args[0])
+                : carry(args, first);
     for (std::size_t i = 0; i < op.combiners.size() && i < first.size(); ++i)
       text += fmt::format("{} {} from {}", i ? "," : "", name_of(op.combiners[i]), first[i]);
     if (!op.text.empty()) text += ' ' + quote(op.text);
@@ -510,14 +512,16 @@ class Printer {
   std::string bulk_copy(const Op& op) const {
     const BulkCopy copy(op);
     return fmt::format("bulk_copy<{}> {} signal {} = {} at ({}) of ({}) strides ({})",
-                       fmt::join(op.axes, ", "), address(op.operands[0], copy.to_offset), index(copy.signal),
-                       address(copy.from, copy.from_offset), indices(copy.coordinates), indices(copy.sizes), indices(copy.strides));
+                       fmt::join(op.axes, ", "), address(op.operands[0], copy.to_offset),
+                       index(copy.signal), address(copy.from, copy.from_offset),
+                       indices(copy.coordinates), indices(copy.sizes), indices(copy.strides));
   }
 
   std::string swizzled_tile(const Op& op, std::size_t position) const {
     const Val tile = op.operands[position];
     if (!tile->type.is_tensor) return operand(tile);
-    return fmt::format("{} rows {}{}", address(tile, op.indices[position]), op.axes[2 * position - 2],
+    return fmt::format("{} rows {}{}", address(tile, op.indices[position]),
+                       op.axes[2 * position - 2],
                        op.axes[2 * position - 1] != 0 ? " transposed" : "");
   }
 
@@ -655,14 +659,18 @@ class Printer {
                            address(in[1], at[1]), guard(op, 2));
       case Opcode::load_matrices:
         return "load_matrices " + address(in[0], at[0]) + (op.is_transposed ? " transposed" : "");
-      case Opcode::producer: return fmt::format("producer<{}>{}", fmt::join(op.axes, ", "), body(op));
+      case Opcode::producer:
+        return fmt::format("producer<{}>{}", fmt::join(op.axes, ", "), body(op));
       case Opcode::bulk_copy: return bulk_copy(op);
       case Opcode::arrive:
-        return "arrive " + index(at[0]) + (at[1] == 0 ? "" : " bytes " + index(at[1])) + guard(op, 0);
+        return "arrive " + index(at[0]) + (at[1] == 0 ? "" : " bytes " + index(at[1])) +
+               guard(op, 0);
       case Opcode::await: return fmt::format("await {} phase {}", index(at[0]), index(at[1]));
       case Opcode::start_mma:
-        return fmt::format("start_mma ({}) {}, {}, {}", index(at[0]), operand(in[0]), swizzled_tile(op, 1), swizzled_tile(op, 2));
-      case Opcode::finish_mma: return fmt::format("finish_mma({}) pending {}", operands(in), index(at[0]));
+        return fmt::format("start_mma ({}) {}, {}, {}", index(at[0]), operand(in[0]),
+                           swizzled_tile(op, 1), swizzled_tile(op, 2));
+      case Opcode::finish_mma:
+        return fmt::format("finish_mma({}) pending {}", operands(in), index(at[0]));
       case Opcode::barrier: return at.empty() ? "barrier" : "barrier pending " + indices(at);
       case Opcode::broadcast: return fmt::format("broadcast<{}>({})", result.lanes, operands(in));
       case Opcode::iota: return fmt::format("iota<{}, {}>()", element, result.lanes);

@@ -27,8 +27,8 @@
 // Ops        Operands, regions and results have the number and types that opcode.h gives.
 #include "ir/verify.h"
 
-#include "ir/threads.h"
 #include <fmt/core.h>
+#include "ir/threads.h"
 
 #include <algorithm>
 #include <unordered_set>
@@ -502,8 +502,9 @@ class Verifier {
     if (place == Place::kernel) place = Place::kernel_loop;
     if (is_kernel) signals_ = 0;
     const bool is_persistent = is_kernel && !op.body().args.empty();
-    check_body(op.body(), is_kernel ? Place::kernel : place,
-               op.code == Opcode::for_loop ? types : Types(is_persistent ? 1 : 0, Type::scalar(i64)));
+    check_body(
+        op.body(), is_kernel ? Place::kernel : place,
+        op.code == Opcode::for_loop ? types : Types(is_persistent ? 1 : 0, Type::scalar(i64)));
     expect_types("what it yields", op.body().yields, types);
     expect_count("combiners", op.combiners.size(), op.code == Opcode::lanes ? types.size() : 0);
     if (op.code != Opcode::lanes) return types;
@@ -947,7 +948,8 @@ class Verifier {
         return {};
       case Opcode::load_matrices:
         expect_parts(op, {.operands = 1, .indices = 1});
-        if (size_of(tensor(in[0]).element) > (op.is_transposed ? 2 : 4)) fail("its elements are too wide");
+        if (size_of(tensor(in[0]).element) > (op.is_transposed ? 2 : 4))
+          fail("its elements are too wide");
         return {Type::scalar(in[0]->element(), 16 / size_of(in[0]->element()))};
       default:
         expect_parts(op, {.operands = 1, .indices = 1});
@@ -957,7 +959,8 @@ class Verifier {
   }
 
   void expect_accumulators(Val accumulators, DType operand) const {
-    if (size_of(operand) > (is_float(operand) ? 4 : 1)) fail("it cannot multiply {}", name_of(operand));
+    if (size_of(operand) > (is_float(operand) ? 4 : 1))
+      fail("it cannot multiply {}", name_of(operand));
     if (number(accumulators).element != (is_float(operand) ? f32 : i32))
       fail("it cannot add products of {} to {}", name_of(operand), print(accumulators->type));
   }
@@ -1025,8 +1028,9 @@ class Verifier {
     const std::int64_t steps = op.indices[0].as_constant().value_or(0);
     const bool is_transposed = op.axes[1] != 0 || op.axes[3] != 0;
     const bool is_held = !in[1]->type.is_tensor;
-    if (in[1]->element() != type || steps < 1 || steps > 256 || steps * size_of(type) % kStepBytes != 0 ||
-        in[0]->type.lanes % 4 != 0 || in[0]->type.lanes > kWarpgroup || (is_held && in[1]->type.lanes != steps / 2) ||
+    if (in[1]->element() != type || steps < 1 || steps > 256 ||
+        steps * size_of(type) % kStepBytes != 0 || in[0]->type.lanes % 4 != 0 ||
+        in[0]->type.lanes > kWarpgroup || (is_held && in[1]->type.lanes != steps / 2) ||
         ((is_held || is_transposed) && size_of(type) != 2))
       fail("no instruction takes these operands");
     return in[0]->type;

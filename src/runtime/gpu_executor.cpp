@@ -45,12 +45,16 @@ bool needs_staging(const ConstView& view) {
 // An empty view becomes one of a single element, which its kernel never asks for.
 Device::Window window_of(const TensorMap& map, const Call& call) {
   const Frame& frame = call.context.frame;
-  const auto bytes = [&](Register count) { return static_cast<std::uint64_t>(frame[count]) * map.element_bytes; };
+  const auto bytes = [&](Register count) {
+    return static_cast<std::uint64_t>(frame[count]) * map.element_bytes;
+  };
   Device::Window window{.address = frame[map.address] + bytes(map.offset)};
   for (const TensorMap::Axis& axis : map.axes) {
     const std::int64_t size = frame[axis.size];
     if (size > std::numeric_limits<std::int32_t>::max()) {
-      throw Error(Error::Kind::argument, fmt::format("{}: TMA cannot copy along an axis of {}; compile for sm_90", call.plan.name, size));
+      throw Error(Error::Kind::argument,
+                  fmt::format("{}: TMA cannot copy along an axis of {}; compile for sm_90",
+                              call.plan.name, size));
     }
     if (size < 1) window.address = kDeviceAlignment;
     window.sizes[window.rank] = static_cast<std::uint32_t>(std::max<std::int64_t>(size, 1));
@@ -224,13 +228,16 @@ class GpuExecutor final : public Executor {
           std::nullopt, names_[launch.kernel]});
     }
     std::array<Device::Window, Device::kMostTensorMaps> windows;
-    std::ranges::transform(launch.tensor_maps, windows.begin(), [&](const TensorMap& map) { return window_of(map, call); });
-    const std::int64_t workgroups = launch.is_persistent ? std::min<std::int64_t>(tasks, device_.cores()) : tasks;
+    std::ranges::transform(launch.tensor_maps, windows.begin(),
+                           [&](const TensorMap& map) { return window_of(map, call); });
+    const std::int64_t workgroups =
+        launch.is_persistent ? std::min<std::int64_t>(tasks, device_.cores()) : tasks;
     while (first < workgroups) {
       const std::int64_t count =
           std::min(workgroups - first, device_.max_workgroups(std::max(launch.threads, 1)));
       device_.launch(
-          {kernels_[launch.kernel], arguments, count, launch.threads, frame[launch.scratch_bytes], std::span(windows).first(launch.tensor_maps.size())},
+          {kernels_[launch.kernel], arguments, count, launch.threads, frame[launch.scratch_bytes],
+           std::span(windows).first(launch.tensor_maps.size())},
           stream, measured);
       first += count;
     }

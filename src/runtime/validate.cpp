@@ -87,9 +87,11 @@ class PlanChecker {
     expect(launch.kernel >= 0, "a kernel is out of range");
     for (const Register argument : launch.arguments) check({argument});
     check({launch.tasks, launch.scratch_bytes, launch.instructions, launch.bytes, launch.flops});
-    expect(launch.tensor_maps.size() <= Device::kMostTensorMaps, "a kernel has too many tensor maps");
+    expect(launch.tensor_maps.size() <= Device::kMostTensorMaps,
+           "a kernel has too many tensor maps");
     for (const TensorMap& map : launch.tensor_maps) {
-      expect(map.axes.size() <= Device::Window::kMostAxes && is_below(map.element_bytes, 9), "a tensor map is too large");
+      expect(map.axes.size() <= Device::Window::kMostAxes && is_below(map.element_bytes, 9),
+             "a tensor map is too large");
       check({map.address, map.offset});
       for (const TensorMap::Axis& axis : map.axes) check({axis.size, axis.stride});
     }

@@ -34,12 +34,15 @@ std::size_t count_kernels(const Plan& plan) {
 
 Module load_module(std::vector<Variant> variants) {
   const auto kept = std::make_shared<const std::vector<Variant>>(std::move(variants));
-  std::multimap<std::tuple<int, std::string_view, std::size_t>, const Variant*, std::greater<>> best_first;
+  std::multimap<std::tuple<int, std::string_view, std::size_t>, const Variant*, std::greater<>>
+      best_first;
   for (const Variant& variant : *kept) {
     // Any GPU comes before the host, the latest first. AMD's code runs on one chip only.
     const Code& code = variant.code;
     const bool is_gpu = code.architecture == "cuda" || code.architecture == "hip";
-    best_first.insert({{is_gpu ? capability_of(code.target) : 0, is_gpu ? std::string_view(code.target) : "", code.features.size()}, &variant});
+    best_first.insert({{is_gpu ? capability_of(code.target) : 0,
+                        is_gpu ? std::string_view(code.target) : "", code.features.size()},
+                       &variant});
   }
   std::string refusals;
   for (const auto& [rank, variant] : best_first) {

@@ -77,37 +77,47 @@ class AttentionPlanner {
     const int least_queries = blocks.uses_warpgroups ? kWarpgroupRows : Fragment::kSide;
     const int side = blocks.narrowest(chip);
     const int unit = std::max(Fragment::kSide, blocks.least_steps(chip));
-    const int steps = head_size <= widest ? std::max<int>((head_size + unit - 1) / unit * unit, unit)
-                                          : kDynamicTile * 4 / accumulator_bytes;
+    const int steps = head_size <= widest
+                          ? std::max<int>((head_size + unit - 1) / unit * unit, unit)
+                          : kDynamicTile * 4 / accumulator_bytes;
     const int columns = attention_.columns().as_constant()
                             ? power_of_two_for(static_cast<double>(all_columns), side, widest)
                             : kDynamicTile;
-    if (blocks.uses_warpgroups) blocks.stages = job.choices().number("stages", {1, 3}, [] { return 2; });
+    if (blocks.uses_warpgroups)
+      blocks.stages = job.choices().number("stages", {1, 3}, [] { return 2; });
 
     const bool is_lean = std::min(blocks.b.width, blocks.chained_b.width) == blocks.widest();
     // Whether they fit in shared memory, which the accumulators take over in the end.
     const auto lay_out = [&](int queries, int keys, bool is_preferred = false) {
       blocks.rows = queries;
-      if (blocks.uses_matrices) blocks.subgroups_down = std::min(blocks.uses_warpgroups ? 2 * kSubgroupsInBlock : kSubgroupsInBlock, queries / Fragment::kSide);
-      const int tiles = blocks.tile(chip, queries, steps, blocks.a).bytes() +
-                        blocks.stages * (blocks.tile(chip, keys, steps, blocks.b).bytes() + blocks.tile(chip, columns, keys, blocks.chained_b).bytes()) +
-                        (blocks.chains(chip) ? 0 : blocks.tile(chip, queries, keys, {}).bytes());
+      if (blocks.uses_matrices)
+        blocks.subgroups_down =
+            std::min(blocks.uses_warpgroups ? 2 * kSubgroupsInBlock : kSubgroupsInBlock,
+                     queries / Fragment::kSide);
+      const int tiles =
+          blocks.tile(chip, queries, steps, blocks.a).bytes() +
+          blocks.stages * (blocks.tile(chip, keys, steps, blocks.b).bytes() +
+                           blocks.tile(chip, columns, keys, blocks.chained_b).bytes()) +
+          (blocks.chains(chip) ? 0 : blocks.tile(chip, queries, keys, {}).bytes());
       const int band = blocks.band() * (columns + Blocks::kAccumulatorsPadding) * accumulator_bytes;
       return std::max(tiles, band) <= shared_bytes(chip, blocks, is_preferred);
     };
     const Expr batch = job.sized(product(passes::attention_batch(job.schedule)));
     const auto preferred = [&] {
       int queries = power_of_two_for(rows, least_queries, kQueryBlock);
-      int keys = is_dear                                              ? side
-                 : blocks.uses_warpgroups && is_lean                  ? 2 * kKeyBlock
-                 : is_lean && (queries > Fragment::kSide || chip.has_async_copy) ? kKeyBlock
-                                                                      : std::max(32, side);
+      int keys = is_dear                             ? side
+                 : blocks.uses_warpgroups && is_lean ? 2 * kKeyBlock
+                 : is_lean && (queries > Fragment::kSide || chip.has_async_copy)
+                     ? kKeyBlock
+                     : std::max(32, side);
       // Twice the queries halve the loads of keys and values, where the registers allow it.
       const double tall_blocks = analysis::estimate(batch) * rows / (2 * kQueryBlock);
-      const bool has_registers = blocks.uses_warpgroups || (blocks.chains(chip) && std::max(columns, steps) <= 64);
+      const bool has_registers =
+          blocks.uses_warpgroups || (blocks.chains(chip) && std::max(columns, steps) <= 64);
       if (has_registers && is_lean && rows >= 2 * kQueryBlock && tall_blocks >= 0.9 * chip.cores)
         queries *= 2;
-      while (!lay_out(queries, keys, /*is_preferred=*/true) && (queries > least_queries || keys > side))
+      while (!lay_out(queries, keys, /*is_preferred=*/true) &&
+             (queries > least_queries || keys > side))
         (keys > side && (keys >= queries || queries == least_queries) ? keys : queries) /= 2;
       return std::pair(queries, keys);
     };

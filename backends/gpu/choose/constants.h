@@ -17,7 +17,7 @@ inline constexpr int kMostStages = 4;
 inline constexpr int kMostRowBlocksTogether = 32;
 inline constexpr int kWidestWarpgroupBlock = 256;  // one instruction
 inline constexpr int kMostWarpgroupStages = 8;
-inline constexpr int kDearestEpilogue = 8192;  // instructions; a warpgroup's is unrolled
+inline constexpr int kDearestEpilogue = 8192;   // instructions; a warpgroup's is unrolled
 inline constexpr int kSpareSharedBytes = 1024;  // for a warpgroup's signals and sums
 
 // ---- All kernels ----
@@ -46,7 +46,7 @@ inline constexpr int kMediumBlock = 64;         // leaves registers for dear ope
 inline constexpr int kSubgroupsInBlock = 4;     // one for each of a core's schedulers
 inline constexpr int kLeanProduct = 32;         // instructions; more need registers of their own
 inline constexpr int kRowBlocksTogether = 8;    // they share the column operand in the cache
-inline constexpr int kWarpgroupStages = 5;  // cover the latency of bulk copies
+inline constexpr int kWarpgroupStages = 5;      // cover the latency of bulk copies
 inline constexpr int kWidestResult = 8;         // one access of 16-bit results
 inline constexpr int kFewRows = 16;             // they fit the smallest block
 inline constexpr int kSomeRows = 256;           // too few to fill the cores with large blocks

@@ -76,7 +76,8 @@ Expr blocks_across(const Job& job, const Product& product, int columns) {
 }
 
 // The rows and the columns of a block. `rows` is how many to plan for.
-std::pair<int, int> preferred_block(const Job& job, const Product& product, double rows, int smallest, int tallest, int widest) {
+std::pair<int, int> preferred_block(const Job& job, const Product& product, double rows,
+                                    int smallest, int tallest, int widest) {
   const double columns = likely_size(ir::product(extents_of(job, product.columns.dimensions)));
   const double batch = analysis::estimate(extents_of(job, product.batch));
   int height = power_of_two_for(rows, smallest, tallest);
@@ -98,19 +99,23 @@ void arrange_subgroups(Blocks& blocks, int columns) {
 }
 
 // Sets the rows, and gives the columns.
-int choose_block(const Job& job, const Product& product, double rows, bool is_lean, Blocks& blocks) {
+int choose_block(const Job& job, const Product& product, double rows, bool is_lean,
+                 Blocks& blocks) {
   using passes::Range;
   const int least_rows = blocks.uses_warpgroups ? kWarpgroupRows : kSmallestBlock;
   const int least_columns = blocks.narrowest(job.chip());
   int widest = blocks.uses_warpgroups ? kWidestWarpgroupBlock : kLargestBlock;
   while (blocks.uses_warpgroups && widest / 2 * job.cost() > kDearestEpilogue) widest /= 2;
   const auto preferred = [&] {
-    return preferred_block(job, product, rows, least_rows, is_lean || blocks.uses_warpgroups ? kLargestBlock : kMediumBlock,
+    return preferred_block(job, product, rows, least_rows,
+                           is_lean || blocks.uses_warpgroups ? kLargestBlock : kMediumBlock,
                            is_lean ? widest : kMediumBlock);
   };
-  blocks.rows = job.choices().number("block_rows", Range::powers_of_two(least_rows, kLargestBlock), [&] { return preferred().first; });
-  const int columns = job.choices().number("block_columns", Range::powers_of_two(least_columns, widest),
-                                           [&] { return std::max(preferred().second, least_columns); });
+  blocks.rows = job.choices().number("block_rows", Range::powers_of_two(least_rows, kLargestBlock),
+                                     [&] { return preferred().first; });
+  const int columns =
+      job.choices().number("block_columns", Range::powers_of_two(least_columns, widest),
+                           [&] { return std::max(preferred().second, least_columns); });
   if (blocks.uses_matrices) arrange_subgroups(blocks, columns);
   return columns;
 }
@@ -120,11 +125,14 @@ int choose_pipeline(const Job& job, int columns, double k_size, bool is_lean, Bl
   const Chip& chip = job.chip();
   const bool is_large = blocks.rows + columns > kLargestBlock + kMediumBlock;
   const auto stages_that_fit = [&](int steps, bool is_preferred = false) {
-    return shared_bytes(chip, blocks, is_preferred) / (blocks.tile(chip, blocks.rows, steps, blocks.a).bytes() +
-                                                       blocks.tile(chip, columns, steps, blocks.b).bytes());
+    return shared_bytes(chip, blocks, is_preferred) /
+           (blocks.tile(chip, blocks.rows, steps, blocks.a).bytes() +
+            blocks.tile(chip, columns, steps, blocks.b).bytes());
   };
   const int line = kPanelBytes / size_of(blocks.type);  // a cache line
-  const int shortest = blocks.uses_warpgroups ? line : blocks.uses_matrices ? blocks.least_steps(chip) : 4 * blocks.widest();
+  const int shortest = blocks.uses_warpgroups ? line
+                       : blocks.uses_matrices ? blocks.least_steps(chip)
+                                              : 4 * blocks.widest();
   int longest = blocks.uses_warpgroups ? 2 * line : blocks.uses_matrices ? line : kLongestBlockK;
   while (longest > shortest && stages_that_fit(longest) < 2) longest /= 2;
   const int steps = job.choices().number(
@@ -134,11 +142,16 @@ int choose_pipeline(const Job& job, int columns, double k_size, bool is_lean, Bl
         return power_of_two_for(is_large || !is_lean ? line / 2 : k_size, shortest, longest);
       },
       "two stages must fit in shared memory");
-  const int most = blocks.uses_warpgroups ? kMostWarpgroupStages : chip.has_async_copy ? kMostStages : 2;
+  const int most = blocks.uses_warpgroups ? kMostWarpgroupStages
+                   : chip.has_async_copy  ? kMostStages
+                                          : 2;
   blocks.stages = job.choices().number(
       "stages", {2, std::clamp(stages_that_fit(steps), 2, most)},
       [&] {
-        const int wanted = !is_lean ? 2 : blocks.uses_warpgroups ? kWarpgroupStages : blocks.uses_matrices && is_large ? 4 : 3;
+        const int wanted = !is_lean                           ? 2
+                           : blocks.uses_warpgroups           ? kWarpgroupStages
+                           : blocks.uses_matrices && is_large ? 4
+                                                              : 3;
         return std::clamp(stages_that_fit(steps, /*is_preferred=*/true), 2, std::min(wanted, most));
       },
       "they must fit in shared memory");
@@ -175,9 +188,10 @@ passes::Tiling plan_product(const Job& job, const Product& product, double rows)
   tiling.block_k = steps;
   tiling.row_dimensions = product.rows.dimensions;
   tiling.column_dimensions = product.columns.dimensions;
-  const int most_together = range(row_blocks).high > 1 ? kMostRowBlocksTogether : 1;
-  tiling.row_tiles_together = job.choices().number("row_blocks_together", passes::Range::powers_of_two(1, most_together),
-                                                   [&] { return std::min(kRowBlocksTogether, most_together); });
+  const bool has_one_row = range(row_blocks).high <= 1;
+  tiling.row_tiles_together = job.choices().number(
+      "row_blocks_together", passes::Range::powers_of_two(1, kMostRowBlocksTogether),
+      [&] { return has_one_row ? 1 : kRowBlocksTogether; });
   tiling.has_short_band = mod(row_blocks, tiling.row_tiles_together) != 0;
   tiling.blocks_in_part = passes::choose_split(job.schedule, job.choices(), [&]() -> Expr {
     const Expr blocks_in_row = blocks_across(job, product, columns);

@@ -18,17 +18,24 @@ bool is_exact_in(Val value, DType type) {
   if (type == f32) return true;
   if (!value->def || value->def->operands.empty()) return false;
   const DType source = value->def->operands[0]->element();
-  if (size_of(type) == 1) return source == type && (value->is(Opcode::sext) || value->is(Opcode::fcast));
+  if (size_of(type) == 1)
+    return source == type && (value->is(Opcode::sext) || value->is(Opcode::fcast));
   const bool is_integer = value->is(Opcode::sitofp) || value->is(Opcode::uitofp);
   return (is_integer || value->is(Opcode::fcast)) && (source == type || size_of(source) == 1);
 }
 
-const MatrixInstruction* find_instruction(const Job& job, const Demands& demands, bool of_warpgroup) {
-  const MatrixInstructions rows = of_warpgroup ? job.chip().warpgroup_instructions : job.chip().matrix_instructions;
+const MatrixInstruction* find_instruction(const Job& job, const Demands& demands,
+                                          bool of_warpgroup) {
+  const MatrixInstructions rows =
+      of_warpgroup ? job.chip().warpgroup_instructions : job.chip().matrix_instructions;
   const auto row = std::ranges::find_if(rows, [&](const MatrixInstruction& instruction) {
     const DType type = instruction.type;
-    const bool is_allowed = type == i8 || (!job.options.strict_fp && (size_of(type) == 2 || (type == f32 ? job.options.tf32 : job.options.fast_fp8)));
-    return is_allowed && size_of(type) >= demands.least_bytes && (!of_warpgroup || size_of(type) == 2 || demands.is_along_steps) &&
+    const bool is_allowed =
+        type == i8 ||
+        (!job.options.strict_fp &&
+         (size_of(type) == 2 || (type == f32 ? job.options.tf32 : job.options.fast_fp8)));
+    return is_allowed && size_of(type) >= demands.least_bytes &&
+           (!of_warpgroup || size_of(type) == 2 || demands.is_along_steps) &&
            std::ranges::all_of(demands.operands, [&](Val x) { return is_exact_in(x, type); });
   });
   return row == rows.end() || demands.operands.empty() ? nullptr : &*row;
@@ -59,13 +66,15 @@ Blocks choose_instructions(const Job& job, const Demands& demands) {
   if (!choices.flag("matrix_instructions", row != nullptr, [] { return true; }))
     return {.type = job.schedule.stages[0].op().result()->element()};
   const MatrixInstruction* wide = find_instruction(job, demands, true);
-  if (!choices.flag("warpgroups", wide && demands.allows_warpgroups, [&] { return demands.prefers_warpgroups; }))
+  if (!choices.flag("warpgroups", wide && demands.allows_warpgroups,
+                    [&] { return demands.prefers_warpgroups; }))
     return {.type = row->type, .uses_matrices = true};
   return {.type = wide->type,
           .uses_matrices = true,
           .uses_warpgroups = true,
           .has_producer = choices.flag("producer", true, [] { return true; }),
-          .is_persistent = choices.flag("persistent", true, [&] { return demands.prefers_persistence; })};
+          .is_persistent =
+              choices.flag("persistent", true, [&] { return demands.prefers_persistence; })};
 }
 
 // A warpgroup stores from its registers, where four threads fill a sector with half as much.
@@ -75,16 +84,19 @@ int result_width(const Blocks& blocks, int widest) {
 }
 
 int shared_bytes(const Chip& chip, const Blocks& blocks, bool is_preferred) {
-  return (is_preferred ? chip.portable_shared_bytes : chip.shared_bytes) - (blocks.uses_warpgroups ? kSpareSharedBytes : 0);
+  return (is_preferred ? chip.portable_shared_bytes : chip.shared_bytes) -
+         (blocks.uses_warpgroups ? kSpareSharedBytes : 0);
 }
 
 passes::Tiling tiling_of(const Job& job, const Blocks& blocks, const std::string& sizes) {
   return {.variant = job.variant,
           .applies = job.applies,
           .multiples = job.multiples,
-          .description =
-              fmt::format("{}; {} in blocks of {}", job.schedule.describe_nests(false),
-                          blocks.uses_warpgroups ? "warpgroups" : blocks.uses_matrices ? "matrix instructions" : "multiply-adds", sizes),
+          .description = fmt::format("{}; {} in blocks of {}", job.schedule.describe_nests(false),
+                                     blocks.uses_warpgroups ? "warpgroups"
+                                     : blocks.uses_matrices ? "matrix instructions"
+                                                            : "multiply-adds",
+                                     sizes),
           .attributes = passes::to_attributes(blocks),
           .rows = blocks.rows};
 }

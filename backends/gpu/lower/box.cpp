@@ -21,12 +21,16 @@ bool is_fixed(const Expr& expr) {
 // With each index that `is_wanted` in place of its name.
 Expr spelled_out(const Expr& expr, const std::function<bool(Val)>& is_wanted) {
   return expr.substitute([&](Val value) {
-    return value->is(Opcode::index) && is_wanted(value) ? spelled_out(value->def->indices[0], is_wanted) : Expr(value);
+    return value->is(Opcode::index) && is_wanted(value)
+               ? spelled_out(value->def->indices[0], is_wanted)
+               : Expr(value);
   });
 }
 
 Expr with_fixed_names_spelled_out(const Expr& expr) {
-  return spelled_out(expr, [](Val value) { return is_fixed(with_fixed_names_spelled_out(value->def->indices[0])); });
+  return spelled_out(expr, [](Val value) {
+    return is_fixed(with_fixed_names_spelled_out(value->def->indices[0]));
+  });
 }
 
 // A term as a stride times a coordinate.
@@ -70,7 +74,8 @@ const Op* plain_load(const Op& nest, DType type) {
   if (nest.code != Opcode::generic) return nullptr;
   Val value = nest.body().yields[0];
   if (value->is(Opcode::fcast) || value->is(Opcode::sext)) value = value->def->operands[0];
-  const bool is_plain = value->is(Opcode::load) && value->element() == type && value->def->operands.size() == 1;
+  const bool is_plain =
+      value->is(Opcode::load) && value->element() == type && value->def->operands.size() == 1;
   return is_plain ? value->def : nullptr;
 }
 
@@ -81,12 +86,15 @@ std::optional<Box> box_of(const SharedOperand& operand) {
   const Op& nest = *operand.tile->def;
   const Op* load = plain_load(nest, shape.type);
   if (!load || operand.pads_with_minus_zero) return {};
-  const auto is_inside = [&](Val value) { return std::ranges::count(nest.body().ops, value->def) > 0; };
+  const auto is_inside = [&](Val value) {
+    return std::ranges::count(nest.body().ops, value->def) > 0;
+  };
   const Expr offset = with_fixed_names_spelled_out(spelled_out(load->indices[0], is_inside));
   const int along = shape.is_along_lines == operand.is_transposed ? 1 : 0;
   const Val loops[] = {nest.loops[along], nest.loops[1 - along]};
   const std::optional<Expr> stride = offset.stride(loops[1]);
-  if (offset.stride(loops[0]) != Expr(1) || !stride || !is_fixed(*stride) || *stride == 0) return {};
+  if (offset.stride(loops[0]) != Expr(1) || !stride || !is_fixed(*stride) || *stride == 0)
+    return {};
   Expr rest = offset - loops[0] - *stride * loops[1];
   bool is_computed = false;
   rest.for_each_value([&](Val value) { is_computed |= is_inside(value); });
@@ -96,7 +104,8 @@ std::optional<Box> box_of(const SharedOperand& operand) {
   const Expr elements = product(box.buffer->type.shape);
   const int sides[] = {shape.columns(), shape.rows()};
   for (const int d : {0, 1}) {
-    const auto axis = bounded_axis(with_fixed_names_spelled_out(loops[d]->end), sides[d], d == 0 ? 1 : *stride);
+    const auto axis =
+        bounded_axis(with_fixed_names_spelled_out(loops[d]->end), sides[d], d == 0 ? 1 : *stride);
     if (!axis) return {};
     rest = rest - box.axes.emplace_back(*axis).coordinate * axis->stride;
   }
@@ -110,12 +119,14 @@ std::optional<Box> box_of(const SharedOperand& operand) {
       return d == 1 ? mod(own, *stride) == 0 : own.as_constant() && range(term - *stride).high < 0;
     });
     axis.coordinate = floordiv(taken, axis.stride);
-    axis.size = min(Expr(std::min(range(axis.coordinate).high, kMaxDimension)) + sides[d], ceildiv(elements, axis.stride));
+    axis.size = min(Expr(std::min(range(axis.coordinate).high, kMaxDimension)) + sides[d],
+                    ceildiv(elements, axis.stride));
   }
   const Expr moving = take(rest, std::not_fn(is_fixed));
   for (const Term& term : moving.terms()) {
     Box::Axis& axis = box.axes.emplace_back(axis_of(term));
-    axis.size = min(Expr(std::min(range(axis.coordinate).high, kMaxDimension)) + 1, ceildiv(elements, max(axis.stride, 1)));
+    axis.size = min(Expr(std::min(range(axis.coordinate).high, kMaxDimension)) + 1,
+                    ceildiv(elements, max(axis.stride, 1)));
   }
   box.offset = rest;
 
@@ -124,7 +135,8 @@ std::optional<Box> box_of(const SharedOperand& operand) {
     return range(axis.coordinate).low >= 0 && range(axis.stride).low >= 0 &&
            alignment_of(&axis == box.axes.data() ? axis.coordinate : axis.stride) >= piece;
   };
-  const bool fits = box.axes.size() <= BulkCopy::kMostAxes && alignment_of(rest) >= piece && range(rest).low >= 0 && std::ranges::all_of(box.axes, is_regular);
+  const bool fits = box.axes.size() <= BulkCopy::kMostAxes && alignment_of(rest) >= piece &&
+                    range(rest).low >= 0 && std::ranges::all_of(box.axes, is_regular);
   return fits ? std::optional(box) : std::nullopt;
 }
 

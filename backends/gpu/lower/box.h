@@ -1,6 +1,7 @@
 // A lazy tile as a box in a strided view of a buffer, which a `bulk_copy` can fetch.
 //
-//   generic (i < min(128, M - 128*%r), k < 64) { load %a[4096*M*%h + 4096*(128*%r + i) + 64*%s + k] }
+//   generic (i < min(128, M - 128*%r), k < 64) { load %a[4096*M*%h + 4096*(128*%r + i) + 64*%s + k]
+//   }
 //
 // is the box of 64 by 128 by 1 at (64*%s, 128*%r, %h) in the view of 4096 by M by the batch.
 #pragma once

@@ -56,7 +56,8 @@ void Multiplier::lay_out_fragments() {
     for (int k = 0; k < kSide / placed.threads_in_row; ++k)
       columns.push_back(first_column_ + column_of(placed, lane_) + (start + placed.column_at(k)));
   }
-  for (int mate = 1; mate < placed.threads_in_row; mate *= 2) row_mates.push_back(mate * placed.column_stride);
+  for (int mate = 1; mate < placed.threads_in_row; mate *= 2)
+    row_mates.push_back(mate * placed.column_stride);
 }
 
 // Where an element of a fragment is among accumulators that have `in_row` to a row.
@@ -64,13 +65,15 @@ std::size_t Multiplier::slot_of(int down, int across, int element, std::size_t i
   const int subgroup = w_.chip.subgroup;
   const int own = fragment_.own_column(element, subgroup);
   const int row = down * fragment_.height(subgroup) + fragment_.own_row(element, subgroup);
-  return row * in_row + (across * kSide / fragment_.threads_in_row + (interleaves_columns_ ? own % 2 * 2 + own / 2 : own));
+  return row * in_row + (across * kSide / fragment_.threads_in_row +
+                         (interleaves_columns_ ? own % 2 * 2 + own / 2 : own));
 }
 
 // Those of a fragment, and perhaps of the ones to its right.
 Vals Multiplier::elements_of(const Vals& all, int down, int across, int count) const {
   Vals elements;
-  for (int k = 0; k < count; ++k) elements.push_back(all[slot_of(down, across, k, all.size() / rows.size())]);
+  for (int k = 0; k < count; ++k)
+    elements.push_back(all[slot_of(down, across, k, all.size() / rows.size())]);
   return elements;
 }
 
@@ -82,17 +85,22 @@ Val Multiplier::load_matrices(const Tile& tile, const Expr& line, int step, bool
   Expr down = mod(floordiv(lane_, 8), 2);
   Expr across = floordiv(lane_, 16);
   if (is_second) std::swap(down, across);
-  const Expr offset = tile.has_paired_steps ? tile.offset(line, step) + lane_ * (tile.columns() + tile.padding)
-                      : tile.is_along_lines ? tile.offset(line + down * 8, across * 8 + row + step)
-                                            : tile.offset(line + down * 8 + row, across * width + step);
-  const Val loaded = w_.b.append({.code = Opcode::load_matrices, .operands = {tile.buffer}, .indices = {offset}, .is_transposed = tile.is_along_lines},
+  const Expr offset =
+      tile.has_paired_steps ? tile.offset(line, step) + lane_ * (tile.columns() + tile.padding)
+      : tile.is_along_lines ? tile.offset(line + down * 8, across * 8 + row + step)
+                            : tile.offset(line + down * 8 + row, across * width + step);
+  const Val loaded = w_.b.append({.code = Opcode::load_matrices,
+                                  .operands = {tile.buffer},
+                                  .indices = {offset},
+                                  .is_transposed = tile.is_along_lines},
                                  {Type::scalar(tile.type, width)})[0];
   if (!tile.has_paired_steps) return loaded;
   return w_.b.shuffle(loaded, loaded, {0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15});
 }
 
 Val Multiplier::load_fragment(const Tile& tile, const Expr& line, int step, bool is_second) const {
-  if (w_.chip.has_load_matrices && (!tile.is_along_lines || size_of(tile.type) == 2 || (tile.has_paired_steps && is_second)))
+  if (w_.chip.has_load_matrices &&
+      (!tile.is_along_lines || size_of(tile.type) == 2 || (tile.has_paired_steps && is_second)))
     return load_matrices(tile, line, step, is_second);
   const int subgroup = w_.chip.subgroup;
   const Fragment& layout = instruction_->operand;
@@ -101,16 +109,21 @@ Val Multiplier::load_fragment(const Tile& tile, const Expr& line, int step, bool
   const int run = tile.is_along_lines ? 1 : layout.run;
   Vals elements;
   for (int k = 0; k < count; k += run) {
-    const int row = (is_second ? k / in_row : layout.own_row(k, subgroup)) * layout.rows_at_once(subgroup);
+    const int row =
+        (is_second ? k / in_row : layout.own_row(k, subgroup)) * layout.rows_at_once(subgroup);
     const int column = layout.column_at(is_second ? k % in_row : layout.own_column(k, subgroup));
-    const Val loaded = w_.b.load(tile.buffer, tile.offset(line + row_of(layout, lane_, subgroup) + row, column_of(layout, lane_) + (step + column)), nullptr, run);
+    const Val loaded = w_.b.load(tile.buffer,
+                                 tile.offset(line + row_of(layout, lane_, subgroup) + row,
+                                             column_of(layout, lane_) + (step + column)),
+                                 nullptr, run);
     if (run == count) return loaded;
     for (int own = 0; own < run; ++own) elements.push_back(w_.element_of(loaded, own));
   }
   return w_.b.join(elements);
 }
 
-Vals Multiplier::multiply_fragments(Vals accumulators, const Fragments& first, const Tile& second) const {
+Vals Multiplier::multiply_fragments(Vals accumulators, const Fragments& first,
+                                    const Tile& second) const {
   const int count = kSide * kSide / w_.chip.subgroup;
   const int spacing = kSide * blocks_.subgroups_across;
   std::vector<int> layouts = instruction_->operand.as_axes();
@@ -123,8 +136,11 @@ Vals Multiplier::multiply_fragments(Vals accumulators, const Fragments& first, c
       const Val other = load_fragment(second, first_column_ + across * spacing, step, true);
       for (int down = 0; down < std::ssize(firsts); ++down) {
         const Val before = w_.b.join(elements_of(accumulators, down, across, count));
-        const Val after = w_.b.append({.code = Opcode::mma, .operands = {firsts[down], other, before}, .axes = layouts}, {before->type})[0];
-        for (int k = 0; k < count; ++k) accumulators[slot_of(down, across, k, columns.size())] = w_.element_of(after, k);
+        const Val after = w_.b.append(
+            {.code = Opcode::mma, .operands = {firsts[down], other, before}, .axes = layouts},
+            {before->type})[0];
+        for (int k = 0; k < count; ++k)
+          accumulators[slot_of(down, across, k, columns.size())] = w_.element_of(after, k);
       }
     }
   }
@@ -138,7 +154,9 @@ Val Multiplier::held_fragments(const Vals& values, int down, int step, int steps
 }
 
 Vals Multiplier::add_product(Vals accumulators, const Vals& first, const Tile& second) const {
-  const auto held = [&](int down, int step) { return held_fragments(first, down, step, instruction_->depth); };
+  const auto held = [&](int down, int step) {
+    return held_fragments(first, down, step, instruction_->depth);
+  };
   return multiply_fragments(std::move(accumulators), held, second);
 }
 
@@ -150,17 +168,20 @@ Vals Multiplier::pass_through(Op op, Vals accumulators) const {
   const Val before = w_.b.join(elements_of(accumulators, 0, 0, count));
   op.operands.insert(op.operands.begin(), before);
   const Val after = w_.b.append(std::move(op), {before->type})[0];
-  for (int k = 0; k < count; ++k) accumulators[slot_of(0, 0, k, columns.size())] = w_.element_of(after, k);
+  for (int k = 0; k < count; ++k)
+    accumulators[slot_of(0, 0, k, columns.size())] = w_.element_of(after, k);
   return accumulators;
 }
 
-Vals Multiplier::start_product(const Vals& accumulators, const Vals* held, const Tile& first, const Tile& second) const {
+Vals Multiplier::start_product(const Vals& accumulators, const Vals* held, const Tile& first,
+                               const Tile& second) const {
   const Expr own = floordiv(w_.thread, kWarpgroup) * kWarpgroupRows;
-  return pass_through({.code = Opcode::start_mma,
-                       .operands = {held ? held_fragments(*held, 0, 0, second.steps) : first.buffer, second.buffer},
-                       .indices = {second.steps, held ? 0 : first.offset(own, 0), second.start},
-                       .axes = {first.rows(), first.is_along_lines, second.rows(), second.is_along_lines}},
-                      accumulators);
+  return pass_through(
+      {.code = Opcode::start_mma,
+       .operands = {held ? held_fragments(*held, 0, 0, second.steps) : first.buffer, second.buffer},
+       .indices = {second.steps, held ? 0 : first.offset(own, 0), second.start},
+       .axes = {first.rows(), first.is_along_lines, second.rows(), second.is_along_lines}},
+      accumulators);
 }
 
 Vals Multiplier::finish_product(const Vals& accumulators) const {

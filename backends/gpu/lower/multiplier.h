@@ -29,7 +29,8 @@ class Multiplier {
 
   // For warpgroups. The first operand is `held` in registers, if there is such. The results are in
   // flight until `finish_product`.
-  ir::Vals start_product(const ir::Vals& accumulators, const ir::Vals* held, const Tile& first, const Tile& second) const;
+  ir::Vals start_product(const ir::Vals& accumulators, const ir::Vals* held, const Tile& first,
+                         const Tile& second) const;
   ir::Vals finish_product(const ir::Vals& accumulators) const;
 
   // Stores `values`, which are laid out as accumulators, for this thread's rows [first, first +

@@ -21,7 +21,8 @@ class Producer {
  public:
   // Nothing unless the kernel asks for one, has all its contractions in one pipeline, and streams
   // only boxes.
-  static std::optional<Producer> plan(ThreadWriter& writer, const ir::Op& kernel, const TilePlan& tiles);
+  static std::optional<Producer> plan(ThreadWriter& writer, const ir::Op& kernel,
+                                      const TilePlan& tiles);
 
   const ir::Op& loop() const { return *loop_; }
   bool leaves_operands() const { return leaves_operands_; }  // to the other threads
@@ -45,7 +46,8 @@ class Producer {
     Box box;
   };
 
-  Producer(ThreadWriter& writer, const Blocks& blocks, const ir::Op& loop) : w_(&writer), blocks_(&blocks), loop_(&loop) {}
+  Producer(ThreadWriter& writer, const Blocks& blocks, const ir::Op& loop)
+      : w_(&writer), blocks_(&blocks), loop_(&loop) {}
 
   bool find_needs(const ir::Op& kernel);
   ir::Expr position(const ir::Expr& iteration);

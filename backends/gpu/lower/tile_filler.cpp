@@ -28,14 +28,17 @@ const Op* load_behind(const Vals& run) {
 // `value` is known to be a number of that type.
 Val narrowed(Builder& b, Val value, DType type) {
   if (value->element() == type) return value;
-  if ((value->is(Opcode::fcast) || value->is(Opcode::sext)) && value->def->operands[0]->element() == type)
+  if ((value->is(Opcode::fcast) || value->is(Opcode::sext)) &&
+      value->def->operands[0]->element() == type)
     return value->def->operands[0];
   return b.cast(value, type, /*is_signed=*/true);
 }
 
 // Eight threads store at once. Where that is two rows, their banks differ if they are four apart.
 Expr row_to_fill(const Tile& tile, int width, const Expr& turn) {
-  if (tile.is_swizzled || tile.has_paired_steps || tile.columns() != 4 * width || width * size_of(tile.type) != kAccessBytes) return turn;
+  if (tile.is_swizzled || tile.has_paired_steps || tile.columns() != 4 * width ||
+      width * size_of(tile.type) != kAccessBytes)
+    return turn;
   return floordiv(turn, 8) * 8 + mod(turn, 2) * 4 + mod(floordiv(turn, 2), 4);
 }
 
@@ -49,7 +52,8 @@ Expr Tile::offset(const Expr& line, const Expr& step) const {
     return start + (floordiv(column, width) * rows() + row) * width + mod(column, width);
   }
   if (has_paired_steps)
-    row = floordiv(row, 16) * 16 + mod(floordiv(row, 2), 2) * 8 + mod(floordiv(row, 4), 4) * 2 + mod(row, 2);
+    row = floordiv(row, 16) * 16 + mod(floordiv(row, 2), 2) * 8 + mod(floordiv(row, 4), 4) * 2 +
+          mod(row, 2);
   return start + row * (columns() + padding) + column;
 }
 
@@ -57,7 +61,8 @@ Expr Tile::place(Builder& b, const Expr& line, const Expr& step) const {
   if (!is_swizzled) return offset(line, step);
   const int piece = kAccessBytes / size_of(type);
   const Expr own = mod(floordiv(is_along_lines ? line : step, piece), 8);
-  const Val swapped = b.scalar(Opcode::bit_xor, {b.index(own), b.index(mod(is_along_lines ? step : line, 8))});
+  const Val swapped =
+      b.scalar(Opcode::bit_xor, {b.index(own), b.index(mod(is_along_lines ? step : line, 8))});
   return offset(line, step) + (mod(swapped, 8) - own) * piece;
 }
 

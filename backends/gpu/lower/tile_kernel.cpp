@@ -31,7 +31,11 @@ namespace {
 class TileKernelWriter : public ThreadWriter {
  public:
   TileKernelWriter(Builder& builder, const Chip& chip, const Op& kernel)
-      : ThreadWriter(builder, chip), kernel_(kernel), plan_(kernel, chip), filler_(*this), producer_(Producer::plan(*this, kernel, plan_)) {}
+      : ThreadWriter(builder, chip),
+        kernel_(kernel),
+        plan_(kernel, chip),
+        filler_(*this),
+        producer_(Producer::plan(*this, kernel, plan_)) {}
 
   void write(Rewriter& outer) {
     const Vals used = captures(kernel_);
@@ -49,15 +53,20 @@ class TileKernelWriter : public ThreadWriter {
       });
     }
     const Expr tasks = kernel_.loops[0]->end;
-    Op header{.indices = kernel_.indices, .text = kernel_.text + (producer_ ? "; fed by a producer" : "")};
-    const Vals workgroups = blocks_.is_persistent ? Vals{b.carried(Type::scalar(i64), "workgroups")} : Vals();
-    add_kernel(std::move(header), tasks, blocks_.threads(chip), map(used), [&] {
-      shared_ = b.alloc(blocks_.type, {plan_.shared_size}, "operands");
-      if (producer_) {
-        producer_->write(shared_, [&](const auto& body) { for_each_task(workgroups, body); });
-      }
-      for_each_task(workgroups, [&] { inline_region(kernel_.body()); });
-    }, workgroups);
+    Op header{.indices = kernel_.indices,
+              .text = kernel_.text + (producer_ ? "; fed by a producer" : "")};
+    const Vals workgroups =
+        blocks_.is_persistent ? Vals{b.carried(Type::scalar(i64), "workgroups")} : Vals();
+    add_kernel(
+        std::move(header), tasks, blocks_.threads(chip), map(used),
+        [&] {
+          shared_ = b.alloc(blocks_.type, {plan_.shared_size}, "operands");
+          if (producer_) {
+            producer_->write(shared_, [&](const auto& body) { for_each_task(workgroups, body); });
+          }
+          for_each_task(workgroups, [&] { inline_region(kernel_.body()); });
+        },
+        workgroups);
   }
 
  private:
@@ -71,13 +80,14 @@ class TileKernelWriter : public ThreadWriter {
     constexpr int kMostWorkgroups = 1 << 16;
     const Expr stride = b.named(min(max(workgroups[0], 1), kMostWorkgroups));
     const Expr last = b.named(max(loop->end - 1, 0));
-    b.for_loop(0, floordiv(max(last - task, 0), stride) + 1, 1, {b.index(0)}, [&](Val turn, std::span<const Val> before) {
-      bind_index(loop, b.named(min(task + stride * turn, last)));
-      is_shared_memory_free_ = false;
-      if (producer_) producer_->resume(before[0]);
-      body();
-      return Vals{producer_ ? b.index(producer_->position_after()) : before[0]};
-    });
+    b.for_loop(0, floordiv(max(last - task, 0), stride) + 1, 1, {b.index(0)},
+               [&](Val turn, std::span<const Val> before) {
+                 bind_index(loop, b.named(min(task + stride * turn, last)));
+                 is_shared_memory_free_ = false;
+                 if (producer_) producer_->resume(before[0]);
+                 body();
+                 return Vals{producer_ ? b.index(producer_->position_after()) : before[0]};
+               });
   }
 
   // A tile stands for itself.
@@ -357,13 +367,12 @@ class TileKernelWriter : public ThreadWriter {
   Vals write_loop(const Op& op) {
     const Val loop = op.loops[0];
     if (plan_.pipelines.contains(&op)) start_pipeline(op);
-    Vals results =
-        b.for_loop(map(loop->begin), map(loop->end), op.step, flattened(op.operands),
-                   [&](Val index, std::span<const Val> carried) {
-                     bind(loop, index);
-                     bind(op.body().args, unflatten(op.body().args, carried, op));
-                     return write_body(op);
-                   });
+    Vals results = b.for_loop(map(loop->begin), map(loop->end), op.step, flattened(op.operands),
+                              [&](Val index, std::span<const Val> carried) {
+                                bind(loop, index);
+                                bind(op.body().args, unflatten(op.body().args, carried, op));
+                                return write_body(op);
+                              });
     if (overlaps_products(&op)) {
       results = spread_of(op.result()->type.shape, op).finish_product(results);
       producer_->release_before(0, map(loop->end));
@@ -373,11 +382,16 @@ class TileKernelWriter : public ThreadWriter {
 
   // Whether a product may still be in flight when the next starts, as only that needs its results.
   bool overlaps_products(const Op* loop) const {
-    if (!producer_ || loop != &producer_->loop() || plan_.pipelines.at(loop).size() > 1 || blocks_.stages < 2) return false;
+    if (!producer_ || loop != &producer_->loop() || plan_.pipelines.at(loop).size() > 1 ||
+        blocks_.stages < 2)
+      return false;
     const Op& contract = *plan_.pipelines.at(loop)[0];
     const Region& body = loop->body();
-    const auto is_aside = [&](const Op* op) { return op == &contract || (!op->results.empty() && !plan_.held.contains(op->result())); };
-    return body.args == Vals{contract.operands[2]} && body.yields == contract.results && std::ranges::all_of(body.ops, is_aside);
+    const auto is_aside = [&](const Op* op) {
+      return op == &contract || (!op->results.empty() && !plan_.held.contains(op->result()));
+    };
+    return body.args == Vals{contract.operands[2]} && body.yields == contract.results &&
+           std::ranges::all_of(body.ops, is_aside);
   }
 
   // ---- Operands ----
@@ -388,7 +402,9 @@ class TileKernelWriter : public ThreadWriter {
   }
 
   Tile tile_of(const SharedOperand& operand, const Expr& iteration) {
-    const Expr stage = !operand.is_streamed ? 0 : producer_ ? producer_->stage(iteration) : b.named(mod(iteration, blocks_.stages));
+    const Expr stage = !operand.is_streamed ? 0
+                       : producer_          ? producer_->stage(iteration)
+                                            : b.named(mod(iteration, blocks_.stages));
     return {operand.shape, shared_, operand.start + stage * operand.shape.size()};
   }
 
@@ -478,7 +494,10 @@ class TileKernelWriter : public ThreadWriter {
       const Multiplier spread = spread_of(first.tile->type.shape, op);
       spread.store(values, tile_of(first, 0), 0, static_cast<int>(spread.rows.size()));
     }
-    const int turn = is_pipelined ? static_cast<int>(std::ranges::find(pipeline->second, &op) - pipeline->second.begin()) : 0;
+    const int turn =
+        is_pipelined
+            ? static_cast<int>(std::ranges::find(pipeline->second, &op) - pipeline->second.begin())
+            : 0;
     if (producer_) {
       producer_->await(turn, iteration);
     } else if (is_pipelined) {
@@ -493,9 +512,10 @@ class TileKernelWriter : public ThreadWriter {
     const Vals held = is_direct ? padded(first.tile, op) : Vals();
     const Tile x = tile_of(first, iteration);
     const Tile y = tile_of(second, iteration);
-    Vals after = blocks_.uses_warpgroups ? multiplier.start_product(before, is_direct ? &held : nullptr, x, y)
-                 : is_direct             ? multiplier.add_product(before, held, y)
-                                         : multiplier.add_product(before, x, y, op.combiners[0]);
+    Vals after = blocks_.uses_warpgroups
+                     ? multiplier.start_product(before, is_direct ? &held : nullptr, x, y)
+                 : is_direct ? multiplier.add_product(before, held, y)
+                             : multiplier.add_product(before, x, y, op.combiners[0]);
     filler_.finish();
     if (overlaps_products(owner_)) {
       b.append({.code = Opcode::finish_mma, .indices = {1}}, {});

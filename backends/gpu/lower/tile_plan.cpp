@@ -20,7 +20,8 @@ namespace {
 
 // Beyond the largest block, the exact bound does not matter.
 int bound_of(const Expr& extent) {
-  return static_cast<int>(std::clamp<std::int64_t>(range(extent).high, 1, 2 * kWidestWarpgroupBlock));
+  return static_cast<int>(
+      std::clamp<std::int64_t>(range(extent).high, 1, 2 * kWidestWarpgroupBlock));
 }
 
 void check_blocks(const Blocks& blocks, const Op& kernel, const Chip& chip) {
@@ -32,12 +33,15 @@ void check_blocks(const Blocks& blocks, const Op& kernel, const Chip& chip) {
     return std::has_single_bit(count) && std::cmp_less_equal(count, most);
   };
   if (blocks.uses_warpgroups) {
-    expect(blocks.uses_matrices && (blocks.rows == kWarpgroupRows || blocks.rows == kLargestBlock) && blocks.band() == blocks.rows &&
-               blocks.subgroups_across == 1 && blocks.stages <= kMostWarpgroupStages,
+    expect(blocks.uses_matrices &&
+               (blocks.rows == kWarpgroupRows || blocks.rows == kLargestBlock) &&
+               blocks.band() == blocks.rows && blocks.subgroups_across == 1 &&
+               blocks.stages <= kMostWarpgroupStages,
            kernel, "has rows, subgroups or stages that no warpgroup allows");
     return;
   }
-  expect(!blocks.has_producer && !blocks.is_persistent, kernel, "needs warpgroups for a producer, or to persist");
+  expect(!blocks.has_producer && !blocks.is_persistent, kernel,
+         "needs warpgroups for a producer, or to persist");
   const int subgroups = blocks.uses_matrices ? kSubgroupsInBlock : 1;
   expect(fits(blocks.rows, kLargestBlock) && blocks.stages <= kMostStages &&
              fits(blocks.subgroups_down, std::min(blocks.rows / kSmallestBlock, subgroups)) &&
@@ -113,12 +117,15 @@ void TilePlan::find_pipeline(const Op& loop) {
 void TilePlan::place_operands(const Op& contract, const Op& owner) {
   const Val a = contract.operands[0];
   const Val b = contract.operands[1];
-  expect(a->element() == (!blocks.uses_matrices ? blocks.type : is_float(blocks.type) ? f32 : i32), contract,
-         fmt::format("cannot take operands of {}", name_of(blocks.type)));
+  expect(a->element() == (!blocks.uses_matrices   ? blocks.type
+                          : is_float(blocks.type) ? f32
+                                                  : i32),
+         contract, fmt::format("cannot take operands of {}", name_of(blocks.type)));
   expect(!held.contains(b), contract, "cannot take its second operand from registers");
   const bool is_chained = held.contains(a);
-  expect(!is_chained || !blocks.uses_matrices || (size_of(blocks.type) >= 2 && (blocks.chains(chip_) || !blocks.uses_warpgroups)), contract,
-         fmt::format("cannot take {} from registers", name_of(blocks.type)));
+  expect(!is_chained || !blocks.uses_matrices ||
+             (size_of(blocks.type) >= 2 && (blocks.chains(chip_) || !blocks.uses_warpgroups)),
+         contract, fmt::format("cannot take {} from registers", name_of(blocks.type)));
   const int columns = padded_columns(contract.result()->type.shape, contract);
   const Expr& extent = a->type.shape[1];
   const int padded_steps = padded_columns(a->type.shape, contract);
@@ -144,7 +151,8 @@ void TilePlan::place_operands(const Op& contract, const Op& owner) {
               ? SharedOperand{a}
               : place(a, blocks.rows, is_chained ? Runs() : blocks.a, false);
   first.pads_with_minus_zero = extent != steps && could_lose_minus_zero(contract, owner);
-  expect(first.shape.lines == 0 || steps % unit == 0, contract, fmt::format("needs {} steps at least", unit));
+  expect(first.shape.lines == 0 || steps % unit == 0, contract,
+         fmt::format("needs {} steps at least", unit));
   second = place(b, columns, is_chained ? blocks.chained_b : blocks.b, !contract.is_transposed);
   if (!blocks.uses_matrices && !second.shape.is_along_lines)
     second.shape.interleaving = blocks.grid_run(columns, /*is_along_lines=*/true);

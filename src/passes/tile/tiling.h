@@ -41,7 +41,7 @@ struct Tiling {
   std::vector<int> row_dimensions = {};
   std::vector<int> column_dimensions = {};
   ir::Expr row_tiles_together = 0;  // consecutive tasks with the same columns; 0 for all
-  bool has_short_band = false;  // whether the last such tasks may be fewer
+  bool has_short_band = false;      // whether the last such tasks may be fewer
   bool has_rows_first = false;      // or else all the tasks of each tile of rows are consecutive
 
   // ---- Of an attention ----

@@ -33,16 +33,19 @@ int load_with_log(FakeGpu& gpu, void** module, const char* image, unsigned count
 }
 
 // Its rules are those that cuda.h gives. The simulator has only the 128-byte swizzle.
-int encode_map(void* map, int type, unsigned rank, std::uint64_t address, const std::uint64_t* sizes, const std::uint64_t* strides,
-               const std::uint32_t* box, const std::uint32_t* steps, bool has_usual_modes) {
-  bool is_valid = has_usual_modes && reinterpret_cast<std::uintptr_t>(map) % 64 == 0 && type >= 0 && type <= 2 && rank >= 1 && rank <= 5 &&
-                  address % 16 == 0 && (box[0] << type) % 16 == 0 && (box[0] << type) <= 128;
+int encode_map(void* map, int type, unsigned rank, std::uint64_t address,
+               const std::uint64_t* sizes, const std::uint64_t* strides, const std::uint32_t* box,
+               const std::uint32_t* steps, bool has_usual_modes) {
+  bool is_valid = has_usual_modes && reinterpret_cast<std::uintptr_t>(map) % 64 == 0 && type >= 0 &&
+                  type <= 2 && rank >= 1 && rank <= 5 && address % 16 == 0 &&
+                  (box[0] << type) % 16 == 0 && (box[0] << type) <= 128;
   kiln::runtime::Device::Window window{.address = address, .rank = rank};
   for (unsigned d = 0; is_valid && d < rank; ++d) {
     window.strides[d] = d == 0 ? 1U << type : strides[d - 1];
     window.sizes[d] = static_cast<std::uint32_t>(sizes[d]);
     window.box[d] = box[d];
-    is_valid = sizes[d] >= 1 && sizes[d] >> 32 == 0 && box[d] >= 1 && box[d] <= 256 && steps[d] == 1 &&
+    is_valid = sizes[d] >= 1 && sizes[d] >> 32 == 0 && box[d] >= 1 && box[d] <= 256 &&
+               steps[d] == 1 &&
                (d == 0 || (window.strides[d] % 16 == 0 && window.strides[d] >> 40 == 0));
   }
   if (is_valid) new (map) auto(window);

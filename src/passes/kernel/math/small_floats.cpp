@@ -138,7 +138,8 @@ Num fit_in_f64(Opcode code, Num x) {
 
 SmallFloat from_storage(Num stored) {
   const DType type = stored.type();
-  if (stored.value()->is(Opcode::constant) || (type == f16 && stored.target().has_f16_conversion) || std::ranges::count(stored.target().widened_fp8, type) > 0)
+  if (stored.value()->is(Opcode::constant) || (type == f16 && stored.target().has_f16_conversion) ||
+      std::ranges::count(stored.target().widened_fp8, type) > 0)
     return {stored, stored.cast(f32)};
   return {stored, decode(type, stored.bits().convert(Opcode::zext, i32))};
 }
