@@ -9,7 +9,7 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,9 +18,9 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-import gpu_programs
 import report
 import triton_kernels
+from gpu_programs import attention, product, rms_norm, softmax
 
 TOOLS = Path(triton.__file__).parent / "backends" / "nvidia" / "bin"
 SIZE = 4096
@@ -50,7 +50,8 @@ def usual_opcodes(listing: str) -> list[str]:
         for number, (_, opcode, operands) in enumerate(lines)
         if opcode.startswith("BRA")
     ]
-    multiplying = [loop for loop in loops if any("MMA" in opcode for opcode in loop)]
+    # A retry may branch back from past the end.
+    multiplying = [loop for loop in loops if "MMA" in " ".join(loop) and "EXIT" not in loop]
     if multiplying:
         return min(multiplying, key=len)
     return opcodes[: max(k for k, opcode in enumerate(opcodes) if opcode == "EXIT") + 1]
@@ -59,7 +60,7 @@ def usual_opcodes(listing: str) -> list[str]:
 def assemble(ptx: str, chip: str, folder: Path) -> Code:
     (folder / "code.ptx").write_text(ptx)
     log = output_of(
-        TOOLS / "ptxas", "-v", "-arch", chip, folder / "code.ptx", "-o", folder / "code"
+        TOOLS / "ptxas-blackwell", "-v", "-arch", chip, folder / "code.ptx", "-o", folder / "code"
     )
     assert "Performance Loss" not in log, log
     listing = output_of(TOOLS / "cuobjdump", "-sass", folder / "code")
@@ -111,31 +112,27 @@ def peers(name: str, chip: str, schedule: dict[str, int], warps: int) -> Iterato
         yield triton_ptx(triton_kernels.rms_norm, ["*bf16"] * 3, chip, [SIZE], **options)
 
 
-# Each at full size, and at one that the simulator runs quickly.
-PROGRAMS = {
-    "product": (gpu_programs.product(SIZE, SIZE, SIZE), gpu_programs.product(128, 256, 256)),
-    "attention, 64": (gpu_programs.attention(32, SIZE, 64), gpu_programs.attention(1, 256, 64)),
-    "attention, 128": (gpu_programs.attention(32, SIZE, 128), gpu_programs.attention(1, 256, 128)),
-    "softmax": (gpu_programs.softmax(SIZE, SIZE), gpu_programs.softmax(128, SIZE)),
-    "RMSNorm": (gpu_programs.rms_norm(SIZE, SIZE), gpu_programs.rms_norm(128, SIZE)),
+# Each at full size, and with so many steps in its main loop for the simulator.
+PROGRAMS: dict[str, tuple[str, Callable[[int], str]]] = {
+    "product": (product(SIZE, SIZE, SIZE), lambda steps: product(128, 256, steps)),
+    "attention, 64": (attention(32, SIZE, 64), lambda steps: attention(1, 128, 64, keys=steps)),
+    "attention, 128": (attention(32, SIZE, 128), lambda steps: attention(1, 128, 128, keys=steps)),
+    "softmax": (softmax(SIZE, SIZE), lambda steps: softmax(steps // 8, SIZE)),
+    "RMSNorm": (rms_norm(SIZE, SIZE), lambda steps: rms_norm(steps // 8, SIZE)),
 }
 
 
-def conflicts(kiln: Path, text: str, chip: str, choices: str, folder: Path) -> float:
-    """The share of shared memory's cycles that are lost, with the full size's choices."""
+def count_conflicts(kiln: Path, text: str, chip: str, choices: str, folder: Path) -> int:
+    """The cycles of shared memory that the simulator finds lost, with the full size's choices."""
     program, schedule = folder / "small.kiln", folder / "small.schedule"
     program.write_text(text)
     target = f"--target=sim:{chip}"
     own = output_of(kiln, "compile", program, target, "--emit=schedule", "-o", "-")
-    kept = dict(re.findall(r"(block_\w+|stages|team|threads) = (\d+)", choices))
-    kept["split_k"] = "0"
+    kept = dict(re.findall(r"(block_\w+|stages|team|threads) = (\d+)", choices), split_k="0")
     own = re.sub(r"(\w+) = \d+", lambda m: f"{m[1]} = {kept[m[1]]}" if m[1] in kept else m[0], own)
-    schedule.write_text(own)
-    timed = output_of(
-        kiln, "bench", program, target, "--input=random", "--schedule", schedule, "--json"
-    )
-    launch = json.loads(timed)["launches"][0]
-    return float(launch["bank_conflicts"] / max(launch["shared_accesses"], 1))
+    schedule.write_text(re.sub(r".*merge\..*\n", "", own))
+    call = [kiln, "bench", program, target, "--input=random", "--schedule", schedule, "--json"]
+    return int(json.loads(output_of(*call))["launches"][0]["bank_conflicts"])
 
 
 def compare(kiln: Path, name: str, chip: str, folder: Path, shows_opcodes: bool) -> list[str]:
@@ -152,6 +149,10 @@ def compare(kiln: Path, name: str, chip: str, folder: Path, shows_opcodes: bool)
         for text in peers(name, chip, schedule, schedule.get("team", threads) // 32)
     ]
     best = min(others, key=lambda code: len(code.opcodes))
+    short, long = (
+        count_conflicts(kiln, PROGRAMS[name][1](steps), chip, choices, folder)
+        for steps in (256, 512)
+    )
     for code in (own, best) if shows_opcodes else ():
         print(
             dict(collections.Counter(opcode.split(".")[0] for opcode in code.opcodes).most_common())
@@ -161,7 +162,7 @@ def compare(kiln: Path, name: str, chip: str, folder: Path, shows_opcodes: bool)
         f"{len(own.opcodes)} / {len(best.opcodes)} = {len(own.opcodes) / len(best.opcodes):.2f}",
         f"{own.registers} / {best.registers}",
         f"{own.spilled_bytes} / {best.spilled_bytes}",
-        f"{conflicts(kiln, PROGRAMS[name][1], chip, choices, folder):.0%}",
+        str(long - short),
     ]
 
 

@@ -15,12 +15,14 @@ func @main(%a: bf16[{m}, {k}], %b: bf16[{k}, {n}]{f", %bias: bf16[{n}]" if epilo
 }}"""
 
 
-def attention(heads: int, tokens: int, size: int, causal: bool = False) -> str:
+def attention(heads: int, tokens: int, size: int, causal: bool = False, keys: int = 0) -> str:
     tensor = f"f16[{heads}, {tokens}, {size}]"
+    keys = keys or tokens
+    other = f"f16[{heads}, {keys}, {size}]"
     score = f"%dot * {size**-0.5}"
     return f"""
-func @main(%q: {tensor}, %k: {tensor}, %v: {tensor}) -> {tensor} {{
-  %wide = attention (h < {heads}, i < {tokens}, n < {size}; j < {tokens}) from f32(0) {{
+func @main(%q: {tensor}, %k: {other}, %v: {other}) -> {tensor} {{
+  %wide = attention (h < {heads}, i < {tokens}, n < {size}; j < {keys}) from f32(0) {{
     %dot = lanes (d < {size}) add from f32(0) {{
       fcast<f32>(%q[h, i, d]) * fcast<f32>(%k[h, j, d])
     }}

@@ -116,6 +116,10 @@ class Nvidia : public gpu::Vendor {
     return b.CreateAdd(b.CreateTrunc(pair, b.getInt8Ty()), b.CreateZExt(overflows, b.getInt8Ty()));
   }
 
+  Value* dot_i8(Builder& b, Value* sum, Value* x, Value* y) const override {
+    return b.CreateIntrinsic(nvvm::nvvm_idp4a_s_s, {x, y, sum});
+  }
+
   Value* flushed_exp2(Builder& b, Value* x) const override {
     return b.CreateUnaryIntrinsic(nvvm::nvvm_ex2_approx_ftz, x);
   }

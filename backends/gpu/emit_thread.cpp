@@ -325,6 +325,7 @@ class ThreadEmitter {
 
   Value* emit_scalar(const Op& op, const Values& x) {
     if (op.code == Opcode::exp2) return b.CreateUnaryIntrinsic(llvm::Intrinsic::exp2, x[0]);
+    if (op.code == Opcode::dot_i8) return vendor_.dot_i8(b, x[0], x[1], x[2]);
     if (const Val power = flushed_power(op)) return vendor_.flushed_exp2(b, values_.at(power));
     const DType type = op.result()->element();
     if (op.code == Opcode::fcast && size_of(type) == 1) return vendor_.round_to_fp8(b, x[0], type);

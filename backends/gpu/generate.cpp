@@ -52,7 +52,9 @@ Target describe(const Chip& chip) {
           .has_bf16_rounding = chip.has_bf16_rounding,
           .widened_fp8 = chip.widened_fp8,
           .rounded_fp8 = chip.rounded_fp8,
-          .has_exp2 = true};
+          .has_exp2 = true,
+          // Every chip with matrix instructions has it.
+          .has_dot_i8 = !chip.matrix_instructions.empty()};
 }
 
 std::string generate(std::span<const ir::Function> functions, const Chip& chip, Format format) {

@@ -61,6 +61,9 @@ class Vendor {
     return nullptr;
   }
 
+  virtual llvm::Value* dot_i8(Builder& b, llvm::Value* sum, llvm::Value* x,
+                              llvm::Value* y) const = 0;
+
   // As exp2, but 0 in place of a subnormal result.
   virtual llvm::Value* flushed_exp2(Builder& b, llvm::Value* x) const = 0;
 

@@ -103,6 +103,10 @@ class Amd : public gpu::Vendor {
                              {b.CreateZExt(x, b.getInt32Ty()), b.getInt32(0)});
   }
 
+  Value* dot_i8(Builder& b, Value* sum, Value* x, Value* y) const override {
+    return b.CreateIntrinsic(amdgcn::amdgcn_sdot4, {x, y, sum, /*saturates=*/b.getFalse()});
+  }
+
   Value* flushed_exp2(Builder& b, Value* x) const override {
     return b.CreateUnaryIntrinsic(amdgcn::amdgcn_exp2, x);
   }

@@ -164,6 +164,13 @@ Word funnel_right(const Integers& x, Word count) {
   return static_cast<Word>((static_cast<__uint128_t>(x.a) << x.bits | x.b) >> count);
 }
 
+Word dot_of_bytes(Word x, Word y) {
+  int sum = 0;
+  for (int at = 0; at < 32; at += 8)
+    sum += static_cast<std::int8_t>(x >> at) * static_cast<std::int8_t>(y >> at);
+  return static_cast<Word>(sum);
+}
+
 Word reverse(Word x, int bits, int unit) {
   Word reversed = 0;
   for (int at = 0; at < bits; at += unit) reversed = reversed << unit | (x >> at & low_bits(unit));
@@ -224,6 +231,7 @@ std::unordered_map<std::string_view, Actions> arithmetic_table() {
       {"llvm.ctpop", KILN_INTEGERS(std::popcount(x.a))},
       {"llvm.ctlz", KILN_INTEGERS(std::countl_zero(x.a) - (64 - x.bits))},
       {"llvm.cttz", KILN_INTEGERS(std::countr_zero(x.a | ~low_bits(x.bits)))},
+      {"llvm.nvvm.idp4a.s.s", KILN_INTEGERS(x.c + dot_of_bytes(x.a, x.b))},
       {"llvm.bswap", KILN_INTEGERS(reverse(x.a, x.bits, 8))},
       {"llvm.bitreverse", KILN_INTEGERS(reverse(x.a, x.bits, 1))},
       {"llvm.fshl", KILN_INTEGERS(funnel_right(x, x.bits - x.c % x.bits))},

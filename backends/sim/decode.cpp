@@ -378,6 +378,8 @@ class Decoder {
     if (const Action action = matrix.run ? matrix.run : find_intrinsic(name))
       return out_.add(action, all, out_.fresh(out_.widths(call.getType()).size())).out;
     if (x.empty() || call.getType()->isVoidTy()) out_.refuse();
+    if (name == "llvm.amdgcn.sdot4" && cast<llvm::Constant>(call.getArgOperand(3))->isNullValue())
+      return {out_.compute("llvm.nvvm.idp4a.s.s", llvm::ArrayRef(all).drop_back(), 32, 32)};
     if (name.consume_front("llvm.vector.reduce.")) {
       const std::string combiner = find_arithmetic(name, 0) ? name.str() : "llvm." + name.str();
       for (const Register next : llvm::drop_begin(all))

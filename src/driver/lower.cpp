@@ -1,6 +1,7 @@
 #include "driver/lower.h"
 
 #include <fmt/core.h>
+#include "passes/sort/sort.h"
 
 #include <map>
 #include <variant>
@@ -97,6 +98,7 @@ Lowered lower(std::vector<ir::Function> functions, const CompileOptions& options
                   function.location.source());
     }
     ir::verify(function, level);
+    if (pass_options.target.chip) function = passes::sort_by_merging(function);
     if (position < sources && has_flow(function)) {
       function = preparer.reorder(function);
       Outline cut = outline(function, pass_options, functions.size());

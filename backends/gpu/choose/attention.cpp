@@ -139,6 +139,7 @@ class AttentionPlanner {
     passes::Tiling tiling =
         tiling_of(job, blocks, fmt::format("{} queries by {} keys", queries, keys));
     tiling.row_unit = queries;
+    tiling.defers_scale = blocks.uses_matrices;
     tiling.columns = columns;
     tiling.block_k = keys;
     tiling.block_head = head_size <= widest ? 0 : steps;

@@ -154,6 +154,17 @@ int run_width(const Job& job, const Touches& touches) {
   return static_cast<int>(std::min(width, best_start));
 }
 
+std::optional<std::pair<Touch, int>> misaligned_stream(const Job& job, const Touches& touches) {
+  const Touches streams = streamed(touches);
+  int width = ideal_width(streams);
+  while (width > 1 && width * job.cost() > kDearestRun) width /= 2;
+  if (width <= run_width(job, touches)) return {};
+  const Touch& largest = *std::ranges::max_element(streams, {}, [](const Touch& touch) {
+    return analysis::estimate(touch.tensor->type.shape) * size_of(touch.tensor->element());
+  });
+  return steps_per_element(largest) == 1 ? std::optional(std::pair(largest, width)) : std::nullopt;
+}
+
 std::vector<Job> split_by_alignment(const Job& job, const std::vector<Touches>& runs) {
   Job aligned = job;
   for (const Touches& run : runs) {

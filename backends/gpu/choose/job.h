@@ -1,6 +1,7 @@
 // One group to be written as kernels, and the calls that those are to serve.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -64,6 +65,10 @@ double contiguous_bytes(const Touches& touches);
 
 // How many consecutive steps a thread should take, so that the large accesses are wide and aligned.
 int run_width(const Job& job, const Touches& touches);
+
+// The largest of the accesses, if it is contiguous and could be wider than `run_width`; and how
+// wide.
+std::optional<std::pair<Touch, int>> misaligned_stream(const Job& job, const Touches& touches);
 
 // `job` alone or, if dynamic sizes decide how wide the runs can be, a job for the calls in which
 // they are all wide, and one for the others.

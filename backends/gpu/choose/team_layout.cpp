@@ -82,6 +82,14 @@ std::vector<int> positions_ending_in(int first, int end, int fastest) {
   return positions;
 }
 
+// Whether it needs nothing that a body computes.
+bool is_over_loops(const Expr& offset) {
+  bool is_plain = true;
+  offset.for_each_value(
+      [&](Val value) { is_plain &= value->role == Role::loop || value->is_symbol(); });
+  return is_plain;
+}
+
 class LayoutChooser {
  public:
   explicit LayoutChooser(const Job& job)
@@ -168,10 +176,16 @@ class LayoutChooser {
     const int widest = width_for(job);
     layout.width =
         job.choices().number("width", Range::powers_of_two(1, widest), [&] { return widest; });
+    const auto misaligned = is_by_columns_ ? std::nullopt : misaligned_stream(job, touches_);
+    const bool is_long = usual_team != job.chip().subgroup && likely_size(row_) >= kShortRow;
+    if (job.choices().flag("align_rows", misaligned.has_value(), [&] { return is_long; }))
+      layout.peeled_width = misaligned->second;
     const int teams_across = is_by_columns_ ? kFewestTeamsAcross : 1;
     layout.team = job.choices().number(
-        "team", Range::powers_of_two(1, kLargestWorkgroup / teams_across),
-        [&] { return usual_team > 0 ? usual_team : team_for(job, layout.width); });
+        "team", Range::powers_of_two(1, kLargestWorkgroup / teams_across), [&] {
+          return usual_team > 0 ? usual_team
+                                : team_for(job, std::max(layout.width, layout.peeled_width));
+        });
     std::optional<double> threads;
     if (const auto positions = product(schedule_.shape).as_constant())
       threads = static_cast<double>(*positions) / (is_by_columns_ ? layout.width : 1) * layout.team;
@@ -189,6 +203,18 @@ class LayoutChooser {
     if (!is_by_columns_ && all.team > 1) layout.shared_scan = shareable_scan(job, nest);
     if (layout.shared_scan) layout.sharers = all.team;
     layout.is_serial = !layout.reduced.empty() && !can_share_reduction(nest) && !layout.shared_scan;
+    const bool has_one_loop =
+        own_loops(nest, shared_) == 1 && (can_share_reduction(nest) || layout.reduced.empty());
+    const bool is_plain = std::ranges::all_of(nest.stages, [](const Stage* stage) {
+      return stage->is_elementwise() || stage->op().code == Opcode::reduce;
+    });
+    if (all.peeled_width > 1 && has_one_loop && is_plain) {
+      const auto misaligned = misaligned_stream(job, touches_along(job, nest.stages, fastest));
+      if (misaligned && is_over_loops(misaligned->first.offset)) {
+        layout.aligned = misaligned->first;
+        layout.width = all.peeled_width;
+      }
+    }
     if (!can_share_reduction(nest)) return layout;
     if (layout.parallel.empty()) {
       layout.sharers = all.team;

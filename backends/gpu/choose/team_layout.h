@@ -1,6 +1,7 @@
 // How the teams of teams.cpp are formed. Choosing is kept apart from writing, which only obeys.
 #pragma once
 
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -14,6 +15,9 @@ struct NestLayout {
   std::vector<int> parallel;  // of its own
   std::vector<int> reduced;
   int width = 1;  // of a run
+  // If the rows of this access start anywhere, runs start where it is aligned, and the points at
+  // either end go one by one.
+  std::optional<Touch> aligned = {};
   bool runs_along_reduction = false;
   int sharers = 1;                             // the threads that work on one result
   const passes::Stage* shared_scan = nullptr;  // if those work on a running total
@@ -24,6 +28,7 @@ struct TeamLayout {
   bool is_by_columns = false;  // whether runs lie along the last of `shared`
   std::vector<int> shared;
   int width = 1;
+  int peeled_width = 1;  // for nests that align their rows
   int team = 1;
   int threads = kWorkgroup;
   std::vector<NestLayout> nests;

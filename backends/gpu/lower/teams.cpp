@@ -113,6 +113,8 @@ class TeamWriter : public NestWriter {
     int threads;
     Expr member;
     bool is_innermost;
+    Expr first = 0;  // and the points that they take, unless all
+    std::optional<Expr> count = {};
   };
 
   std::string describe() const {
@@ -121,7 +123,8 @@ class TeamWriter : public NestWriter {
       nests.push_back(nest.nest->describe() + (nest.is_serial ? kSerialMark : ""));
     return fmt::format("{}; {} thread{} to {} of {}", fmt::join(nests, ", "), layout_.team,
                        layout_.team == 1 ? "" : "s",
-                       layout_.is_by_columns ? "each run" : "a row, in runs", layout_.width);
+                       layout_.is_by_columns ? "each run" : "a row, in runs",
+                       std::max(layout_.width, layout_.peeled_width));
   }
 
   void move(const std::vector<int>& positions, const Shape& extents, const Expr& first, int width) {
@@ -130,6 +133,31 @@ class TeamWriter : public NestWriter {
   }
 
   // ---- Loops ----
+
+  // The points before the first aligned run, those runs, and the points after them.
+  Accumulators take_aligned_turns(Turns turns, Val is_active, Accumulators accumulators,
+                                  const Turn& turn) {
+    if (!nest_->aligned || turns.positions.empty())
+      return take_turns(turns, is_active, accumulators, turn);
+    const int width = turns.width;
+    for (const Stage* stage : nest_->nest->stages) enter(*stage, at_);
+    const Expr start = rejoin(map(nest_->aligned->offset));
+    const Expr length = max(map(nest_->aligned->extent), 0);
+    // Written so that `start` cancels in the offsets, which are then visibly aligned.
+    const Expr head = b.named(ceildiv(start, width)) * width - start;
+    const Expr points = b.named(min(mod(-start, width), length));
+    const Expr body = b.named(floordiv(max(length - points, 0), width)) * width;
+    const auto take = [&](int run, const Expr& first, const Expr& count) {
+      run_ = turns.width = run;
+      turns.first = first;
+      turns.count = count;
+      accumulators = take_turns(turns, is_active, accumulators, turn);
+    };
+    take(1, 0, points);
+    take(width, head, body);
+    take(1, points + body, b.named(mod(max(length - points, 0), width)));
+    return accumulators;
+  }
 
   Accumulators take_turns(const Turns& turns, Val is_active, const Accumulators& initial,
                           const Turn& turn) {
@@ -140,13 +168,13 @@ class TeamWriter : public NestWriter {
       enter(first, at_);
       for (const int p : turns.positions) extents.push_back(max(map(first.extent(p)), 0));
     });
-    const Expr count = product(extents);
+    const Expr count = turns.count.value_or(product(extents));
     const int stride = turns.threads * turns.width;
 
     const auto take = [&](const Expr& start, std::int64_t batch, Accumulators accumulators) {
       const auto go_to = [&](std::int64_t number) {
         const Expr point = (start + number) * stride + turns.member * turns.width;
-        move(turns.positions, extents, point, turns.width);
+        move(turns.positions, extents, turns.first + point, turns.width);
         return less(point, count);
       };
       for (std::int64_t k = 0; turns.is_innermost && k < batch; ++k) {
@@ -211,7 +239,7 @@ class TeamWriter : public NestWriter {
         std::ranges::all_of(nest.nest->stages, [](auto* stage) { return stage->is_elementwise(); });
     const Turns outer{nest.parallel, across, repeats ? 1 : layout_.team / nest.sharers,
                       repeats ? 0 : floordiv(member_, nest.sharers), is_elementwise};
-    take_turns(outer, is_active, {}, [&](Val is_inside, const Accumulators&) {
+    take_aligned_turns(outer, is_active, {}, [&](Val is_inside, const Accumulators&) {
       results_ = run_ / along;
       reads = both(is_active, is_inside);
       writes = both(reads, is_first);
@@ -240,8 +268,8 @@ class TeamWriter : public NestWriter {
     const Val may_write = writes;
     const Expr sharer = mod(member_, nest_->sharers);
     const Turns inner{nest_->reduced, width, nest_->sharers, sharer, true};
-    Accumulators accumulators =
-        take_turns(inner, may_read, start(), [&](Val is_inside, const Accumulators& before) {
+    Accumulators accumulators = take_aligned_turns(
+        inner, may_read, start(), [&](Val is_inside, const Accumulators& before) {
           reads = both(may_read, is_inside);
           writes = both(may_write, is_inside);
           Accumulators after = step(before);

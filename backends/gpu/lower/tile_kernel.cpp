@@ -120,8 +120,14 @@ class TileKernelWriter : public ThreadWriter {
         !passes::has_attribute(*nest_, passes::kSoftmaxWeights))
       return ThreadWriter::rewrite(op);
     varying_.insert(op.result());
-    const Val scaled =
-        b.scalar(Opcode::mul, {map(op.operands[0]), b.real(f32, std::numbers::log2e)});
+    Val power = map(op.operands[0]);
+    double factor = std::numbers::log2e;
+    if (const auto scale =
+            power->is(Opcode::mul) ? power->def->operands[1]->as_constant() : std::nullopt) {
+      factor *= scale->as_double();
+      power = power->def->operands[0];
+    }
+    const Val scaled = b.scalar(Opcode::mul, {power, b.real(f32, factor)});
     // The emitter knows this form.
     const Val is_tiny = b.scalar(Opcode::olt, {scaled, b.real(f32, -126)});
     return {b.select(is_tiny, b.real(f32, 0), b.scalar(Opcode::exp2, {scaled}))};

@@ -313,7 +313,7 @@ class BlockWriter : public Rewriter {
 
   Val with_words() {
     const Op& outer = *outer_;
-    if (options_.target.chip || !options_.data_tiling || outer.rank == 0 || column()->end == 1 ||
+    if (!options_.data_tiling || outer.rank == 0 || column()->end == 1 ||
         std::ssize(outer.loops) >= kMaxRank)
       return nullptr;
     Vals operands = sum_->body().yields[0]->def->operands;

@@ -103,10 +103,15 @@ class RowGrouper : public Rewriter {
   Blocks sort(const Op& op, const Routing& routing) {
     const Expr all = routing.row->end;
     const std::int64_t kinds = routing.matrices;
-    const std::int64_t full = has_dot_products(op) ? 4 : 6;  // a register block
-    const Expr fills = min(max(all + 1 - kRowsToFillBlocks * routing.matrices, 0), 1);
-    Blocks blocks{.rows = fills * (full - 1) + 1,
-                  .count = fills * floordiv(all + kinds * (full - 1), full) + (1 - fills) * all};
+    Blocks blocks{.rows = 1, .count = all};
+    const auto fill_from = [&](std::int64_t rows_of_each, std::int64_t full) {
+      const Expr fills = min(max(all + 1 - rows_of_each * kinds, 0), 1);
+      blocks.rows = fills * full + (1 - fills) * blocks.rows;
+      blocks.count = fills * floordiv(all + kinds * (full - 1), full) + (1 - fills) * blocks.count;
+    };
+    // A register block, or on a GPU one fragment and then a workgroup's block.
+    fill_from(kRowsToFillBlocks, has_dot_products(op) ? 4 : target_.chip ? 16 : 6);
+    if (target_.chip && !has_dot_products(op)) fill_from(32, 64);
     const Val choices = b.generic({all}, [&](Loops at) {
       for (const Val loop : op.loops) bind_index(loop, loop == routing.row ? Expr(at[0]) : 0);
       const Val choice = inline_region(backward_slice(op.body(), routing.choice))[0];
@@ -135,7 +140,7 @@ class RowGrouper : public Rewriter {
     blocks.sources = b.scatter(
         b.generic({blocks.count * blocks.rows}, [&](Loops) { return b.index(0); }), {all},
         [&](Loops at) { return Vals{b.read(blocks.places, {at[0]})}; },
-        [&](Loops at, Val) { return at[0]; });
+        [&](Loops at, Val) { return at[0]; }, /*is_checked=*/false, /*is_unique=*/true);
     blocks.matrices = sum({blocks.count}, kinds, [&](Loops at) {
       const Val last = b.index(Expr(b.read(ends, {kinds - 1})) - 1);
       return count_if(Opcode::sle, b.read(ends, {at[1]}), b.scalar(Opcode::smin, {at[0], last}));
@@ -160,7 +165,7 @@ class RowGrouper : public Rewriter {
   Val regroup(const Op& op, const Routing& routing, const Blocks& blocks) {
     const auto row = std::ranges::find(op.loops, routing.row) - op.loops.begin();
     const Val column = op.loops[routing.column];
-    const std::int64_t width = strip_width(op, routing);
+    const std::int64_t width = target_.chip ? 0 : strip_width(op, routing);
     Op nest = copy_header(op);
     const Val strip = b.loop(0, width > 0 ? floordiv(column->end, width) : 1);
     if (width > 0) nest.loops[routing.column] = b.loop(0, width);

@@ -8,6 +8,9 @@
 // The old index is replaced by `C * p + j` wherever it is used, as a subscript or as a value. The
 // initial value counts once, at the end. C depends on the shapes and the target only, so results do
 // not depend on the thread count. Splitting across lanes is the vectorize pass's work.
+//
+// On a GPU a softmax's sum takes the online form: each part subtracts its own maximum, and is
+// scaled as the parts are added. So both reductions share one pass over the row.
 #include <algorithm>
 #include <map>
 #include <tuple>
@@ -84,6 +87,8 @@ struct Split {
   Expr length;
   Expr part_length;
   int part_axis = 0;  // of the partial results
+
+  bool operator==(const Split&) const = default;
 };
 
 // The longest run of reduced loops that can be walked as one.
@@ -189,7 +194,9 @@ class Splitter : public Rewriter {
 
  private:
   Vals rewrite(const Op& op) override {
-    if (op.code != Opcode::reduce || has_dot_products(op)) return copy(op);
+    if (&op == online_.read) return {online_.own_maximum()};
+    if (op.code != Opcode::reduce || (has_dot_products(op) && !options_.target.chip))
+      return copy(op);
     // The schedule of a contraction says whether it is split.
     if (const auto product = as_contraction(op); product && product->has_blocks(options_.target))
       return copy(op);
@@ -197,7 +204,49 @@ class Splitter : public Rewriter {
     if (!split) split = choose_split(op, prover_, options_, sharing_.contains(&op));
     if (!split) return copy(op);
     for (const Op* read : reads_of(op)) splits_[key_of(op, *read)] = *split;
-    return combine_parts(op, *split, partial_results(op, *split));
+    online_ = options_.target.chip ? online_form(op, *split) : Online();
+    const Vals partial = partial_results(op, *split);
+    parts_[&op] = {*split, partial[0]};
+    Vals results = combine_parts(op, *split, partial);
+    online_ = {};
+    return results;
+  }
+
+  // Of the sum that is being split.
+  struct Online {
+    const Op* read = nullptr;  // of the row's maximum
+    Val maxima = nullptr;      // of the parts
+    std::function<Val()> own_maximum = {};
+  };
+
+  // Nothing unless `op` adds up exp(x - the maximum of x), and that maximum is split alike.
+  Online online_form(const Op& op, const Split& split) {
+    const Val term = op.body().yields[0];
+    if (merging(op.combiners[0]) != Opcode::add || !term->is(Opcode::exp) ||
+        !term->def->operands[0]->is(Opcode::sub))
+      return {};
+    const Vals& operands = term->def->operands[0]->def->operands;
+    const Op* maximum =
+        operands[1]->is(Opcode::read) ? operands[1]->def->operands[0]->def : nullptr;
+    const auto found = parts_.find(maximum);
+    if (found == parts_.end() ||
+        (maximum->combiners[0] != Opcode::maximum && maximum->combiners[0] != Opcode::maxnum) ||
+        found->second.first != split || extents(maximum->loops) != extents(op.loops) ||
+        maximum->rank != op.rank)
+      return {};
+    // The builder merges equal computations.
+    bool is_same = false;
+    Op draft{.code = Opcode::generic, .loops = b.loops(map(extents(op.loops)))};
+    b.add_region(draft, {}, [&] {
+      bind(op.loops, draft.loops);
+      bind(maximum->loops, draft.loops);
+      inline_region(op.body());
+      is_same = map(operands[0]) == inline_region(maximum->body())[0] &&
+                map(operands[1]) ==
+                    b.read(map(maximum->result()), as_exprs(std::span(draft.loops).first(op.rank)));
+      return Vals();
+    });
+    return is_same ? Online{operands[1]->def, found->second.second} : Online();
   }
 
   // A tensor, and the loops that pass over it.
@@ -240,6 +289,11 @@ class Splitter : public Rewriter {
     b.add_region(partial, {}, [&] {
       return Vals{b.constant(identity(op.combiners[0], op.result()->element()))};
     });
+    online_.own_maximum = [&] {
+      const Val own = b.read(online_.maxima, as_exprs(partial.parallel_loops()));
+      const Val lowest = b.constant(identity(Opcode::maximum, own->element()));
+      return b.select(b.scalar(Opcode::oeq, {own, lowest}), b.real(own->element(), 0), own);
+    };
     b.add_region(partial, {}, [&] { return inline_region(op.body()); });
     return b.append_nest(std::move(partial));
   }
@@ -257,7 +311,13 @@ class Splitter : public Rewriter {
           bind(op.parallel_loops(), at);
           return inline_region(op.regions[0])[0];
         },
-        [&](std::span<const Val> at) { return read_part(partial[0], at, at.back()); });
+        [&](std::span<const Val> at) {
+          const Val part = read_part(partial[0], at, at.back());
+          if (!online_.read) return part;
+          const Val top = b.read(map(online_.read->operands[0]), as_exprs(at.first(op.rank)));
+          const Val below = b.scalar(Opcode::sub, {read_part(online_.maxima, at, at.back()), top});
+          return b.scalar(Opcode::mul, {part, b.scalar(Opcode::exp, {below})});
+        });
     if (!is_arg_combiner(op.combiners[0])) return results;
 
     results[1] = b.generic(shape, [&](std::span<const Val> at) {
@@ -272,6 +332,8 @@ class Splitter : public Rewriter {
   const Options& options_;
   std::unordered_set<const Op*> sharing_;
   std::map<Pass, Split> splits_;
+  std::unordered_map<const Op*, std::pair<Split, Val>> parts_;  // of the reductions that are split
+  Online online_;
 };
 
 }  // namespace

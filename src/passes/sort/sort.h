@@ -9,7 +9,7 @@ namespace kiln::passes {
 // For a CPU: turns a function that is one sort into a kernel on scalars.
 ir::Function lower_sort(const ir::Function& function, const Options& options);
 
-// For a GPU: turns each sort into a loop of generics.
+// For a GPU: turns each sort into generics.
 ir::Function sort_by_merging(const ir::Function& function);
 
 // The comparison of `sort`, on each operand's element at two positions.

@@ -3,11 +3,15 @@
 //   %order = sort %x first K by ...
 // becomes
 //   %same  = generic (i < N) { i }
-//   %all   = for (pass < log2(N)) carry (%runs = %same) { generic (i < N) { ... } }
+//   %pairs = generic (i < N) { ... }     and so on, for log2(N) passes
 //   %order = generic (i < K) { %all[i] }
 //
 // A pass merges runs of 2^pass positions in pairs. For its place in the merged run, each point
-// finds by bisection how many of the earlier places go to the left run.
+// finds by bisection how many of the earlier places go to the left run. No run keeps more than K
+// positions. If N has no bound, the passes are a loop, and keep them all.
+#include <bit>
+
+#include "ir/bounds.h"
 #include "passes/sort/sort.h"
 
 namespace kiln::passes {
@@ -16,6 +20,8 @@ namespace {
 using namespace ir;
 
 using Loops = std::span<const Val>;
+
+constexpr std::int64_t kLongestUnrolled = 1 << 20;
 
 // The least number of doublings that reach `length`.
 Expr count_passes(const Expr& length) {
@@ -36,20 +42,61 @@ class SortExpander : public Rewriter {
     b.require(Relation::at_most, op.indices[0], shape.back(),
               "a sort cannot give more elements than it has");
     const Val same = b.generic(shape, [](Loops at) { return at.back(); });
-    Op loop{.code = Opcode::sequence,
-            .operands = {same},
-            .indices = {count_passes(shape.back())},
-            .symbols = {b.computed_symbol(Role::dimension, "pass")}};
-    const Val runs = b.carried(same->type, "runs");
-    b.add_region(loop, {runs}, [&] {
-      return Vals{b.generic(shape, [&](Loops at) { return merge(op, runs, loop.symbols[0], at); })};
-    });
-    const Val all = b.append(std::move(loop), {same->type})[0];
+    const Val all = range(shape.back()).high <= kLongestUnrolled ? merge_unrolled(op, same)
+                                                                 : merge_in_loop(op, same);
     return {
         b.generic(op.result()->type.shape, [&](Loops at) { return b.read(all, as_exprs(at)); })};
   }
 
-  Val merge(const Op& sorting, Val runs, Val pass, Loops at) {
+  // Runs of `width` positions, of which the first `kept` are stored.
+  struct Runs {
+    Val positions;
+    Expr width;
+    Expr kept;
+  };
+
+  Val merge_unrolled(const Op& op, Val same) {
+    Shape shape = same->type.shape;
+    const Expr length = shape.back();
+    const std::int64_t wanted =
+        std::clamp<std::int64_t>(range(op.indices[0]).high, 1, kLongestUnrolled);
+    Runs runs{same, 1, 1};
+    for (std::int64_t width = 2; width < 2 * range(length).high; width *= 2) {
+      const std::int64_t kept = std::min(width, wanted);
+      shape.back() = kept == width ? length : ceildiv(length, width) * kept;
+      const int probes = std::bit_width(static_cast<std::uint64_t>(runs.kept.constant_term()));
+      runs = {b.generic(shape,
+                        [&](Loops at) {
+                          return merge(op, runs, at, floordiv(at.back(), kept),
+                                       mod(at.back(), kept), probes);
+                        }),
+              width, kept};
+    }
+    return runs.positions;
+  }
+
+  Val merge_in_loop(const Op& op, Val same) {
+    const Shape& shape = same->type.shape;
+    Op loop{.code = Opcode::sequence,
+            .operands = {same},
+            .indices = {count_passes(shape.back())},
+            .symbols = {b.computed_symbol(Role::dimension, "pass")}};
+    const Val pass = loop.symbols[0];
+    const Val runs = b.carried(same->type, "runs");
+    b.add_region(loop, {runs}, [&] {
+      return Vals{b.generic(shape, [&](Loops at) {
+        const Expr width = b.scalar(Opcode::shl, {b.index(1), pass});
+        const Expr pair = b.scalar(Opcode::lshr, {at.back(), b.index(Expr(pass) + 1)});
+        return merge(op, {runs, width, width}, at, pair, at.back() - 2 * pair * width,
+                     Expr(pass) + 1);
+      })};
+    });
+    return b.append(std::move(loop), {same->type})[0];
+  }
+
+  Val merge(const Op& sorting, const Runs& before, Loops at, const Expr& pair, const Expr& rank,
+            const Expr& probes) {
+    const Val runs = before.positions;
     using enum Opcode;
     const auto op = [&](Opcode code, Val x, Val y) { return b.scalar(code, {x, y}); };
     const auto along = [&](Val tensor, Val position) {
@@ -66,17 +113,19 @@ class SortExpander : public Rewriter {
       return goes_before(b, sorting, keys[0], keys[1]);
     };
     const Val unit = b.integer(i64, 1);
-    const Val length = b.index(runs->type.shape.back());
-    const Val width = op(shl, unit, pass);
-    const Val rank = op(bit_and, at.back(), op(sub, op(add, width, width), unit));
-    const Val begin = op(sub, at.back(), rank);
-    const Val middle = op(smin, op(add, begin, width), length);
-    const Val end = op(smin, op(add, middle, width), length);
+    const Expr length = sorting.operands[0]->type.shape.back();
+    const auto end_of = [&](const Expr& run) {
+      return b.index(run * before.kept + min(max(length - run * before.width, 0), before.kept));
+    };
+    const Val begin = b.index(2 * pair * before.kept);
+    const Val middle = end_of(2 * pair);
+    const Val end = end_of(2 * pair + 1);
 
     // If the left run goes on at `left`, the right one does at `both - left`.
-    const Val both = op(add, at.back(), middle);
-    const Vals bounds{op(smax, begin, op(sub, both, end)), op(smin, at.back(), middle)};
-    const Val left = b.for_loop(0, Expr(pass) + 1, 1, bounds, [&](Val, Loops range) {
+    const Val both = b.index((4 * pair + 1) * before.kept + rank);
+    const Vals bounds{op(smax, begin, op(sub, both, end)),
+                      op(smin, b.index(Expr(begin) + rank), middle)};
+    const Val left = b.for_loop(0, probes, 1, bounds, [&](Val, Loops range) {
       const Val probe = op(lshr, op(add, range[0], range[1]), unit);
       const Val is_too_far = op(bit_or, op(sge, range[0], range[1]),
                                 is_before(op(sub, op(sub, both, probe), unit), probe));

@@ -28,6 +28,26 @@ namespace {
 using namespace ir;
 using namespace analysis;
 
+// The `dot * c` that is the score wherever a mask leaves one, for a constant c in (0, 1]; or null.
+const Op* scaling_of(const Attention& attention) {
+  const auto is_lowest = [](Val x) {
+    return x->as_constant() &&
+           x->as_constant()->as_double() == -std::numeric_limits<double>::infinity();
+  };
+  if (!attention.dot) return nullptr;
+  const auto from_dot = with_dependents({attention.dot->result()}, attention.score.region);
+  Val score = attention.score.value();
+  while (score->is(Opcode::select) &&
+         (is_lowest(score->def->operands[1]) || is_lowest(score->def->operands[2]))) {
+    if (from_dot.contains(score->def->operands[0])) return nullptr;
+    score = score->def->operands[is_lowest(score->def->operands[1]) ? 2 : 1];
+  }
+  if (!score->is(Opcode::mul) || score->def->operands[0] != attention.dot->result()) return nullptr;
+  const double scale =
+      score->def->operands[1]->as_constant().value_or(Scalar::real(f32, 0)).as_double();
+  return scale > 0 && scale <= 1 ? score->def : nullptr;
+}
+
 class AttentionTiler : public TileWriter {
  public:
   AttentionTiler(const GroupToLower& group, const Tiling& tiling)
@@ -36,7 +56,8 @@ class AttentionTiler : public TileWriter {
         multiply_add_(group.options.target.has_fma ? Opcode::fma : Opcode::add),
         column_(first_.position_of(attention_.column)),
         keys_(map(attention_.keys())),
-        head_size_(map(attention_.head_size())) {
+        head_size_(map(attention_.head_size())),
+        scaling_(tiling.defers_scale ? scaling_of(attention_) : nullptr) {
     const auto rows_along = [&](int d) { return map(attention_.rows[first_.loops[d]]); };
     for (int d = 0; d < schedule_.shared_count(); ++d) {
       if (rows_along(d) != 1) row_dimensions_.push_back(d);
@@ -95,7 +116,10 @@ class AttentionTiler : public TileWriter {
   // While every score is -inf, the weights are 0 and not NaN.
   Val weight(Val score, Val highest) {
     const Val top = b.select(b.scalar(Opcode::oeq, {highest, lowest()}), number(0), highest);
-    return b.scalar(Opcode::exp, {b.scalar(Opcode::sub, {score, top})});
+    const Val below = b.scalar(Opcode::sub, {score, top});
+    return b.scalar(
+        Opcode::exp,
+        {scaling_ ? times(below, b.constant(*scaling_->operands[1]->as_constant())) : below});
   }
 
   Val weights(const char* name, Val scores, Val highest) {
@@ -316,6 +340,7 @@ class AttentionTiler : public TileWriter {
     }
     const Val all = tile("scores", {strip.rows, count}, [&](Loops at) {
       for (const auto& [op, values] : tiles) given_[op] = b.read(values, as_exprs(at));
+      if (scaling_) given_[scaling_] = given_[attention_.dot];
       return of_part(attention_.score, at);
     });
     given_.clear();
@@ -379,6 +404,7 @@ class AttentionTiler : public TileWriter {
                          : nullptr;
     const Val scores = tile("scores", {strip.rows}, [&](Loops at) {
       if (dots) given_[attention_.dot] = of_row(dots, at);
+      if (scaling_) given_[scaling_] = given_[attention_.dot];
       return part_at(attention_.score, strip.first + at[0], key);
     });
     given_.clear();
@@ -463,6 +489,7 @@ class AttentionTiler : public TileWriter {
   int column_;  // a shared dimension, or -1
   Expr keys_;
   Expr head_size_;
+  const Op* scaling_;                // if the scores are kept without it
   std::vector<int> row_dimensions_;  // slowest first
   Shape rows_;                       // along those
   State partials_;

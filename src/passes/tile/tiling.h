@@ -49,6 +49,8 @@ struct Tiling {
   int row_unit = 1;         // its tiles have a multiple of so many rows; the last one repeats
   bool has_strips = false;  // a block of keys passes over joined tiles one at a time
   int block_head = 0;       // the steps of a query and a key that are taken at once; 0 for all
+  // Whether a constant scale of the dot products waits until the highest has been subtracted.
+  bool defers_scale = false;
   // Whether it tests each block against the mask, and not only those at either end.
   bool skips_inner_blocks = false;
 };

@@ -188,8 +188,15 @@ Num rem(Num a, Num b) {
 }
 
 Num div_recip(Num a, Num b) {
+  const double least = format_of(b.type()).min_normal();
+  if (a.target().chip) {
+    // A GPU would branch for each element, so it scales both into range instead.
+    const Num scale = select(abs(b) > 1 / least, b.typed(0x1p-64),
+                             select(abs(b) <= least / 4, b.typed(0x1p64), 1));
+    return (a * scale) * (1 / (b * scale));
+  }
   const Num inverse = 1 / b;
-  const Num is_normal = (abs(inverse) >= format_of(b.type()).min_normal()) & is_finite(inverse);
+  const Num is_normal = (abs(inverse) >= least) & is_finite(inverse);
   return if_rare(!is_normal, {a * inverse}, [&] { return Nums{a / b}; })[0];
 }
 
