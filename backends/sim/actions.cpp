@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "sim/arithmetic.h"
+#include "sim/hopper.h"
 #include "sim/workgroup.h"
 
 namespace kiln::sim {
@@ -112,6 +113,7 @@ void load_matrices(const Step& step, Warp& warp) {
       const Word address = addresses[warp.lane];
       check_alignment(address, 16);
       rows[row] = warp.group->shared.load(address, 16, SharedMemory::kWholeWarp);
+      if (auto& proxy = warp.group->proxy) proxy->load(warp.number(), address, 16);
     }
     const auto element = [&](int row, int column) {
       if (kTransposed) std::swap(row, column);
@@ -272,8 +274,10 @@ void store_value(const Step& step, Warp& warp) {
   warp.has_unfenced_store = true;
   std::array<std::byte, kMaxAccessBytes + sizeof(Word)> value;
   for_each_address(step, warp, true, [&](int lane, Word address) {
-    for (std::size_t k = 1; k < step.in.size(); ++k)
+    for (std::size_t k = 1; k < step.in.size(); ++k) {
+      if (warp.group->proxy && part == 4) check_finished(warp[step.in[k]][lane]);
       std::memcpy(&value[(k - 1) * part], &warp[step.in[k]][lane], sizeof(Word));
+    }
     if (step.space == Space::shared) {
       warp.group->shared.store(address, value.data(), bytes, warp.thread(lane));
       if (auto& proxy = warp.group->proxy) proxy->store(warp.number(), address, bytes);

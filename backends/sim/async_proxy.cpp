@@ -35,23 +35,33 @@ void AsyncProxy::check_written(int warp, const Unit& unit) const {
                   unit.writer < kWarps ? "another warp's store" : "the data of a bulk copy")};
 }
 
+void AsyncProxy::check_fenced(const Unit& unit) const {
+  if (unit.is_fenced) return;
+  throw Fault{fmt::format(
+      "a missing fence: no fence.proxy.async follows the store to offset {} of shared memory",
+      (&unit - units_.data()) * kUnitBytes)};
+}
+
 void AsyncProxy::check_free(int warp, const Unit& unit) const {
   if (unit.open_reads == 0 &&
       std::equal(unit.read.begin(), unit.read.end(), clocks_[warp].begin(), std::less_equal()))
     return;
-  throw Fault{fmt::format("a missing wait: a wgmma may still read offset {} of shared memory",
-                          (&unit - units_.data()) * kUnitBytes)};
+  throw Fault{
+      fmt::format("a missing wait: a wgmma or a load may still read offset {} of shared memory",
+                  (&unit - units_.data()) * kUnitBytes)};
 }
 
 void AsyncProxy::load(int warp, Word address, int bytes) {
-  for (const Unit& unit : units(address, bytes)) {
-    if (unit.writer >= kWarps) check_written(warp, unit);
+  for (Unit& unit : units(address, bytes)) {
+    if (unit.writer < kWarps) continue;  // `SharedMemory` orders plain accesses
+    check_written(warp, unit);
+    unit.read[warp] = clocks_[warp][warp];
   }
 }
 
 void AsyncProxy::store(int warp, Word address, int bytes, bool is_finished) {
-  load(warp, address, bytes);
   for (Unit& unit : units(address, bytes)) {
+    if (unit.writer >= kWarps) check_written(warp, unit);
     check_free(warp, unit);
     unit.writer = warp;
     unit.is_fenced = false;
@@ -73,27 +83,34 @@ void AsyncProxy::meet(std::span<const int> warps) {
   for (const int warp : warps) ++(clocks_[warp] = all)[warp];
 }
 
-void AsyncProxy::prepare(Word signal, int arrivals) {
+void AsyncProxy::prepare(int warp, Word signal, int arrivals) {
   units(signal, 8);
   if (signals_.size() == kSignals) throw Fault{"more mbarriers than it can follow"};
-  signals_.push_back({signal, arrivals, arrivals});
+  signals_.push_back({signal, arrivals, arrivals, warp, clocks_[warp][warp]});
 }
 
-AsyncProxy::Signal& AsyncProxy::find(Word signal) {
+AsyncProxy::Signal& AsyncProxy::find(int warp, Word signal) {
   const auto found = std::ranges::find(signals_, signal, &Signal::address);
   if (found == signals_.end()) throw Fault{"an mbarrier that nothing has initialized"};
+  if (clocks_[warp][found->preparer] < found->prepared)
+    throw Fault{"a missing barrier: this mbarrier may not yet be initialized"};
   return *found;
 }
 
+int AsyncProxy::number_of(const Signal& signal) const {
+  return kWarps + static_cast<int>(&signal - signals_.data());
+}
+
 void AsyncProxy::end_phase_if_done(Signal& signal) {
-  if (signal.missing > 0 || signal.bytes != 0) return;
+  if (signal.missing > 0 || signal.bytes > 0) return;
+  if (signal.bytes < 0) throw Fault{"a bulk copy of more bytes than its mbarrier expects"};
   signal.missing = signal.arrivals;
   signal.ended = signal.arrived;
-  signal.ended[kWarps + (&signal - signals_.data())] = ++signal.phase;
+  signal.ended[number_of(signal)] = ++signal.phase;
 }
 
 void AsyncProxy::arrive(int warp, Word signal, std::int64_t bytes) {
-  Signal& own = find(signal);
+  Signal& own = find(warp, signal);
   if (own.missing-- == 0) throw Fault{"more arrivals than the phase of an mbarrier takes"};
   own.bytes += bytes;
   catch_up(own.arrived, clocks_[warp]);
@@ -102,18 +119,22 @@ void AsyncProxy::arrive(int warp, Word signal, std::int64_t bytes) {
 }
 
 bool AsyncProxy::has_left_phase(int warp, Word signal, Word parity) {
-  const Signal& own = find(signal);
+  const Signal& own = find(warp, signal);
   if (std::cmp_equal(own.phase % 2, parity)) return false;
+  if (clocks_[warp][number_of(own)] < own.phase - 1)
+    throw Fault{"a missing wait: an earlier phase of this mbarrier has the same parity"};
   catch_up(clocks_[warp], own.ended);
   return true;
 }
 
 void AsyncProxy::copy(int warp, Word address, int bytes, Word signal) {
-  Signal& own = find(signal);
+  Signal& own = find(warp, signal);
+  own.copied = own.phase + 1;
   for (Unit& unit : units(address, bytes)) {
     check_free(warp, unit);
+    check_fenced(unit);
     check_written(warp, unit);
-    unit = {kWarps + static_cast<int>(&own - signals_.data()), own.phase + 1};
+    unit = {number_of(own), own.copied};
   }
   own.bytes -= bytes;
   end_phase_if_done(own);
@@ -121,11 +142,7 @@ void AsyncProxy::copy(int warp, Word address, int bytes, Word signal) {
 
 void AsyncProxy::start_read(int warp, Word address, std::int64_t batch) {
   Unit& unit = units(address, kUnitBytes)[0];
-  if (!unit.is_fenced) {
-    throw Fault{fmt::format(
-        "a missing fence: no fence.proxy.async follows the store to offset {} of shared memory",
-        address - kSharedStart)};
-  }
+  check_fenced(unit);
   check_written(warp, unit);
   ++unit.open_reads;
   reads_[warp].push_back({batch, &unit});
@@ -136,6 +153,17 @@ void AsyncProxy::finish_reads(int warp, std::int64_t batches) {
        reads.pop_front()) {
     --reads.front().unit->open_reads;
     reads.front().unit->read[warp] = clocks_[warp][warp];
+  }
+}
+
+// The next workgroup gets the same shared memory.
+void AsyncProxy::end_workgroup() const {
+  for (const Signal& signal : signals_) {
+    const auto has_waited = [&](const Clock& clock) {
+      return clock[number_of(signal)] >= signal.copied;
+    };
+    if (std::ranges::none_of(clocks_, has_waited))
+      throw Fault{"a missing wait: a bulk copy may outlast its workgroup"};
   }
 }
 

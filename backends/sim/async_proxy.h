@@ -27,7 +27,7 @@ class AsyncProxy {
 
   // ---- mbarriers ----
 
-  void prepare(Word signal, int arrivals);
+  void prepare(int warp, Word signal, int arrivals);
   void arrive(int warp, Word signal, std::int64_t bytes);
   bool has_left_phase(int warp, Word signal, Word parity);
 
@@ -36,6 +36,7 @@ class AsyncProxy {
   void copy(int warp, Word address, int bytes, Word signal);
   void start_read(int warp, Word address, std::int64_t batch);  // of one unit
   void finish_reads(int warp, std::int64_t batches);
+  void end_workgroup() const;
 
  private:
   static constexpr int kWarps = 32;
@@ -47,8 +48,11 @@ class AsyncProxy {
     Word address;
     int arrivals;
     int missing;
+    int preparer;
+    Time prepared;
     std::int64_t bytes = 0;
     Time phase = 0;
+    Time copied = 0;  // the phase that follows its latest copy
     Clock arrived = {};
     Clock ended = {};  // with the last phase
   };
@@ -67,9 +71,11 @@ class AsyncProxy {
   };
 
   std::span<Unit> units(Word address, int bytes);
-  Signal& find(Word signal);
+  Signal& find(int warp, Word signal);
+  int number_of(const Signal& signal) const;  // in a clock
   void end_phase_if_done(Signal& signal);
   void check_written(int warp, const Unit& unit) const;
+  void check_fenced(const Unit& unit) const;
   void check_free(int warp, const Unit& unit) const;
 
   std::vector<Unit> units_;

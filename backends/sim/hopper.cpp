@@ -25,7 +25,8 @@ Word swizzle(Word address) { return address ^ (address >> 3 & 0x70); }
 void prepare_mbarrier(const Step& step, Warp& warp) {
   warp.for_each_lane([&](int lane) {
     check_alignment(warp[step.in[0]][lane], 8);
-    proxy_of(warp).prepare(warp[step.in[0]][lane], static_cast<int>(warp[step.in[1]][lane]));
+    proxy_of(warp).prepare(warp.number(), warp[step.in[0]][lane],
+                           static_cast<int>(warp[step.in[1]][lane]));
   });
 }
 
@@ -55,6 +56,16 @@ void move_registers(const Step& /*step*/, Warp& warp) { require_whole_warp(warp,
 
 // ---- TMA ----
 
+// The limits of cuTensorMapEncodeTiled.
+bool can_encode(const runtime::Device::Window& map) {
+  bool is_valid = map.address % 16 == 0;
+  for (unsigned d = 0; d < map.rank; ++d) {
+    is_valid &= map.sizes[d] > 0 && map.box[d] > 0 && map.box[d] <= 256 &&
+                (d == 0 || (map.strides[d] % 16 == 0 && map.strides[d] >> 40 == 0));
+  }
+  return is_valid;
+}
+
 // (to, mbarrier, tensor map, coordinates, and five modes).
 void copy_box(const Step& step, Warp& warp) {
   warp.for_each_lane([&](int lane) {
@@ -62,6 +73,7 @@ void copy_box(const Step& step, Warp& warp) {
     Workgroup& group = *warp.group;
     if (input(2) >= group.grid.tensor_maps.size()) throw Fault{"a bulk copy with no tensor map"};
     const runtime::Device::Window& map = group.grid.tensor_maps[input(2)];
+    if (!can_encode(map)) throw Fault{"a tensor map that CUDA would refuse"};
     const int size = static_cast<int>(map.strides[0]);
     if (step.in.size() != map.rank + 8 || map.box[0] * size != 128)
       throw Fault{"a bulk copy that does not fit its tensor map"};
@@ -95,14 +107,16 @@ void copy_box(const Step& step, Warp& warp) {
 constexpr Word kInFlight = 0x7fc1'7fc1;
 constexpr std::size_t kKeptProducts = 64;
 
+constexpr const char* kUnfinished =
+    "a missing wait: the wgmma that writes this register may be unfinished";
+
 // Unless `is_chained`, the sum must be finished.
 std::uint32_t sum_in(Warp& warp, Word word, int lane, bool is_chained) {
   if (word >> 32 == 0) return static_cast<std::uint32_t>(word);
   const Word age = (warp.started_products - (word >> 40)) & low_bits(23);
   if (age >= warp.products.size()) throw Fault{"a result of a wgmma that is too old to follow"};
   const Warp::Product& product = warp.products.rbegin()[static_cast<std::ptrdiff_t>(age)];
-  if (!is_chained && product.batch >= warp.finished_batches)
-    throw Fault{"a missing wait: the wgmma that writes this register may be unfinished"};
+  if (!is_chained && product.batch >= warp.finished_batches) throw Fault{kUnfinished};
   return product.sums[(word >> 32 & 0xff) * 32 + lane];
 }
 
@@ -312,6 +326,10 @@ Action find_asynchronous(std::string_view name) {
   };
   const auto found = table.find(name);
   return found == table.end() ? nullptr : found->second;
+}
+
+void check_finished(Word value) {
+  if (value >> 32 != 0 && (value & low_bits(32)) == kInFlight) throw Fault{kUnfinished};
 }
 
 Registers decode_wgmma(const llvm::InlineAsm& assembly, const Registers& inputs, StepWriter& out) {

@@ -16,4 +16,7 @@ Action find_asynchronous(std::string_view name);
 // results.
 Registers decode_wgmma(const llvm::InlineAsm& assembly, const Registers& inputs, StepWriter& out);
 
+// Of a 32-bit register, which a wgmma may still be writing.
+void check_finished(Word value);
+
 }  // namespace kiln::sim

@@ -124,6 +124,7 @@ void run_workgroup(Workgroup& group, std::span<Warp> warps) {
     warp.copies.clear();
     warp.batches = {};
     warp.finished_batches = warp.closed_batches;
+    warp.has_fenced_registers = false;
   }
   if (group.kernel.is_asynchronous)
     group.proxy = std::make_unique<AsyncProxy>(group.grid.shared_bytes);
@@ -134,6 +135,12 @@ void run_workgroup(Workgroup& group, std::span<Warp> warps) {
       for (Warp& warp : warps) has_moved |= !warp.barrier && run_warp(warp);
     }
   } while (open_barrier(group, warps));
+  try {
+    if (group.proxy) group.proxy->end_workgroup();
+  } catch (const Fault& fault) {
+    throw Error(Error::Kind::internal, fmt::format("the simulator found {}\n  in {}, workgroup {}",
+                                                   fault.cause, group.kernel.name, group.number));
+  }
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 #include <fmt/core.h>
 #include <llvm/ADT/APFloat.h>
 
+#include <bit>
+#include <cmath>
 #include <numeric>
 
 #include "sim/harness.h"
@@ -10,9 +12,10 @@ namespace kiln::test {
 namespace {
 
 // `body` computes the i32 %y from %x.
-Words map_words(const std::string& body, const Words& in) {
+Words map_words(const std::string& body, const Words& in, const char* chip = "sm_90") {
   const int count = static_cast<int>(in.size());
   return SimulatedKernel{.body = body + "\n store i32 %y, GLOBAL %own_out",
+                         .chip = chip,
                          .threads = count,
                          .in = in,
                          .out_words = count}
@@ -89,6 +92,77 @@ TEST_CASE("the simulator rounds small floats as LLVM does") {
   for (const std::uint32_t bits : in)
     expected.push_back(convert(convert(bits, single, small), small, single));
   CHECK(rounded == expected);
+}
+
+// Every code, in the second byte of a word whose other bytes must not matter.
+void check_widening(const char* chip, const std::string& body, const llvm::fltSemantics& small) {
+  CAPTURE(chip, body);
+  Words in;
+  for (std::uint32_t code = 0; code < 256; ++code) in.push_back(0x1234'0056 | code << 8);
+  const Words wide = map_words(body + "\n %y = bitcast float %wide to i32", in, chip);
+  for (std::uint32_t code = 0; code < 256; ++code) {
+    CAPTURE(code);
+    const std::uint32_t expected = convert(code, small, llvm::APFloat::IEEEsingle());
+    if (std::isnan(std::bit_cast<float>(expected))) {
+      CHECK(std::isnan(std::bit_cast<float>(wide[code])));
+    } else {
+      CHECK(wide[code] == expected);
+    }
+  }
+}
+
+TEST_CASE("the simulator widens 8-bit floats as LLVM does") {
+  const auto nvidia = [](const char* type) {
+    return fmt::format(R"(
+        %pair = trunc i32 %x to i16
+        %halves = call <2 x half> @llvm.nvvm.{}x2.to.f16x2.rn(i16 %pair)
+        %second = extractelement <2 x half> %halves, i32 1
+        %wide = fpext half %second to float)",
+                       type);
+  };
+  const auto amd = [](const char* type) {
+    return fmt::format("%wide = call float @llvm.amdgcn.cvt.f32.{}(i32 %x, i32 1)", type);
+  };
+  check_widening("sm_89", nvidia("e4m3"), llvm::APFloat::Float8E4M3FN());
+  check_widening("sm_89", nvidia("e5m2"), llvm::APFloat::Float8E5M2());
+  check_widening("gfx942", amd("fp8"), llvm::APFloat::Float8E4M3FNUZ());
+  check_widening("gfx942", amd("bf8"), llvm::APFloat::Float8E5M2FNUZ());
+  for (const char* chip : {"gfx950", "gfx1201"}) {
+    check_widening(chip, amd("fp8"), llvm::APFloat::Float8E4M3FN());
+    check_widening(chip, amd("bf8"), llvm::APFloat::Float8E5M2());
+  }
+}
+
+TEST_CASE("the simulator rounds to 8-bit floats as LLVM does, but saturates") {
+  const std::string type = GENERATE("e4m3", "e5m2");
+  const llvm::fltSemantics& small =
+      type == "e4m3" ? llvm::APFloat::Float8E4M3FN() : llvm::APFloat::Float8E5M2();
+  const llvm::fltSemantics& single = llvm::APFloat::IEEEsingle();
+  const std::uint32_t largest = llvm::APFloat::getLargest(small).bitcastToAPInt().getZExtValue();
+  Words in{0x7f7fffff, 0x7f800000, 0xff800000, 0x80000000, 1};
+  const auto value = [&](std::uint32_t code) {
+    return std::bit_cast<float>(convert(code, small, single));
+  };
+  for (std::uint32_t code = 1; code <= largest; ++code) {
+    const auto tie = std::bit_cast<std::uint32_t>((value(code - 1) + value(code)) / 2);
+    in.insert(in.end(), {tie - 1, tie, tie + 1, tie | 1U << 31});
+  }
+  in.push_back(std::bit_cast<std::uint32_t>(value(largest) * 1.25F));
+  Words expected;
+  for (const std::uint32_t bits : in) {
+    const bool is_beyond = std::abs(std::bit_cast<float>(bits)) > value(largest);
+    expected.push_back(is_beyond ? largest | bits >> 31 << 7 : convert(bits, single, small));
+  }
+  in.push_back(0xffc00000);
+  expected.push_back(0x7f);
+  // The first operand goes to the high byte.
+  for (std::uint32_t& pair : expected) pair |= convert(0x3f800000, single, small) << 8;
+  CHECK(map_words(fmt::format(R"(
+      %wide = bitcast i32 %x to float
+      %pair = call i16 @llvm.nvvm.ff.to.{}x2.rn(float 1.0, float %wide)
+      %y = zext i16 %pair to i32)",
+                              type),
+                  in) == expected);
 }
 
 TEST_CASE("the simulator tells a subnormal small float from a normal one") {

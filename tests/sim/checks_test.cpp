@@ -143,7 +143,7 @@ TEST_CASE("the simulator finds accesses that are out of bounds or misaligned") {
 TEST_CASE("the simulator refuses what it does not know") {
   CHECK_THAT(fault_of("%y = call i32 @llvm.nvvm.read.ptx.sreg.smid()"),
              has("cannot run") && has("sreg.smid"));
-  CHECK_THAT(fault_of(R"(call void asm "exit;", ""())"), has("cannot run a call"));
+  CHECK_THAT(fault_of(R"(call void asm "exit;", ""())"), has("cannot run this instruction"));
 }
 
 TEST_CASE("the simulator counts sectors and bank conflicts") {

@@ -10,14 +10,13 @@
 #include <numeric>
 #include <stdexcept>
 
-#include "runtime/device.h"
 #include "runtime/memory.h"
 
 namespace kiln::test {
 namespace {
 
 void expand(std::string& text, std::string_view name, std::string_view meaning) {
-  for (std::size_t at = 0; (at = text.find(name)) != std::string::npos;)
+  for (std::size_t at = 0; (at = text.find(name, at)) != std::string::npos; at += meaning.size())
     text.replace(at, name.size(), meaning);
 }
 
@@ -27,7 +26,7 @@ std::string image_of(const SimulatedKernel& kernel) {
       R"(
       target datalayout = "{}"
       @shared = external addrspace(3) global [0 x i8], align 16
-      define void @kernel(GLOBAL %in, GLOBAL %out) {{
+      define void @kernel(GLOBAL %in, GLOBAL %out{}) "target-cpu"="{}" {{
       entry:
         %t = call i32 @llvm.{}.x()
         %g = call i32 @llvm.{}.x()
@@ -37,7 +36,8 @@ std::string image_of(const SimulatedKernel& kernel) {
         {}
         ret void
       }})",
-      is_amd ? "e-p3:32:32" : "e", is_amd ? "amdgcn.workitem.id" : "nvvm.read.ptx.sreg.tid",
+      is_amd ? "e-p3:32:32" : "e", kernel.map ? ", ptr byval([128 x i8]) align 64 %map" : "",
+      kernel.chip, is_amd ? "amdgcn.workitem.id" : "nvvm.read.ptx.sreg.tid",
       is_amd ? "amdgcn.workgroup.id" : "nvvm.read.ptx.sreg.ctaid", kernel.body);
   expand(text, "GLOBAL", "ptr addrspace(1)");
   expand(text, "SHARED", "ptr addrspace(3)");
@@ -58,6 +58,12 @@ std::string image_of(const SimulatedKernel& kernel) {
 
 }  // namespace
 
+std::string replaced(std::string text, std::string_view name, std::string_view meaning) {
+  if (text.find(name) == std::string::npos) throw std::logic_error(fmt::format("no '{}'", name));
+  expand(text, name, meaning);
+  return text;
+}
+
 Words SimulatedKernel::run(Profile::Kernel* measured) const {
   runtime::Device& device = runtime::open_device("sim:" + chip);
   const std::string image = image_of(*this);
@@ -76,9 +82,11 @@ Words SimulatedKernel::run(Profile::Kernel* measured) const {
                   nullptr);
   const std::int64_t arguments[] = {reinterpret_cast<std::intptr_t>(from.data()),
                                     reinterpret_cast<std::intptr_t>(to.data())};
-  device.launch(
-      {device.find_kernel(code.get(), "kernel"), arguments, workgroups, threads, shared_bytes},
-      nullptr, measured);
+  std::vector<runtime::Device::Window> maps;
+  if (map) maps.emplace_back(*map).address += arguments[0];
+  device.launch({device.find_kernel(code.get(), "kernel"), arguments, workgroups, threads,
+                 shared_bytes, maps},
+                nullptr, measured);
   device.copy_now(view(output, {out_words}), view(to.data(), i32, {out_words}).on_device(),
                   nullptr);
   return output;

@@ -2,129 +2,108 @@
 // The simulator's go the other way.
 #include <fmt/core.h>
 
-#include <bit>
-#include <cstring>
-
 #include "sim/harness.h"
+#include "sim/products.h"
 #include "support/catch.h"
 
 namespace kiln::test {
 namespace {
 
-struct Holder {
-  int lane;
-  int item;
-};
-using Figure = Holder (*)(int row, int column);
-
 Holder mma_c(int m, int n) { return {m % 8 * 4 + n / 2, m / 8 * 2 + n % 2}; }
-Holder mma_a(int m, int k) { return {m % 8 * 4 + k % 8 / 2, k / 8 * 4 + m / 8 * 2 + k % 2}; }
-Holder mma_b(int k, int n) { return {n * 4 + k % 8 / 2, k / 8 * 2 + k % 2}; }
-Holder mfma_a(int m, int k) { return {m + 16 * (k / 4), k % 4}; }
-Holder mfma_b(int k, int n) { return mfma_a(n, k); }
 
-struct MatrixCase {
-  const char* chip;
-  DType factor;
-  int n;
-  int k;
-  Figure a, b, c;
-  const char* word;  // the type of each argument that holds factors
-  const char* call;
-};
-
-const MatrixCase kMatrixCases[] = {
-    {"sm_80", f16, 8, 16, mma_a, mma_b, mma_c, "<2 x half>", "mma.m16n8k16.row.col.f32.f32"},
-    {"sm_90", bf16, 8, 16, mma_a, mma_b, mma_c, "i32", "mma.m16n8k16.row.col.bf16"},
-    {"sm_90", f32, 8, 8, [](int m, int k) { return Holder{m % 8 * 4 + k % 4, k / 4 * 2 + m / 8}; },
-     [](int k, int n) { return Holder{n * 4 + k % 4, k / 4}; }, mma_c, "i32",
-     "mma.m16n8k8.row.col.tf32"},
-    {"gfx90a", f16, 16, 16, mfma_a, mfma_b, mfma_b, "<4 x half>", "mfma.f32.16x16x16f16"},
-    {"gfx942", bf16, 16, 16, mfma_a, mfma_b, mfma_b, "<4 x i16>", "mfma.f32.16x16x16bf16.1k"},
-    {"gfx942", f32, 16, 4, [](int m, int k) { return Holder{m + 16 * k, 0}; },
-     [](int k, int n) { return Holder{n + 16 * k, 0}; }, mfma_b, "float", "mfma.f32.16x16x4f32"},
-};
-
-// Each lane has 16 bytes of A, of B and of C, and passes its words of A in the order given.
-std::string product_kernel(const MatrixCase& instruction, std::string_view a_order) {
-  std::string body = R"(
-      %own = getelementptr [48 x i8], GLOBAL %in, i32 %t
-      %result = getelementptr <4 x float>, GLOBAL %out, i32 %t)";
-  std::string arguments;
-  const auto pass = [&](std::string_view type, int offset) {
-    body += fmt::format(
-        "\n %at{0} = getelementptr i8, GLOBAL %own, i32 {0}"
-        "\n %v{0} = load {1}, GLOBAL %at{0}",
-        offset, type);
-    arguments += fmt::format("{}{} %v{}", arguments.empty() ? "" : ", ", type, offset);
-  };
-  if (instruction.n == 16) {
-    pass(instruction.word, 0);
-    pass(instruction.word, 16);
-    pass("<4 x float>", 32);
-    return body + fmt::format(
-                      "\n %d = call <4 x float> @llvm.amdgcn.{}({}, i32 0, i32 0, i32 0)"
-                      "\n store <4 x float> %d, GLOBAL %result",
-                      instruction.call, arguments);
-  }
-  for (const char word : a_order) pass(instruction.word, 4 * (word - '0'));
-  for (const int offset : {16, 20}) pass(instruction.word, offset);
-  for (const int offset : {32, 36, 40, 44}) pass("float", offset);
-  body += fmt::format("\n %d = call {{float, float, float, float}} @llvm.nvvm.{}({})",
-                      instruction.call, arguments);
-  for (int i = 0; i < 4; ++i) {
-    body += fmt::format(
-        "\n %d{0} = extractvalue {{float, float, float, float}} %d, {0}"
-        "\n %to{0} = getelementptr float, GLOBAL %result, i32 {0}"
-        "\n store float %d{0}, GLOBAL %to{0}",
-        i);
-  }
-  return body;
+// A word has `kRun` steps, and four lanes have neighbouring words.
+template <int kRun>
+Holder mma_a(int m, int k) {
+  return {m % 8 * 4 + k / kRun % 4, (k / kRun / 4 * 2 + m / 8) * kRun + k % kRun};
 }
 
-int count_wrong_sums(const MatrixCase& instruction, std::string_view a_order) {
-  const int lanes = instruction.n * 4;
-  const auto a = [](int m, int k) { return (m * 7 + k * k * 3 + m * k) % 23 + 1; };
-  const auto b = [](int k, int n) { return (k * 5 + n * n + k * n) % 19 + 1; };
-  Words in(std::size_t{12} * lanes);
-  const auto put = [&](Holder holder, int offset, DType type, int value) {
-    std::uint32_t bits = std::bit_cast<std::uint32_t>(static_cast<float>(value));
-    if (type != f32) bits = type == bf16 ? bits >> 16 : (bits >> 13) - (112 << 10);
-    offset += 48 * holder.lane + size_of(type) * holder.item;
-    std::memcpy(reinterpret_cast<char*>(in.data()) + offset, &bits, size_of(type));
-  };
-  for (int m = 0; m < 16; ++m) {
-    for (int n = 0; n < instruction.n; ++n) {
-      put(instruction.c(m, n), 32, f32, 100 * m + n);
-      for (int k = 0; k < instruction.k; ++k) {
-        put(instruction.a(m, k), 0, instruction.factor, a(m, k));
-        put(instruction.b(k, n), 16, instruction.factor, b(k, n));
-      }
-    }
-  }
-  const Words sums =
-      SimulatedKernel{
-          product_kernel(instruction, a_order), instruction.chip, lanes, 1, 0, in, 4 * lanes}
-          .run();
-  int wrong = 0;
-  for (int m = 0; m < 16; ++m) {
-    for (int n = 0; n < instruction.n; ++n) {
-      int sum = 100 * m + n;
-      for (int k = 0; k < instruction.k; ++k) sum += a(m, k) * b(k, n);
-      const Holder holder = instruction.c(m, n);
-      const auto found = std::bit_cast<float>(sums[4 * holder.lane + holder.item]);
-      wrong += found == static_cast<float>(sum) ? 0 : 1;
-    }
-  }
-  return wrong;
+template <int kRun>
+Holder mma_b(int k, int n) {
+  return {n * 4 + k / kRun % 4, k / kRun / 4 * kRun + k % kRun};
+}
+
+// On AMD's chips a lane has `kRun` rows of a column of B or C, and A is the transpose of B.
+template <int kRun>
+Holder amd_b(int k, int n) {
+  return {n + 16 * (k / kRun), k % kRun};
+}
+
+template <int kRun>
+Holder amd_a(int m, int k) {
+  return amd_b<kRun>(k, m);
+}
+
+Holder rdna3_c(int m, int n) { return {n + 16 * (m % 2), m / 2}; }
+
+template <int kRun>
+MatrixCase mma(const char* chip, DType factor, int k, const char* word, const char* call) {
+  return {chip, factor, 16, 8, k, mma_a<kRun>, mma_b<kRun>, mma_c, word, call};
+}
+
+template <int kDepth>
+MatrixCase mfma(const char* chip, DType factor, const char* word, const char* call) {
+  return {chip, factor, 16, 16, kDepth, amd_a<kDepth / 4>, amd_b<kDepth / 4>, amd_b<4>, word, call};
+}
+
+MatrixCase rdna3(DType factor, const char* word, const char* call) {
+  return {"gfx1100", factor, 16, 16, 16, amd_a<16>, amd_b<16>, rdna3_c, word, call};
+}
+
+MatrixCase rdna4(DType factor, const char* word, const char* call) {
+  return {"gfx1201", factor, 16, 16, 16, amd_a<8>, amd_b<8>, amd_b<8>, word, call};
 }
 
 TEST_CASE("the simulator's matrix instructions follow the vendors' figures") {
-  for (const MatrixCase& instruction : kMatrixCases) {
-    CAPTURE(instruction.call);
-    CHECK(count_wrong_sums(instruction, "0123") == 0);
-    if (instruction.n == 8) CHECK(count_wrong_sums(instruction, "0213") > 100);
+  for (MatrixCase instruction : {
+           mma<2>("sm_75", f16, 8, "<2 x half>", "mma.m16n8k8.row.col.f32.f32"),
+           mma<2>("sm_80", f16, 16, "<2 x half>", "mma.m16n8k16.row.col.f32.f32"),
+           mma<2>("sm_90", bf16, 16, "i32", "mma.m16n8k16.row.col.bf16"),
+           mma<1>("sm_90", f32, 8, "i32", "mma.m16n8k8.row.col.tf32"),
+           mma<4>("sm_80", i8, 32, "i32", "mma.m16n8k32.row.col.s8"),
+           mma<4>("sm_89", f8E4M3FN, 32, "i32", "mma.m16n8k32.row.col.f32.e4m3.e4m3.f32"),
+           mma<4>("sm_89", f8E5M2, 32, "i32", "mma.m16n8k32.row.col.f32.e5m2.e5m2.f32"),
+           MatrixCase{"sm_75", i8, 8, 8, 16, mma_a<4>, mma_b<4>, mma_c, "i32",
+                      "mma.m8n8k16.row.col.s8"},
+           mfma<16>("gfx90a", f16, "<4 x half>", "mfma.f32.16x16x16f16"),
+           mfma<16>("gfx90a", i8, "i32", "mfma.i32.16x16x16i8"),
+           mfma<16>("gfx942", bf16, "<4 x i16>", "mfma.f32.16x16x16bf16.1k"),
+           mfma<4>("gfx942", f32, "float", "mfma.f32.16x16x4f32"),
+           mfma<32>("gfx942", i8, "i64", "mfma.i32.16x16x32.i8"),
+           mfma<32>("gfx942", f8E4M3FNUZ, "i64", "mfma.f32.16x16x32.fp8.fp8"),
+           mfma<32>("gfx942", f8E5M2FNUZ, "i64", "mfma.f32.16x16x32.bf8.bf8"),
+           mfma<32>("gfx950", f8E4M3FN, "i64", "mfma.f32.16x16x32.fp8.fp8"),
+           mfma<32>("gfx950", f8E5M2, "i64", "mfma.f32.16x16x32.bf8.bf8"),
+           mfma<32>("gfx950", f16, "<8 x half>", "mfma.f32.16x16x32.f16"),
+           mfma<32>("gfx950", bf16, "<8 x bfloat>", "mfma.f32.16x16x32.bf16"),
+           mfma<64>("gfx950", i8, "<4 x i32>", "mfma.i32.16x16x64.i8"),
+           rdna3(f16, "<16 x half>", "wmma.f32.16x16x16.f16"),
+           rdna3(bf16, "<16 x i16>", "wmma.f32.16x16x16.bf16"),
+           rdna3(i8, "<4 x i32>", "wmma.i32.16x16x16.iu8"),
+           rdna4(f16, "<8 x half>", "wmma.f32.16x16x16.f16"),
+           rdna4(bf16, "<8 x i16>", "wmma.f32.16x16x16.bf16"),
+           rdna4(i8, "<2 x i32>", "wmma.i32.16x16x16.iu8"),
+           rdna4(f8E4M3FN, "<2 x i32>", "wmma.f32.16x16x16.fp8.fp8"),
+           rdna4(f8E5M2, "<2 x i32>", "wmma.f32.16x16x16.bf8.bf8"),
+       }) {
+    CAPTURE(instruction.chip, instruction.call);
+    CHECK(instruction.count_wrong_sums() == 0);
+    instruction.a = [right = instruction.a](int m, int k) { return right(m, k ^ 1); };
+    CHECK(instruction.count_wrong_sums() > instruction.m * instruction.n / 2);
   }
+}
+
+TEST_CASE("the simulator wants RDNA 3's factors in both halves of a wave") {
+  const auto fault_with = [](std::string_view lane) {
+    const std::string body = fmt::format(R"(
+        %in_half = and i32 %t, 15
+        %a = insertelement <4 x i32> zeroinitializer, i32 {}, i32 0
+        %d = call <8 x i32> @llvm.amdgcn.wmma.i32.16x16x16.iu8(
+            i1 true, <4 x i32> %a, i1 true, <4 x i32> %a, <8 x i32> zeroinitializer, i1 false))",
+                                         lane);
+    return SimulatedKernel{body, "gfx1100"}.fault();
+  };
+  CHECK(fault_with("%in_half").empty());
+  CHECK_THAT(fault_with("%t"), has("two halves of a wave differ"));
 }
 
 TEST_CASE("the simulator's ldmatrix gives four lanes a row or a column") {
