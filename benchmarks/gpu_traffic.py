@@ -14,7 +14,7 @@ from gpu_workloads import KilnError, bench, make_workload, save_inputs
 from suite import GROUPS, MEMORY, program_of
 
 MOST_MOVED = 1.1  # times the least bytes
-MOST_MOVED_IF_SPLIT = 2.1  # rows that workgroups share are read three times, and written once
+MOST_MOVED_IF_SPLIT = 1.6  # rows that workgroups share are read twice, and written once
 LEAST_USED = 0.9  # of each transaction
 SECTOR_BYTES = 32
 

@@ -74,6 +74,12 @@ const char* ptx_type(DType type) {
 
 class Hopper : public gpu::Warpgroups {
  public:
+  Value* number(Builder& b, Value* thread) const override {
+    return b.CreateIntrinsic(llvm::Intrinsic::nvvm_shfl_sync_idx_i32,
+                             {b.getInt32(~0U), b.CreateUDiv(thread, b.getInt32(ir::kWarpgroup)),
+                              b.getInt32(0), b.getInt32(31)});
+  }
+
   void prepare_signal(Builder& b, Value* signal, int arrivals) const override {
     b.CreateIntrinsic(llvm::Intrinsic::nvvm_mbarrier_init_shared, {signal, b.getInt32(arrivals)});
   }

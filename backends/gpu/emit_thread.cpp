@@ -97,6 +97,9 @@ class ThreadEmitter {
                  b.CreateAdd(b.CreateTrunc(function_->getArg(arguments.size()), task_type),
                              b.CreateZExt(vendor_.workgroup(b), task_type)));
     define_index(kernel.loops[1], vendor_.thread(b));
+    if (warpgroups_)
+      own_warpgroup_ = {floordiv(kernel.loops[1], ir::kWarpgroup),
+                        warpgroups_->number(b, vendor_.thread(b))};
     for (const Val count : kernel.body().args) {
       Value* workgroups = vendor_.workgroups(b);
       if (!workgroups) refuse(kernel);
@@ -157,6 +160,7 @@ class ThreadEmitter {
 
   Value* atom(const ir::Atom& atom) {
     using Kind = ir::Atom::Kind;
+    if (warpgroups_ && ir::Expr(atom) == own_warpgroup_.first) return own_warpgroup_.second;
     if (atom.kind == Kind::value)
       return narrow_.contains(atom.value) ? narrow_[atom.value] : values_.at(atom.value);
     const bool is_narrow = fits_32_bits(atom.lhs()) && fits_32_bits(atom.rhs());
@@ -476,7 +480,8 @@ class ThreadEmitter {
       case Opcode::index:
         return define_index(op.result(), index(op.indices[0], type_for(op.indices[0])));
       case Opcode::barrier:
-        if (op.indices.empty()) return vendor_.barrier(b, {.threads = consumers_});
+        if (op.indices.empty() || !chip_.has_async_copy)
+          return vendor_.barrier(b, {.threads = consumers_});
         return vendor_.barrier(b, {static_cast<int>(op.indices[0].constant_term()), consumers_,
                                    warpgroups_ != nullptr});
       case Opcode::producer: return emit_producer(op);
@@ -505,6 +510,7 @@ class ThreadEmitter {
   const Vendor& vendor_;
   llvm::Function* function_ = nullptr;
   const Warpgroups* warpgroups_ = nullptr;  // if the kernel uses them
+  std::pair<ir::Expr, Value*> own_warpgroup_;
   std::vector<ir::BulkCopy> views_;
   int consumers_ = 0;         // the kernel's own threads, if it has a producer too
   std::int64_t signals_ = 0;  // where they start in shared memory

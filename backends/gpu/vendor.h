@@ -101,6 +101,8 @@ class Warpgroups {
   Warpgroups& operator=(const Warpgroups&) = delete;
   virtual ~Warpgroups() = default;
 
+  // The number of the thread's own, in a way that shows that its subgroup shares it.
+  virtual llvm::Value* number(Builder& b, llvm::Value* thread) const = 0;
   virtual void prepare_signal(Builder& b, llvm::Value* signal, int arrivals) const = 0;
   // Moves registers from the producer's warpgroup to the others.
   virtual void take_role(Builder& b, int consumers, bool is_producer) const = 0;

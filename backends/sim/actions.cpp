@@ -155,13 +155,14 @@ void exchange(const Step& step, Warp& warp, int value, const Source& source) {
   });
 }
 
-// shfl.sync.bfly: (members, value, mask, bounds).
+// shfl.sync.bfly and .idx: (members, value, mask or lane, bounds).
+template <bool kIsButterfly>
 void shuffle(const Step& step, Warp& warp) {
   if (uniform(step, warp, 0) != low_bits(32) || uniform(step, warp, 3) != 31)
     throw Fault{"a shuffle within part of a warp, which it cannot run"};
   require_whole_warp(warp, "shuffle");
   const Word* given = warp[step.in[2]];
-  exchange(step, warp, 1, [&](int lane) { return (given[lane] ^ lane) % 32; });
+  exchange(step, warp, 1, [&](int lane) { return (given[lane] ^ (kIsButterfly ? lane : 0)) % 32; });
 }
 
 // ds.bpermute: (four times the lane, value).
@@ -305,8 +306,9 @@ Action find_intrinsic(std::string_view name) {
       {"llvm.nvvm.e5m2x2.to.f16x2.rn", widen_pair<widen_e5m2>},
       {"llvm.nvvm.ff.to.e4m3x2.rn", narrow_pair<widen_e4m3>},
       {"llvm.nvvm.ff.to.e5m2x2.rn", narrow_pair<widen_e5m2>},
-      {"llvm.nvvm.shfl.sync.bfly.i32", shuffle},
-      {"llvm.nvvm.shfl.sync.bfly.f32", shuffle},
+      {"llvm.nvvm.shfl.sync.bfly.i32", shuffle<true>},
+      {"llvm.nvvm.shfl.sync.idx.i32", shuffle<false>},
+      {"llvm.nvvm.shfl.sync.bfly.f32", shuffle<true>},
       {"llvm.nvvm.cp.async.ca.shared.global.4", start_copy<4>},
       {"llvm.nvvm.cp.async.ca.shared.global.4.s", start_copy<4>},
       {"llvm.nvvm.cp.async.ca.shared.global.8", start_copy<8>},

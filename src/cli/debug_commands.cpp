@@ -8,6 +8,7 @@
 #include "driver/pipeline.h"
 #include "driver/schedule.h"
 #include "frontend/program_access.h"
+#include "passes/sort/sort.h"
 #include "runner/output.h"
 
 namespace kiln::cli {
@@ -26,7 +27,8 @@ driver::Backend backend_of(const Request& request, const Program& program) {
 
 // What the passes see of `function`.
 std::vector<ir::Function> parts_of(const ir::Function& function, const passes::Options& options) {
-  return has_flow(function) ? driver::outline(function, options).parts : std::vector{function};
+  const ir::Function whole = options.target.chip ? passes::sort_by_merging(function) : function;
+  return has_flow(whole) ? driver::outline(whole, options).parts : std::vector{whole};
 }
 
 CheckReport report_of(const Request& request, const CheckOptions& options) {

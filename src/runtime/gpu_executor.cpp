@@ -34,6 +34,7 @@ struct DeviceCode {
   Device& device;
   void* image;
   std::map<const void*, Buffer> constants;
+  Buffer nowhere;  // for empty tensor maps
 };
 
 // Kernels cannot work on such memory where it is.
@@ -42,8 +43,8 @@ bool needs_staging(const ConstView& view) {
          reinterpret_cast<std::uintptr_t>(view.data()) % kDeviceAlignment != 0;
 }
 
-// An empty view becomes one of a single element, which its kernel never asks for.
-Device::Window window_of(const TensorMap& map, const Call& call) {
+// An empty view becomes one of a single element at `nowhere`, which its kernel never asks for.
+Device::Window window_of(const TensorMap& map, const Call& call, const std::byte* nowhere) {
   const Frame& frame = call.context.frame;
   const auto bytes = [&](Register count) {
     return static_cast<std::uint64_t>(frame[count]) * map.element_bytes;
@@ -56,7 +57,7 @@ Device::Window window_of(const TensorMap& map, const Call& call) {
                   fmt::format("{}: TMA cannot copy along an axis of {}; compile for sm_90",
                               call.plan.name, size));
     }
-    if (size < 1) window.address = kDeviceAlignment;
+    if (size < 1) window.address = reinterpret_cast<std::uintptr_t>(nowhere);
     window.sizes[window.rank] = static_cast<std::uint32_t>(std::max<std::int64_t>(size, 1));
     window.strides[window.rank] = frame[axis.stride] > 0 ? bytes(axis.stride) : kDeviceAlignment;
     window.box[window.rank++] = axis.box;
@@ -79,6 +80,8 @@ class GpuExecutor final : public Executor {
     for (const auto& step : plan.steps) {
       if (const auto* launch = std::get_if<Launch>(&step)) {
         for (const Register argument : launch->arguments) is_used_[argument] = true;
+        if (!launch->tensor_maps.empty() && !code_->nowhere.data())
+          code_->nowhere = Buffer(kDeviceAlignment, "an empty tensor", &device_);
       } else {
         const Assertion& assertion = assertions.emplace_back(std::get<Assertion>(step));
         is_used_[assertion.address] = true;
@@ -228,8 +231,9 @@ class GpuExecutor final : public Executor {
           std::nullopt, names_[launch.kernel]});
     }
     std::array<Device::Window, Device::kMostTensorMaps> windows;
-    std::ranges::transform(launch.tensor_maps, windows.begin(),
-                           [&](const TensorMap& map) { return window_of(map, call); });
+    std::ranges::transform(launch.tensor_maps, windows.begin(), [&](const TensorMap& map) {
+      return window_of(map, call, code_->nowhere.data());
+    });
     const std::int64_t workgroups =
         launch.is_persistent ? std::min<std::int64_t>(tasks, device_.cores()) : tasks;
     while (first < workgroups) {

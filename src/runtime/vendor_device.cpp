@@ -207,7 +207,7 @@ void VendorDevice::launch(const Grid& grid, Stream stream, Profile::Kernel* meas
             stream, arguments.data(), nullptr);
   };
   const Scope scope(*this);
-  alignas(64) std::array<std::array<std::byte, 128>, kMostTensorMaps> maps;
+  alignas(128) std::array<std::array<std::byte, 128>, kMostTensorMaps> maps;
   for (std::size_t k = 0; k < grid.tensor_maps.size(); ++k)
     encode(grid.tensor_maps[k], arguments[grid.arguments.size() + k] = &maps[k]);
   if (!measured) return queue();

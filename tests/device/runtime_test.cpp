@@ -10,6 +10,7 @@
 #include "device/doubles/fake_gpu.h"
 #include "kiln/compile.h"
 #include "kiln/runtime_c.h"
+#include "kiln/serving.h"
 #include "runner/saved.h"
 #include "runtime/format.h"
 #include "sim/simulator.h"
@@ -88,8 +89,8 @@ class FakeMachine {
 
   FakeGpu& gpu = FakeGpu::get();
   const std::string vendor = GENERATE("cuda", "hip");
-  const std::string chip = vendor == "cuda" ? "sm_90" : "gfx942";
-  const std::string target = vendor + ":" + chip;
+  std::string chip = vendor == "cuda" ? "sm_90" : "gfx942";
+  std::string target = vendor + ":" + chip;
 
  private:
   std::size_t objects_before_ = gpu.live_objects();
@@ -134,7 +135,10 @@ TEST_CASE("devices are listed, or the reason that there are none") {
   CHECK(found[2].target == "hip:gfx942");
   CHECK(found[2].memory_bytes == std::int64_t{192} << 30);
   machine.gpu.capability = 89;
-  CHECK(runtime::current_target("cuda") == "cuda:sm_80");
+  CHECK(runtime::current_target("cuda") == "cuda:sm_89");
+  machine.gpu.driver_version = 12000;
+  CHECK(runtime::current_target("cuda") == "cuda:sm_86");
+  machine.gpu.driver_version = 13000;
 
   const std::vector<std::byte> saved = machine.save(kWeigh);
   machine.gpu.devices = 0;
@@ -158,6 +162,100 @@ TEST_CASE("a module picks the variant that the GPU can run, before the CPU's") {
   CHECK_THAT(Module::from_bytes(saved).target(), has("cpu"));
   CHECK_THROWS_WITH(machine.load(kWeigh), has("code for " + machine.target + " cannot run on"));
   machine.gpu.amd_chip = amd_chip;
+}
+
+TEST_CASE("the latest PTX that the GPU runs is picked, and Hopper's own only on Hopper") {
+  FakeMachine machine;
+  if (machine.vendor != "cuda") return;
+  for (const char* chip : {"sm_80", "sm_90a", "sm_100"}) {
+    machine.target = "cuda:" + (machine.chip = chip);
+    machine.save(kWeigh);
+  }
+  const std::vector<std::byte> saved =
+      compile_to_bytes(Program::parse(kWeigh), {.target = "cuda:sm_80,cuda:sm_100,cuda:sm_90a"});
+  for (const auto& [capability, chip] :
+       {std::pair(89, "sm_80"), {90, "sm_90a"}, {99, "sm_80"}, {120, "sm_100"}}) {
+    machine.gpu.capability = capability;
+    CHECK_THAT(Module::from_bytes(saved).target(), has(chip));
+  }
+}
+
+TEST_CASE("the driver encodes tensor maps, and a graph keeps them") {
+  FakeMachine machine;
+  if (machine.vendor != "cuda") return;
+  machine.target = "cuda:" + (machine.chip = "sm_90a");
+  const Module module = machine.load(R"(
+    func @f(%a: i8[64, K], %b: i8[256, K]) -> i32[64, 256] {
+      %y = reduce add (m < 64, n < 256; k < K) from i32(0) { sext<i32>(%a[m, k]) * sext<i32>(%b[n, k]) }
+      return %y
+    })");
+  Context context;
+  context.use_stream(&context);
+  for (const int depth : {0, 144}) {
+    const std::vector<std::int8_t> threes(std::size_t{256} * depth, 3);
+    const DeviceTensor a(module, view(std::span(threes).first(threes.size() / 4), {64, depth}));
+    const DeviceTensor b(module, view(threes, {256, depth}));
+    const DeviceTensor y(module, i32, {64, 256});
+    machine.gpu.calls.clear();
+    machine.gpu.begin_capture(&context);
+    module.function("f")({a.view(), b.view()}, {y.view()}, context);
+    machine.gpu.replay(machine.gpu.end_capture(), &context);
+    context.synchronize();
+    CHECK(machine.count("TensorMap") == 2);
+    CHECK(contents(y) == Integers(std::size_t{64} * 256, 9 * depth));
+  }
+}
+
+TEST_CASE("machine code that the driver refuses leaves the PTX") {
+  FakeMachine machine;
+  if (machine.vendor != "cuda") return;
+  const std::string text = std::string(kWeigh) + '\n';
+  const Module module = machine.load(text.c_str(), {.ptxas = "true"});  // which writes nothing
+  CHECK(machine.count("ModuleLoad") == 2);
+  Context context;
+  CHECK(weigh_on_host(module, context) == kY);
+}
+
+TEST_CASE("a graph replays a decoding step on the lengths and pages of the moment") {
+  Builder b("step");
+  const Tensor x = b.input("x", f32, {2, 1, 8});
+  const Tensor old = b.input("cache", f32, {4, 1, 2, 8});
+  const ops::Sequences sequences{b.input("counts", i64, {2}), b.input("lengths", i64, {2}),
+                                 b.input("pages", i64, {2, 2})};
+  const ops::Pages cache = append(ops::Pages{old}, sequences, x);
+  b.output_in_place(old, cache.elements);
+  const Tensor logits = reshape(paged_attention(x, cache, cache, sequences), {2, 8});
+  b.output(cast(ops::sample(logits, 3, b.input("uniform", f32, {2})), i32));
+  const Program program = b.finish();
+
+  FakeMachine machine;
+  const Module module = machine.load(program.text().c_str());
+  const CompiledFunction on_host = compile(program).function("step");
+  std::vector<float> token(16), memory(64), uniform{0.2F, 0.9F};
+  std::vector<std::int64_t> counts{1, 1}, lengths(2), pages{3, 0, 1, 2};
+  const std::vector<ConstView> inputs{view(token, {2, 1, 8}), view(memory, {4, 1, 2, 8}),
+                                      view(counts, {2}),      view(lengths, {2}),
+                                      view(pages, {2, 2}),    view(uniform, {2})};
+  std::vector<DeviceTensor> copies;
+  std::vector<ConstView> resident;
+  for (const ConstView& input : inputs)
+    resident.emplace_back(copies.emplace_back(module, input).view());
+  const DeviceTensor sampled(module, i32, {2});
+  Context context;
+  context.use_stream(&context);
+  machine.gpu.begin_capture(&context);
+  module.function("step")(resident, {copies[1].view(), sampled.view()}, context);
+  const FakeGpu::Work graph = machine.gpu.end_capture();
+  for (int step = 1; step <= 4; ++step) {
+    std::ranges::fill(lengths, step);
+    for (int k = 0; k < 16; ++k) token[k] = static_cast<float>((k * k + 5 * step * k) % 17) / 8;
+    for (const int changed : {0, 3}) copies[changed].copy_from(inputs[changed]);
+    machine.gpu.replay(graph, &context);
+    context.synchronize();
+    Integers expected(2);
+    on_host(inputs, {view(memory, {4, 1, 2, 8}), view(expected, {2})});
+    CHECK(contents(sampled) == expected);
+  }
 }
 
 TEST_CASE("a call on host memory copies it, and waits") {

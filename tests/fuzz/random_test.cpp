@@ -13,8 +13,8 @@ TEST_CASE("random programs do what the interpreter does") {
 }
 
 TEST_CASE("random programs do the same on a simulated GPU") {
-  const auto [target, first] =
-      GENERATE(table<std::string, int>({{"sim:sm_90", 100}, {"sim:gfx942", 200}}));
+  const auto [target, first] = GENERATE(
+      table<std::string, int>({{"sim:sm_90", 100}, {"sim:gfx942", 200}, {"sim:sm_90a", 300}}));
   const std::vector<Setting> choices = gpu_settings(target);
   for (int seed = first; seed < first + 15; ++seed) {
     const Case program = generate(seed);

@@ -1,6 +1,9 @@
 // Flash attention on a GPU.
 #include <fmt/core.h>
 
+#include <bit>
+#include <numbers>
+
 #include "gpu/harness.h"
 
 namespace kiln::test {
@@ -25,14 +28,21 @@ std::string grouped_heads(const std::string& type, const std::string& depth,
 const std::string kCausal = "select(sle(j, i), %dot * 0.03125, f32(-inf))";
 
 TEST_CASE("attention is right for few queries and for many") {
-  const auto [chip, type] = GENERATE(table<std::string, std::string>(
-      {{"sm_90", "f16"}, {"sm_80", "f32"}, {"gfx942", "bf16"}, {"gfx1100", "f16"}}));
+  const auto [chip, type] = GENERATE(table<std::string, std::string>({{"sm_90", "f16"},
+                                                                      {"sm_80", "f32"},
+                                                                      {"gfx942", "bf16"},
+                                                                      {"gfx1100", "f16"},
+                                                                      {"gfx950", "f16"},
+                                                                      {"gfx1201", "bf16"},
+                                                                      {"sm_75", "f16"},
+                                                                      {"sm_90a", "bf16"}}));
   CAPTURE(chip, type);
   const Simulated attention(grouped_heads(type, "24", "8", "%dot * 0.03125"), chip);
   const Launched prefill = attention.run({{"M", 35}, {"K", 70}});
   CHECK(prefill.kernels == 1);
-  CHECK_THAT(prefill.descriptions,
-             has(type == "f32" || chip == "gfx1100" ? "multiply-adds" : "matrix instructions"));
+  CHECK_THAT(prefill.descriptions, has(type == "f32"      ? "multiply-adds"
+                                       : chip == "sm_90a" ? "warpgroups"
+                                                          : "matrix instructions"));
   const Launched decode = attention.run({{"M", 1}, {"K", 300}});
   CHECK_THAT(decode.descriptions, has("16 queries") && has("; in parts\nreduce maximum"));
   CHECK(decode.kernels == 2);
@@ -57,6 +67,21 @@ TEST_CASE("attention does not read the keys that its mask rules out") {
     };
     CHECK(bytes(128) == bytes(64));
   }
+}
+
+TEST_CASE("a constant scale waits until the highest score has been subtracted") {
+  const std::string text =
+      grouped_heads("f16", "16", "16", "select(sle(j, i), %dot * 0.1, f32(-inf))");
+  const double folded = static_cast<float>(0.1F * std::numbers::log2e);
+  CHECK_THAT(
+      llvm_of(text, "sm_80"),
+      has("ex2.approx.ftz") && has(fmt::format("{:X}", std::bit_cast<std::uint64_t>(folded))));
+  Simulated(text, "sm_80").run({{"M", 20}, {"K", 70}});
+  // Here the mask sees the scaled product.
+  Simulated(
+      grouped_heads("f16", "16", "16", "select(olt(%dot * 0.125, 2), %dot * 0.125, f32(-inf))"),
+      "sm_80")
+      .run({{"M", 20}, {"K", 70}});
 }
 
 TEST_CASE("a part of the keys that is wholly masked leaves the others as they are") {

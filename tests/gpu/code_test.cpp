@@ -39,28 +39,31 @@ void check_with_ptxas(const std::string& ptx, const std::string& chip) {
   const std::string log = folder.read("log");
   INFO(log);
   CHECK(status == 0);
+  CHECK_THAT(log, !has("Performance Loss"));
+  // With fewer, the warpgroups that ask for more would wait for ever.
+  CHECK(count_of(log, "Used 168 registers") >= count_of(ptx, "setmaxnreg.inc"));
   CHECK(count_of(log, " 0 bytes stack frame, 0 bytes spill stores") == count_of(ptx, ".entry"));
 }
 
 void check_workload(const std::string& name, const std::string& chip, bool assembles) {
   CAPTURE(name, chip);
   const std::set<std::string> on_matrices = {"matmul_bf16", "attention_f16", "attention_causal",
-                                             "attention_decode"};
-  const std::set<std::string> narrow = {"nll_loss", "matmul_i8", "conv3x3"};
+                                             "attention_decode", "matmul_i8"};
+  const std::set<std::string> narrow = {"nll_loss", "conv3x3"};
   // Those of gfx90a would flush a subnormal f16. Without them, a run is four such numbers.
   const bool lacks_matrices =
-      chip == "gfx1100" ||
-      (chip == "gfx90a" && (name == "attention_f16" || name == "attention_decode"));
+      (chip == "gfx90a" && (name == "attention_f16" || name == "attention_decode")) ||
+      (chip == "sm_75" && (name == "matmul_bf16" || name == "attention_causal"));
   const bool is_nvidia = chip.starts_with("sm_");
   const std::string code =
       emitted(Program::load(std::filesystem::path(KILN_WORKLOADS) / (name + ".mlir")),
               (is_nvidia ? "cuda:" : "hip:") + chip, driver::Artifact::assembly);
   const auto count = [&](const char* part) { return count_of(code, part); };
-  CHECK((count("mma.sync") + count("v_mfma") > 0) ==
+  CHECK((count("mma.sync") + count("wgmma.mma") + count("v_mfma") + count("v_wmma") > 0) ==
         (on_matrices.contains(name) && !lacks_matrices));
   const int wide_loads = count("ld.global.nc.v4.b32") + count("ld.global.nc.v2.b64") +
-                         count("cp.async.cg") + count("global_load_dwordx4") +
-                         count("global_load_b128");
+                         count("cp.async.cg") + count("cp.async.bulk") +
+                         count("global_load_dwordx4") + count("global_load_b128");
   CHECK((wide_loads > 0 || narrow.contains(name) || lacks_matrices));
   if (is_nvidia && assembles) check_with_ptxas(code, chip);
   if (is_nvidia) return;
@@ -79,19 +82,21 @@ void check_each_kind(const std::string& chip, const std::vector<std::string>& ot
 }
 
 TEST_CASE("workloads of each kind compile with wide loads, and for AMD with no spills") {
-  check_each_kind("sm_90", {"sm_80"}, false);
-  check_each_kind("gfx942", {"gfx90a", "gfx1100"}, false);
+  check_each_kind("sm_90", {"sm_75", "sm_80"}, false);
+  check_each_kind("gfx942", {"gfx90a", "gfx950", "gfx1100", "gfx1201"}, false);
 }
 
 TEST_CASE("ptxas assembles them with no spills", "[.ptxas]") {
   require_ptxas();
-  check_each_kind("sm_90", {"sm_80"}, true);
+  check_each_kind("sm_90", {"sm_75", "sm_80", "sm_120"}, true);
+  for (const char* name : {"matmul_bf16", "attention_causal"}) check_workload(name, "sm_90a", true);
 }
 
 TEST_CASE("all of that holds for every workload and every chip", "[.every-chip]") {
   require_ptxas();
   for (const auto& file : std::filesystem::directory_iterator(KILN_WORKLOADS)) {
-    for (const char* chip : {"sm_80", "sm_90", "gfx90a", "gfx942", "gfx1100"})
+    for (const char* chip : {"sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_90a", "sm_100",
+                             "sm_120", "gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"})
       check_workload(file.path().stem(), chip, true);
   }
 }
@@ -143,9 +148,30 @@ TEST_CASE("a chip that kiln does not know is refused, with those that it does") 
   const auto refusal = [](const char* target) {
     return emitted(Program::parse(kRowSums), target, driver::Artifact::llvm_ir);
   };
-  CHECK_THROWS_WITH(refusal("cuda:gfx942"), has("no chip 'gfx942'; it has: sm_80, sm_90"));
-  CHECK_THROWS_WITH(refusal("hip:"), has("gfx90a, gfx942, gfx1100"));
-  CHECK_THROWS_WITH(refusal("sim"), has("sm_90, gfx90a"));
+  CHECK_THROWS_WITH(refusal("cuda:gfx942"), has("no chip 'gfx942'; it has: sm_50, sm_75"));
+  CHECK_THROWS_WITH(refusal("hip:"), has("gfx90a, gfx942, gfx950"));
+  CHECK_THROWS_WITH(refusal("sim"), has("sm_120, gfx900"));
+  CHECK_THROWS_WITH(refusal("cuda:sm_35"), has("no chip 'sm_35'"));
+}
+
+TEST_CASE("any other NVIDIA chip takes the PTX of the nearest older one") {
+  const auto [asked, taken] = GENERATE(table<std::string, std::string>(
+      {{"sm_70", "sm_50"}, {"sm_87", "sm_86"}, {"sm_99", "sm_90"}, {"sm_130", "sm_120"}}));
+  CHECK_THAT(emitted(Program::parse(kRowSums), "cuda:" + asked, driver::Artifact::assembly),
+             has(".target " + taken + "\n"));
+}
+
+TEST_CASE("a module may hold machine code after its PTX", "[.ptxas]") {
+  require_ptxas();
+  const auto saved = [](const char* ptxas) {
+    const std::vector<std::byte> bytes =
+        compile_to_bytes(Program::parse(kRowSums), {.target = "cuda:sm_90", .ptxas = ptxas});
+    return std::string(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  };
+  CHECK(count_of(saved(KILN_PTXAS), std::string("\n\0\177ELF", 6)) == 1);
+  CHECK(count_of(saved(""), "\177ELF") == 0);
+  CHECK_THROWS_WITH(saved("no-such-ptxas"), has("no program 'no-such-ptxas'"));
+  CHECK_THROWS_WITH(saved("false"), has("failed for sm_90"));
 }
 
 TEST_CASE("explain says when one thread has to run a whole reduction") {
@@ -167,7 +193,7 @@ TEST_CASE("a GPU's kernels print and parse, and the interpreter runs them") {
       return %y
     })";
   const Program program = Program::parse(text);
-  const std::string target = GENERATE("sim:sm_90", "sim:gfx942");
+  const std::string target = GENERATE("sim:sm_90", "sim:gfx942", "sim:gfx1100");
   const std::string code = emitted(program, target, driver::Artifact::kiln_ir);
   CHECK_THAT(code, has("mma<") && has("exchange<"));
   const ir::Function lowered = parse_one(code);

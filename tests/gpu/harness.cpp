@@ -1,16 +1,36 @@
 #include "gpu/harness.h"
 
+#include <regex>
+
 #include "check/stages.h"
 #include "driver/emit.h"
 #include "interp/oracle.h"
 
 namespace kiln::test {
 
-Simulated::Simulated(const std::string& text, const std::string& chip, bool strict_fp)
+namespace {
+
+Module compile_with(const std::string& text, const std::string& chip, CompileOptions options,
+                    const std::vector<std::string>& choices) {
+  const Program program = Program::parse(text);
+  options.target = "sim:" + chip;
+  // Later choices are left to kiln, since they may depend on this one.
+  std::string given = choices.empty() ? ""
+                                      : std::regex_replace(schedule_of(program, options).text(),
+                                                           std::regex(R"(\n +[\w.]+ = .*)"), "");
+  for (const std::string& choice : choices)
+    given = std::regex_replace(given, std::regex(R"((group.*\{.*))"), "$1\n" + choice);
+  if (!choices.empty()) options.schedule = Schedule::parse(given);
+  return compile(program, options);
+}
+
+}  // namespace
+
+Simulated::Simulated(const std::string& text, const std::string& chip, CompileOptions options,
+                     const std::vector<std::string>& choices)
     : source_(parse_one(text)),
-      strict_fp_(strict_fp),
-      code_(compile(Program::parse(text), {.target = "sim:" + chip, .strict_fp = strict_fp})
-                .function(source_.name)) {}
+      strict_fp_(options.strict_fp),
+      code_(compile_with(text, chip, std::move(options), choices).function(source_.name)) {}
 
 Launched Simulated::run(const std::map<std::string, std::int64_t>& sizes) const {
   CAPTURE(sizes);

@@ -21,7 +21,9 @@ struct Launched {
 
 class Simulated {
  public:
-  Simulated(const std::string& text, const std::string& chip, bool strict_fp = false);
+  // Each of `choices`, such as "stages = 3", is given to every group.
+  Simulated(const std::string& text, const std::string& chip, CompileOptions options = {},
+            const std::vector<std::string>& choices = {});
 
   // Fails the test unless the results are those that the source permits.
   Launched run(const std::map<std::string, std::int64_t>& sizes = {}) const;

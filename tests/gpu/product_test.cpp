@@ -1,6 +1,7 @@
 // Contractions on a GPU. The inputs are small whole numbers, so every sum is exact.
 #include <fmt/core.h>
 
+#include "driver/emit.h"
 #include "gpu/harness.h"
 
 namespace kiln::test {
@@ -33,15 +34,21 @@ TEST_CASE("a product is right in blocks of every kind, however its factors lie")
            {"gfx942", "bf16", "m, k", "k, n"},
            {"gfx942", "f16", "k, m", "n, k"},
            {"gfx90a", "f16", "m, k", "n, k"},
-           {"gfx1100", "f16", "m, k", "k, n"}}));
+           {"sm_75", "f16", "m, k", "k, n"},
+           {"sm_90a", "f16", "k, m", "k, n"},
+           {"gfx950", "bf16", "m, k", "n, k"},
+           {"gfx1100", "f16", "m, k", "k, n"},
+           {"gfx1201", "bf16", "k, m", "n, k"}}));
   CAPTURE(chip, type, a, b);
   const Simulated product(batched_product(type, a, b), chip);
   const Launched large = product.run({{"B", 1}, {"M", 136}, {"N", 72}, {"K", 8}});
   // Those of gfx90a would flush a subnormal f16.
-  const bool has_matrices = type != "f32" && chip != "gfx1100" && chip != "gfx90a";
-  CHECK_THAT(large.descriptions,
-             has(has_matrices ? "contraction + generic; matrix instructions in blocks of 128 by 128"
-                              : "multiply-adds"));
+  const bool has_matrices = type != "f32" && chip != "gfx90a";
+  CHECK_THAT(
+      large.descriptions,
+      has(chip == "sm_90a" ? "warpgroups in blocks of 128 by 256"
+          : has_matrices   ? "contraction + generic; matrix instructions in blocks of 128 by 128"
+                           : "multiply-adds"));
   CHECK(large.kernels == 1);
   product.run({{"B", 1}, {"M", 24}, {"N", 136}, {"K", 8}});
   product.run({{"B", 2}, {"M", 24}, {"N", 8}, {"K", 168}});  // more blocks than stages
@@ -73,8 +80,53 @@ TEST_CASE("a sum of negative zeros stays negative where the depth ends inside a 
 
 TEST_CASE("f32 and strict products use no matrix instructions") {
   CHECK_THAT(llvm_of(batched_product("f32", "m, k", "k, n"), "sm_90"), !has("nvvm.mma"));
-  const Simulated strict(batched_product("f16", "m, k", "k, n"), "sm_90", /*strict_fp=*/true);
+  const Simulated strict(batched_product("f16", "m, k", "k, n"), "sm_90", {.strict_fp = true});
   CHECK_THAT(strict.run({{"B", 1}, {"M", 3}, {"N", 20}, {"K", 9}}).descriptions, !has("matrix"));
+}
+
+std::string plain_product(const std::string& type, bool is_transposed) {
+  return fmt::format(R"(
+    func @f(%a: {0}[M, 160], %b: {0}[{1}]) -> {3}[M, 80] {{
+      %y = reduce add (m < M, n < 80; k < 160) from {3}(0) {{
+        {4}<{3}>(%a[m, k]) * {4}<{3}>(%b[{2}])
+      }}
+      return %y
+    }})",
+                     type, is_transposed ? "80, 160" : "160, 80", is_transposed ? "n, k" : "k, n",
+                     type == "i8" ? "i32" : "f32", type == "i8" ? "sext" : "fcast");
+}
+
+TEST_CASE("int8, and on request fp8 and tf32, have instructions of their own") {
+  const auto [chip, type, instruction] =
+      GENERATE(table<std::string, std::string, std::string>({{"sm_75", "i8", "m8n8k16.row.col.s8"},
+                                                             {"sm_80", "i8", "m16n8k32.row.col.s8"},
+                                                             {"sm_90a", "i8", "s8"},
+                                                             {"gfx90a", "i8", "16x16x16i8"},
+                                                             {"gfx942", "i8", "16x16x32.i8"},
+                                                             {"gfx950", "i8", "16x16x64.i8"},
+                                                             {"gfx1101", "i8", "iu8"},
+                                                             {"gfx1201", "i8", "iu8"},
+                                                             {"sm_89", "f8E4M3FN", "e4m3.e4m3"},
+                                                             {"sm_120", "f8E5M2", "e5m2.e5m2"},
+                                                             {"gfx942", "f8E4M3FNUZ", "fp8.fp8"},
+                                                             {"gfx950", "f8E5M2", "bf8.bf8"},
+                                                             {"gfx1201", "f8E4M3FN", "fp8.fp8"},
+                                                             {"sm_86", "f32", "tf32"},
+                                                             {"sm_90a", "f32", "tf32"}}));
+  const std::string text = plain_product(type, GENERATE(false, true));
+  CAPTURE(chip, text);
+  const CompileOptions asked{.target = "sim:" + chip, .tf32 = true, .fast_fp8 = true};
+  Simulated(text, chip, asked).run({{"M", 40}});
+  CHECK_THAT(driver::emit(Program::parse(text), asked, driver::Artifact::llvm_ir),
+             has(instruction));
+  if (type != "i8") CHECK_THAT(llvm_of(text, chip), !has(instruction));
+}
+
+TEST_CASE("blocks of rows go together, though the last are fewer") {
+  const Simulated product(plain_product("f16", false), "sm_80", {},
+                          {"up_to_256.block_rows = 16", "up_to_256.block_columns = 32",
+                           "up_to_256.row_blocks_together = 4"});
+  product.run({{"M", 70}});
 }
 
 TEST_CASE("with few rows the depth is cut into parts") {

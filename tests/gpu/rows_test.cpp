@@ -3,6 +3,9 @@
 
 #include <cmath>
 
+#include <cmath>
+#include <limits>
+
 #include "gpu/harness.h"
 
 namespace kiln::test {
@@ -101,8 +104,44 @@ TEST_CASE("a row of dynamic length gets a subgroup if it is short, and a workgro
 TEST_CASE("a few long rows are split across workgroups") {
   const Launched launched =
       Simulated(softmax_over(GENERATE("2", "M"), "33000"), "gfx942").run({{"M", 2}});
-  CHECK(launched.kernels == 5);
-  CHECK(launched.traffic.requested_bytes < 2.1 * 2 * (2 * 33000 * 4));
+  CHECK(launched.kernels == 3);
+  CHECK(launched.traffic.requested_bytes < 1.6 * 2 * (2 * 33000 * 4));
+}
+
+TEST_CASE("a part of a softmax's row may be wholly masked") {
+  std::vector<float> row(33000, -std::numeric_limits<float>::infinity());
+  row[20000] = row[32999] = -200;
+  Simulated(softmax_over("1", "33000"), "sm_90").run_on({make_array(f32, {1, 33000}, row)});
+}
+
+TEST_CASE("long rows of odd length are read in aligned runs") {
+  const std::string text = softmax_over("M", GENERATE("N", "1301"));
+  const Simulated softmax(text, GENERATE(from_range(kBothVendors)));
+  const Launched launched = softmax.run({{"M", 5}, {"N", 1301}});
+  CHECK_THAT(launched.descriptions, has("runs of 4"));
+  CHECK(launched.traffic.transaction_bytes < 1.1 * launched.traffic.requested_bytes);
+  const Simulated shortest(softmax_over("M", "3"), "sm_90", {}, {"align_rows = true"});
+  CHECK_THAT(shortest.run({{"M", 9}}).descriptions, has("runs of 4"));
+}
+
+TEST_CASE("fp8 converts in hardware, with the promised bits") {
+  const auto [chip, type] = GENERATE(table<std::string, std::string>({{"sm_89", "f8E4M3FN"},
+                                                                      {"sm_90", "f8E5M2"},
+                                                                      {"gfx942", "f8E4M3FNUZ"},
+                                                                      {"gfx950", "f8E5M2"}}));
+  const std::string text = fmt::format(R"(
+    func @f(%x: f32[N]) -> ({0}[N], f32[256]) {{
+      %y = generic (i < N) {{ fcast<{0}>(%x[i]) }}
+      %z = generic (i < 256) {{ fcast<f32>(bitcast<{0}>(itrunc<i8>(i))) }}
+      return %y, %z
+    }})",
+                                       type);
+  CHECK_THAT(llvm_of(text, chip), has("x2.to.f16x2") || has("amdgcn.cvt.f32"));
+  std::vector<float> edges;
+  for (const float x : {0.0F, 1e-9F, 0x1p-10F, 0.3F, 448.0F, 464.0F, 464.1F, 61439.0F, 61440.0F,
+                        1e30F, INFINITY, NAN})
+    edges.insert(edges.end(), {x, -x});
+  Simulated(text, chip).run_on({make_array(f32, {std::ssize(edges)}, edges)});
 }
 
 TEST_CASE("every type and kind of combiner crosses threads") {
@@ -169,7 +208,7 @@ TEST_CASE("ordered loops stay with one thread, and say so") {
       %running = scan (i < M; j < N) carry (%a = f32(1)) { %a * 0.5 + %x[i, j] }
       return %sum, %running
     })";
-  const Simulated strict(text, GENERATE(from_range(kBothVendors)), /*strict_fp=*/true);
+  const Simulated strict(text, GENERATE(from_range(kBothVendors)), {.strict_fp = true});
   for (const int length : {8, 13})
     CHECK_THAT(strict.run({{"M", 70}, {"N", length}}).descriptions, has("(serial)"));
 }
@@ -192,7 +231,7 @@ TEST_CASE("a team shares a running total along a row") {
     CHECK_THAT(launched.descriptions, has("threads to a row") && !has("serial"));
   }
   if (type != "f32") return;
-  const Simulated strict(text, "sm_90", /*strict_fp=*/true);
+  const Simulated strict(text, "sm_90", {.strict_fp = true});
   CHECK_THAT(strict.run({{"M", 2}, {"N", 200}}).descriptions, has("serial"));
 }
 

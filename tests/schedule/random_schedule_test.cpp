@@ -168,6 +168,7 @@ TEST_CASE("random schedules give right results as machine code") {
   try_compiled("cpu", 100, 3);
   try_compiled("sim:sm_90", 200, 1);
   try_compiled("sim:gfx942", 300, 1);
+  try_compiled("sim:sm_90a", 400, 1);
 }
 
 TEST_CASE("many more random schedules", "[.many]") {
@@ -178,6 +179,7 @@ TEST_CASE("many more random schedules", "[.many]") {
 TEST_CASE("many more random schedules on GPUs", "[.many]") {
   try_compiled("sim:sm_90", 30'000, 20);
   try_compiled("sim:gfx942", 40'000, 20);
+  try_compiled("sim:sm_90a", 50'000, 20);
 }
 
 }  // namespace

@@ -38,6 +38,7 @@ inline constexpr int kRevisitedPoints = 16;      // of a thread, where several n
 inline constexpr int kStreamedPoints = 64;       // and where one does
 inline constexpr int kFewestTeamsAcross = 8;     // side by side, they read whole cache lines
 inline constexpr int kBusyThreads = 1024;        // of a core
+inline constexpr int kFewResults = 1 << 17;      // a thread to each run leaves cores idle
 inline constexpr std::int64_t kShortRow = 1024;  // one subgroup holds it in registers
 
 // ---- Contractions ----

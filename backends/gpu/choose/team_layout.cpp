@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/contraction.h"
 #include "analysis/cost.h"
 #include "gpu/alignment.h"
 #include "ir/bounds.h"
@@ -120,6 +121,15 @@ class LayoutChooser {
                                length.high > kShortRow && !leader_.stages[0]->op().is_partial;
     std::vector<std::pair<Job, TeamLayout>> layouts;
     for (const Job& variant : split_by_alignment(job, {touches_})) {
+      // A quantized product has no parts, so while it decodes only large teams fill the cores.
+      const Expr results = product(schedule_.shape);
+      if (is_by_columns_ && analysis::has_dot_products(leader_.stages[0]->op()) &&
+          range(results).low <= kFewResults && range(results).high > kFewResults) {
+        const auto [few, many] = variant.split_at(results, kFewResults);
+        layouts.emplace_back(few, lay_out(few, kWorkgroup / kFewestTeamsAcross));
+        layouts.emplace_back(many, lay_out(many, 0));
+        continue;
+      }
       if (!may_be_either) {
         layouts.emplace_back(variant, lay_out(variant, 0));
         continue;

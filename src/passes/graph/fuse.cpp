@@ -33,6 +33,7 @@ using namespace analysis;
 
 constexpr double kEnoughTasks = 16;
 constexpr double kEnoughWorkgroups = 256;
+constexpr double kLongestWorkgroup = 1 << 19;  // instructions; far longer than a launch takes
 constexpr double kColumnsOfAStrip = 64;
 constexpr double kSmallPoints = 8192;  // less than a launch on several threads costs
 constexpr double kTableRatio = 16;
@@ -281,6 +282,18 @@ class Grouper {
     return true;
   }
 
+  // Whether it is a pass over long rows, as in a sort, that would only wait for the one before.
+  static bool is_dear_gather(const Group& group, const Member& joining) {
+    const Op& op = *joining.op;
+    Expr rows = 1;
+    for (const int axis : joining.axes) rows = rows * (axis < 0 ? 1 : op.loops[axis]->end);
+    const auto is_generic = [](const Member& member) { return member.op->code == Opcode::generic; };
+    return !rows.as_constant() && is_generic(joining) &&
+           std::ranges::all_of(group.members, is_generic) &&
+           std::max(group.points, points(op)) / estimate(rows) * cost(op.body()) >
+               kLongestWorkgroup;
+  }
+
   // Null if joining is worthwhile.
   const char* objection(const Group& group, const Member& joining) const {
     const Target& target = options_.target;
@@ -298,6 +311,8 @@ class Grouper {
     }
     if (target.chip && group.joins_parts && points(op) > 2 * group.points)
       return "rows that were worth splitting are too few for a workgroup each";
+    if (target.chip && is_dear_gather(group, joining))
+      return "its rows may be too few for a workgroup each";
     double together = serial_points(std::max(group.points, points(op)), joining, target);
     if (const auto strips = strips_of(group, joining); strips && !target.chip)
       together = std::max(together, std::max(group.points, points(op)) / *strips);

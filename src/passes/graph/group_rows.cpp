@@ -9,6 +9,7 @@
 // A counting sort finds the places. With few rows for each matrix, a block has one.
 #include <algorithm>
 #include <unordered_map>
+#include <utility>
 
 #include "analysis/body_part.h"
 #include "analysis/contraction.h"
@@ -104,9 +105,10 @@ class RowGrouper : public Rewriter {
     const Expr all = routing.row->end;
     const std::int64_t kinds = routing.matrices;
     Blocks blocks{.rows = 1, .count = all};
+    std::int64_t before = 1;
     const auto fill_from = [&](std::int64_t rows_of_each, std::int64_t full) {
       const Expr fills = min(max(all + 1 - rows_of_each * kinds, 0), 1);
-      blocks.rows = fills * full + (1 - fills) * blocks.rows;
+      blocks.rows = blocks.rows + fills * (full - std::exchange(before, full));
       blocks.count = fills * floordiv(all + kinds * (full - 1), full) + (1 - fills) * blocks.count;
     };
     // A register block, or on a GPU one fragment and then a workgroup's block.

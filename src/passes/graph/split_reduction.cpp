@@ -87,8 +87,6 @@ struct Split {
   Expr length;
   Expr part_length;
   int part_axis = 0;  // of the partial results
-
-  bool operator==(const Split&) const = default;
 };
 
 // The longest run of reduced loops that can be walked as one.
@@ -200,11 +198,11 @@ class Splitter : public Rewriter {
     // The schedule of a contraction says whether it is split.
     if (const auto product = as_contraction(op); product && product->has_blocks(options_.target))
       return copy(op);
-    std::optional<Split> split = split_of_sibling(op);
+    online_ = options_.target.chip && can_split(op) ? online_form(op) : Online();
+    std::optional<Split> split = online_.read ? online_.split : split_of_sibling(op);
     if (!split) split = choose_split(op, prover_, options_, sharing_.contains(&op));
     if (!split) return copy(op);
     for (const Op* read : reads_of(op)) splits_[key_of(op, *read)] = *split;
-    online_ = options_.target.chip ? online_form(op, *split) : Online();
     const Vals partial = partial_results(op, *split);
     parts_[&op] = {*split, partial[0]};
     Vals results = combine_parts(op, *split, partial);
@@ -216,11 +214,12 @@ class Splitter : public Rewriter {
   struct Online {
     const Op* read = nullptr;  // of the row's maximum
     Val maxima = nullptr;      // of the parts
+    Split split = {};
     std::function<Val()> own_maximum = {};
   };
 
-  // Nothing unless `op` adds up exp(x - the maximum of x), and that maximum is split alike.
-  Online online_form(const Op& op, const Split& split) {
+  // Nothing unless `op` adds up exp(x - the maximum of x), and that maximum is split.
+  Online online_form(const Op& op) {
     const Val term = op.body().yields[0];
     if (merging(op.combiners[0]) != Opcode::add || !term->is(Opcode::exp) ||
         !term->def->operands[0]->is(Opcode::sub))
@@ -229,10 +228,10 @@ class Splitter : public Rewriter {
     const Op* maximum =
         operands[1]->is(Opcode::read) ? operands[1]->def->operands[0]->def : nullptr;
     const auto found = parts_.find(maximum);
-    if (found == parts_.end() ||
+    AccessPattern pattern(op, prover_);
+    if (found == parts_.end() || longest_run(pattern).loops != found->second.first.loops ||
         (maximum->combiners[0] != Opcode::maximum && maximum->combiners[0] != Opcode::maxnum) ||
-        found->second.first != split || extents(maximum->loops) != extents(op.loops) ||
-        maximum->rank != op.rank)
+        extents(maximum->loops) != extents(op.loops) || maximum->rank != op.rank)
       return {};
     // The builder merges equal computations.
     bool is_same = false;
@@ -246,7 +245,7 @@ class Splitter : public Rewriter {
                     b.read(map(maximum->result()), as_exprs(std::span(draft.loops).first(op.rank)));
       return Vals();
     });
-    return is_same ? Online{operands[1]->def, found->second.second} : Online();
+    return is_same ? Online{operands[1]->def, found->second.second, found->second.first} : Online();
   }
 
   // A tensor, and the loops that pass over it.
