@@ -1,5 +1,7 @@
 find_package(CLI11 REQUIRED)
 
+add_subdirectory(gpu)
+
 add_executable(kiln_bench bench.cpp)
 target_link_libraries(kiln_bench PRIVATE kiln_cli CLI11::CLI11 fmt::fmt)
 target_compile_definitions(kiln_bench PRIVATE

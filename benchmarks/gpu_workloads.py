@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import json
 import subprocess
 import sys
@@ -13,14 +12,13 @@ from unittest.mock import MagicMock
 
 import numpy as np
 
-# The workloads name PyTorch only in expressions, which nothing runs if it is missing.
-HAS_TORCH = importlib.util.find_spec("torch") is not None
-if not HAS_TORCH:
+# The workloads name PyTorch only in expressions. A script that runs those imports it first.
+if "torch" not in sys.modules:
     sys.modules.update(dict.fromkeys(("torch", "torch.nn", "torch.nn.functional"), MagicMock()))
 
-import attention  # noqa: E402, F401 (registers its workloads)
-import products  # noqa: E402, F401 (likewise)
-from suite import WORKLOADS, Workload  # noqa: E402
+import attention  # noqa: F401 (registers its workloads)
+import products  # noqa: F401 (likewise)
+from suite import WORKLOADS, Workload
 
 Command = Sequence[str | Path]
 
@@ -47,15 +45,6 @@ def save_inputs(workload: Workload, folder: Path) -> list[str]:
     for position, array in enumerate(workload.inputs):
         np.save(folder / f"in{position}.npy", array)
     return [f"--input={folder}/in{position}.npy" for position in range(len(workload.inputs))]
-
-
-def count_wrong(command: Command, workload: Workload, folder: Path) -> int:
-    paths = [folder / f"out{position}.npy" for position in range(len(workload.results))]
-    output_of([*command, *(f"--output={path}" for path in paths)])
-    return sum(
-        result.count_wrong(np.load(path).view(result.dtype))
-        for result, path in zip(workload.results, paths, strict=True)
-    )
 
 
 def bench(command: Command) -> Any:
