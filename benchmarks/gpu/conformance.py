@@ -18,7 +18,7 @@ from gpu_workloads import KilnError
 MOST_BYTES = 1 << 20  # of a case's inputs and results
 ORACLE_SECONDS = 20
 # For the CPU's results, by the bytes of an element.
-TOLERANCES = {1: 2**-3, 2: 2**-6, 4: 1e-4, 8: 1e-9}
+TOLERANCES = {1: 2**-2, 2: 2**-5, 4: 1e-4, 8: 1e-9}
 
 
 class LeftOutError(Exception):

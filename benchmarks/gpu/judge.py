@@ -58,6 +58,13 @@ def is_near(got: Array, wanted: Array, tolerance: float) -> Array:
     return np.asarray(is_close | (got == wanted) | (np.isnan(got) & np.isnan(wanted)))
 
 
+def norm_mismatch(got: Array, wanted: Array, tolerance: float) -> str | None:
+    """Finds an error that is small in each element, but is in most of them."""
+    is_finite = np.isfinite(wanted)
+    error, norm = (np.linalg.norm(x[is_finite]) for x in (got - wanted, wanted))
+    return f"its error is {error / norm:.2g} of its norm" if error > tolerance * norm else None
+
+
 def result_mismatch(case: Case, stored: Path, position: int, got: Array, name: str) -> str | None:
     if case.tolerance is None:
         low, high, nan = (np.load(stored / f"{k}{position}.npy") for k in ("low", "high", "nan"))
@@ -70,7 +77,7 @@ def result_mismatch(case: Case, stored: Path, position: int, got: Array, name: s
     else:
         is_right = is_near(got, low, case.tolerance)
     if is_right.all():
-        return None
+        return norm_mismatch(got, low, case.tolerance / 4) if case.tolerance else None
     at = tuple(np.argwhere(~is_right)[0].tolist())
     wanted = f"{low[at]}" if low[at] == high[at] else f"{low[at]} to {high[at]}"
     count = f"{np.count_nonzero(~is_right)} of {got.size} elements are wrong"

@@ -29,8 +29,8 @@ class Case:
     # Whether it fails an assertion.
     outcome: Literal["returns", "fails", "may fail"] = "returns"
     results: int = 0
-    # With one, the folder has the CPU's results, and this is the relative error that a row may
-    # have. With none, it has the bounds of each element.
+    # With one, the folder has the CPU's results. An element may have this relative error, and the
+    # norm a quarter of it. With none, the folder has the bounds of each element.
     tolerance: float | None = None
     modules: list[Module] = field(default_factory=list)
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from gpu import judge
-from gpu.manifest import Race
+from gpu.manifest import Case, Race
 from gpu.worker import Deadline, Worker
 
 BUILD = os.environ.get("KILN_BUILD")
@@ -170,3 +170,19 @@ def test_a_worker_is_replaced_after_a_crash_or_a_hang():
 )
 def test_the_stored_bounds_mean_what_the_oracle_does(got, low, high, may_be_nan, is_right):
     assert judge.is_permitted(*map(np.array, (got, low, high, may_be_nan))) == is_right
+
+
+@pytest.mark.parametrize(
+    ("scale", "shift", "complaint"),
+    [(1.001, 0.01, None), (1.01, 0, "0.01 of its norm"), (1, 1, "1 of 64 elements are wrong")],
+)
+def test_results_must_be_near_the_cpus_in_each_element_and_in_norm(tmp_path, scale, shift, complaint):
+    wanted = np.linspace(-1, 1, 64, dtype=np.float32)
+    got = wanted * scale
+    got[32] += shift
+    for folder, array in (("stored", wanted), ("results", got)):
+        (tmp_path / folder).mkdir()
+        np.save(tmp_path / folder / "out0.npy", array)
+    case = Case("near", [], results=1, tolerance=0.02)
+    said = judge.mismatch(case, tmp_path / "stored", tmp_path / "results", ["f32"])
+    assert complaint in said if complaint else said is None

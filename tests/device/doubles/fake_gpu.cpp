@@ -2,6 +2,7 @@
 
 #include <cstdio>
 #include <cstring>
+#include <ranges>
 #include <span>
 #include <stdexcept>
 #include <utility>
@@ -75,7 +76,8 @@ int FakeGpu::copy(runtime::Device::Direction direction, void* to, const void* fr
 
 int FakeGpu::load(void** module, const char* image, int device) {
   if (is_unsafe_forbidden()) return spoil_capture();
-  for (const auto& [known, bitcode] : bitcode_of) {
+  // One image may be the start of another, which then comes later in the map.
+  for (const auto& [known, bitcode] : std::views::reverse(bitcode_of)) {
     // The image's length is not given, so no byte after the first difference may be read.
     std::size_t same = 0;
     while (same < known.size() && known[same] == image[same]) ++same;
