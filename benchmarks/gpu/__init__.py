@@ -1,1 +1,1 @@
-"""The GPU bundle. `pack` fills it, and `run` is its one command on the machine with the card."""
+"""Measurements of GPU code that need no GPU."""

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gpu import judge
-from gpu.manifest import Case, Race
-from gpu.worker import Deadline, Worker
+from benchmarks.bundle import judge
+from benchmarks.bundle.manifest import Case, Race
+from benchmarks.bundle.worker import Deadline, Worker
 
 BUILD = os.environ.get("KILN_BUILD")
 MACHINE = os.environ.get("KILN_FAKE_MACHINE")
@@ -32,7 +32,7 @@ TIMED, MEMORY_BOUND = "product_128x64x64", "product_1x64x64_silu"
 def bundle(tmp_path_factory):
     """It is filled in another process, since the packer puts a mock in PyTorch's place."""
     root = tmp_path_factory.mktemp("gpu")
-    path = os.pathsep.join([str(Path(judge.__file__).parents[1]), str(Path(__file__).parent)])
+    path = os.pathsep.join([str(Path(judge.__file__).parents[2]), str(Path(__file__).parent)])
     script = f"import test_gpu_bundle as t; t.fill(t.Path({str(root)!r}))"
     subprocess.run(
         [sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": path}, check=True
@@ -41,7 +41,7 @@ def bundle(tmp_path_factory):
 
 
 def fill(root):
-    from gpu.packing import Packer, Source
+    from benchmarks.bundle.packing import Packer, Source
 
     twins = root / "twins"
     twins.mkdir()

@@ -1,0 +1,1 @@
+"""kiln's benchmarks. `./dev help` lists the commands that run them."""

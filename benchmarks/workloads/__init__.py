@@ -1,0 +1,1 @@
+"""The suite of single kernels: their programs, inputs and expected results."""
