@@ -19,6 +19,7 @@ dependencies:
   - dlpack
   - nlohmann_json
   - pcre2
+  - curl
   # LLD's libraries need these.
   - zlib
   - zstd

@@ -7,7 +7,7 @@ if(KILN_REPOSITORY)
   FetchContent_Declare(kiln GIT_REPOSITORY ${KILN_REPOSITORY} GIT_TAG main)
   FetchContent_MakeAvailable(kiln)
 elseif(NOT TARGET kiln::kiln)
-  find_package(kiln 0.1 REQUIRED)
+  find_package(kiln 0.2 REQUIRED)
 endif()
 enable_testing()
 

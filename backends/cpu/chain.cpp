@@ -13,6 +13,7 @@
 #include <unordered_map>
 
 #include "analysis/contraction.h"
+#include "analysis/cost.h"
 #include "analysis/updates.h"
 #include "cpu/choose/chain_cost.h"
 #include "cpu/choose/constants.h"
@@ -77,7 +78,8 @@ class Planner {
   }
 
   bool is_near(const Op& group) const {
-    return bytes_of(group.results) < static_cast<double>(target_.core_cache_bytes) / 2 &&
+    return analysis::estimate_bytes(group.results) <
+               static_cast<double>(target_.core_cache_bytes) / 2 &&
            !target_.takes_every_rewrite;
   }
 

@@ -77,8 +77,8 @@ class Amd : public gpu::Vendor {
     return b.CreateIntrinsic(llvm::Intrinsic::fptrunc_round, {type, x->getType()}, {x, mode});
   }
 
-  // With its factors swapped the instruction gives the transposed product, which then lies in the
-  // threads as the factors do.
+  // With its operands swapped the instruction gives the transposed product, which then lies in the
+  // threads as the operands do.
   Value* mma(Builder& b, const gpu::MatrixInstruction& instruction, Value* x, Value* y,
              Value* totals) const override {
     const llvm::Intrinsic::ID id = instruction.intrinsic;

@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 from benchmarks.bundle import workloads
-from benchmarks.workloads.suite import Array, Tensor
+from benchmarks.kernels.suite import Array, Tensor
 
 Form = tuple[Callable[..., Any], Sequence[Tensor]]
 

@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.bundle import workloads
 from benchmarks.bundle.findings import RIGHT, WRONG, Findings, Times
 from benchmarks.bundle.worker import Answer, Deadline, Worker
-from benchmarks.workloads.suite import Array, Workload
+from benchmarks.kernels.suite import Array, Workload
 
 # Below this, it is memory that limits a workload.
 MOST_FLOPS_PER_BYTE = 8

@@ -89,7 +89,9 @@ def run(options: argparse.Namespace, contents: Path) -> Findings:
             races.race_all(findings, contents, worker, deadline.share(0.75))
         if not options.no_peers:
             save("timing PyTorch")
-            with Worker([sys.executable, "-m", "benchmarks.bundle.peers"], 2 * options.patience) as peer:
+            with Worker(
+                [sys.executable, "-m", "benchmarks.bundle.peers"], 2 * options.patience
+            ) as peer:
                 races.race_peers(findings, peer, deadline)
     finally:
         save(f"wrote {options.report}")

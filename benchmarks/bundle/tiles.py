@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.gpu import programs
 from benchmarks.bundle.manifest import Case
 from benchmarks.bundle.packing import Packer
+from benchmarks.gpu import programs
 
 # Two roundings of the result, and for an attention one of its weights too.
 TOLERANCES = {"f32": 2**-12, "bf16": 2**-6, "f16": 2**-8, "i32": 0.0}

@@ -17,8 +17,16 @@ from benchmarks.gpu import commands, programs  # before PyTorch, for which `comm
 # isort: split
 import torch.nn.functional as F
 
-from benchmarks.workloads.products import sum_tolerance
-from benchmarks.workloads.suite import WORKLOADS, Array, Result, Tensor, Workload, gaussian, program_of
+from benchmarks.kernels.products import sum_tolerance
+from benchmarks.kernels.suite import (
+    WORKLOADS,
+    Array,
+    Result,
+    Tensor,
+    Workload,
+    gaussian,
+    program_of,
+)
 
 NAMES = [
     "product_4096x4096x4096",

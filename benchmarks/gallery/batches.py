@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from ml_dtypes import bfloat16
 
 from benchmarks.gallery.program import Input, program
-from benchmarks.workloads.suite import Tensor
+from benchmarks.kernels.suite import Tensor
 
 
 def weights(*shape: int) -> Input:

@@ -18,9 +18,9 @@ from numpy.typing import DTypeLike
 from torch.utils.flop_counter import FlopCounterMode
 
 import kiln.torch
-from benchmarks.measure import report
 from benchmarks.kernels.contenders import Iree, Kiln, from_torch, to_torch
-from benchmarks.workloads.suite import Array, Result, Workload, gaussian, wide
+from benchmarks.kernels.suite import Array, Result, Workload, gaussian, wide
+from benchmarks.measure import report
 
 Function = Callable[..., Any]
 
@@ -133,13 +133,13 @@ def cells(row: report.Row, contenders: Sequence[str], alone: dict[str, Any]) -> 
     ]
 
 
-def table(rows: Sequence[report.Row], contenders: Sequence[str], alone: dict[str, Any]) -> str:
+def table(
+    rows: Sequence[report.Row], contenders: Sequence[str], alone: dict[str, Any]
+) -> report.Table:
     names = [name for name in contenders if any(name in row.best for row in rows)]
     mean = report.figure(report.mean_speed_up(rows), "x")
-    return report.table(
-        [
-            ["Program, ms", *names, "Speed-up", "Of roofline"],
-            *(cells(row, names, alone) for row in rows),
-            ["geometric mean", *[""] * len(names), mean, ""],
-        ]
-    )
+    return [
+        ["Program, ms", *names, "Speed-up", "Of roofline"],
+        *(cells(row, names, alone) for row in rows),
+        ["geometric mean", *[""] * len(names), mean, ""],
+    ]

@@ -16,8 +16,8 @@ import numpy as np
 if "torch" not in sys.modules:
     sys.modules.update(dict.fromkeys(("torch", "torch.nn", "torch.nn.functional"), MagicMock()))
 
-from benchmarks.workloads import attention, products  # noqa: F401 (they register their workloads)
-from benchmarks.workloads.suite import WORKLOADS, Workload
+from benchmarks.kernels import attention, products  # noqa: F401 (they register their workloads)
+from benchmarks.kernels.suite import WORKLOADS, Workload
 
 Command = Sequence[str | Path]
 

@@ -1,4 +1,4 @@
-"""Compares kiln's machine code with Triton's, for the same NVIDIA chip and tile. It needs no GPU."""
+"""Compares kiln's machine code with Triton's, for the same chip and tile. It needs no GPU."""
 
 from __future__ import annotations
 
@@ -18,16 +18,16 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from benchmarks.measure import report
 from benchmarks.gpu import triton_kernels
 from benchmarks.gpu.programs import attention, product, rms_norm, softmax
+from benchmarks.measure import report
 
 TOOLS = Path(triton.__file__).parent / "backends" / "nvidia" / "bin"
 SIZE = 4096
 
 
-def output_of(*command: str | Path) -> str:
-    done = subprocess.run(command, capture_output=True, text=True)
+def output_of(*command: object) -> str:
+    done = subprocess.run([*map(str, command)], capture_output=True, text=True)
     if done.returncode != 0:
         sys.exit(done.stderr)
     return done.stdout + done.stderr
@@ -41,7 +41,7 @@ class Code:
 
 
 def usual_opcodes(listing: str) -> list[str]:
-    """The shortest loop that multiplies matrices, or else all up to the last exit before any call."""
+    """The shortest loop that multiplies matrices, or else all up to the exit before any call."""
     lines = re.findall(r"/\*([0-9a-f]{4,})\*/\s+(?:@!?U?P\w+ )?([A-Z0-9_.]+)([^;]*);", listing)
     numbers = {int(address, 16): number for number, (address, _, _) in enumerate(lines)}
     opcodes = [opcode for _, opcode, _ in lines]
@@ -173,7 +173,7 @@ def main() -> None:
     parser.add_argument(
         "--opcodes", action="store_true", help="also count each kind of instruction"
     )
-    parser.add_argument("--write", action="store_true", help="rewrite the table in docs/gpu.md")
+    report.add_write_option(parser)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         rows = [
@@ -183,12 +183,9 @@ def main() -> None:
                 options.chips if "att" in name or name == "product" else options.chips[-1:]
             )
         ]
-    table = report.table(
-        [["kiln / Triton", "Instructions", "Registers", "Spilled bytes", "kiln's conflicts"], *rows]
-    )
-    print(table)
-    if options.write:
-        report.write("triton", table, report.PAGE.with_name("gpu.md"))
+    heading = ["kiln / Triton", "Instructions", "Registers", "Spilled bytes", "kiln's conflicts"]
+    remark = f"Compiled and simulated, not run. Triton {report.versions_of('triton')['triton']}."
+    report.publish(options.write, "triton", [[heading, *rows]], remark)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.gpu.commands import KilnError, bench, make_workload, save_inputs
-from benchmarks.workloads.suite import GROUPS, MEMORY, program_of
+from benchmarks.kernels.suite import GROUPS, MEMORY, program_of
 
 MOST_MOVED = 1.1  # times the least bytes
 MOST_MOVED_IF_SPLIT = 1.6  # rows that workgroups share are read twice, and written once

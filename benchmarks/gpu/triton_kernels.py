@@ -1,5 +1,6 @@
 # mypy: ignore-errors
-"""Triton's side of machine_code.py. Each kernel is written as Triton's tutorials teach, for speed."""
+# ruff: noqa: N803 (Triton's constants are in capitals)
+"""Triton's side of machine_code.py. Each kernel is written as its tutorials teach, for speed."""
 
 import triton
 import triton.language as tl

@@ -16,10 +16,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import gallery
-from benchmarks.measure import report
-from benchmarks.kernels.contenders import to_torch
 from benchmarks.gallery.program import Input, Program
-from benchmarks.workloads.suite import WORKLOADS, Array, Tensor
+from benchmarks.kernels.contenders import to_torch
+from benchmarks.kernels.suite import WORKLOADS, Array, Tensor
+from benchmarks.measure import report
 
 Change = tuple[str, Program]
 

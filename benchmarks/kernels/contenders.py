@@ -19,7 +19,7 @@ import numpy as np
 import torch
 from numpy.typing import DTypeLike
 
-from benchmarks.workloads.suite import Array, Tensor, Workload, program_of
+from benchmarks.kernels.suite import Array, Tensor, Workload, program_of
 
 CACHE_LINE = 64
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.kernels.contenders import Refusal, Runner, milliseconds_since, result_buffers
-from benchmarks.workloads.suite import Array, Workload
+from benchmarks.kernels.suite import Array, Workload
 
 
 class OneDnnTensor(ctypes.Structure):

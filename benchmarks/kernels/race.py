@@ -10,7 +10,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -20,16 +19,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.workloads import attention, products  # noqa: F401 (they register their workloads)
-from benchmarks.measure import chart
-from benchmarks.kernels import cliffs
-from benchmarks.kernels import contenders
 from benchmarks import gallery
-from benchmarks.measure import report
-from benchmarks.kernels import sweep
+from benchmarks.kernels import attention, cliffs, contenders, products, sweep  # noqa: F401 (they register their workloads)
 from benchmarks.kernels.contenders import Contender, KilnFailedError, Refusal, Runner
 from benchmarks.kernels.onednn import OneDnn
-from benchmarks.workloads.suite import GROUPS, WORKLOADS, Array, Result, Workload
+from benchmarks.kernels.suite import GROUPS, WORKLOADS, Array, Result, Workload
+from benchmarks.measure import chart, report
 from benchmarks.measure.timing import (
     TURN_SECONDS,
     WARM_UP_SECONDS,
@@ -72,7 +67,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--gallery", nargs="*", metavar="PROGRAM", help="race other programs")
     parser.add_argument("--cliffs", nargs="*", metavar="NAME[:SEED]", help=cliffs.__doc__)
     parser.add_argument("--seed", type=int, default=0, help="of the changes that --cliffs makes")
-    parser.add_argument("--write", action="store_true", help="update the figures in docs/")
+    report.add_write_option(parser)
     options = parser.parse_args()
     if options.avx2:
         options.target = f"cpu:{AVX2_CPU}"
@@ -98,10 +93,8 @@ def parse_options() -> argparse.Namespace:
         options.rounds = 11 if options.run == run_suite else 5
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
-    if options.write and (
-        options.names or options.sweep or options.gallery or options.peer or options.target != "cpu"
-    ):
-        parser.error("--write needs every workload or shape and every peer, on the target cpu")
+    if options.write and (options.names or options.sweep or options.gallery or options.cliffs):
+        parser.error("--write needs a whole race")
     if options.run != run_suite:
         options.names = ["softmax"]  # kiln_bench needs one, but is run for the machine's limits
         others = [peer for peer in PEERS if peer != OneDnn.name]
@@ -229,12 +222,14 @@ def run_suite(options: argparse.Namespace, racers: list[Contender], alone: dict[
         race(name, WORKLOADS[name](np.random.default_rng(0)), racers, options.rounds)
         for name in options.names
     ]
-    text = report.render(rows, [contender.name for contender in racers], alone)
-    print(f"\n{text}")
+    names, groups = [racer.name for racer in racers], dict.fromkeys(row.group for row in rows)
+    tables = [report.run_times([r for r in rows if r.group == g], names, alone) for g in groups]
+    tables.append(report.compile_times(rows, names, alone))
+    remarks = [report.overall(rows), report.overheads(rows[0], alone), report.notes(rows)]
+    report.publish(options.write, "kernels", tables, report.conditions(alone), *remarks)
     if options.write:
-        report.write("results", text)
         title = "kiln's speed over the fastest of IREE, PyTorch, torch.compile and oneDNN"
-        report.PAGE.with_name("race.svg").write_text(chart.draw(title, rows))
+        (options.write / "kernels.svg").write_text(chart.draw(title, rows))
 
 
 def run_sweep(options: argparse.Namespace, racers: list[Contender], alone: dict[str, Any]) -> None:
@@ -243,13 +238,9 @@ def run_sweep(options: argparse.Namespace, racers: list[Contender], alone: dict[
         shape = sweep.Shape.parse(name)
         assert shape is not None
         rows.append(race(name, shape.workload(np.random.default_rng(0)), racers, options.rounds))
-        print(sweep.line(rows[-1]), flush=True)
-    text = textwrap.fill(f"{sweep.summary(rows)} {report.conditions(alone)}", 100)
-    print(f"\n{text}")
-    if options.write:
-        title = "kiln's speed over oneDNN's"
-        report.write("sweep", f"![{title}](sweep.svg)\n\n{text}")
-        report.PAGE.with_name("sweep.svg").write_text(chart.draw(title, rows))
+        print(sweep.line(rows[-1]), file=sys.stderr)
+    table = gallery.table(rows, [racer.name for racer in racers], alone)
+    report.publish(options.write, "sweep", [table], report.conditions(alone), sweep.summary(rows))
 
 
 def run_gallery(
@@ -263,13 +254,8 @@ def run_gallery(
         )
         rows.append(race(name, workload, racers, options.rounds))
         print(*gallery.cells(rows[-1], names, alone), *rows[-1].notes, file=sys.stderr)
-    conditions = textwrap.fill(report.conditions(alone), 100)
-    text = "\n\n".join(
-        filter(None, [conditions, gallery.table(rows, names, alone), report.notes(rows)])
-    )
-    print(f"\n{text}")
-    if options.write:
-        report.write("gallery", text, report.PAGE.with_name("gallery.md"))
+    table = gallery.table(rows, names, alone)
+    report.publish(options.write, "gallery", [table], report.conditions(alone), report.notes(rows))
 
 
 def run_cliffs(options: argparse.Namespace, racers: list[Contender], alone: dict[str, Any]) -> None:
@@ -283,9 +269,10 @@ def run_cliffs(options: argparse.Namespace, racers: list[Contender], alone: dict
             failures.append(f"- {name}: {str(error).strip().splitlines()[0]}")
             print(failures[-1], file=sys.stderr)
     found = [row for row in rows if cliffs.is_cliff(row, alone)]
-    mean = report.figure(report.mean_speed_up(rows), "x")
-    print(f"\n{len(rows)} programs ran, at {mean} in geometric mean. {len(found)} are cliffs.")
-    print(gallery.table(found, names, alone) if found else "", *failures, sep="\n")
+    summary = f"With seed {options.seed}, {len(found)} of {len(rows)} are cliffs:"
+    summary = " ".join([summary, *(row.workload for row in found)])
+    table = gallery.table(rows, names, alone)
+    report.publish(options.write, "cliffs", [table], report.conditions(alone), summary, *failures)
 
 
 def main() -> None:

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from numpy.random import Generator
 
+from benchmarks.kernels.products import product_result
+from benchmarks.kernels.suite import Array, Product, Workload, gaussian
 from benchmarks.measure import report
-from benchmarks.workloads.products import product_result
-from benchmarks.workloads.suite import Array, Product, Workload, gaussian
 
 SYNTAX = "[BATCHx]MxNxK[:FLAGS]; the flags a and b transpose that operand, m makes M dynamic"
 SHAPES = [

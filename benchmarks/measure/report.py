@@ -1,21 +1,25 @@
-"""The race's results as Markdown, for the terminal and for docs/performance.md."""
+"""The race's results as Markdown for the terminal, and as files in docs/figures/."""
 
 from __future__ import annotations
 
+import argparse
+import csv
 import datetime
 import math
 import platform
 import re
 import statistics
-import sys
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 KILN = "kiln"
-PAGE = Path(__file__).resolve().parents[2] / "docs/performance.md"
+FIGURES = Path(__file__).resolve().parents[2] / "docs/figures"
+
+Table = list[list[str]]  # the first line is the heading
 
 
 @dataclass
@@ -48,7 +52,7 @@ def figure(value: float | None, unit: str = "") -> str:
 
 
 def table(lines: Sequence[Sequence[str]]) -> str:
-    """The first line is the heading. Every column but the first is aligned to the right."""
+    """Every column but the first is aligned to the right."""
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     rule = ["-" * widths[0], *(":".rjust(width, "-") for width in widths[1:])]
     return "\n".join(
@@ -75,7 +79,7 @@ def shares(row: Row, alone: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def run_times(rows: Sequence[Row], contenders: Sequence[str], alone: dict[str, Any]) -> str:
+def run_times(rows: Sequence[Row], contenders: Sequence[str], alone: dict[str, Any]) -> Table:
     """The table of one group."""
     names = [name for name in contenders if any(name in row.best for row in rows)]
     rates = list(shares(rows[0], alone))
@@ -86,10 +90,10 @@ def run_times(rows: Sequence[Row], contenders: Sequence[str], alone: dict[str, A
         lines.append([row.workload, *times, speed_up, *shares(row, alone).values()])
     if mean := mean_speed_up(rows):
         lines.append(["geometric mean", *[""] * len(names), figure(mean, "x"), *[""] * len(rates)])
-    return table(lines)
+    return lines
 
 
-def compile_times(rows: Sequence[Row], contenders: Sequence[str], alone: dict[str, Any]) -> str:
+def compile_times(rows: Sequence[Row], contenders: Sequence[str], alone: dict[str, Any]) -> Table:
     columns = {KILN: [alone["workloads"][row.workload]["compile_ms"] for row in rows]}
     for name in contenders:
         times = [row.best[name].compile_ms if name in row.best else None for row in rows]
@@ -103,7 +107,7 @@ def compile_times(rows: Sequence[Row], contenders: Sequence[str], alone: dict[st
         lines.append([row.workload, *cells, str(plan["kernels"]), f"{plan['workspace_bytes']:,}"])
     medians = [figure(statistics.median(filter(None, column))) for column in columns.values()]
     lines.append(["median", *medians, "", ""])
-    return table(lines)
+    return lines
 
 
 def system_fact(file: str, key: str) -> str | None:
@@ -111,19 +115,29 @@ def system_fact(file: str, key: str) -> str | None:
     return found[1] if found else None
 
 
-def conditions(alone: dict[str, Any]) -> str:
+def versions_of(*packages: str) -> dict[str, str]:
+    return {package: version(package) for package in packages}
+
+
+def machine(threads: int, versions: Mapping[str, str]) -> str:
     cpu = system_fact("/proc/cpuinfo", "model name") or platform.machine()
     flags = (system_fact("/proc/cpuinfo", "flags") or "").split()
     vectors = ", AVX-512" if "avx512f" in flags else ", AVX2" if "avx2" in flags else ""
-    vectors += " limited to AVX2" if alone.get("is_limited_to_avx2") else ""
     has_huge_pages = system_fact("/proc/self/smaps_rollup", "AnonHugePages") not in (None, "0 kB")
     return (
-        f"Measured on {datetime.date.today()}: {cpu}{vectors}, {alone['threads']} threads, "
+        f"Measured on {datetime.date.today()}: {cpu}{vectors}, {threads} threads, "
         f"{'with' if has_huge_pages else 'without'} huge pages. "
+        f"Versions: {', '.join(f'{name} {number}' for name, number in versions.items())}."
+    )
+
+
+def conditions(alone: dict[str, Any]) -> str:
+    return (
+        f"{machine(alone['threads'], alone['versions'])} "
+        f"{'Every contender was limited to AVX2. ' if alone['is_limited_to_avx2'] else ''}"
         f"The machine's limits were {figure(alone['peak_gflops'])} GFLOP/s in f32 multiply-adds "
         f"and {figure(alone['bandwidth_gb_per_s'])} GB/s from memory "
-        f"({figure(alone['read_gb_per_s'])} GB/s reading only). "
-        f"Versions: {', '.join(f'{name} {number}' for name, number in alone['versions'].items())}."
+        f"({figure(alone['read_gb_per_s'])} GB/s reading only)."
     )
 
 
@@ -137,28 +151,39 @@ def notes(rows: Sequence[Row]) -> str:
     return "\n".join(f"- {row.workload}: {note}." for row in rows for note in row.notes)
 
 
-def render(rows: Sequence[Row], contenders: Sequence[str], alone: dict[str, Any]) -> str:
-    overheads = (
+def overheads(first: Row, alone: dict[str, Any]) -> str:
+    return (
         f"The first compilation in a process takes {figure(alone['first_compile_ms'])} ms "
-        f"({rows[0].workload}). A warm call of a tiny kernel takes "
+        f"({first.workload}). A warm call of a tiny kernel takes "
         f"{figure(alone['tiny_call_ns'])} ns."
     )
-    groups = dict.fromkeys(row.group for row in rows)
-    sections = [
-        textwrap.fill(conditions(alone), 100),
-        *(run_times([r for r in rows if r.group == group], contenders, alone) for group in groups),
-        overall(rows),
-        notes(rows),
-        compile_times(rows, contenders, alone),
-        textwrap.fill(overheads, 100),
+
+
+def add_write_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--write",
+        type=lambda name: FIGURES / name,
+        metavar="PROCESSOR",
+        help="save the figures in this folder of docs/figures/",
+    )
+
+
+def publish(folder: Path | None, race: str, tables: Sequence[Table], *remarks: str) -> None:
+    """Prints a race's results and, given a folder, saves them there as RACE.csv and RACE.txt."""
+    lines = (textwrap.fill(line, 100) for remark in remarks for line in remark.splitlines())
+    text = "".join(f"{line}\n" for line in lines)
+    print("", *map(table, tables), text, sep="\n\n", end="")
+    if folder is None:
+        return
+    records = [
+        {"Kind": heading[0], "Name": line[0], **dict(zip(heading[1:], line[1:], strict=True))}
+        for heading, *body in tables
+        for line in body
     ]
-    return "\n\n".join(filter(None, sections))
-
-
-def write(section: str, text: str, page: Path = PAGE) -> None:
-    begin, end = f"<!-- begin {section} -->", f"<!-- end {section} -->"
-    before, has_begin, rest = page.read_text().partition(begin)
-    _, has_end, after = rest.partition(end)
-    if not has_begin or not has_end:
-        sys.exit(f"race: {page} lacks the marks {begin} and {end}")
-    page.write_text(f"{before}{begin}\n{text}\n{end}{after}")
+    folder.mkdir(exist_ok=True)
+    (folder / f"{race}.txt").write_text(text)
+    with (folder / f"{race}.csv").open("w", newline="") as file:
+        columns = dict.fromkeys(column for record in records for column in record)
+        writer = csv.DictWriter(file, columns, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(records)

@@ -1,4 +1,4 @@
-"""Races kiln's torch.compile back end against Inductor. docs/pytorch.md has the method."""
+"""Races kiln's torch.compile back end against Inductor. docs/performance.md has the method."""
 
 from __future__ import annotations
 
@@ -24,8 +24,7 @@ from torch._dynamo.utils import compilation_time_metrics
 from torch.utils._pytree import tree_leaves
 
 import kiln.torch
-from benchmarks.measure import report
-from benchmarks.measure import timing
+from benchmarks.measure import report, timing
 from benchmarks.models.architectures import ARCHITECTURES, TRAINED, Architecture, Inputs
 from kiln.torch.kernels import Kernels
 from kiln.torch.partition import Partition
@@ -146,7 +145,7 @@ def take_turns(entrants: list[Entrant], rounds: int) -> None:
             entrant.turns.append(statistics.median(timing.time_calls(entrant.call, 0.2)))
 
 
-def race(kind: str, models: dict[str, Architecture], options: argparse.Namespace) -> None:
+def race(kind: str, models: dict[str, Architecture], options: argparse.Namespace) -> report.Table:
     is_training = models is TRAINED
     peers = [] if options.eager else ["Inductor"] if is_training else list(INDUCTORS)
     names = [report.KILN, EAGER, *peers]
@@ -174,7 +173,8 @@ def race(kind: str, models: dict[str, Architecture], options: argparse.Namespace
     if speed_ups:
         mean = report.figure(statistics.geometric_mean(speed_ups), "x")
         share = f"{statistics.geometric_mean(compile_shares):.1%}" if peers else ""
-        print(report.table([*lines, ["geometric mean", *[""] * len(names), mean, share, ""]]), "\n")
+        lines.append(["geometric mean", *[""] * len(names), mean, share, ""])
+    return lines
 
 
 def parse_options() -> argparse.Namespace:
@@ -184,9 +184,12 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--build", type=Path, default=Path("build"), help=argparse.SUPPRESS)
     parser.add_argument("--eager", action="store_true", help="race only eager mode")
     parser.add_argument("--rounds", type=int, default=5, help="turns for each (default: 5)")
+    report.add_write_option(parser)
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in known]:
         parser.error(f"no model {unknown[0]}; there are {', '.join(known)}")
+    if options.write and options.names:
+        parser.error("--write needs a whole race")
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
     return options
@@ -203,10 +206,18 @@ def main() -> None:
         # The first compilation also imports the compiler and precompiles its headers.
         for name in [report.KILN] if options.eager else [report.KILN, "Inductor"]:
             compiled(lambda x: x.exp().sum(), name)(torch.ones(1 << 16))
-        race("Inference", ARCHITECTURES, options)
-        race("Training step", TRAINED, options)
-    for operator, reason in kiln.torch.fallbacks().items():
-        print(f"- kiln leaves {operator} to PyTorch: {reason}")
+        tables = [
+            race("Inference", ARCHITECTURES, options),
+            race("Training step", TRAINED, options),
+        ]
+    left = kiln.torch.fallbacks().items()
+    report.publish(
+        options.write,
+        "torch",
+        [table for table in tables if len(table) > 1],
+        report.machine(torch.get_num_threads(), report.versions_of("kiln", "torch")),
+        *(f"- kiln leaves {operator} to PyTorch: {reason}" for operator, reason in left),
+    )
 
 
 if __name__ == "__main__":

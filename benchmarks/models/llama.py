@@ -20,8 +20,8 @@ import tokenizers
 import torch
 import transformers
 
-from benchmarks.models import llama_cpp_peer as peer
 from benchmarks.measure import report
+from benchmarks.models import llama_cpp_peer as peer
 
 MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-1.7B-Instruct")
 FORMATS = ("Q8_0", "Q4_0", "Q4_K_M")
@@ -135,7 +135,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=3, help="turns for each; 0 only compares")
     parser.add_argument("--chunks", type=int, default=2, help="of text, for the perplexity")
-    parser.add_argument("--write", action="store_true", help="update the figures in docs/")
+    report.add_write_option(parser)
     return parser.parse_args()
 
 
@@ -169,9 +169,8 @@ def main() -> None:
             cells = [*race(options, file, tokenizer), perplexities(options, file, tokenizer)]
             lines.append([f"{short_name}, {kind}", *cells])
             print(*lines[-1], sep="; ", file=sys.stderr)
-    print(table := report.table(lines))
-    if options.write:
-        report.write("llama", table)
+    versions = {**report.versions_of("kiln"), "llama-cpp-python": peer.VERSION}
+    report.publish(options.write, "llama", [lines], report.machine(options.threads, versions))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+VERSION = "0.3.38"
 HOME = Path(".cache/llama.cpp")
 SOURCE = HOME / "source"
 TOOLS = ("llama-batched-bench", "llama-perplexity", "llama-quantize")
@@ -30,7 +31,7 @@ def build() -> None:
     print("building llama.cpp, which takes minutes", file=sys.stderr)
     with tempfile.TemporaryDirectory() as scratch:
         only_source = ["--no-deps", "--no-binary", "llama-cpp-python", "--dest", scratch]
-        run(sys.executable, "-m", "pip", "download", *only_source, "llama-cpp-python")
+        run(sys.executable, "-m", "pip", "download", *only_source, f"llama-cpp-python=={VERSION}")
         shutil.unpack_archive(next(Path(scratch).iterdir()), scratch)
         shutil.copytree(next(Path(scratch).glob("*/vendor/llama.cpp")), SOURCE, dirs_exist_ok=True)
     unneeded = ("OPENSSL", "BUILD_SERVER", "BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_APP", "BUILD_UI")

@@ -10,7 +10,14 @@ import torch
 import torchvision
 from onnxruntime import quantization
 
-from benchmarks.models.architectures import Architecture, FirstResult, from_config, language, pixels, vision
+from benchmarks.models.architectures import (
+    Architecture,
+    FirstResult,
+    from_config,
+    language,
+    pixels,
+    vision,
+)
 
 
 class UNet(torch.nn.Module):  # type: ignore[misc]

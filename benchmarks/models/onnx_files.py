@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.models import networks
-from benchmarks.pretrained.architectures import Architecture
+from benchmarks.models.architectures import Architecture
 
 Arrays = list[NDArray[Any]]
 Fetch = Callable[[Path], None]

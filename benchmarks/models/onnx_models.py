@@ -18,11 +18,10 @@ import onnx
 import onnxruntime
 import openvino
 
-from benchmarks.measure import chart
 import kiln
-from benchmarks.measure import report
-from benchmarks.models.onnx_files import FILES, KINDS, Arrays, File
+from benchmarks.measure import chart, report
 from benchmarks.measure.timing import time_calls, wait_for_idle_threads
+from benchmarks.models.onnx_files import FILES, KINDS, Arrays, File
 
 PEERS = ("ONNX Runtime", "OpenVINO")
 TURN_SECONDS = 0.25
@@ -170,18 +169,18 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--target", default="cpu", help="kiln's target (default: cpu)")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=5, help="turns for each; 0 only checks")
-    parser.add_argument("--write", action="store_true", help="update the figures in docs/")
+    report.add_write_option(parser)
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in FILES and name not in KINDS]:
         parser.error(f"no model {unknown[0]}; there are {', '.join([*KINDS, *FILES])}")
-    if options.write and (options.rounds < 1 or not set(options.names) <= set(KINDS)):
-        parser.error("--write needs a race of whole kinds")
+    if options.write and (options.rounds < 1 or options.names):
+        parser.error("--write needs a whole race")
     return options
 
 
 def main() -> None:
     options = parse_options()
-    rows, failed = {}, False
+    drawn, tables, failed = [], [], False
     for kind, files in KINDS.items():
         chosen = [name for name in files if not options.names or {name, kind} & {*options.names}]
         heading = [f"{kind.capitalize()}, ms", report.KILN, *PEERS, "Speed-up", "Error"]
@@ -199,19 +198,14 @@ def main() -> None:
         if not own:
             continue
         mean = report.figure(report.mean_speed_up(own), "x")
-        table = report.table([*lines, ["geometric mean", "", "", "", mean, "", "", ""]])
-        print(table, end="\n\n")
-        rows[kind] = own
-        if options.write and not failed:
-            report.write(
-                kind,
-                table,
-                report.PAGE.with_name("onnx.md") if kind == "published" else report.PAGE,
-            )
-    if options.write and not failed and set(KINDS) - set(rows) <= {"published"}:
+        tables.append([*lines, ["geometric mean", "", "", "", mean, "", "", ""]])
+        drawn += own if kind != "published" else []
+    folder = None if failed else options.write
+    versions = report.versions_of("kiln", "onnxruntime", "openvino")
+    report.publish(folder, "onnx", tables, report.machine(options.threads, versions))
+    if folder:
         title = "kiln's speed over the faster of ONNX Runtime and OpenVINO"
-        drawn = [row for kind, own in rows.items() if kind != "published" for row in own]
-        report.PAGE.with_name("models.svg").write_text(chart.draw(title, drawn))
+        (folder / "onnx.svg").write_text(chart.draw(title, drawn))
     sys.exit(failed)
 
 

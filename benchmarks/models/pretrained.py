@@ -1,4 +1,4 @@
-"""Exports pretrained networks, and compares kiln with PyTorch on them. See docs/models.md."""
+"""Exports pretrained networks, and compares kiln with PyTorch on them. See docs/testing.md."""
 
 from __future__ import annotations
 
@@ -20,14 +20,12 @@ import onnxruntime
 import torch
 import transformers
 
-from benchmarks.kernels import contenders
 import kiln.torch
-from benchmarks.kernels import race
-from benchmarks.measure import report
-from benchmarks.measure import timing
-from benchmarks.models.architectures import FirstResult
+from benchmarks.kernels import contenders, race
 from benchmarks.kernels.contenders import Contender, Runner
-from benchmarks.workloads.suite import Result, Tensor, Workload
+from benchmarks.kernels.suite import Result, Tensor, Workload
+from benchmarks.measure import report, timing
+from benchmarks.models.architectures import FirstResult
 
 TOLERANCE = 1e-4  # of the error's norm, against the result's
 RACED_LENGTH = 128

@@ -9,7 +9,11 @@
 //
 // `Index`, `Scalar` and `Tensor` are immutable handles, cheap to copy and safe to keep. Misuse
 // throws an `Error` with the caller's line, which is what every `Caller` parameter is for. An
-// `Operand` parameter takes any of the three, or a plain number.
+// `Operand` parameter takes any of the three, or a plain number. A function of your own can pass
+// its caller's line on.
+//
+// It is an error to use an empty or moved-from handle, or to mix the values of two builders. A
+// value that depends on no input or dimension belongs to no builder, and serves any.
 #pragma once
 
 #include <cstddef>
@@ -34,6 +38,7 @@ namespace kiln {
 // All three have the operators  + - * / %  += -= *= /=  == != < <= > >=  & | ^ ~ << >>  && || !
 // Operands have one type, which a plain C++ number adopts. Integers are signed and their division
 // rounds down; an i1 is a boolean. Tensors broadcast as in NumPy, but only a known 1 stretches.
+// With + - * & | ^, a number may fit its type as unsigned. && and || compute both sides.
 
 // One element.
 class Scalar : public detail::Value<Scalar> {
@@ -44,7 +49,8 @@ class Scalar : public detail::Value<Scalar> {
   DType type(Caller at = Caller::current()) const;
 };
 
-// A size, a loop index, or arithmetic on those. It is also an i64 scalar.
+// A size, a loop index, or arithmetic on those. It is also an i64 scalar. It is kept as a formula,
+// and one that overflows or grows very large is an error: compute a hash on a `Scalar`.
 class Index : public detail::Value<Index, Scalar> {
  public:
   using Value::Value;
@@ -260,7 +266,8 @@ KILN_BINARY(fmod, Result) KILN_BINARY(fmax, Result)  KILN_BINARY(fmin, Result)
 // For any type. A NaN operand gives NaN, unlike `fmax` and `fmin`. Indices give an Index.
 KILN_BINARY(maximum, Widest) KILN_BINARY(minimum, Widest)
 
-// Converts the value, or gives a plain number its type. To i1, it is `x != 0`.
+// Converts the value, or gives a plain number its type. Floats round to nearest even, or toward zero
+// to an integer. A narrower integer wraps. To i1, it is `x != 0`; from i1, 0 or 1.
 KILN_CONVERSION(cast)
 // The same, with the integer side read or written as unsigned.
 KILN_CONVERSION(cast_unsigned)

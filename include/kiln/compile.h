@@ -15,7 +15,9 @@
 
 namespace kiln {
 
-// A parameter that takes views with any strides that are not negative.
+// A parameter that takes views with any strides that are not negative. It cannot be a weight, be
+// updated in place, or have a size read from it. No output may lie between its first and last
+// elements.
 struct StridedInput {
   std::string name;
   // An axis whose stride will always be 1, which makes reading along it as fast as if it were
@@ -41,7 +43,8 @@ struct CompileOptions {
   // The parameters that need not be dense. One name serves every function.
   std::vector<StridedInput> strided = {};
 
-  // Lets matrix products work on copies of their factors in a faster layout.
+  // Lets matrix products work on copies of their operands in a faster layout. Turning it off
+  // changes only speed, memory and the order of float sums, and turns `winograd` off too.
   bool data_tiling = true;
 
   // A directory in which to keep compiled modules, and to look for them first; none if empty.

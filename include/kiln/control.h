@@ -1,4 +1,4 @@
-// Branches, loops and sorting over whole tensors. docs/control.md is the manual.
+// Branches, loops and sorting over whole tensors. docs/builder.md is the manual.
 //
 // A lambda runs at once, to build the program. It may use the tensors and sizes around it, and what
 // it makes is valid in it alone. Its requirements and assertions hold only where it runs.
@@ -20,20 +20,24 @@ Tensors if_else(const Tensor& condition, const std::function<Tensors()>& then,
                 const std::function<Tensors()>& otherwise, Caller at = Caller::current());
 
 // Runs state = step(state) while test(state) is true. The state keeps its types and ranks. If
-// `step` changes one of its sizes, the lambdas are run again with a new size in that place.
+// `step` changes one of its sizes, the lambdas are run again with a new size in that place, so they
+// should do nothing but build. Nothing stops a loop whose test stays true.
 Tensors while_loop(const Tensors& initial, const std::function<Tensor(const Tensors&)>& test,
                    const std::function<Tensors(const Tensors&)>& step,
                    Caller at = Caller::current());
 
 // Runs `step` for each k in [0, count). It gives the next state, as in `while_loop`, and then any
 // further tensors, which are stacked along a new first axis. The results are the last state and
-// then those stacks. `k` is a size, so a subscript that it takes out of range reads zero.
+// then those stacks. `k` is a size, so a subscript that it takes out of range reads zero. A stacked
+// tensor has one shape in every step; a size of it that the step computes is 0 if there is no step.
 Tensors for_loop(const Index& count, const Tensors& initial,
                  const std::function<Tensors(const Index& k, const Tensors& state)>& step,
                  Caller at = Caller::current());
 
 // Sorts tensors of one shape together along `axis`, and keeps equal elements in order. `before`
-// gets one element of each operand at two positions, reads no tensor, and is a strict weak order.
+// gets one element of each operand at two positions, reads no tensor, and is a strict weak order,
+// which `<` is not if there is a NaN. Otherwise the result is unspecified, though on a CPU it still
+// has each element once.
 Tensors sort(
     const Tensors& operands, int axis,
     const std::function<Scalar(std::span<const Scalar> a, std::span<const Scalar> b)>& before,

@@ -43,7 +43,8 @@ inline DType dlpack_type(DLDataType given) {
 
 }  // namespace detail
 
-// A view of the tensor's memory, which stays its owner's.
+// A view of the tensor's memory, which stays its owner's. Unsigned integers become signless, and
+// 8-bit booleans i1.
 inline View from_dlpack(const DLTensor& tensor) {
   if (tensor.ndim < 0 || tensor.ndim > Extents::kMaxRank) {
     throw Error(Error::Kind::argument, "a DLPack tensor has rank " + std::to_string(tensor.ndim) +

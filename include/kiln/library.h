@@ -17,13 +17,16 @@ using Axes = std::vector<int>;
 
 // ---- Reductions. With `keepdims`, a reduced axis stays, with size 1. ----
 
+// Over no elements: 0, NaN, and the type's least and greatest values. Integers sum in their own
+// type.
 Tensor sum(const Tensor& x, const Axes& axes, bool keepdims = false, Caller at = Caller::current());
 Tensor mean(const Tensor& x, const Axes& axes, bool keepdims = false,
             Caller at = Caller::current());
 Tensor max(const Tensor& x, const Axes& axes, bool keepdims = false, Caller at = Caller::current());
 Tensor min(const Tensor& x, const Axes& axes, bool keepdims = false, Caller at = Caller::current());
 
-// The i64 position of the first best element. The axis must not be empty.
+// The i64 position of the first best element. The axis must not be empty. With a NaN, it is some
+// valid position.
 Tensor argmax(const Tensor& x, int axis, bool keepdims = false, Caller at = Caller::current());
 Tensor argmin(const Tensor& x, int axis, bool keepdims = false, Caller at = Caller::current());
 
@@ -40,12 +43,14 @@ Tensor matmul(const Tensor& a, const Tensor& b, std::optional<DType> type = std:
               Caller at = Caller::current());
 
 // result(i..., n) = bias(n) + the sum over k of x(i..., k) * weight(n, k)
+// `bias` has the type of `x` or of the sums.
 Tensor linear(const Tensor& x, const Tensor& weight, std::optional<DType> type = std::nullopt,
               Caller at = Caller::current());
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias,
               std::optional<DType> type = std::nullopt, Caller at = Caller::current());
 
-// NumPy's notation, as in einsum("bmk,bnk->bmn", {q, k}). It is one sum, however many operands.
+// NumPy's notation, as in einsum("bmk,bnk->bmn", {q, k}). Only `...` broadcasts. It is one sum,
+// however many operands, so write a chain of matrices as several calls.
 Tensor einsum(std::string_view equation, const std::vector<Tensor>& operands,
               std::optional<DType> type = std::nullopt, Caller at = Caller::current());
 
@@ -72,17 +77,20 @@ struct AttentionOptions {
 // softmax(score(q * transposed k * scale) + mask) * v, for
 //   q: [batch..., heads, queries, depth]   k: [batch..., groups, keys, depth]
 //                                          v: [batch..., groups, keys, width]
-// Consecutive heads share a group, and a static 1 in a batch axis of `k` or `v` stretches. With
-// rank 2 there is one head. A query that sees no key gives zeros.
+// Consecutive heads share a group if both counts are static, and a static 1 in a batch axis of `k`
+// or `v` stretches. With rank 2 there is one head. A query that sees no key gives zeros. The three
+// may be of different float types. A float mask is added after `score`.
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v,
                  const AttentionOptions& options = {}, Caller at = Caller::current());
 
 // ---- Normalization ----
 
+// A row of -inf gives NaN.
 Tensor softmax(const Tensor& x, int axis = -1, Caller at = Caller::current());
 Tensor log_softmax(const Tensor& x, int axis = -1, Caller at = Caller::current());
 
-// Over the last axis. `weight` and `bias` are vectors of its size, with the type of `x`.
+// Over the last axis. `weight` and `bias` are vectors of its size, with the type of `x`. The
+// `layer_norm` of a constant row is exactly `bias`.
 Tensor rms_norm(const Tensor& x, const Tensor& weight, double epsilon = 1e-5,
                 Caller at = Caller::current());
 Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double epsilon = 1e-5,
@@ -103,6 +111,8 @@ Tensor take_along_axis_or(const Tensor& x, const Tensor& indices, int axis, cons
 
 // Axis k of the result is axis `order[k]` of `x`.
 Tensor transpose(const Tensor& x, const Axes& order, Caller at = Caller::current());
+
+// Write every size: there is no -1.
 Tensor reshape(const Tensor& x, const Shape& shape, Caller at = Caller::current());
 Tensor broadcast_to(const Tensor& x, const Shape& shape, Caller at = Caller::current());
 
@@ -132,7 +142,7 @@ Tensor scatter_add(const Tensor& x, const Tensor& indices, const Tensor& updates
 Tensor scatter_add(const Tensor& x, const Tensor& indices, const Tensor& updates, int axis,
                    OutOfRange outside, Caller at = Caller::current());
 
-// ---- Tiles ----
+// ---- Tiles, for data that is stored or exchanged in them. `matmul` needs no packing. ----
 
 // A packed tensor has an outer axis for each plain axis, which counts its tiles or its elements,
 // and then an inner axis for each of `axes`.
@@ -146,7 +156,7 @@ struct Tiling {
 Tensor pack(const Tensor& x, const Tiling& tiling, Caller at = Caller::current());
 Tensor pack(const Tensor& x, const Tiling& tiling, const Operand& padding);
 
-// The plain tensor of this shape. Any padding is dropped.
+// The plain tensor of this shape, which must need exactly so many tiles. Any padding is dropped.
 Tensor unpack(const Tensor& packed, const Tiling& tiling, const Shape& shape,
               Caller at = Caller::current());
 

@@ -100,10 +100,15 @@ struct Profile {
 using ParallelFor = std::function<void(int workers, const std::function<void(int)>& work)>;
 
 // The threads and the temporary memory of calls. It keeps both between calls, so that a warm call
-// allocates nothing, and serves one call at a time.
+// allocates nothing, and serves one call at a time. Beyond 64 MiB on the host, it keeps only the
+// pages that two of its last 64 calls have needed.
+//
+// Workers start when they are first needed, with the caller's affinity mask. They spin for about
+// 0.2 ms after a kernel, and then sleep. The child of a `fork` starts workers of its own.
 class Context {
  public:
-  // Uses the process's shared threads: one for each CPU that the process may use.
+  // Uses the process's shared threads: one for each CPU in the affinity mask of the thread that
+  // first uses them, or the cgroup's quota if that is less.
   Context();
   // Uses the calling thread and up to `threads - 1` threads of its own.
   explicit Context(int threads);
@@ -176,7 +181,9 @@ class CompiledFunction {
   std::int64_t workspace_bytes(ViewList<ConstView> inputs, const Context& context) const;
 
   // Computes `outputs` from `inputs`. An output may overlap no other argument, except the input
-  // that it aliases. Without a context, the call uses one that belongs to the calling thread.
+  // that it aliases. Before any kernel runs, it checks that, the arguments' number, types,
+  // alignment and strides, and all that the program implies about their sizes. Without a context,
+  // the call uses one that belongs to the calling thread.
   void operator()(ViewList<ConstView> inputs, ViewList<View> outputs) const;
   void operator()(ViewList<ConstView> inputs, ViewList<View> outputs, Context& context) const;
 
@@ -230,11 +237,14 @@ class Module {
 
   // A module that shares this one's code, and whose functions take only the inputs that are not in
   // `CompileOptions::weights`. It holds all that it needs of the weights, so they may be freed.
+  // It checks the weights' dimensions against each other, and each call checks its inputs against
+  // them. An assertion on weights fails in the call.
   Module bind(const std::vector<Weight>& weights) const;
   Module bind(const std::vector<Weight>& weights, Context& context) const;
 
   // Appends the names and addresses of the CPU's kernels to /tmp/perf-<process id>.map, where
-  // Linux's `perf` looks for them.
+  // Linux's `perf` looks for them. kiln never deletes that file, so `perf` may show the names of a
+  // freed module whose addresses this one took.
   void write_perf_map() const;
 
  private:

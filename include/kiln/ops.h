@@ -1,5 +1,5 @@
 // The operators of neural networks, which ONNX and PyTorch lower through. Like library.h, they are
-// written with the builder, and so are fused like a user's own. docs/ops.md is the manual.
+// written with the builder, and so are fused like a user's own.
 //
 // Images are [batch, channels, spatial axes...]. A negative axis counts from the end. Floats
 // narrower than f32 are computed in f32 and rounded once, to the type that came in.
@@ -234,7 +234,7 @@ Tensor random_uniform(const Shape& shape, const Scalar& seed, DType type = f32,
 Tensor random_normal(const Shape& shape, const Scalar& seed, DType type = f32,
                      Caller at = Caller::current());
 
-// ---- Fourier transforms, in n log n for any static length ----
+// ---- Fourier transforms, in n log n for any static length up to 2^24 ----
 //
 // A complex tensor has a last axis of size 2. `axis` counts the others. An inverse divides by n.
 

@@ -129,6 +129,8 @@ kiln_status kiln_function_result_shapes(const kiln_function* function, const kil
 kiln_status kiln_function_workspace_bytes(const kiln_function* function, const kiln_view* inputs,
                                           size_t input_count, const kiln_context* context,
                                           size_t* bytes);
+
+// A warm call with up to 64 arguments allocates nothing.
 kiln_status kiln_function_call(const kiln_function* function, const kiln_view* inputs,
                                size_t input_count, const kiln_view* outputs, size_t output_count,
                                kiln_context* context);

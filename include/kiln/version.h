@@ -4,10 +4,10 @@
 
 // NOLINTBEGIN(modernize-macro-to-enum): they are for #if
 #define KILN_VERSION_MAJOR 0
-#define KILN_VERSION_MINOR 1
+#define KILN_VERSION_MINOR 2
 #define KILN_VERSION_PATCH 0
 // NOLINTEND(modernize-macro-to-enum)
 
-#define KILN_VERSION "0.1.0"
+#define KILN_VERSION "0.2.0"
 
 #endif

@@ -78,7 +78,8 @@ void check_reach(const Extents& shape, const Extents& strides, std::int64_t capa
 }  // namespace detail
 
 // A tensor that is dense and row-major, unless it is given strides. It owns nothing. Make one with
-// `view`.
+// `view`. Memory must be aligned to its element's size, and 64 bytes are faster. Each byte of an i1
+// input must be 0 or 1.
 template <class Void>
 class BasicView {
  public:
@@ -104,7 +105,8 @@ class BasicView {
 
   // The same view, but with a step along each axis moving so many elements. Unless those are the
   // strides of a dense tensor, it can only be an input that `CompileOptions::strided` names.
-  // Throws if they lead out of the range or the tensor that the view was made from.
+  // Throws if they lead out of the range or the tensor that the view was made from. A stride is
+  // from 0, which repeats an element, to 2^48. That of an axis of size 1 is ignored.
   [[nodiscard]] BasicView with_strides(const Extents& strides) const {
     BasicView strided = *this;
     strided.strides_ = detail::is_dense(shape_, strides) ? Extents() : strides;

@@ -1,5 +1,5 @@
 # Written by python/write_stubs.py, from the extension. Do not edit.
-"""The operators of neural networks. See docs/ops.md."""
+"""The operators of neural networks. See docs/builder.md."""
 
 from collections.abc import Callable, Sequence
 from typing import overload

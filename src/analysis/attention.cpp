@@ -11,13 +11,6 @@ using namespace ir;
 
 namespace {
 
-bool is_over_symbols(const Expr& expr) {
-  bool holds = true;
-  expr.for_each_value(
-      [&](Val value) { holds &= value->role == Role::dimension || value->role == Role::element; });
-  return holds;
-}
-
 bool is_dot_product(const Op& op, DType type) {
   return op.code == Opcode::lanes && op.results.size() == 1 && op.result()->element() == type &&
          merging(op.combiners[0]) == Opcode::add && op.body().yields[0]->is(Opcode::mul) &&

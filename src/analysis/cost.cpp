@@ -24,6 +24,13 @@ double estimate(std::span<const Expr> shape) {
   return elements;
 }
 
+double estimate_bytes(const Vals& tensors) {
+  double bytes = 0;
+  for (const Val tensor : tensors)
+    bytes += estimate(tensor->type.shape) * size_of(tensor->element());
+  return bytes;
+}
+
 double points(const Op& nest) { return estimate(extents(nest.loops)); }
 
 bool is_streamed(Val tensor, const Op& nest) {

@@ -10,6 +10,7 @@ namespace kiln::analysis {
 // A size, taking each dynamic dimension to be fairly large, or as large as it is declared to be.
 double estimate(const ir::Expr& size);
 double estimate(std::span<const ir::Expr> shape);
+double estimate_bytes(const ir::Vals& tensors);
 
 // The iterations of a generic, reduce or fold.
 double points(const ir::Op& nest);

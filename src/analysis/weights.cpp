@@ -14,14 +14,6 @@ using namespace ir;
 constexpr double kFewestWeights = 32;       // in a constant that counts as a weight
 constexpr double kMostTransformGrowth = 8;  // four times the numbers, and bytes become 16 bits
 
-template <class Tensors>
-double bytes_of(const Tensors& tensors) {
-  double bytes = 0;
-  for (const Val tensor : tensors)
-    bytes += estimate(tensor->type.shape) * size_of(tensor->element());
-  return bytes;
-}
-
 // Whether each element is the bits of several narrower ones, and so no wider than they are.
 bool joins_bits(const Op& op) {
   if (op.code != Opcode::generic) return false;
@@ -84,15 +76,15 @@ void Weights::add(const Op& op) {
   // A slice can be widened and still be smaller than the whole, but all the slices are not.
   result.widest = is_map(op) ? largest.second : size_of(f64);
   // Padding may make a pack larger than its weights.
-  const double most = bytes_of(result.weights);
+  const double most = estimate_bytes({result.weights.begin(), result.weights.end()});
   const bool packs_a_weight =
       op.code == Opcode::pack &&
-      (is_held(op.operands[0]) || bytes_of(Vals{op.operands[0]}) <= kMostGrowth * most);
+      (is_held(op.operands[0]) || estimate_bytes(Vals{op.operands[0]}) <= kMostGrowth * most);
   const bool is_worth_its_room = (is_transform(op.result()) || joins_bits(op)) &&
-                                 bytes_of(op.results) <= kMostTransformGrowth * most;
+                                 estimate_bytes(op.results) <= kMostTransformGrowth * most;
   if (is_worth_its_room) result.widest = size_of(op.result()->element());
   result.is_held = size_of(op.result()->element()) <= result.widest && !result.weights.empty() &&
-                   (bytes_of(op.results) <= most || packs_a_weight || is_worth_its_room);
+                   (estimate_bytes(op.results) <= most || packs_a_weight || is_worth_its_room);
   for (const Val tensor : op.results) fixed_[tensor] = result;
 }
 

@@ -90,7 +90,7 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* description, 
 void add_layout_options(CLI::App& command, Request& request) {
   command.add_flag_callback(
       "--no-data-tiling", [&] { request.options.data_tiling = false; },
-      "Let no matrix product pack its factors");
+      "Let no matrix product pack its operands");
   command.add_flag_callback(
       "--no-winograd", [&] { request.options.winograd = false; },
       "Compute every convolution as a direct sum");

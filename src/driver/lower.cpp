@@ -92,8 +92,8 @@ Lowered lower(std::vector<ir::Function> functions, const CompileOptions& options
     const ir::Level level = ir::level_of(function);
     if (level != ir::Level::graph && toolchain) {
       throw Error(Error::Kind::program,
-                  fmt::format("'{}' is written at the kernel level, where no access is checked, so "
-                              "it runs only on the target interp",
+                  fmt::format("'{}' is written at the tile or kernel level, where no access is "
+                              "checked, so it runs only on the target interp",
                               function.name),
                   function.location.source());
     }

@@ -73,6 +73,12 @@ std::vector<std::pair<Val, Declared>> declared_sizes(const Function& function) {
   return found;
 }
 
+bool is_over_symbols(const Expr& expr) {
+  bool holds = true;
+  expr.for_each_value([&](Val value) { holds &= value->is_symbol(); });
+  return holds;
+}
+
 bool is_computed(const Expr& size) {
   bool found = false;
   size.for_each_value([&](Val value) { found |= value->is_computed; });

@@ -207,6 +207,9 @@ struct Function {
 // For each dimension that a requirement compares with a constant, in order of first mention.
 std::vector<std::pair<Val, Declared>> declared_sizes(const Function& function);
 
+// Whether `expr` uses no loop and no data, and so is the same for a whole launch.
+bool is_over_symbols(const Expr& expr);
+
 // Whether `size` uses a symbol that an op sets.
 bool is_computed(const Expr& size);
 

@@ -1,4 +1,5 @@
 // Every operation of every level of the IR, and the fields of `Op` that each one uses.
+// docs/ir.md has the text form of programs, and print.h that of what the passes add.
 #pragma once
 
 #include <cstdint>
@@ -119,8 +120,8 @@ enum class Opcode : std::uint8_t {
   // the region yields how many of them it ran: at least one.
   // At the tile level, its `attributes` tell the back end how to lower it.
   // On a GPU the worker is a workgroup, whose threads are `loops[1]` and share its buffers. There
-  // an
-  // argument is how many workgroups there are: only so many first tasks run, and see to the rest.
+  // an argument is how many workgroups there are: only so many first tasks run, and see to the
+  // rest.
   kernel,
   // A loop over `loops[0]` whose iterations are independent: each may be a vector lane. Yield k of
   // `regions[0]` is reduced by `combiners[k]` from `operands[k]`, giving one result or, for an
@@ -157,12 +158,11 @@ enum class Opcode : std::uint8_t {
   // or, with `is_transposed`, of its transpose as a matrix of 16-bit numbers.
   load_matrices,
   // One more thread runs `regions[0]`, beside the rest of the kernel. The two sides meet at
-  // signals.
-  // Signal s ends a phase when it has had `axes[s]` arrivals, and the bytes that those expect.
+  // signals. Signal s ends a phase when it has had `axes[s]` arrivals, and the bytes that those
+  // expect.
   producer,
-  // In a producer. operands: {to, from}. Starts to copy a box with the sides `axes` out of a
-  // strided
-  // view into a swizzled panel (see threads.h), with zeros outside the view. indices: {to_offset,
+  // In a producer. Starts to copy a box with the sides `axes` out of a strided view into a swizzled
+  // panel (see threads.h), with zeros outside the view. operands: {to, from}. indices: {to_offset,
   // signal, from_offset}, then the box's coordinates, the view's sizes, and its strides.
   bulk_copy,
   // Counts at the signal `indices[0]`, which is to expect `indices[1]` more bytes. It may have a
@@ -171,9 +171,8 @@ enum class Opcode : std::uint8_t {
   // Waits until the signal `indices[0]` is not in a phase whose parity is `indices[1]`.
   await,
   // A warpgroup starts on c + a * transposed b, for operands {c, a, b}, with 64 rows. `b` is a
-  // buffer
-  // with a swizzled tile, and `a` is one too, or fragments. indices: {steps, a_offset, b_offset}.
-  // axes: for each of a and b, the rows of its panels, and whether those are steps.
+  // buffer with a swizzled tile, and `a` is one too, or fragments. indices: {steps, a_offset,
+  // b_offset}. axes: for each of a and b, the rows of its panels, and whether those are steps.
   // Only another `start_mma` or a `finish_mma` may use the result.
   start_mma,
   // Waits until at most `indices[0]` of those are unfinished, and gives its operand, if it has one.

@@ -215,7 +215,7 @@ constexpr std::string_view kHalve = R"(
   })";
 
 TEST_CASE("the table names each effect") {
-  const CheckReport report = check(Program::parse(kHalve));
+  const CheckReport report = check_randomly(Program::parse(kHalve));
   for (const char* effect : {" exact ", " reordering ", " raising ", " transforming "})
     CHECK_THAT(report.text, has(effect));
 }

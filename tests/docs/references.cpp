@@ -67,7 +67,7 @@ std::string check_command(const Lines& words) {
 bool is_source_path(std::string_view word) {
   constexpr std::string_view kDirectories[] = {".ci/",      "backends/", "benchmarks/", "cmake/",
                                                "examples/", "include/",  "src/",        "tests/",
-                                               "docs/",     "python/",   "python/"};
+                                               "docs/",     "python/"};
   // The others are patterns, or are made on demand.
   return word.find_first_of("*{ABCDEFGHIJKLMNOPQRSTUVWXYZ") == std::string_view::npos &&
          word.find("/.") == std::string_view::npos &&

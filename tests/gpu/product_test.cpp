@@ -25,7 +25,7 @@ std::string batched_product(const std::string& type, const std::string& a, const
                      type, shape(a), shape(b), a, b);
 }
 
-TEST_CASE("a product is right in blocks of every kind, however its factors lie") {
+TEST_CASE("a product is right in blocks of every kind, however its operands lie") {
   const auto [chip, type, a, b] =
       GENERATE(table<std::string, std::string, std::string, std::string>(
           {{"sm_90", "f16", "m, k", "k, n"},
@@ -57,7 +57,7 @@ TEST_CASE("a product is right in blocks of every kind, however its factors lie")
   product.run({{"B", 1}, {"M", 8}, {"N", 8}, {"K", 0}});
 }
 
-TEST_CASE("plain 16-bit factors are copied asynchronously, and read without bank conflicts") {
+TEST_CASE("plain 16-bit operands are copied asynchronously, and read without bank conflicts") {
   const std::string text = batched_product("bf16", "m, k", GENERATE("k, n", "n, k"));
   const Launched launched =
       Simulated(text, "sm_80").run({{"B", 1}, {"M", 72}, {"N", 16}, {"K", 32}});
@@ -145,7 +145,7 @@ TEST_CASE("with few rows the depth is cut into parts") {
   CHECK_THAT(decode.run({{"M", 17}}).descriptions, has("64 by 64") && has("in parts"));
 }
 
-TEST_CASE("a computed factor is zero past the end of the depth") {
+TEST_CASE("a computed operand is zero past the end of the depth") {
   const std::string type = GENERATE("f32", "f64", "i32", "i64");
   const Simulated product(fmt::format(R"(
     func @f(%a: {0}[20, 24], %b: {0}[24, 20]) -> {0}[20, 20] {{

@@ -105,7 +105,7 @@ TEST_CASE("a few long rows are split across workgroups") {
   const Launched launched =
       Simulated(softmax_over(GENERATE("2", "M"), "33000"), "gfx942").run({{"M", 2}});
   CHECK(launched.kernels == 3);
-  CHECK(launched.traffic.requested_bytes < 1.6 * 2 * (2 * 33000 * 4));
+  CHECK(launched.traffic.uncached_bytes < 1.6 * 2 * (2 * 33000 * 4));
 }
 
 TEST_CASE("a part of a softmax's row may be wholly masked") {

@@ -142,7 +142,7 @@ const std::string kKernels = R"(func @"two words"(%x: f32[N]) -> f32[N] {
     store %y[0] = bitcast<f32>(%words)
     %sums = alloc i32[1024]
     multiply_tiles dot_i8 (16) %sums[0] stride 32 = %bytes[0] stride 0, %sums[t] stride 32
-    %c = mma<2, 4, 1>(%a, %b, broadcast<8>(f32(0)))
+    %c = mma<2, 4, 4, 1, 2, 4, 4, 1>(%a, %b, broadcast<8>(f32(0)))
     barrier
     for (j < N) {
       %pair = join(bitcast<f32>(exchange<16>(i32(1))), shuffle<0>(%c, %c))

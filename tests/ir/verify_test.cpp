@@ -47,6 +47,7 @@ TEST_CASE("the verifier checks graph-level ops") {
       {"pack %x along [0, 0] into f32[N, 4] padding %x", "its padding must be f32[], not f32[N]"},
       {"unpack %x along [0] into f32[N, 4]", "cannot have fewer axes"},
       {"group { pack %x along [0] into f32[N] }", "'pack': it cannot stand in a group"},
+      {"group { sort %x by (%a, %b) { ogt(%a, %b) } }", "'sort': it cannot stand in a group"},
       {"generic () { %x[0; panels 0] }", "a panel has at least one column"},
       {"dense i32[3] [1, 2]", "i32[3] has 3 elements, but it holds 2"},
       {"dense i32[N] [1, 2]", "its shape must be static"},

@@ -1,5 +1,6 @@
 // What ONNX's own node tests leave open: old versions, quantized forms and fused operators.
 #include <cmath>
+#include <cstdlib>
 #include <fstream>
 #include <iterator>
 
@@ -149,13 +150,13 @@ TEST_CASE("QLinearMatMul of a vector gives a vector") {
 }
 
 TEST_CASE("the manual lists every operator") {
-  std::ifstream file(KILN_SOURCE "/docs/onnx.md");
-  const std::string page(std::istreambuf_iterator<char>(file), {});
-  for (const onnx::Operator& op : onnx::operators()) {
-    const std::string name(op.name.substr(op.name.rfind('.') + 1));
-    CAPTURE(name);
-    CHECK((page.find(name + ',') != page.npos || page.find(name + '.') != page.npos));
-  }
+  std::string names;
+  for (const onnx::Operator& op : onnx::operators()) names += std::string(op.name) + '\n';
+  const char* const path = KILN_SOURCE "/docs/operators/onnx.txt";
+  if (std::getenv("KILN_REFRESH_DOCS")) std::ofstream(path) << names;
+  std::ifstream file(path);
+  INFO("`./dev docs` writes the list");
+  CHECK(std::string(std::istreambuf_iterator<char>(file), {}) == names);
 }
 
 }  // namespace

@@ -7,8 +7,6 @@
 namespace kiln::test {
 namespace {
 
-using ir::Opcode;
-
 // Two products side by side, and whatever `rest` computes as %z.
 std::string joined(std::string_view rest) {
   return fmt::format(R"(

@@ -176,7 +176,9 @@ def test_the_stored_bounds_mean_what_the_oracle_does(got, low, high, may_be_nan,
     ("scale", "shift", "complaint"),
     [(1.001, 0.01, None), (1.01, 0, "0.01 of its norm"), (1, 1, "1 of 64 elements are wrong")],
 )
-def test_results_must_be_near_the_cpus_in_each_element_and_in_norm(tmp_path, scale, shift, complaint):
+def test_results_must_be_near_the_cpus_in_each_element_and_in_norm(
+    tmp_path, scale, shift, complaint
+):
     wanted = np.linspace(-1, 1, 64, dtype=np.float32)
     got = wanted * scale
     got[32] += shift

@@ -1,5 +1,6 @@
 """The package as it is installed: its imports, symbols, stubs and manual."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -46,3 +47,16 @@ def test_the_manuals_samples_run(name, needs, tmp_path, monkeypatch):
     samples = re.findall(r"^```python.*?\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
     assert samples
     exec("".join(samples), {})
+
+
+def test_the_manual_lists_every_aten_operator():
+    pytest.importorskip("torch")
+    from kiln.torch.decompositions import decompositions
+    from kiln.torch.lowering import RULES
+
+    spellings = map(str, [*RULES, *decompositions()])
+    names = sorted({".".join(spelling.split(".")[:2]) for spelling in spellings})
+    path = ROOT / "docs/operators/aten.txt"
+    if "KILN_REFRESH_DOCS" in os.environ:
+        path.write_text("".join(f"{name}\n" for name in names))
+    assert path.read_text().split() == names, "set KILN_REFRESH_DOCS to write the list"

@@ -24,10 +24,8 @@ bool has_uniform_loops(const Op& attention) {
   bool is_uniform = true;
   for (const Region& region : attention.regions) {
     walk(region, [&](const Op& op) {
-      for (const Val loop : op.loops) {
-        for (const Expr& bound : {loop->begin, loop->end})
-          bound.for_each_value([&](Val value) { is_uniform &= value->is_symbol(); });
-      }
+      for (const Val loop : op.loops)
+        is_uniform &= is_over_symbols(loop->begin) && is_over_symbols(loop->end);
     });
   }
   return is_uniform;

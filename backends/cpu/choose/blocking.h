@@ -1,4 +1,14 @@
 // How a contraction runs on a CPU: its strategy, register block and cache blocks.
+//
+//   packed panels   Many rows. A task packs a strip of the column operand into half the core's
+//   cache. ready panels    The same with nothing to pack: a bound weight, short rows, or a small
+//   operand. dot products    Few rows, and the column operand runs along a long sum, as the lanes
+//   then do. streamed rows   Few rows otherwise. Lanes go along the columns, which are read once.
+//
+// A dynamic number of rows gets two kernels. All the loops that only the row operand has are one
+// run of rows, so a convolution is a contraction whose pixels read their windows in place. A worker
+// that holds several tasks of one strip packs it once, so small tasks cost a few cores little. On
+// AVX2 bytes are widened to 16 bits, as the instruction for bytes saturates.
 #pragma once
 
 #include <string>

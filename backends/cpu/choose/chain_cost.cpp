@@ -89,7 +89,7 @@ class ChainCost {
       link.reaches.push_back(reaches.contains(loop) ? &reaches.at(loop) : nullptr);
     }
     if (&group != groups_.back() && std::ranges::count(group.body().yields, member.result()) > 0)
-      link.results = bytes_of(member.results);
+      link.results = estimate_bytes(member.results);
     const auto contraction = as_contraction(member);
     // A long body is mostly shared by unrolled points.
     const int each = contraction ? 1 : std::min(cost(member.body()), kHeavyBody) / 3 + 1;
@@ -105,7 +105,7 @@ class ChainCost {
                std::ranges::any_of(read->indices, [&](const Expr& at) { return at.uses(*cut); });
       };
       if (used->type.is_tensor && std::ranges::none_of(reads_of(member), moves))
-        link.weights += bytes_of({used});
+        link.weights += estimate_bytes({used});
     }
     return link;
   }
@@ -177,13 +177,6 @@ std::set<std::int64_t> sizes_to_try(const Shape& shape, const Sizes& all_units, 
 }
 
 }  // namespace
-
-double bytes_of(const Vals& tensors) {
-  double bytes = 0;
-  for (const Val tensor : tensors)
-    bytes += estimate(tensor->type.shape) * size_of(tensor->element());
-  return bytes;
-}
 
 // A tile has one step of the first dimensions, parts of the next two, and all of the others.
 ChainTile cheapest_tile(std::span<const Op* const> groups, const Reaches& reaches,

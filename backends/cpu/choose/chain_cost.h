@@ -19,6 +19,4 @@ struct ChainTile {
 ChainTile cheapest_tile(std::span<const ir::Op* const> groups, const passes::Reaches& reaches,
                         const Target& target);
 
-double bytes_of(const ir::Vals& tensors);
-
 }  // namespace kiln::cpu

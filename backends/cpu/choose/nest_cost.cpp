@@ -45,8 +45,7 @@ std::vector<const Access*> reads_from(const Stage& stage, Val tensor) {
   return reads;
 }
 
-}  // namespace
-
+// How many steps of a loop in turn read just the same, as `x[i / 2]` makes two; or 1.
 int shared_steps(const Nest& nest, int position) {
   if (position == nest.lane || nest.lane < 0 || nest.lane >= nest.parallel_count) return 1;
   for (const Stage* stage : nest.stages) {
@@ -59,6 +58,8 @@ int shared_steps(const Nest& nest, int position) {
   }
   return 1;
 }
+
+}  // namespace
 
 bool has_overlapping_steps(const Nest& nest, int position) {
   if (position == nest.lane || nest.lane < 0 || nest.lane >= nest.parallel_count) return false;

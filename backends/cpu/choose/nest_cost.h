@@ -24,9 +24,6 @@ struct Arrangement {
 // Whether neighbouring iterations of a parallel loop read the same elements, as a filter's do.
 bool has_overlapping_steps(const passes::Nest& nest, int position);
 
-// How many of them in turn read just the same, as `x[i / 2]` makes two; or 1.
-int shared_steps(const passes::Nest& nest, int position);
-
 class NestCost {
  public:
   // `trips` has the iterations of each loop in one tile.

@@ -10,12 +10,6 @@ using namespace ir;
 
 namespace {
 
-bool is_over_symbols(const Expr& expr) {
-  bool holds = true;
-  expr.for_each_value([&](Val value) { holds &= value->is_symbol(); });
-  return holds;
-}
-
 std::optional<Expr> capacity_of_atom(const Atom& atom) {
   if (is_over_symbols(Expr(atom))) return Expr(atom);
   if (atom.value && atom.value->is(Opcode::index)) return capacity(atom.value->def->indices[0]);

@@ -21,6 +21,28 @@ std::vector<int> lane_numbers(int lanes, const std::function<int(int lane)>& num
   return numbers;
 }
 
+// Lane l is lane `picks[l]` of the sources, which have one length and are laid end to end.
+Val pick_lanes(Builder& b, const Vals& sources, std::span<const int> picks) {
+  const int length = sources[0]->type.lanes;
+  const int lanes = static_cast<int>(picks.size());
+  if (sources.size() <= 2) {
+    const bool changes_nothing =
+        lanes == length && std::ranges::equal(picks, lane_numbers(lanes, std::identity()));
+    return changes_nothing ? sources[0]
+                           : b.shuffle(sources[0], sources.back(), {picks.begin(), picks.end()});
+  }
+  // Each shuffle takes in one more source.
+  Val picked = b.shuffle(sources[0], sources[1], lane_numbers(length, [&](int lane) {
+                           return picks[lane] < 2 * length ? picks[lane] : lane;
+                         }));
+  for (int k = 2; k < std::ssize(sources); ++k) {
+    picked = b.shuffle(picked, sources[k], lane_numbers(length, [&](int lane) {
+                         return picks[lane] / length == k ? length + picks[lane] % length : lane;
+                       }));
+  }
+  return picked;
+}
+
 // Shuffles that treat each block of a vector alike, and never cross from one to another.
 class Blocks {
  public:
@@ -112,27 +134,6 @@ Val concatenate(Builder& b, std::span<const Val> pieces) {
 }
 
 }  // namespace
-
-Val pick_lanes(Builder& b, const Vals& sources, std::span<const int> picks) {
-  const int length = sources[0]->type.lanes;
-  const int lanes = static_cast<int>(picks.size());
-  if (sources.size() <= 2) {
-    const bool changes_nothing =
-        lanes == length && std::ranges::equal(picks, lane_numbers(lanes, std::identity()));
-    return changes_nothing ? sources[0]
-                           : b.shuffle(sources[0], sources.back(), {picks.begin(), picks.end()});
-  }
-  // Each shuffle takes in one more source.
-  Val picked = b.shuffle(sources[0], sources[1], lane_numbers(length, [&](int lane) {
-                           return picks[lane] < 2 * length ? picks[lane] : lane;
-                         }));
-  for (int k = 2; k < std::ssize(sources); ++k) {
-    picked = b.shuffle(picked, sources[k], lane_numbers(length, [&](int lane) {
-                         return picks[lane] / length == k ? length + picks[lane] % length : lane;
-                       }));
-  }
-  return picked;
-}
 
 Val load_compact(Builder& b, Val buffer, const Expr& first, std::span<const std::int64_t> amounts,
                  Val guard) {

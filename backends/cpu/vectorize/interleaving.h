@@ -11,9 +11,6 @@
 
 namespace kiln::cpu {
 
-// Lane l is lane `picks[l]` of the sources, which have one length and are laid end to end.
-ir::Val pick_lanes(ir::Builder& b, const ir::Vals& sources, std::span<const int> picks);
-
 // The elements at `first` plus each amount of a compact pattern. A scalar if they are all one.
 ir::Val load_compact(ir::Builder& b, ir::Val buffer, const ir::Expr& first,
                      std::span<const std::int64_t> amounts, ir::Val guard);

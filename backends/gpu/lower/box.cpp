@@ -11,13 +11,6 @@ using namespace ir;
 
 namespace {
 
-// Whether it is the same for a whole launch.
-bool is_fixed(const Expr& expr) {
-  bool all_symbols = true;
-  expr.for_each_value([&](Val value) { all_symbols &= value->is_symbol(); });
-  return all_symbols;
-}
-
 // With each index that `is_wanted` in place of its name.
 Expr spelled_out(const Expr& expr, const std::function<bool(Val)>& is_wanted) {
   return expr.substitute([&](Val value) {
@@ -29,7 +22,7 @@ Expr spelled_out(const Expr& expr, const std::function<bool(Val)>& is_wanted) {
 
 Expr with_fixed_names_spelled_out(const Expr& expr) {
   return spelled_out(expr, [](Val value) {
-    return is_fixed(with_fixed_names_spelled_out(value->def->indices[0]));
+    return is_over_symbols(with_fixed_names_spelled_out(value->def->indices[0]));
   });
 }
 
@@ -37,7 +30,7 @@ Expr with_fixed_names_spelled_out(const Expr& expr) {
 Box::Axis axis_of(const Term& term) {
   Box::Axis axis{1, 0, term.coefficient};
   for (const Atom& factor : term.factors) {
-    Expr& part = is_fixed(Expr(factor)) ? axis.stride : axis.coordinate;
+    Expr& part = is_over_symbols(Expr(factor)) ? axis.stride : axis.coordinate;
     part = part * Expr(factor);
   }
   return axis;
@@ -55,7 +48,7 @@ Expr take(Expr& rest, const std::function<bool(const Expr&)>& test) {
 
 // The axis along which a tile of at most `full` has this extent: min(full, size - coordinate).
 std::optional<Box::Axis> bounded_axis(const Expr& extent, int full, const Expr& stride) {
-  if (is_fixed(extent)) return Box::Axis{0, extent, stride};
+  if (is_over_symbols(extent)) return Box::Axis{0, extent, stride};
   if (extent.terms().size() != 1 || extent.constant_term() != 0) return {};
   const std::int64_t unit = extent.terms()[0].coefficient;
   const Val name = floordiv(extent, unit).as_value();
@@ -66,7 +59,7 @@ std::optional<Box::Axis> bounded_axis(const Expr& extent, int full, const Expr& 
   const bool is_first = least->lhs().as_constant().has_value();
   if ((is_first ? least->lhs() : least->rhs()) * unit != full) return {};
   Expr size = (is_first ? least->rhs() : least->lhs()) * unit;
-  const Expr coordinate = -take(size, std::not_fn(is_fixed));
+  const Expr coordinate = -take(size, std::not_fn(is_over_symbols));
   return Box::Axis{coordinate, size, stride};
 }
 
@@ -93,7 +86,7 @@ std::optional<Box> box_of(const SharedOperand& operand) {
   const int along = shape.is_along_lines == operand.is_transposed ? 1 : 0;
   const Val loops[] = {nest.loops[along], nest.loops[1 - along]};
   const std::optional<Expr> stride = offset.stride(loops[1]);
-  if (offset.stride(loops[0]) != Expr(1) || !stride || !is_fixed(*stride) || *stride == 0)
+  if (offset.stride(loops[0]) != Expr(1) || !stride || !is_over_symbols(*stride) || *stride == 0)
     return {};
   Expr rest = offset - loops[0] - *stride * loops[1];
   bool is_computed = false;
@@ -114,7 +107,7 @@ std::optional<Box> box_of(const SharedOperand& operand) {
     Box::Axis& axis = box.axes[d];
     if (axis.size != sides[d] || axis.coordinate != 0) continue;
     const Expr taken = take(rest, [&](const Expr& term) {
-      if (is_fixed(term)) return false;
+      if (is_over_symbols(term)) return false;
       const Expr own = axis_of(term.terms()[0]).stride;
       return d == 1 ? mod(own, *stride) == 0 : own.as_constant() && range(term - *stride).high < 0;
     });
@@ -122,7 +115,7 @@ std::optional<Box> box_of(const SharedOperand& operand) {
     axis.size = min(Expr(std::min(range(axis.coordinate).high, kMaxDimension)) + sides[d],
                     ceildiv(elements, axis.stride));
   }
-  const Expr moving = take(rest, std::not_fn(is_fixed));
+  const Expr moving = take(rest, std::not_fn(is_over_symbols));
   for (const Term& term : moving.terms()) {
     Box::Axis& axis = box.axes.emplace_back(axis_of(term));
     axis.size = min(Expr(std::min(range(axis.coordinate).high, kMaxDimension)) + 1,

@@ -2,8 +2,8 @@
 //
 //   %s    = reduce add (i < 4; j < N) from %start[i] { %x[i, j] }
 // becomes
-//   %part = reduce add (i < 4, p < ceildiv(N, C); j < min(C, N - C * p)) from -0 { %x[i, C * p + j]
-//   } %s    = reduce add (i < 4; p < ceildiv(N, C)) from %start[i] { %part[i, p] }
+//   %part = reduce add (i < 4, p < ceildiv(N, C); j < min(C, N - C*p)) from -0 { %x[i, C*p + j] }
+//   %s    = reduce add (i < 4; p < ceildiv(N, C)) from %start[i] { %part[i, p] }
 //
 // The old index is replaced by `C * p + j` wherever it is used, as a subscript or as a value. The
 // initial value counts once, at the end. C depends on the shapes and the target only, so results do

@@ -8,6 +8,9 @@ namespace kiln::passes {
 
 using namespace ir;
 
+namespace {
+
+// The sum of the products, without those whose coefficient is 0.
 Val linear_combination(Builder& b, const std::vector<double>& coefficients,
                        std::span<const Val> values, bool has_fma) {
   const DType type = values[0]->element();
@@ -30,6 +33,8 @@ Val linear_combination(Builder& b, const std::vector<double>& coefficients,
   }
   return sum;
 }
+
+}  // namespace
 
 // In f32, 5/8 and 13/8 give half the error of 1 and 2, and their powers are still exact.
 ToomCook::ToomCook(int taps, int pairs, bool is_integer)

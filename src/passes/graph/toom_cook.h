@@ -48,8 +48,4 @@ class ToomCook {
   std::int64_t scale_ = 1;
 };
 
-// The sum of the products, without those whose coefficient is 0.
-ir::Val linear_combination(ir::Builder& b, const std::vector<double>& coefficients,
-                           std::span<const ir::Val> values, bool has_fma);
-
 }  // namespace kiln::passes

@@ -8,7 +8,16 @@ from ml_dtypes import bfloat16
 from numpy.random import Generator
 from numpy.typing import DTypeLike
 
-from benchmarks.workloads.suite import Array, Result, Tensor, Workload, gaussian, log_sum_exp, wide, workload
+from benchmarks.kernels.suite import (
+    Array,
+    Result,
+    Tensor,
+    Workload,
+    gaussian,
+    log_sum_exp,
+    wide,
+    workload,
+)
 
 ATTENTION = "attention"
 

@@ -99,7 +99,7 @@ def workload(group: str) -> Callable[[Maker], Maker]:
 
 
 def program_of(name: str) -> Path:
-    return Path(__file__).parent / f"{name}.mlir"
+    return Path(__file__).parents[1] / "workloads" / f"{name}.mlir"
 
 
 def gaussian(random: Generator, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:

@@ -11,7 +11,16 @@ import torch.nn.functional as F
 from ml_dtypes import bfloat16
 from numpy.random import Generator
 
-from benchmarks.workloads.suite import Array, Product, Result, Tensor, Workload, gaussian, wide, workload
+from benchmarks.kernels.suite import (
+    Array,
+    Product,
+    Result,
+    Tensor,
+    Workload,
+    gaussian,
+    wide,
+    workload,
+)
 
 PLAIN, FUSED, QUANTIZED = "matmul", "fused matmul", "quantized matvec"
 CONVOLUTION = "convolution"

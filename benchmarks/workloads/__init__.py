@@ -1,1 +1,0 @@
-"""The suite of single kernels: their programs, inputs and expected results."""
