@@ -68,7 +68,7 @@ def four_bit_smollm(path: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         flags = ["-m", name, "-o", folder, "-p", "int4", "-e", "cpu", "-c", f"{folder}/cache"]
         flags += ["--extra_options", "hf_token=false"]  # the model is public
-        builder = [sys.executable, "-m", "onnxruntime_genai.pretrained.builder"]
+        builder = [sys.executable, "-m", "onnxruntime_genai.models.builder"]
         subprocess.run([*builder, *flags], check=True, capture_output=True)
         shutil.move(Path(folder, "model.onnx.data"), path.with_name("model.onnx.data"))
         shutil.move(Path(folder, "model.onnx"), path)

@@ -1687,19 +1687,19 @@ class Schedule:
     def text(self) -> str:
         """What `parse` reads."""
 
-def compile(program: Program, target: str = 'cpu', strict_fp: bool = False, entry: str = '', weights: Sequence[str] = (), strided: Sequence[str] | Mapping[str, int | None] = (), data_tiling: bool = True, cache: str | os.PathLike[str] | None = None, schedule: Schedule | None = None, winograd: bool = True) -> Module:
+def compile(program: Program, target: str = 'cpu', strict_fp: bool = False, entry: str = '', weights: Sequence[str] = (), strided: Sequence[str] | Mapping[str, int | None] = (), data_tiling: bool = True, cache: str | os.PathLike[str] | None = None, schedule: Schedule | None = None, winograd: bool = True, tf32: bool = False, fast_fp8: bool = False, ptxas: str | os.PathLike[str] | None = None) -> Module:
     """
     Compiles for `target`. docs/calling.md describes the options.
 
     `strided` names the inputs to read with any strides, or maps each to None or to an axis whose stride is 1.
     """
 
-def compile_to_file(program: Program, path: str | os.PathLike[str], target: str = 'cpu', strict_fp: bool = False, entry: str = '', weights: Sequence[str] = (), strided: Sequence[str] | Mapping[str, int | None] = (), data_tiling: bool = True, cache: str | os.PathLike[str] | None = None, schedule: Schedule | None = None, winograd: bool = True) -> None:
+def compile_to_file(program: Program, path: str | os.PathLike[str], target: str = 'cpu', strict_fp: bool = False, entry: str = '', weights: Sequence[str] = (), strided: Sequence[str] | Mapping[str, int | None] = (), data_tiling: bool = True, cache: str | os.PathLike[str] | None = None, schedule: Schedule | None = None, winograd: bool = True, tf32: bool = False, fast_fp8: bool = False, ptxas: str | os.PathLike[str] | None = None) -> None:
     """
     Compiles to a saved module, which this machine need not be able to run.
     """
 
-def schedule_of(program: Program, target: str = 'cpu', strict_fp: bool = False, entry: str = '', weights: Sequence[str] = (), strided: Sequence[str] | Mapping[str, int | None] = (), data_tiling: bool = True, cache: str | os.PathLike[str] | None = None, schedule: Schedule | None = None, winograd: bool = True) -> Schedule:
+def schedule_of(program: Program, target: str = 'cpu', strict_fp: bool = False, entry: str = '', weights: Sequence[str] = (), strided: Sequence[str] | Mapping[str, int | None] = (), data_tiling: bool = True, cache: str | os.PathLike[str] | None = None, schedule: Schedule | None = None, winograd: bool = True, tf32: bool = False, fast_fp8: bool = False, ptxas: str | os.PathLike[str] | None = None) -> Schedule:
     """Every choice that compiling with these options makes."""
 
 class Reproducer:
@@ -1770,7 +1770,7 @@ class Tuning:
     @property
     def elapsed_seconds(self) -> float: ...
 
-def tune(program: Program, inputs: Sequence[kiln.ArrayLike | float], seconds: float = 30.0, threads: int | None = None, progress: Callable[[Tuning], bool | None] | None = None, target: str = 'cpu', strict_fp: bool = False, entry: str = '', weights: Sequence[str] = (), strided: Sequence[str] | Mapping[str, int | None] = (), data_tiling: bool = True, cache: str | os.PathLike[str] | None = None, schedule: Schedule | None = None, winograd: bool = True) -> Tuning:
+def tune(program: Program, inputs: Sequence[kiln.ArrayLike | float], seconds: float = 30.0, threads: int | None = None, progress: Callable[[Tuning], bool | None] | None = None, target: str = 'cpu', strict_fp: bool = False, entry: str = '', weights: Sequence[str] = (), strided: Sequence[str] | Mapping[str, int | None] = (), data_tiling: bool = True, cache: str | os.PathLike[str] | None = None, schedule: Schedule | None = None, winograd: bool = True, tf32: bool = False, fast_fp8: bool = False, ptxas: str | os.PathLike[str] | None = None) -> Tuning:
     """
     Searches for a quicker schedule, by timing calls on `inputs`, weights included.
 

@@ -19,7 +19,8 @@ NB_MODULE(_core, m) {
                           bind_builder, bind_loops, bind_control, bind_library, bind_arrays,
                           bind_context, bind_function, bind_module, bind_program, bind_compiler})
     bind(m);
-  nb::module_ ops = m.def_submodule("ops", "The operators of neural networks. See docs/builder.md.");
+  nb::module_ ops =
+      m.def_submodule("ops", "The operators of neural networks. See docs/builder.md.");
   bind_ops(ops);
 
   m.attr("__name__") = own_name;

@@ -2,8 +2,6 @@
 #include <fmt/core.h>
 
 #include <cmath>
-
-#include <cmath>
 #include <limits>
 
 #include "gpu/harness.h"

@@ -153,6 +153,23 @@ const std::string kKernels = R"(func @"two words"(%x: f32[N]) -> f32[N] {
 }
 )";
 
+const std::string kWarpgroups = R"(func @warpgroups(%a: f16[64, 64]) -> f32[4096] {
+  %y = alloc f32[4096]
+  kernel (task < 1, thread < 128) among %workgroups {
+    %tile = alloc f16[4096]
+    producer<1> {
+      arrive 0 bytes 8192
+      bulk_copy<64, 64> %tile[0] signal 0 = %a[0] at (0, 0) of (64, 64) strides (1, 64)
+    }
+    await 0 phase 0
+    %sums = start_mma (64) broadcast<32>(f32(0)), %tile[0] rows 64, %tile[0] rows 64 transposed
+    %done = finish_mma(%sums) pending 0
+    store %y[32*thread] = %done
+  }
+  return %y
+}
+)";
+
 std::string with_body(const std::string& body) {
   return "func @f(%x: f32[N], %k: i32[N]) -> f32[N] {\n%y = generic (i < N) {\n" + body +
          "\n}\nreturn %y }";
@@ -196,12 +213,13 @@ Function random_function(std::mt19937& random) {
 }  // namespace
 
 TEST_CASE("text that is already as the printer writes it comes back unchanged") {
-  const std::string text = GENERATE(kGraph, kFlow, kTiles, kKernels);
+  const std::string text = GENERATE(kGraph, kFlow, kTiles, kKernels, kWarpgroups);
   CHECK(print(parse_one(text)) == text);
 }
 
 TEST_CASE("the sample texts use every op that is not a scalar op") {
-  const std::vector<Function> functions = parse(kGraph + kFlow + kTiles + kKernels, "all.kiln");
+  const std::vector<Function> functions =
+      parse(kGraph + kFlow + kTiles + kKernels + kWarpgroups, "all.kiln");
   for (auto code = Opcode::constant; code <= Opcode::any;
        code = static_cast<Opcode>(static_cast<int>(code) + 1)) {
     CAPTURE(name_of(code));

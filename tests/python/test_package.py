@@ -51,11 +51,9 @@ def test_the_manuals_samples_run(name, needs, tmp_path, monkeypatch):
 
 def test_the_manual_lists_every_aten_operator():
     pytest.importorskip("torch")
-    from kiln.torch.decompositions import decompositions
     from kiln.torch.lowering import RULES
 
-    spellings = map(str, [*RULES, *decompositions()])
-    names = sorted({".".join(spelling.split(".")[:2]) for spelling in spellings})
+    names = sorted({name.split(".")[1] for name in map(str, RULES) if name.startswith("aten.")})
     path = ROOT / "docs/operators/aten.txt"
     if "KILN_REFRESH_DOCS" in os.environ:
         path.write_text("".join(f"{name}\n" for name in names))

@@ -139,7 +139,7 @@ int choose_pipeline(const Job& job, int columns, double k_size, bool is_lean, Bl
       "block_k", passes::Range::powers_of_two(shortest, longest),
       [&] {
         if (!blocks.uses_matrices || blocks.uses_warpgroups) return shortest;
-        return power_of_two_for(is_large || !is_lean ? line / 2 : k_size, shortest, longest);
+        return power_of_two_for(is_large || !is_lean ? line / 2.0 : k_size, shortest, longest);
       },
       "two stages must fit in shared memory");
   const int most = blocks.uses_warpgroups ? kMostWarpgroupStages

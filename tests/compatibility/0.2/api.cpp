@@ -76,7 +76,7 @@ void control() {
   const auto doubled = [](const Tensors& state) { return Tensors{state[0] * 2}; };
   const Tensors grown =
       while_loop({x}, [](const Tensors& state) { return max(state[0], {0}) < 10; }, doubled);
-  const Tensors again =
+  Tensors again =
       for_loop(1, grown, [&](const Index&, const Tensors& state) { return doubled(state); });
   const Tensors ordered = if_else(
       sum(x, {0}) > 0, [&] { return sort(again, 0, [](auto p, auto q) { return p[0] < q[0]; }); },
