@@ -238,6 +238,9 @@ class Trial {
     check_results();
   } catch (const std::logic_error& error) {
     throw std::logic_error(error.what() + describe_schedules());
+  } catch (const Error& error) {
+    if (error.kind() != Error::Kind::internal) throw;
+    throw std::logic_error(error.what() + describe_schedules());
   }
 
  private:

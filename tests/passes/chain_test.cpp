@@ -71,6 +71,25 @@ TEST_CASE("products, filters and strides share a chain") {
   for (const ir::Val packed : temporaries(function)) CHECK_THAT(ir::print(packed->type), !has("H"));
 }
 
+TEST_CASE("a tile that starts inside a weight's only panel reads nothing past it") {
+  const std::string text = R"(
+    func @f(%x: i8[6, 8], %w: i8[8, 15]) -> i32[6, 15] {
+      %a = reduce add (i < 6, j < 15; k < 8) from i32(0) { sext<i32>(%x[i, k]) * sext<i32>(%w[k, j]) }
+      %b = generic (i < 6, j < 15) { %a[i - 1, j] + %a[i, j] + %a[i + 1, j] }
+      return %b
+    })";
+  passes::Options options = with_every_rewrite();
+  options.target.has_dot_i16 = true;
+  options.weights = {"w"};
+  options.steering.propose = [](const std::string&, const passes::Question& question,
+                                ir::Choice answer) {
+    if (question.name == "tile") answer.numbers = {3, 12};
+    return answer;
+  };
+  CHECK(count_chains(lowered(parse_one(text), "chain", options)) == 1);
+  lowered_and_checked(text, {{}}, options);
+}
+
 TEST_CASE("what another group reads too, or a tile would need whole, stays out of a chain") {
   const std::string last =
       GENERATE(as<std::string>(), "%a[i - 1, j] + %a[i, j + 1] + %a[i + 1, j] }\nreturn %b, %a",

@@ -252,9 +252,11 @@ class Chooser {
       step = step * stage_.pattern.extent(k) + Expr(loop) * (loop == last ? steps : 1);
       first = first.substitute(loop, 0);
     }
-    return read->offset.substitute(column, Expr(column) * panel_ + &lane)
-               .substitute(last, Expr(last) * steps + &part) ==
-           first + step * panel_ + Expr(&lane) * steps + &part;
+    // Whole panels are read, so a chain's tile must not start inside one.
+    return mod(first, panel_ * steps) == 0 &&
+           read->offset.substitute(column, Expr(column) * panel_ + &lane)
+                   .substitute(last, Expr(last) * steps + &part) ==
+               first + step * panel_ + Expr(&lane) * steps + &part;
   }
 
   void choose_instruction(Plan& blocking) const {
