@@ -63,6 +63,10 @@ void Weights::add(const Op& op) {
       constant = {{tensor}, size_of(tensor->element()), true};
   }
   if (!is_loop_nest(op)) return;
+  // A scatter has the shape of its tensor, whose sizes may come from other inputs.
+  for (const Expr& size : op.result()->type.shape) {
+    if (!is_fixed(size)) return;
+  }
   Fixed result;
   std::pair<double, int> largest;  // of what it reads: the elements, and how wide they may be
   for (const Val used : captures(op)) {

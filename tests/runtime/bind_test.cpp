@@ -233,6 +233,15 @@ TEST_CASE("weights may set sizes, take sizes from inputs, and be asserted on") {
   CHECK_THROWS_WITH(failing({}, {}), has("w is positive"));
 }
 
+TEST_CASE("a scatter into a weight whose size an input sets waits for the call") {
+  bound(R"(
+    func @f(%x: i32[M], %w: i32[N, M + 1]) -> i32[N, M + 1] {
+      %y = scatter %w (i < 2) at { i64(1), i64(1) } carry (%old) { %old + i32(1) }
+      return %y
+    })",
+        {"w"}, {{"M", 3}, {"N", 2}});
+}
+
 TEST_CASE("binding wrongly is an error") {
   const std::string target = GENERATE("cpu", "interp");
   const Program program = Program::parse(kLinear);
