@@ -609,10 +609,11 @@ class Generator {
           return Vals{element({before[0], read(view, others)}, at, type)};
         })[0];
     keep(b.reduce(
-        Opcode::add, view.shape, {shape[rows]}, [&](Loops at) { return element({}, at, type); },
+        Opcode::add, view.shape, {shape[rows]},
+        [&](Loops at) { return body_.order_free(element({}, at, type), Opcode::add); },
         [&](Loops at) {
-          return element({b.read(states, with_new(as_exprs(at.first(rank)), rows, at.back()))}, at,
-                         type);
+          const Val state = b.read(states, with_new(as_exprs(at.first(rank)), rows, at.back()));
+          return body_.order_free(element({state}, at, type), Opcode::add);
         }));
   }
 
