@@ -51,6 +51,17 @@ TEST_CASE("a concatenation that grows is one buffer") {
   check_machine_code(text, kRowCounts);
 }
 
+TEST_CASE("one of an op's two results is a part of a concatenation, and the other is not") {
+  const std::string text = R"(
+    func @f(%x: f32[5, 16, 3], %y: i64[5, 15]) -> (f32[5, 16], i64[5, 31]) {
+      %least, %at = reduce olt (i < 5, j < 16; k < 3) from f32(inf) { %x[i, j, k] }
+      %more = reduce add (i < 5, j < 15; k < 5) from i64(0) { %y[i, j] * %y[k, j] }
+      %joined = generic (i < 5, j < 31) { select(slt(j, i64(16)), %at[i, j], %more[i, j - 16]) }
+      return %least, %joined
+    })";
+  lowered_and_checked(text, {{}}, with_every_rewrite());
+}
+
 TEST_CASE("a selection that is no concatenation is still computed") {
   const std::string element = GENERATE(
       as<std::string>(), "select(slt(n, 15), %a[m, n], %b[m, n - 16])",
