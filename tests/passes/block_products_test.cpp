@@ -77,6 +77,17 @@ TEST_CASE("a block's sum that no instruction takes is a loop in its reader") {
   CHECK(count_ops(after, Opcode::for_loop) == 1);
 }
 
+TEST_CASE("the reader of a block's sum may itself be the sum of a block") {
+  const char* text = R"(
+    func @f(%x: i8[5, 3, 6], %w: i8[3, 6], %s: i8[3]) -> i32[] {
+      %a = reduce add (i < 5, j < 3; k < 6) from i32(0) { sext<i32>(%x[i, j, k]) * sext<i32>(%w[j, k]) }
+      %b = reduce add (i < 5; j < 3) from i32(8) { %a[i, j] * sext<i32>(%s[j]) }
+      %c = reduce add (; i < 5) from i32(0) { srem(%b[i], i32(3)) }
+      return %c
+    })";
+  CHECK(count_ops(checked("block-products", text), Opcode::reduce) < 3);
+}
+
 TEST_CASE("a read in a body's own loop is neither prefetched nor transposed ahead of it") {
   const std::string read = GENERATE("%x[l, i, j]", "%x[l, j, i]");
   lowered_and_checked(fmt::format(R"(

@@ -152,6 +152,7 @@ class BlockWriter : public Rewriter {
     if (op.code == Opcode::read && in_panels_.contains(op.operands[0]))
       return {read_panels(in_panels_[op.operands[0]], map(op.indices))};
     if (!block_read(op)) return copy(op);
+    given_.clear();  // this op's sum may be the reduction that was rewritten before it
     read_ = block_read(op);
     outer_ = &op;
     sum_ = read_->operands[0]->def;
