@@ -118,6 +118,7 @@ Val RandomBody::apply(Opcode code, Val value, const Vals& others) {
   if (code == Opcode::scale)
     operands[1] = b.convert(Opcode::sitofp, small_integer(operands[1], 101), type);
   const Val result = b.scalar(code, operands);
+  if (code == Opcode::maxnum || code == Opcode::minnum) return order_free(result, code);
   return op.is_comparison() ? b.select(result, operand(others, type), value) : result;
 }
 
