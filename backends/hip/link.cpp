@@ -8,6 +8,7 @@
 #include <lld/Common/Driver.h>
 #include <llvm/Support/Signals.h>
 
+#include <array>
 #include <csignal>
 #include <mutex>
 
@@ -31,9 +32,15 @@ std::string link_code_object(std::string_view object) {
     return action.sa_handler;
   };
   const auto hosts_handler = handler_of_faults();
+  // Unless the thread has a large stack for signals, LLVM gives it one that is never freed.
+  static std::array<char, 256 << 10> lent_stack;
+  const stack_t lent{.ss_sp = lent_stack.data(), .ss_flags = 0, .ss_size = lent_stack.size()};
+  stack_t hosts_stack{};
+  sigaltstack(&lent, &hosts_stack);
   const lld::Result result = lld::lldMain(
       {"ld.lld", "-shared", "--no-undefined", "--threads=1", input.path(), "-o", output.path()},
       stream, stream, {{lld::Gnu, &lld::elf::link}});
+  sigaltstack(&hosts_stack, nullptr);
   // LLD takes over a dozen signals in order to remove its output, and would keep them.
   if (handler_of_faults() != hosts_handler) llvm::sys::unregisterHandlers();
   if (result.retCode != 0)

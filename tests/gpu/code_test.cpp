@@ -108,8 +108,15 @@ TEST_CASE("an AMD kernel links into a code object of version 5") {
   };
 #ifdef KILN_HAS_LLD
   const auto before = std::signal(SIGUSR1, SIG_IGN);
+  const auto signal_stack = [] {
+    stack_t stack{};
+    sigaltstack(nullptr, &stack);
+    return stack.ss_sp;
+  };
+  const void* const own_stack = signal_stack();
   const std::string image = link();
   CHECK(std::signal(SIGUSR1, before) == SIG_IGN);  // the linker leaves the host's signals alone
+  CHECK(signal_stack() == own_stack);
   REQUIRE(image.starts_with("\177ELF"));
   CHECK(image[8] == 3);   // EI_ABIVERSION, which counts from version 2
   CHECK(image[16] == 3);  // ET_DYN
