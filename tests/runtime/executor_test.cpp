@@ -43,7 +43,7 @@ constexpr const char* kAdjustable = R"(
 std::atomic<int64_t> tasks_run = 0;
 
 Profile adjust(int64_t tasks, int64_t cost, int64_t shared = 0, int64_t own = 0) {
-  const CompiledFunction function = with_kernels(
+  static const CompiledFunction function = with_kernels(  // it holds the profile's descriptions
       kAdjustable,
       {[](const int64_t*, void*, int64_t begin, int64_t end) { tasks_run += end - begin; }});
   const int64_t sizes[] = {tasks, cost, shared, own};
