@@ -2,6 +2,7 @@
 // decide.
 #include <fmt/core.h>
 
+#include "driver/emit.h"
 #include "gpu/harness.h"
 
 namespace kiln::test {
@@ -35,6 +36,18 @@ TEST_CASE("rows that pick the same expert share matrix instructions") {
   for (const int tokens : {1, 20, 100})
     CHECK_THAT(experts.run({{"T", tokens}}).descriptions,
                has("matrix instructions") && !has("serial"));
+}
+
+TEST_CASE("the sizes of grouped rows stay short enough to print and parse") {
+  const Program experts = Program::parse(R"(
+    func @f(%x: f32[T, K], %w: f32[3, N, K], %e: i64[T]) -> f32[T, N] {
+      %y = reduce add (t < T, n < N; k < K) from f32(0) { %x[t, k] * %w[%e[t], n, k; else 0] }
+      return %y
+    })");
+  const std::string code =
+      driver::emit(experts, {.target = "sim:sm_90"}, driver::Artifact::kiln_ir);
+  CHECK(code.size() < 200'000);
+  check_round_trip(parse_one(code));
 }
 
 TEST_CASE("a product of 4-bit blocks takes dot products of bytes") {

@@ -104,16 +104,15 @@ class RowGrouper : public Rewriter {
   Blocks sort(const Op& op, const Routing& routing) {
     const Expr all = routing.row->end;
     const std::int64_t kinds = routing.matrices;
-    Blocks blocks{.rows = 1, .count = all};
-    std::int64_t before = 1;
+    Blocks blocks{.rows = 1};
     const auto fill_from = [&](std::int64_t rows_of_each, std::int64_t full) {
       const Expr fills = min(max(all + 1 - rows_of_each * kinds, 0), 1);
-      blocks.rows = blocks.rows + fills * (full - std::exchange(before, full));
-      blocks.count = fills * floordiv(all + kinds * (full - 1), full) + (1 - fills) * blocks.count;
+      blocks.rows = max(blocks.rows, fills * full);  // not a sum, which every product would expand
     };
     // A register block, or on a GPU one fragment and then a workgroup's block.
     fill_from(kRowsToFillBlocks, has_dot_products(op) ? 4 : target_.chip ? 16 : 6);
     if (target_.chip && !has_dot_products(op)) fill_from(32, 64);
+    blocks.count = floordiv(all + kinds * (blocks.rows - 1), blocks.rows);
     const Val choices = b.generic({all}, [&](Loops at) {
       for (const Val loop : op.loops) bind_index(loop, loop == routing.row ? Expr(at[0]) : 0);
       const Val choice = inline_region(backward_slice(op.body(), routing.choice))[0];
