@@ -60,5 +60,16 @@ TEST_CASE("a weight is bound in words, and no call packs it again") {
   CHECK_THAT(find_ops(function, Opcode::kernel).back()->text, has("ready panels by dot"));
 }
 
+TEST_CASE("a block of K may be a single word of a bound weight") {
+  passes::Options options = with_dot(&Target::has_dot_i16);
+  options.steering.propose = [](const std::string&, const passes::Question& question,
+                                ir::Choice answer) {
+    if (question.name == "block_k") answer.numbers = {2};
+    return answer;
+  };
+  lowered_and_checked(integer_product("sext<i32>(%x[m, k])", "sext<i32>(%w[k, n])"), {{{"M", 8}}},
+                      options);
+}
+
 }  // namespace
 }  // namespace kiln::test

@@ -135,8 +135,7 @@ Val ContractionWriter::column_word(const Expr& panel, const Expr& lane, const Ex
 }
 
 Expr ContractionWriter::bound_word_offset(const Expr& panel, const Expr& lane, const Expr& index) {
-  const Expr first = address_at(*b_, *main_load(*b_), panel * blocking_.panel, -first_step_);
-  return first + first_step_ * blocking_.panel +
+  return address_at(*b_, *main_load(*b_), panel * blocking_.panel, 0) +
          (index * blocking_.panel + lane) * blocking_.steps_per_word;
 }
 
