@@ -78,9 +78,11 @@ if(MPI_FOUND AND MPIEXEC_EXECUTABLE)
   example(tensor_parallel.cpp kiln::kiln MPI::MPI_CXX)
   add_test(NAME example_tensor_parallel
     COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 2 $<TARGET_FILE:example_tensor_parallel>)
-  # Without these, Open MPI refuses to start in a container or on a single core.
   set_property(TEST example_tensor_parallel PROPERTY ENVIRONMENT
-    OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1)
+    # Without these, Open MPI refuses to start in a container or on a single core.
+    OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
+    # Under a sanitizer, UCX's hooks on memory crash, and MPI's plug-ins leak.
+    UCX_MEM_EVENTS=no ASAN_OPTIONS=detect_leaks=0)
 else()
   skip_example(tensor_parallel)
 endif()
