@@ -32,7 +32,8 @@ void examine(std::span<const std::byte> bytes) {
     for (const runtime::Plan& plan : variant.plans) {
       all.push_back({plan, nullptr});
       std::vector<runtime::Entry> one;
-      one.push_back({plan, runtime::make_cpu_executor({}, nullptr)});
+      const std::vector<runtime::CpuKernel> kernels(runtime::count_kernels(plan));
+      one.push_back({plan, runtime::make_cpu_executor(kernels, nullptr)});
       try {
         question(plan, runtime::make_module(std::move(one)).function(plan.name));
       } catch (const Error& error) {
