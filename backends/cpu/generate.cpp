@@ -43,10 +43,16 @@ void limit_effort(const ir::Op& kernel, llvm::Function& emitted) {
 
 void emit_kernels(llvm::Module& module, std::span<const NamedKernel> kernels,
                   const Machine& machine) {
+  constexpr int kAbiStackAlignment = 16;
   const codegen::Features features = features_of(machine);
   for (const auto& [op, symbol] : kernels) {
     llvm::Function* emitted = codegen::emit_kernel(module, *op, symbol, features);
     limit_effort(*op, *emitted);
+    // Or else spilled registers straddle cache lines, as the caller's stack happens to lie.
+    if (machine.target.vector_bytes > kAbiStackAlignment) {
+      emitted->addFnAttr(llvm::Attribute::getWithStackAlignment(
+          emitted->getContext(), llvm::Align(machine.target.vector_bytes)));
+    }
     emitted->addFnAttr("target-cpu", machine.name);
     emitted->addFnAttr("target-features", machine.features);
   }

@@ -147,6 +147,8 @@ std::unique_ptr<llvm::TargetMachine> create_target_machine(const Machine& machin
   const llvm::Triple triple(machine.triple);
   llvm::TargetOptions options;
   options.EmitStackSizeSection = true;
+  // With LLVM's 16 bytes, a loop's speed varies by a tenth with the code in front of it.
+  if (is_x86(machine)) options.LoopAlignment = 64;
   options.ForceDwarfFrameSection = true;  // so that a debugger finds the callers of a kernel
   return std::unique_ptr<llvm::TargetMachine>(llvm_target(triple).createTargetMachine(
       triple, machine.name, machine.features, options, llvm::Reloc::PIC_, llvm::CodeModel::Small,
