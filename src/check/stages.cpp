@@ -83,8 +83,7 @@ std::string describe_writer(const ir::Function& function, ir::Val result) {
   }
   const ir::Op* op = result->def;
   if (!op || op->code == ir::Opcode::alloc) return "no op or kernel";
-  if (op->code == ir::Opcode::group)
-    op = op->body().yields[std::ranges::find(op->results, result) - op->results.begin()]->def;
+  if (op->code == ir::Opcode::group) op = yield_behind(result)->def;
   return fmt::format("the {} at {}", name_of(op->code), interp::describe(op->location));
 }
 

@@ -116,6 +116,11 @@ std::vector<const Op*> members_of(const Op& group) {
   return members;
 }
 
+Val yield_behind(Val result) {
+  const Op& group = *result->def;
+  return group.body().yields[std::ranges::find(group.results, result) - group.results.begin()];
+}
+
 Expr without_loops(const Expr& expr) {
   return expr.substitute([](Val value) { return value->role == Role::loop ? 0 : Expr(value); });
 }

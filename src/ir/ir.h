@@ -231,6 +231,9 @@ Shape origin_of(const Op& group, std::size_t yield);
 // The loop nests of a group, or of all the groups of a chain.
 std::vector<const Op*> members_of(const Op& group);
 
+// What a group or a chain yields as this result of its own.
+Val yield_behind(Val result);
+
 // Whether it is a fill, a pack or an unpack: a loop nest that has a name in place of a body.
 bool is_named_nest(const Op& op);
 

@@ -20,8 +20,8 @@ ContractionWriter::Prefetcher ContractionWriter::panel_prefetcher(const Expr& pa
   const Op* load = main_load(*b_);
   if (!blocking_.reads_panels || !load) return nullptr;
   const auto offset = [=, this](const Expr& column, const Expr& step) {
-    if (!blocking_.reads_words) return address_at(*b_, *load, column, step);
-    return address_at(*b_, *load, column, -first_step_) + (first_step_ + step) * blocking_.panel;
+    return blocking_.reads_words ? bound_panel_offset(column, step)
+                                 : address_at(*b_, *load, column, step);
   };
   const auto ask = [this, buffer = map(load->operands[0])](const Expr& element) {
     cpu::prefetch(b, buffer, element);

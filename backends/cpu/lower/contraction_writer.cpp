@@ -134,9 +134,13 @@ Val ContractionWriter::column_word(const Expr& panel, const Expr& lane, const Ex
                      blocking_.steps_per_word);
 }
 
+Expr ContractionWriter::bound_panel_offset(const Expr& column, const Expr& step) {
+  return address_at(*b_, *main_load(*b_), column, 0) + step * blocking_.panel;
+}
+
 Expr ContractionWriter::bound_word_offset(const Expr& panel, const Expr& lane, const Expr& index) {
-  return address_at(*b_, *main_load(*b_), panel * blocking_.panel, 0) +
-         (index * blocking_.panel + lane) * blocking_.steps_per_word;
+  return bound_panel_offset(panel * blocking_.panel, index * blocking_.steps_per_word) +
+         lane * blocking_.steps_per_word;
 }
 
 int ContractionWriter::packed_row_capacity() const {

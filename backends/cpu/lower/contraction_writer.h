@@ -58,6 +58,8 @@ class ContractionWriter : public TileKernel {
   ir::Val word_at(const ir::Op& operand, const ir::Expr& line, const Words& words,
                   const ir::Expr& index);
   ir::Val row_word(const ir::Expr& row, const ir::Expr& index);
+  // In weights that lie in words: where a panel's first column has the word that starts at `step`.
+  ir::Expr bound_panel_offset(const ir::Expr& column, const ir::Expr& step);
   ir::Expr bound_word_offset(const ir::Expr& panel, const ir::Expr& lane, const ir::Expr& index);
   ir::Val column_word(const ir::Expr& panel, const ir::Expr& lane, const ir::Expr& index);
   // Beside columns that lie in words, a row is just copied, and read back as words.

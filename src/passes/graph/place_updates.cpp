@@ -145,8 +145,7 @@ Function with_late_results_copied(const Function& function, const Options& optio
     const Val first = first_version(function.body.yields[result]);
     if (first == parameter) continue;
     const Op& group = *first->def;
-    const Op& writer =
-        *group.body().yields[std::ranges::find(group.results, first) - group.results.begin()]->def;
+    const Op& writer = *yield_behind(first)->def;
     const bool is_read_later =
         users.contains(parameter) &&
         std::ranges::find(ops, users[parameter]) > std::ranges::find(ops, &group);

@@ -123,12 +123,8 @@ class GroupTiler : public GroupRewriter {
     if (const auto found = nesting_.places.find(result); found != nesting_.places.end())
       return buffer_for(found->second.whole);
     Val& buffer = homes_[result];
-    if (!buffer) {
-      const Op& group = *result->def;
-      const Val member =
-          group.body().yields[std::ranges::find(group.results, result) - group.results.begin()];
-      buffer = b.alloc(result->element(), result->type.shape, member->name);
-    }
+    if (!buffer)
+      buffer = b.alloc(result->element(), result->type.shape, yield_behind(result)->name);
     return buffer;
   }
 

@@ -49,9 +49,7 @@ class Nester {
         nesting.places.contains(tensor))
       return false;
     // The results of one op are all stored at the same offset.
-    const Op& group = *tensor->def;
-    const auto position = std::ranges::find(group.results, tensor) - group.results.begin();
-    if (group.body().yields[position]->def->results.size() > 1) return false;
+    if (yield_behind(tensor)->def->results.size() > 1) return false;
     const Shape& shape = tensor->type.shape;
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
       const auto stays_inside = [&](const Op* read) {
