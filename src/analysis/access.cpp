@@ -307,7 +307,12 @@ double AccessPattern::access_cost(const Access& access, int lane, int lanes) con
   for (int loop = 0; loop < std::ssize(extents_); ++loop) {
     // A short loop that has no stride permutes the elements of a record.
     const bool is_record = !access.is_gather() && range(*step).high <= kMostUnrolled;
-    if (!can_interleave(access) || !access.unproven.empty() ||
+    // Unrolling a parallel loop settles the guards that depend on it alone.
+    const auto stays_guarded = [&](int axis) {
+      return !access.read || loop >= nest_->rank ||
+             !access.read->indices[axis].substitute(nest_->loops[loop], 0).as_constant();
+    };
+    if (!can_interleave(access) || std::ranges::any_of(access.unproven, stays_guarded) ||
         stride(access, loop).value_or(is_record ? 1 : 0) != 1)
       continue;
     const std::int64_t run = extents_[loop].as_constant().value_or(kMaxDimension);
@@ -325,13 +330,15 @@ double AccessPattern::access_cost(const Access& access, int lane, int lanes) con
   return (is_scattered ? kGatherLaneCost : kStridedLaneCost) * lanes;
 }
 
-double AccessPattern::cost_per_point(int lane, int lanes) const {
+double AccessPattern::cost_per_point(
+    int lane, int lanes, const std::function<bool(const Access&)>& is_contiguous) const {
   const double work = cost(nest_->body()) + 1;
   if (lane < 0) return work;
   if (nest_->result()->element() == f64) lanes = std::max(lanes / 2, 1);
 
   const double reduced_points = estimate(std::span(extents_).subspan(nest_->rank));
   const auto extra_cost = [&](const Access& access) {
+    if (is_contiguous && is_contiguous(access)) return 0.0;
     // A very short loop that fills no whole part of a register will be unrolled instead, and its
     // copies share what does not depend on it.
     double sharers = access.in_body ? 1 : reduced_points;

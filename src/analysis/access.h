@@ -1,6 +1,7 @@
 // How a generic, reduce or fold walks through memory, and so which of its loops to vectorize.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <set>
 #include <vector>
@@ -105,8 +106,10 @@ class AccessPattern {
   // The loop whose iterations are best made vector lanes, or -1 if scalar code is as good.
   int lane_loop(int lanes) const;
 
-  // Instructions per iteration, with `lanes` iterations of `lane` at a time.
-  double cost_per_point(int lane, int lanes) const;
+  // Instructions per iteration, with `lanes` iterations of `lane` at a time. `is_contiguous` names
+  // the accesses whose memory would be laid out to suit that.
+  double cost_per_point(int lane, int lanes,
+                        const std::function<bool(const Access&)>& is_contiguous = {}) const;
 
  private:
   bool is_all_lookups(int lane) const;

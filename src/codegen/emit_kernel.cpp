@@ -284,6 +284,22 @@ class KernelEmitter {
     return halves;
   }
 
+  // Whether integer arithmetic makes `value` of several comparisons' results.
+  static bool joins_masks(Val value) {
+    using enum Opcode;
+    constexpr std::size_t kMostVisited = 64;
+    ir::Vals found{value};
+    int masks = 0;
+    for (std::size_t k = 0; k < std::min(found.size(), kMostVisited); ++k) {
+      const Op* op = found[k]->def;
+      if (!op || !llvm::is_contained({add, bit_and, bit_or, shl, sext, zext, itrunc}, op->code))
+        continue;
+      masks += op->code == zext && op->operands[0]->element() == i1;
+      found.insert(found.end(), op->operands.begin(), op->operands.end());
+    }
+    return masks > 1;
+  }
+
   Parts emit_elementwise(const Op& op) {
     if (const auto halves = try_upper_halves(op)) return *halves;
     const Val result = op.result();
@@ -294,6 +310,10 @@ class KernelEmitter {
                             : lanes_per_part(result);
     llvm::SmallVector<Parts, 3> operands;
     for (const Val operand : op.operands) operands.push_back(regroup(values_.at(operand), lanes));
+    // LLVM would narrow the whole sum, and without mask registers each term then needs packing.
+    if (packs && lanes > 1 && features_.instruction_bytes < 64 && joins_masks(op.operands[0])) {
+      for (Value*& part : operands[0]) part = b.CreateFreeze(part);
+    }
     Parts results;
     for (std::size_t part = 0; part < operands[0].size(); ++part) {
       Parts own;

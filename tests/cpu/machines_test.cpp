@@ -40,6 +40,29 @@ TEST_CASE("the workloads call no library, and use each processor's widest regist
   }
 }
 
+TEST_CASE("spilled registers and loops start on their boundaries") {
+  const auto assembly = [](const char* target) {
+    return driver::emit(doubling(), {.target = target}, driver::Artifact::assembly);
+  };
+  CHECK_THAT(assembly("cpu:x86-64-v3"), has("andq\t$-32, %rsp") && has(".p2align\t6"));
+  CHECK_THAT(assembly("cpu:x86-64-v4"), has("andq\t$-64, %rsp"));
+  CHECK_THAT(assembly("cpu:x86-64"), !has("andq\t$-16, %rsp"));
+}
+
+TEST_CASE("bits are joined in wide lanes, and packed once") {
+  const Program program = Program::parse(R"(
+    func @f(%x: f32[4096, 8]) -> i8[4096] {
+      %s = reduce add (i < 4096; k < 8) from i32(0) {
+        shl(zext<i32>(ogt(%x[i, k], f32(0))), itrunc<i32>(k))
+      }
+      %y = generic (i < 4096) { itrunc<i8>(%s[i]) }
+      return %y
+    })");
+  const std::string assembly =
+      driver::emit(program, {.target = "cpu:x86-64-v3"}, driver::Artifact::assembly);
+  CHECK_THAT(assembly, has("vcmpltps") && !has("vpackssdw"));
+}
+
 // If this fails after an upgrade of LLVM, find what those passes have become.
 TEST_CASE("LLVM still has the passes that kiln leaves out, under the same names") {
   using Names = std::vector<std::string>;

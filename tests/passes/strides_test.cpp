@@ -349,6 +349,85 @@ TEST_CASE("tile prefetches from large tensors") {
         1);
 }
 
+TEST_CASE("prefetching follows the loops, and asks for each line once") {
+  const auto requests = [](std::string_view shape, std::string_view op) {
+    const auto after = lowered(
+        parse_one(fmt::format("func @f(%x: f32[4096, 1024], %p: f32[400000, 3]) -> f32[{}] {{\n"
+                              "%y = {}\nreturn %y }}",
+                              shape, op)),
+        "lower");
+    std::vector<std::int64_t> distances;
+    for (const ir::Op* request : find_ops(after, Opcode::prefetch)) {
+      if (request->operands[0] != after.body.yields[0])
+        distances.push_back(request->indices[0].constant_term());
+    }
+    return distances;
+  };
+  using Distances = std::vector<std::int64_t>;
+  // Four rows on, and not in the part of this row that nothing reads.
+  CHECK(requests("4096, 128", "generic (i < 4096, j < 128) { exp(%x[i, j]) }") ==
+        Distances{4 * 1024});
+  CHECK(requests("4094, 1024",
+                 "generic (i < 4094, j < 1024) { %x[i, j] + %x[i + 1, j] + %x[i + 2, j] }") ==
+        Distances{2 * 1024 + 512});
+  CHECK(requests("400000", "reduce add (i < 400000; j < 3) from f32(0) { %p[i, j] }") ==
+        Distances{513});
+  CHECK(requests("4096, 500", "generic (i < 4096, j < 500) { %x[i, 499 - j] }") ==
+        Distances{2 * 1024 + 499});
+}
+
+TEST_CASE("what nests with the same lanes hand each other lies along those lanes") {
+  constexpr std::string_view kText = R"(
+    func @f(%p: f32[N, 4], %c: f32[19, 4]) -> f32[N] {
+      %d = reduce add (i < N, j < 19; k < 4) from f32(0) { abs(%p[i, k] - %c[j, k]) }
+      %y = reduce minimum (i < N; j < 19) from f32(inf) { %d[i, j] }
+      return %y
+    })";
+  const std::vector<Sizes> cases{{{"N", 0}}, {{"N", 5}}, {{"N", 67}}, {{"N", 300}}};
+  const ir::Function after = checked("lower", kText, cases);
+  int accesses = 0;
+  for (const ir::Op* loop : find_ops(after, Opcode::lanes)) {
+    ir::walk(loop->body(), [&](const ir::Op& op) {
+      if ((op.code != Opcode::load && op.code != Opcode::store) || op.operands[0]->name != "d")
+        return;
+      ++accesses;
+      CHECK(op.indices[0].stride(loop->loops[0]) == ir::Expr(1));
+    });
+  }
+  CHECK(accesses >= 2);
+  check_machine_code(std::string(kText), cases);
+}
+
+TEST_CASE("long records are transposed in squares") {
+  const auto shuffles = [](int width) {
+    std::string sum = "%x[i, 0]";
+    for (int k = 1; k < width; ++k) sum += fmt::format(" - %x[i, {}]", k);
+    const std::string text = fmt::format(
+        "func @f(%x: f32[64, {}]) -> f32[64] {{\n%y = generic (i < 64) {{ {} }}\nreturn %y }}",
+        width, sum);
+    passes::Options options = options_for(32);
+    options.target.shuffle_bytes = 16;
+    return count_ops(checked("vectorize", text, {{}}, options), Opcode::shuffle);
+  };
+  CHECK(shuffles(4) > 0);
+  CHECK(shuffles(8) == 2 * shuffles(4));
+}
+
+TEST_CASE("a tiny table of its own indices is inlined") {
+  const auto groups = [](int length) {
+    const std::string text = fmt::format(R"(
+      func @f(%x: i32[40, {0}]) -> i32[40] {{
+        %t = generic (j < {0}) {{ shl(i32(1), itrunc<i32>(j)) * i32(3) + i32(1) }}
+        %y = reduce add (i < 40; j < {0}) from i32(0) {{ %x[i, j] * %t[j] }}
+        return %y
+      }})",
+                                         length);
+    return count_ops(checked("inline", text, {{}}), Opcode::generic);
+  };
+  CHECK(groups(8) == 0);
+  CHECK(groups(24) == 1);
+}
+
 TEST_CASE("tile prefetches large results, unless they may stream") {
   const auto prefetches_result = [](std::string_view rows, std::string_view body) {
     const auto after = lowered(parse_one(fmt::format(R"(

@@ -19,7 +19,7 @@ TEST_CASE("a scan beside a heavier reduction gets enough rows to fill its lanes"
       %y = reduce maximum (i < 5000, j < 4; k < 80) from f32(0) { %t[i, k] * %c[i, k, j] }
       return %y
     })"),
-             has("tile = [16]") && has("nest0.scalar = false"));
+             has("tile = [16]") && has("vector = [0, "));
 }
 
 TEST_CASE("a record too large for the registers is summed a part at a time") {
@@ -53,7 +53,8 @@ TEST_CASE("a padded window is unrolled, and rows share its masks or its loads") 
       })");
   };
   CHECK_THAT(filter("r < 1"), has(", 3]") && has("rows_inside = true"));
-  CHECK_THAT(filter("r < 3"), has("unroll = [1, 8, 1, 1, 3]"));
+  CHECK_THAT(filter("r < 3"), has("unroll = [1, 8, 1, 3, 3]") && has("tile = [1, 60, 60]"));
+  CHECK_THAT(filter("r < 5"), has(", 1, 1, 3]"));
 }
 
 TEST_CASE("a nest with very many short loops is priced from its innermost") {
@@ -111,9 +112,8 @@ TEST_CASE("one vector of short records stays in registers while a table passes")
                          "; j < 64) from f32(inf) { %d[i, j] }\nreturn %y }",
                      kAvx2Target);
   };
-  CHECK_THAT(nearest("20000"),
-             has("vector = [0, ") && has("tile = [8]") && has("nest0.unroll = [1, 1, 16]"));
-  CHECK_THAT(nearest("20001"), has("vector = [1, "));
+  CHECK_THAT(nearest("20000"), has("vector = [0, 0]") && has("tile = [8]"));
+  CHECK_THAT(nearest("20001"), has("vector = [0, 0]") && !has("tile = [8]"));
 }
 
 TEST_CASE("rows are transposed half a register at a time, where its halves shuffle slowly") {
@@ -168,6 +168,100 @@ TEST_CASE("a tiny sum ends in registers, even if its panel is not whole") {
     })",
                        kAvx2Target),
              has("epilogue_in_registers = true"));
+}
+
+TEST_CASE("rows are jammed if they share work or wait for their sums, and not otherwise") {
+  const auto summing = [](const std::string& term) {
+    return preferred(
+        "func @f(%x: f32[800, 96]) -> f32[800] {\n"
+        "%y = reduce add (i < 800; j < 96) from f32(0) { " +
+            term + " }\nreturn %y }",
+        kAvx2Target);
+  };
+  CHECK_THAT(summing("%x[i, j]"), has("unroll = [4, 1]"));
+  CHECK_THAT(summing("erf(%x[i, j])"), has("unroll = [1, 1]"));
+  CHECK_THAT(preferred(R"(
+    func @f(%p: f32[900, 3]) -> f32[900, 900] {
+      %y = reduce add (i < 900, j < 900; k < 3) from f32(0) { abs(%p[i, k] - %p[j, k]) }
+      return %y
+    })",
+                       kAvx2Target),
+             has("unroll = [4, 1, 3]") || has("rows_inside = true"));
+}
+
+TEST_CASE("copies of a large slab are written together") {
+  CHECK_THAT(preferred(R"(
+    func @f(%x: f32[6, 90000]) -> f32[18, 90000] {
+      %y = generic (i < 18, j < 90000) { %x[i / 3, j] }
+      return %y
+    })",
+                       kAvx2Target),
+             has("unroll = [3, 1]"));
+}
+
+TEST_CASE("passes over short records take turns quickly") {
+  CHECK_THAT(preferred(R"(
+    func @f(%x: f32[300000, 6]) -> f32[300000, 6] {
+      %s = reduce add (i < 300000; j < 6) from f32(0) { %x[i, j] }
+      %y = generic (i < 300000, j < 6) { %x[i, j] / %s[i] }
+      return %y
+    })",
+                       kAvx2Target),
+             has("tile = [32]"));
+}
+
+TEST_CASE("a transposed tile has two vectors on each side, unless its results stream") {
+  const auto transposing = [](const std::string& n, const char* target) {
+    return preferred("func @f(%x: f32[" + n + ", " + n + "]) -> f32[" + n + ", " + n + "] {\n" +
+                         "%y = generic (i < " + n + ", j < " + n + ") { %x[j, i] }\nreturn %y }",
+                     target);
+  };
+  CHECK_THAT(transposing("900", kAvx2Target), has("tile = [16, 16]") && has("rows_inside = true"));
+  CHECK_THAT(transposing("9000", kAvx2Target), has("tile = [16, 32]"));
+  CHECK_THAT(transposing("900", "cpu:x86-64-v4"), has("tile = [32, 32]"));
+}
+
+TEST_CASE("columns are summed in blocks if their rows collide, but not in the cache under a mask") {
+  const auto summing = [](const std::string& rows, const std::string& n) {
+    return preferred("func @f(%x: f32[" + rows + ", " + n + "]) -> f32[" + n + "] {\n" +
+                         "%y = reduce add (j < " + n + "; i < " + rows +
+                         ") from f32(0) { %x[i, j] }\nreturn %y }",
+                     kAvx2Target);
+  };
+  CHECK_THAT(summing("20", "65536"), has("reduction_block = 4"));
+  CHECK_THAT(summing("20", "65000"), has("reduction_block = 0"));
+  CHECK_THAT(summing("60", "104"), has("reduction_block = 4"));
+  CHECK_THAT(summing("60", "101"), has("reduction_block = 0"));
+}
+
+TEST_CASE("a sliding window takes blocks of keys that suit its width") {
+  const auto attending = [](const std::string& width) {
+    return preferred(R"(
+      func @f(%q: f32[8192, 64], %k: f32[8192, 64], %v: f32[8192, 64]) -> f32[8192, 64] {
+        %y = attention (i < 8192, c < 64; j < 8192) from f32(0) {
+          %dot = lanes (d < 64) add from f32(0) { %q[i, d] * %k[j, d] }
+          %is_seen = and(sle(j, i), sgt(j + )" +
+                         width + R"(, i))
+          yield select(%is_seen, %dot, f32(-inf)), %v[j, c]
+        }
+        return %y
+      })",
+                     kAvx2Target);
+  };
+  CHECK_THAT(attending("100"), has("block_k = 16"));
+  CHECK_THAT(attending("1000"), has("block_k = 48"));
+  CHECK_THAT(attending("5000"), has("block_k = 96"));
+}
+
+TEST_CASE("a batch that lies across the rows does not keep the operands from swapping") {
+  CHECK_THAT(preferred(R"(
+    func @f(%x: f32[5, 150, 96], %w: f32[150, 150]) -> f32[5, 150, 96] {
+      %t = reduce add (b < 5, c < 96, n < 150; k < 150) from f32(0) { %x[b, k, c] * %w[n, k] }
+      %y = generic (b < 5, n < 150, c < 96) { %t[b, c, n] + %x[b, n, c] }
+      return %y
+    })",
+                       kAvx2Target),
+             has("transpose_results = false") && has("pack_a = false"));
 }
 
 }  // namespace

@@ -3,9 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "cpu/choose/constants.h"
 #include "cpu/choose/streaming.h"
+#include "ir/fold.h"
 #include "passes/tile/attributes.h"
 
 namespace kiln::cpu {
@@ -29,6 +31,27 @@ bool has_uniform_loops(const Op& attention) {
     });
   }
   return is_uniform;
+}
+
+// The keys that a sliding window leaves to each query: the distance between two comparisons of
+// the same index expression.
+std::optional<double> band_of(const Attention& attention) {
+  std::vector<Expr> edges;
+  for (const Op* op : attention.score.region.ops) {
+    if (!is_scalar_op(op->code) || !scalar_op(op->code).is_comparison() ||
+        op->operands[0]->element() != i64)
+      continue;
+    const Expr difference = lift_arithmetic(op->operands[0]) - lift_arithmetic(op->operands[1]);
+    const std::optional<Expr> step = difference.stride(attention.key_loop());
+    if (step != Expr(1) && step != Expr(-1)) continue;
+    const Expr edge = difference * *step;
+    for (const Expr& other : edges) {
+      if (const auto width = (edge - other).as_constant())
+        return std::abs(static_cast<double>(*width));
+    }
+    edges.push_back(edge);
+  }
+  return std::nullopt;
 }
 
 class AttentionChooser {
@@ -87,7 +110,13 @@ class AttentionChooser {
         choices_.number("block_q", Range::powers_of_two(lanes, 8 * lanes),
                         [&] { return panel_width(type, rows_, target_); });
     blocking.block_keys = choices_.number("block_k", {2, kMostBlockKeys, 2}, [&] {
-      return std::min(kPanelScoreBytes / (width * size_of(type)), kMostPanelKeys);
+      const int most = std::min(kPanelScoreBytes / (width * size_of(type)), kMostPanelKeys);
+      // A panel computes about one block too many, and each block costs a few keys' time.
+      const std::optional<double> band = band_of(attention_);
+      if (!band) return most;
+      const double best = std::sqrt(kBlockCostInKeys * (*band + width));
+      return static_cast<int>(
+          std::min<double>(std::max(std::round(best / width), 1.0) * width, most));
     });
     const auto by_dot = [&](const char* name, bool is_possible) {
       return choices_.flag(name, target_.has_dot_bf16 && is_possible, [] { return true; });

@@ -558,7 +558,10 @@ class Chooser {
         work += cost(&stage == &stage_ ? stage.op().regions[0] : stage.op().body());
       if (work > kLightEpilogue) return false;
       // Tiny matrices, whose sizes only the call knows, spend their time on masked stores.
-      if (blocking.panel == 0) return !columns_.as_constant() && !batch_.as_constant();
+      if (blocking.panel == 0) {
+        return (!columns_.as_constant() && !batch_.as_constant()) ||
+               (blocking.has_one_k_block() && estimate(blocking.k_size) <= kTinySum);
+      }
       if (!blocking.has_one_k_block()) return false;
       // A last panel that is not whole then runs in pieces, which only a short sum can afford. One
       // that padding would make whole loses the most, and needs many columns beside it.

@@ -41,6 +41,11 @@ inline constexpr std::size_t kMostCandidates = 128;   // then outer loops stay a
 inline constexpr double kGainForEachDoubling = 0.04;
 // Rows inside the vector loop count as so many, as the model misses how they upset the caches.
 inline constexpr double kDoublingsForRowsInside = 4;
+inline constexpr double kGainToJam = 1.02;  // below that the model cannot tell
+// Adding up the lanes of a row's sum stalls a light body, unless other rows do so beside it.
+inline constexpr double kHorizontalStall = 40;
+inline constexpr int kLightSum = 8;
+inline constexpr int kOperandRegisters = 4;  // that accumulators must leave free
 
 // ---- The prices of product_cost.cpp, in vector multiply-adds. They fit a sweep on a Zen 3. ----
 
@@ -91,6 +96,7 @@ inline constexpr std::int64_t kMostRows = 256;          // more would leave too 
 inline constexpr std::int64_t kStripAlignment = 64;     // whole cache lines, even of bytes
 inline constexpr std::int64_t kFewestRowsInLanes = 16;  // fill a register of any width
 inline constexpr std::int64_t kStripPoints = 65536;     // passed over again, so in the core's cache
+inline constexpr std::int64_t kWidestRevisitedStrip = 512;  // its runs are long enough already
 inline constexpr std::int64_t kFewTasks = 16;           // wide strips must leave at least so many
 inline constexpr std::int64_t kShortLoop = 32;          // a few vectors: its set-up counts
 inline constexpr std::int64_t kFilterTilePoints = 512;  // for each point of its block
@@ -100,19 +106,29 @@ inline constexpr std::int64_t kFewestLanes = 4;         // with fewer, scalar co
 inline constexpr int kRowsOfBlocks = 4;
 inline constexpr double kBlockTaskCost = 16384;  // instructions, for one row
 
-// Each side of a transposed tile is at least this long, and the tile fits the first-level cache.
-inline constexpr std::int64_t kTransposeBytes = 128;
-inline constexpr std::int64_t kTransposeElements = 32;
+// Where several nests pass over short rows, they must take turns quickly, or the memory stands idle
+// during all but one. These are the rows of a turn: if each is a long record, and otherwise.
+inline constexpr std::int64_t kLongRecordsInTurn = 32;
+inline constexpr std::int64_t kShortRowsInTurn = 64;
+
+// Each side of a transposed tile has so many vectors. Results that bypass the caches want longer
+// runs, and so do the overlapping reads of a stencil: at least these bytes, and these elements.
+inline constexpr int kTransposeVectors = 2;
+inline constexpr std::int64_t kLongTransposeBytes = 128;
+inline constexpr std::int64_t kLongTransposeElements = 32;
 inline constexpr double kLongTransposedRow = 1024;  // many tiles, so they need not finish it first
 
 // ---- Inside a nest ----
 
 inline constexpr std::int64_t kReductionBlock = 4;  // rows that the hardware prefetches at once
+inline constexpr std::int64_t kCacheWays = 8;       // more rows in one set evict each other
 inline constexpr int kMostUnrolledCost = 512;       // instructions; more only slow the compiler
 inline constexpr int kHeavyBody = 24;               // instructions: they outlast a load and a store
 inline constexpr std::int64_t kLargestRecord = 16;  // vectors; more spill as they are shuffled
 inline constexpr int kLightNestEpilogue = 16;  // repeated for each unrolled point of a reduction
-inline constexpr int kMostBlockPoints = 8;     // of a long loop: they hide an accumulator's latency
+inline constexpr int kMostJammedSteps = 4;  // more gain little, and are as many streams of memory
+inline constexpr double kSmallWindow = 9;   // points: with a block, it still fits the registers
+inline constexpr int kMostBlockPoints = 8;  // of a long loop: they hide an accumulator's latency
 // Each piece of a cut loop is another copy of its body.
 inline constexpr std::size_t kMostCuts = 4;
 inline constexpr int kLargestCutBody = 96;
@@ -125,6 +141,7 @@ inline constexpr double kFewestPrefetchedPoints = 1 << 18;  // fewer are likely 
 inline constexpr std::int64_t kElementsAhead = 512;         // cover the latency of busy memory
 inline constexpr std::int64_t kNarrowStrip = 512;  // ends before the hardware has noticed it
 inline constexpr std::int64_t kShortTile = 2048;   // points, done before the memory has answered
+inline constexpr std::int64_t kTinyTile = 512;     // and so are two of these
 
 // ---- Contractions: which loops are rows ----
 
@@ -203,7 +220,8 @@ inline constexpr int kStreamedDots = 8;      // side by side, they hide a multip
 // The scores of a block stay in the first-level cache, beside a panel of queries.
 inline constexpr int kPanelScoreBytes = 16 << 10;
 inline constexpr int kMostPanelKeys = 96;
-inline constexpr int kMostJoinedRows = 1024;  // their accumulators stay in the core's cache
+inline constexpr double kBlockCostInKeys = 2.5;  // to rescale the accumulators
+inline constexpr int kMostJoinedRows = 1024;     // their accumulators stay in the core's cache
 
 // With fewer tiles than the first, the keys are split towards the second, in parts that repay
 // their merging.

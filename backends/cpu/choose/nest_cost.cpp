@@ -12,6 +12,7 @@
 #include "analysis/cost.h"
 #include "analysis/lane_pattern.h"
 #include "cpu/choose/constants.h"
+#include "ir/combiner.h"
 #include "ir/fold.h"
 
 namespace kiln::cpu {
@@ -24,6 +25,11 @@ namespace {
 
 bool has(std::uint64_t loops, int position) {
   return position >= 0 && (loops >> position & 1) != 0;
+}
+
+std::int64_t copies_in(const Arrangement& arrangement) {
+  return std::reduce(arrangement.unroll.begin(), arrangement.unroll.end(), std::int64_t{1},
+                     std::multiplies<>());
 }
 
 // Whether `index` depends on `loop` only through `loop / steps`, or only through `loop % steps`.
@@ -96,6 +102,7 @@ NestCost::NestCost(const ScheduledGroup& schedule, const Nest& nest, std::vector
     shared_steps_.push_back(shared_steps(nest, p));
   }
   for (const Stage* stage : nest.stages) add_stage(*stage);
+  least_size_ = std::max(code_size({std::vector<std::int64_t>(trips_.size(), 1)}), 1.0);
 }
 
 NestCost::Memory NestCost::describe(const Stage& stage, const Access& access) const {
@@ -106,6 +113,16 @@ NestCost::Memory NestCost::describe(const Stage& stage, const Access& access) co
         stride ? std::optional(std::clamp(stride->as_constant().value_or(kMaxDimension),
                                           -kMaxDimension, kMaxDimension))
                : std::nullopt);
+  }
+  const Stage* producer = access.read ? schedule_.producer_of(access.tensor()) : &stage;
+  if (producer && nest_.lane >= 0 && schedule_.common_lane(*producer) >= 0 &&
+      memory.strides[nest_.lane] != 1 &&
+      (access.read ||
+       std::ranges::count(schedule_.group.body().yields, stage.op().result()) == 0)) {
+    for (std::optional<std::int64_t>& stride : memory.strides)
+      stride = stride == 0 ? 0 : kMostUnrolled + 1;
+    memory.strides[nest_.lane] = 1;
+    return memory;
   }
   if (!access.read || nest_.lane < 0) return memory;
   const Val lane = stage.op().loops[stage.loops[nest_.lane]];
@@ -371,6 +388,45 @@ double NestCost::block_penalty(const Arrangement& arrangement) const {
          (2 * points + 2 > target_.vector_registers ? kSpillCost : 0);
 }
 
+// For one vector. Steps that read the same elements fetch them again, if much lies between them.
+double NestCost::rereading(const Instruction& access, const Arrangement& arrangement) const {
+  double between = access.memory->size;
+  for (auto p = std::ssize(trips_); p-- > 0 && has(access.loops, nest_.lane);) {
+    if (has(access.loops & access.by_quotient, static_cast<int>(p)) && arrangement.unroll[p] == 1 &&
+        between > static_cast<double>(target_.core_cache_bytes) / 4)
+      return target_.lanes() * access.memory->size * kByteCost;
+    between *= estimate(nest_.stages[0]->extent(static_cast<int>(p)));
+  }
+  return 0;
+}
+
+// For each step of each accumulator, once jamming has multiplied them.
+double NestCost::spill_penalty(const Instruction& accumulation,
+                               const Arrangement& arrangement) const {
+  std::int64_t registers =
+      std::ranges::count(instructions_, true, &Instruction::accumulates) * accumulation.registers;
+  for (int p = 0; p < nest_.parallel_count; ++p) registers *= arrangement.unroll[p];
+  return arrangement.jammed >= 0 && registers + kOperandRegisters > target_.vector_registers
+             ? kSpillCost
+             : 0;
+}
+
+double NestCost::horizontal_stalls(const Arrangement& arrangement) const {
+  const auto adds = [](const Stage* stage) {
+    return stage->is_elementwise() || merging(stage->op().combiners[0]) == Opcode::add;
+  };
+  if (nest_.lane < nest_.parallel_count || nest_.cost() > kLightSum ||
+      !std::ranges::all_of(nest_.stages, adds))
+    return 0;
+  double stalls = kHorizontalStall;
+  for (int p = 0; p < nest_.parallel_count; ++p) {
+    stalls *= p == arrangement.jammed
+                  ? std::ceil(trips_[p] / static_cast<double>(arrangement.unroll[p]))
+                  : trips_[p];
+  }
+  return stalls;
+}
+
 bool NestCost::is_settled(const Instruction& instruction, const Arrangement& arrangement) const {
   if (!instruction.settled_by) return false;
   for (int p = 0; p < std::ssize(trips_); ++p) {
@@ -422,7 +478,7 @@ double NestCost::price(const Arrangement& arrangement) const {
     return count;
   };
 
-  double total = waiting_;
+  double total = waiting_ + horizontal_stalls(arrangement);
   double entries = 1;
   for (const int p : order) {
     if (has(rolled, p)) total += entries * (kLoopEntryCost + trips_of(p) * kLoopTripCost);
@@ -439,8 +495,10 @@ double NestCost::price(const Arrangement& arrangement) const {
     double each = memory ? access_cost(*memory, arrangement) : cost;
     if (memory) each = (memory->guard & rolled) != 0 ? each + kMaskCost : each * memory->share;
     if (memory && alternates_streams(instruction, arrangement)) each += kStreamCost;
+    if (memory) each += rereading(instruction, arrangement);
     if (memory) each *= distinct_share(*memory, arrangement);
-    if (accumulates && is_filter) each += block_penalty(arrangement);
+    if (accumulates)
+      each += is_filter ? block_penalty(arrangement) : spill_penalty(instruction, arrangement);
     total += runs(loops, by_quotient) * each * (is_vector ? width : 1);
   }
   return total;
@@ -481,47 +539,75 @@ std::set<std::int64_t> NestCost::counts_to_try(int p) const {
 
 // With a block of points as well, that is more than LLVM keeps in registers.
 bool NestCost::unrolls_outer_sums(const Arrangement& arrangement) const {
+  if (std::reduce(trips_.begin() + nest_.parallel_count, trips_.end(), 1.0, std::multiplies<>()) <=
+      kSmallWindow)
+    return false;
   for (int p = nest_.parallel_count; p + 1 < std::ssize(trips_); ++p) {
     if (arrangement.unroll[p] > 1) return true;
   }
   return false;
 }
 
+double NestCost::price_with_code(const Arrangement& arrangement) const {
+  const double doublings =
+      std::log2(std::max(code_size(arrangement) / least_size_, std::sqrt(copies_in(arrangement)))) +
+      (arrangement.has_rows_inside ? kDoublingsForRowsInside : 0);
+  return price_with_rest(arrangement) * (1 + kGainForEachDoubling * doublings);
+}
+
+// Unroll-and-jam: a few steps of a long parallel loop share what does not depend on it, and hide
+// each other's latency.
+Arrangement NestCost::with_jam(const Arrangement& plain, const std::vector<Range>& unroll) const {
+  if (nest_.lane < 0 || has_blocks(plain)) return plain;
+  Arrangement best = plain;
+  double lowest = price_with_code(plain) / kGainToJam;
+  for (int p = 0; p < nest_.parallel_count; ++p) {
+    const Expr& extent = nest_.stages[0]->extent(p);
+    if (p == nest_.lane || overlaps_[p] || shared_steps_[p] > 1 ||
+        estimate(extent) <= kMostUnrolled)
+      continue;
+    for (int count = 2; count <= kMostJammedSteps && count <= trips_[p]; count *= 2) {
+      Arrangement jammed{.unroll = plain.unroll, .jammed = p};
+      jammed.unroll[p] = count;
+      if (!unroll[p].admits(count) || copies_in(jammed) > kMostUnrolledPoints ||
+          code_size(jammed) > kMostUnrolledCost)
+        break;
+      const double cost =
+          price_with_code(jammed) * (mod(extent, count) == 0 ? 1 : 1 + kGainForEachDoubling);
+      if (cost >= lowest) continue;
+      lowest = cost;
+      best = std::move(jammed);
+    }
+  }
+  return best;
+}
+
 Arrangement NestCost::cheapest(const std::vector<Range>& unroll, bool may_have_rows_inside) const {
-  const Arrangement rolled{std::vector<std::int64_t>(trips_.size(), 1)};
-  const double least_size = std::max(code_size(rolled), 1.0);
-  std::vector<std::pair<std::int64_t, Arrangement>> candidates{{1, rolled}};
+  std::vector<Arrangement> candidates{{std::vector<std::int64_t>(trips_.size(), 1)}};
   for (int p = static_cast<int>(trips_.size()) - 1; p >= 0 && candidates.size() < kMostCandidates;
        --p) {
     const std::set<std::int64_t> counts = counts_to_try(p);
     const bool is_block = p < nest_.parallel_count && overlaps_[p];
     for (std::size_t k = candidates.size(); k-- > 0;) {
       for (const std::int64_t count : counts) {
-        auto [copies, arrangement] = candidates[k];
-        if (count < 2 || !unroll[p].admits(count) || copies * count > kMostUnrolledPoints ||
+        Arrangement arrangement = candidates[k];
+        if (count < 2 || !unroll[p].admits(count) ||
+            copies_in(arrangement) * count > kMostUnrolledPoints ||
             (is_block && (has_blocks(arrangement) || unrolls_outer_sums(arrangement))))
           continue;
         arrangement.unroll[p] = count;
         if (code_size(arrangement) <= kMostUnrolledCost)
-          candidates.emplace_back(copies * count, std::move(arrangement));
+          candidates.push_back(std::move(arrangement));
       }
     }
   }
   for (std::size_t k = may_have_rows_inside ? candidates.size() : 0; k-- > 0;) {
-    if (candidates[k].second.unroll[nest_.lane - 1] == 1)
-      candidates.emplace_back(candidates[k]).second.has_rows_inside = true;
+    if (candidates[k].unroll[nest_.lane - 1] == 1)
+      candidates.emplace_back(candidates[k]).has_rows_inside = true;
   }
-  if (candidates.size() == 1) return candidates[0].second;
-  return std::ranges::min(
-             candidates, {},
-             [&](const auto& candidate) {
-               const auto& [copies, arrangement] = candidate;
-               const double doublings =
-                   std::log2(std::max(code_size(arrangement) / least_size, std::sqrt(copies))) +
-                   (arrangement.has_rows_inside ? kDoublingsForRowsInside : 0);
-               return price_with_rest(arrangement) * (1 + kGainForEachDoubling * doublings);
-             })
-      .second;
+  const auto priced = [&](const Arrangement& candidate) { return price_with_code(candidate); };
+  return with_jam(candidates.size() == 1 ? candidates[0] : std::ranges::min(candidates, {}, priced),
+                  unroll);
 }
 
 }  // namespace kiln::cpu

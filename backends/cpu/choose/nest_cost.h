@@ -19,6 +19,7 @@ namespace kiln::cpu {
 struct Arrangement {
   std::vector<std::int64_t> unroll;  // for each loop
   bool has_rows_inside = false;      // the loop before the vector loop runs inside it
+  int jammed = -1;                   // a long parallel loop, of which a few steps are unrolled
 };
 
 // Whether neighbouring iterations of a parallel loop read the same elements, as a filter's do.
@@ -77,11 +78,16 @@ class NestCost {
   double block_penalty(const Arrangement& arrangement) const;
   double registers_per_trip(const Arrangement& arrangement) const;
   bool alternates_streams(const Instruction& access, const Arrangement& arrangement) const;
+  double rereading(const Instruction& access, const Arrangement& arrangement) const;
+  double spill_penalty(const Instruction& accumulation, const Arrangement& arrangement) const;
+  double horizontal_stalls(const Arrangement& arrangement) const;
   double price(const Arrangement& arrangement) const;  // instructions for one tile
   bool is_settled(const Instruction& instruction, const Arrangement& arrangement) const;
   double code_size(const Arrangement& arrangement) const;
   std::set<std::int64_t> counts_to_try(int position) const;
   double price_with_rest(const Arrangement& arrangement) const;
+  double price_with_code(const Arrangement& arrangement) const;
+  Arrangement with_jam(const Arrangement& plain, const std::vector<passes::Range>& unroll) const;
   std::vector<int> loop_order(const Arrangement& arrangement) const;
 
   const passes::ScheduledGroup& schedule_;
@@ -93,8 +99,9 @@ class NestCost {
   std::vector<bool> overlaps_;  // for each parallel loop
   std::vector<int> shared_steps_;
   mutable std::map<std::pair<Window, std::vector<std::int64_t>>, double> shares_;
-  double waiting_ = 0;  // for memory, in instructions for one tile
-  int period_ = 1;      // of the subscripts along the vector loop
+  double least_size_ = 1;  // of the code, with nothing unrolled
+  double waiting_ = 0;     // for memory, in instructions for one tile
+  int period_ = 1;         // of the subscripts along the vector loop
 };
 
 }  // namespace kiln::cpu

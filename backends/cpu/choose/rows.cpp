@@ -98,8 +98,9 @@ bool is_cheaper_swapped(const ScheduledGroup& schedule, const Target& target) {
   const Stage& stage = schedule.stages[0];
   const Contraction& contraction = *schedule.contraction;
   const Op* weights = BodyPart(stage.op().body(), contraction.column_operand).largest_read();
-  if (row_dimensions(schedule, contraction).size() != 1 || (weights && weights->panel_width > 0) ||
-      !stage.pattern.extent(contraction.row).as_constant())
+  const std::vector<int> rows = row_dimensions(schedule, contraction);
+  if ((rows.size() != 1 && preferred_flattening(schedule, contraction, rows) > 0) ||
+      (weights && weights->panel_width > 0) || !stage.pattern.extent(contraction.row).as_constant())
     return false;
   return ProductCost(stage, swapped(contraction), target).total() * kGainToSwap <
          ProductCost(stage, contraction, target).total();

@@ -518,12 +518,17 @@ Expr KernelWriter::scratch_offset(const Stage& producer, Val value,
                                   const std::vector<Expr>& subscripts) {
   const Op& op = producer.op();
   const Vals spanning = spanning_loops(op, value);
-  const Shape shape = tile_shape(producer, value, tile_);
+  Shape shape = tile_shape(producer, value, tile_);
   std::vector<Expr> own = subscripts;
   std::vector<Expr> shared(subscripts.size());
   for (const int loop : op.axes) own[axis_of(spanning, op, loop)] = 0;
   for (int d = 0; d < schedule_.shared_count(); ++d)
     shared[axis_of(spanning, op, producer.loops[d])] = at_[d];
+  if (const int lane = schedule_.common_lane(producer); lane >= 0) {
+    const auto axis = static_cast<std::ptrdiff_t>(axis_of(spanning, op, producer.loops[lane]));
+    for (Shape* list : {&shape, &own, &shared})
+      std::rotate(list->begin() + axis, list->begin() + axis + 1, list->end());
+  }
   return map(linearize(own, shape)) + linearize(shared, shape);
 }
 

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <set>
 
+#include "analysis/access.h"
 #include "analysis/lane_pattern.h"
 
 namespace kiln::cpu {
@@ -210,8 +211,13 @@ void Interleaving::add_runs(const std::vector<const Op*>& accesses, const Expr& 
     while (left.contains(first + length)) ++length;
     const bool is_dense =
         step > 1 && step <= length && 2 * shuffles_to_interleave(static_cast<int>(step)) <= lanes_;
-    const auto count =
+    auto count =
         static_cast<int>(is_dense ? step : std::bit_floor<unsigned>(std::min(length, lanes_)));
+    // Each block is loaded on its own anyway, so square ones take the fewest shuffles. But far
+    // rows may evict each other before the next square.
+    const int block = block_lanes(accesses[0]->operands[0]);
+    if (accesses[0]->code == Opcode::load && count % block == 0 && step > 0 && step < kFarStride)
+      count = block;
     left.erase(left.begin(), left.lower_bound(first + count));
     if (count == 1) continue;
     Run& run = runs_.emplace_back(Run{.count = count, .vectors = Vals(count)});

@@ -439,13 +439,15 @@ class Vectorizer : public Rewriter {
   void prefetch(const Op& op) {
     const auto ramp = as_ramp(op.indices[0]);
     if (!ramp || trip_.mask) return;
-    for (int lane = 0; lane < trip_.lanes;
-         lane += kLineBytes / size_of(op.operands[0]->element())) {
+    const int size = size_of(op.operands[0]->element());
+    const std::int64_t step = std::abs(ramp->stride.as_constant().value_or(1));
+    const std::int64_t lanes_in_line =
+        kLineBytes / size / std::clamp<std::int64_t>(step, 1, kLineBytes / size);
+    for (std::int64_t lane = 0; lane < trip_.lanes; lane += lanes_in_line) {
       const Expr offset = ramp->first + ramp->stride * lane;
       const auto [last, is_first] = requested_.try_emplace(&op, offset);
       const std::int64_t ahead = (offset - last->second).as_constant().value_or(-1);
-      if (!is_first && ahead >= 0 && ahead * size_of(op.operands[0]->element()) < kLineBytes)
-        continue;
+      if (!is_first && ahead >= 0 && ahead * size < kLineBytes) continue;
       last->second = offset;
       b.append({.code = Opcode::prefetch, .operands = map(op.operands), .indices = {offset}}, {});
     }

@@ -15,6 +15,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "analysis/access.h"
 #include "analysis/body_part.h"
 #include "analysis/concatenation.h"
 #include "analysis/contraction.h"
@@ -63,6 +64,13 @@ bool is_index_arithmetic(const Op& generic) {
   lift_arithmetic(element).for_each_value(
       [&](Val value) { uses_data |= value->role != Role::loop && value->role != Role::dimension; });
   return !uses_data;
+}
+
+// Its reader's loop over it is unrolled, which folds it to constants, or it leaves the loops.
+bool is_tiny_table(const Op& generic) {
+  constexpr int kLightBody = 8;
+  return points(generic) <= kMostUnrolled && cost(generic.body()) <= kLightBody &&
+         reads_of(generic).empty();
 }
 
 // Whether neighbouring elements come from places that are looked up: along the last loop, or along
@@ -248,7 +256,9 @@ class Inliner : public Rewriter {
     if (body_cost <= kViewCost) return true;
     if (stored_.contains(original)) return false;
     if (std::ssize(producer.body().ops) > kLargestBody) return decline("its body is too long");
-    if (is_cheap_mask(original, producer) || is_index_arithmetic(producer)) return true;
+    if (is_cheap_mask(original, producer) || is_index_arithmetic(producer) ||
+        is_tiny_table(producer))
+      return true;
     const bool narrows = epilogues_.contains(original) && body_cost > kTrivialCost &&
                          size_of(original->element()) == 1;
     if ((reads_[original].places > 1 && (narrows || joins_a_contraction(producer))) ||

@@ -130,7 +130,49 @@ void form_nests(ScheduledGroup& schedule) {
   }
 }
 
-void choose_vector_loops(std::vector<Stage>& stages, const Target& target, Choices& choices) {
+// Each stage has a best loop. But if all take one shared dimension, what they hand each other needs
+// no shuffles.
+Choices::Numbers preferred_lanes(const ScheduledGroup& schedule, const Target& target) {
+  Choices::Numbers best;
+  double lowest = 0;
+  const int lanes = target.lanes();
+  for (const Stage& stage : schedule.stages) {
+    const int loop = stage.pattern.lane_loop(lanes);
+    best.push_back(stage.position_of(loop));
+    lowest += points(stage.op()) * stage.pattern.cost_per_point(loop, lanes);
+  }
+  // Each lane then keeps a row of its own in the first-level cache.
+  constexpr double kLongestRow = 256;
+  if (target.chip || schedule.stages.size() == 1 ||
+      std::ranges::any_of(schedule.stages, [&](const Stage& stage) {
+        return estimate(stage.op().result()->type.shape) > kLongestRow * estimate(schedule.shape);
+      }))
+    return best;
+  for (int d = 0; d < schedule.shared_count(); ++d) {
+    if (!std::ranges::all_of(schedule.stages, [&](const Stage& stage) {
+          return stage.pattern.can_be_lanes(stage.loops[d]) &&
+                 !stage.pattern.gathers_along(stage.loops[d]);
+        }))
+      continue;
+    double total = 0;
+    for (const Stage& stage : schedule.stages) {
+      const auto is_contiguous = [&](const Access& access) {
+        return access.read
+                   ? schedule.producer_of(access.tensor()) != nullptr
+                   : std::ranges::count(schedule.group.body().yields, stage.op().result()) == 0;
+      };
+      total +=
+          points(stage.op()) * stage.pattern.cost_per_point(stage.loops[d], lanes, is_contiguous);
+    }
+    if (total >= lowest) continue;
+    lowest = total;
+    std::ranges::fill(best, d);
+  }
+  return best;
+}
+
+void choose_vector_loops(ScheduledGroup& schedule, const Target& target, Choices& choices) {
+  std::vector<Stage>& stages = schedule.stages;
   Question question{.name = "vector", .rule = "only those loops can run side by side"};
   for (const Stage& stage : stages) {
     Range& range = question.ranges.emplace_back(Range::of({-1}));
@@ -138,12 +180,8 @@ void choose_vector_loops(std::vector<Stage>& stages, const Target& target, Choic
       if (stage.pattern.can_be_lanes(stage.loops[position])) range.only.push_back(position);
     }
   }
-  const Choices::Numbers lanes = choices.numbers(question, [&] {
-    Choices::Numbers positions;
-    for (const Stage& stage : stages)
-      positions.push_back(stage.position_of(stage.pattern.lane_loop(target.lanes())));
-    return positions;
-  });
+  const Choices::Numbers lanes =
+      choices.numbers(question, [&] { return preferred_lanes(schedule, target); });
   for (std::size_t k = 0; k < stages.size(); ++k) stages[k].lane = static_cast<int>(lanes[k]);
 }
 
@@ -245,7 +283,7 @@ ScheduledGroup::ScheduledGroup(const Op& group, const Prover& prover, const Targ
   shape = merge_contiguous_loops(stages);
   contraction = find_contraction(*this, target);
   if (contraction) return;
-  choose_vector_loops(stages, target, choices);
+  choose_vector_loops(*this, target, choices);
   choose_transposed_reads(*this, choices);
   form_nests(*this);
 }
@@ -261,6 +299,17 @@ void ScheduledGroup::form_epilogue(bool has_lanes_along_rows) {
 }
 
 const Stage& ScheduledGroup::heaviest() const { return heaviest_of(stages); }
+
+int ScheduledGroup::common_lane(const Stage& producer) const {
+  const auto differs = [&](const Stage& reader) {
+    return reader.lane != producer.lane &&
+           std::ranges::any_of(reader.pattern.reads(), [&](const Access& read) {
+             return read.tensor()->def == &producer.op();
+           });
+  };
+  return producer.lane < shared_count() && std::ranges::none_of(stages, differs) ? producer.lane
+                                                                                 : -1;
+}
 
 bool ScheduledGroup::reads(Val tensor) const {
   return std::ranges::any_of(stages, [&](const Stage& stage) {

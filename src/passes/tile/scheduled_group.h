@@ -134,6 +134,10 @@ struct ScheduledGroup {
   int shared_count() const { return static_cast<int>(shape.size()); }
   const Stage* producer_of(ir::Val tensor) const;
   const Stage& heaviest() const;
+
+  // The shared dimension along which `producer` and all its readers have their lanes, or -1. A CPU
+  // keeps that one contiguous in scratch memory.
+  int common_lane(const Stage& producer) const;
   bool reads(ir::Val tensor) const;
 
   // Whether `next` is elementwise work on just the results of `nest` at the same point.
