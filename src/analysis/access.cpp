@@ -337,14 +337,16 @@ double AccessPattern::cost_per_point(
   if (nest_->result()->element() == f64) lanes = std::max(lanes / 2, 1);
 
   const double reduced_points = estimate(std::span(extents_).subspan(nest_->rank));
+  // Results that need no shuffles leave registers for more.
+  const std::int64_t most_copies = is_contiguous ? 2 * kLongestPeriod : kLongestPeriod;
   const auto extra_cost = [&](const Access& access) {
     if (is_contiguous && is_contiguous(access)) return 0.0;
     // A very short loop that fills no whole part of a register will be unrolled instead, and its
     // copies share what does not depend on it.
     double sharers = access.in_body ? 1 : reduced_points;
     for (int loop = lane + 1; loop < nest_->rank; ++loop) {
-      const auto copies = static_cast<std::uint64_t>(extents_[loop].as_constant().value_or(1));
-      if (copies > 1 && copies <= kLongestPeriod && !std::has_single_bit(copies) &&
+      const std::int64_t copies = extents_[loop].as_constant().value_or(1);
+      if (copies > 1 && copies <= most_copies && !std::has_single_bit<std::uint64_t>(copies) &&
           stride(access, loop) == Expr(0))
         sharers *= static_cast<double>(copies);
     }

@@ -413,6 +413,23 @@ TEST_CASE("long records are transposed in squares") {
   CHECK(shuffles(8) == 2 * shuffles(4));
 }
 
+TEST_CASE("a sum down columns is split, although it takes a number from each row") {
+  const auto reductions = [](std::string_view subscript) {
+    return count_ops(checked("split-reduction",
+                             fmt::format(R"(
+      func @f(%x: i32[1024, 1024]) -> i32[1024] {{
+        %top = reduce smax (a < 1024; b < 1024) from i32(0) {{ %x[{}] }}
+        %y = reduce add (j < 1024; i < 1024) from i32(0) {{ %x[i, j] * %top[{}] }}
+        return %y
+      }})",
+                                         subscript == "i" ? "a, b" : "b, a", subscript),
+                             {{}}),
+                     Opcode::reduce);
+  };
+  CHECK(reductions("i") == 3);
+  CHECK(reductions("j") == 2);
+}
+
 TEST_CASE("a tiny table of its own indices is inlined") {
   const auto groups = [](int length) {
     const std::string text = fmt::format(R"(

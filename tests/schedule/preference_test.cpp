@@ -157,7 +157,7 @@ TEST_CASE("a nest with its lanes across short rows gets several trips") {
       return %y
     })",
                        kAvx2Target),
-             has("tile = [64]"));
+             has("tile = [64]") && has("vector = [0, 0]"));
 }
 
 TEST_CASE("a tiny sum ends in registers, even if its panel is not whole") {
@@ -229,6 +229,7 @@ TEST_CASE("columns are summed in blocks if their rows collide, but not in the ca
                      kAvx2Target);
   };
   CHECK_THAT(summing("20", "65536"), has("reduction_block = 4"));
+  CHECK_THAT(summing("21", "65536"), has("reduction_block = 7"));
   CHECK_THAT(summing("20", "65000"), has("reduction_block = 0"));
   CHECK_THAT(summing("60", "104"), has("reduction_block = 4"));
   CHECK_THAT(summing("60", "101"), has("reduction_block = 0"));

@@ -112,7 +112,7 @@ inline constexpr std::int64_t kLongRecordsInTurn = 32;
 inline constexpr std::int64_t kShortRowsInTurn = 64;
 
 // Each side of a transposed tile has so many vectors. Results that bypass the caches want longer
-// runs, and so do the overlapping reads of a stencil: at least these bytes, and these elements.
+// runs, and so do a stencil and a heavy body: at least these bytes, and these elements.
 inline constexpr int kTransposeVectors = 2;
 inline constexpr std::int64_t kLongTransposeBytes = 128;
 inline constexpr std::int64_t kLongTransposeElements = 32;

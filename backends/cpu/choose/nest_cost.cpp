@@ -106,7 +106,8 @@ NestCost::NestCost(const ScheduledGroup& schedule, const Nest& nest, std::vector
 }
 
 NestCost::Memory NestCost::describe(const Stage& stage, const Access& access) const {
-  Memory memory{.can_interleave = stage.pattern.can_interleave(access)};
+  Memory memory{.is_read = access.read != nullptr,
+                .can_interleave = stage.pattern.can_interleave(access)};
   for (const int loop : stage.loops) {
     const std::optional<Expr> stride = stage.pattern.stride(access, loop);
     memory.strides.push_back(
@@ -294,9 +295,12 @@ double NestCost::access_cost(const Memory& memory, const Arrangement& arrangemen
   const std::int64_t stride = *step * period;
   const bool is_dense =
       stride > 0 && stride <= run && 2 * shuffles_to_interleave(static_cast<int>(stride)) <= lanes;
-  const auto count = static_cast<int>(
+  auto count = static_cast<int>(
       is_dense ? stride
                : std::bit_floor<std::uint64_t>(std::min<std::int64_t>(run, target_.lanes())));
+  if (const int square = target_.shuffle_bytes / memory.size;
+      memory.is_read && count % square == 0 && stride > 0 && stride < kFarStride)
+    count = square;
   const double whole =
       is_dense ? 1 : static_cast<double>(run - run % count) / static_cast<double>(run);
   const double loads =

@@ -50,6 +50,7 @@ class NestCost {
     Loops guard = 0;                                   // what its bounds check depends on
     double share = 1;  // of its copies that are in range, once those checks are settled
     int size = 1;      // of an element
+    bool is_read = false;
     bool is_compact = false;
     bool can_interleave = false;
     std::int64_t neighbours = 1;  // accesses of the body that differ only in a constant

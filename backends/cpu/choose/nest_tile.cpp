@@ -83,7 +83,9 @@ Expr strip_width(const ScheduledGroup& schedule, const Target& target, int lane,
   if (range(own).high <= kShortLoop / 2) return ceildiv(budget, kStripAlignment) * kStripAlignment;
   // Where each lane walks along a long row of its own, more of them make no longer runs.
   const Stage& leader = schedule.heaviest();
-  if (leader.op().code != Opcode::generic && walks_rows(leader, /*may_overlap=*/false))
+  const bool is_small = range(own).high <= 2 * kShortLoop &&
+                        range(own_points(leader, leader.parallel_count())).high <= kMostUnrolled;
+  if (leader.op().code != Opcode::generic && !is_small && walks_rows(leader, /*may_overlap=*/false))
     return kFewestRowsInLanes;
   // Nor do they where each has a record of its own.
   const auto is_record = [&](const Access& access) {
@@ -111,10 +113,11 @@ Shape transposed_tile(const ScheduledGroup& schedule, const Target& target) {
       kTransposeVectors * std::max(target.vector_bytes / widest, target.lanes());
   const std::int64_t long_side =
       std::max({side, kLongTransposeBytes / widest, kLongTransposeElements});
-  const bool has_several = schedule.transposed_reads.size() > 1;
-  tile[schedule.transposed_dimension] = has_several ? long_side : side;
+  const bool is_busy =
+      schedule.transposed_reads.size() > 1 || schedule.nests[0].cost() >= kHeavyBody;
+  tile[schedule.transposed_dimension] = is_busy ? long_side : side;
   tile[shared_lane(schedule)] =
-      has_several || range(flushes_caches(schedule, target)).high > 0 ? long_side : side;
+      is_busy || range(flushes_caches(schedule, target)).high > 0 ? long_side : side;
   return tile;
 }
 

@@ -74,7 +74,13 @@ std::int64_t rows_at_once(const ScheduledGroup& schedule, const Nest& nest) {
         streams.insert(access.tensor());
     }
   }
-  return streams.size() > 1 ? kReductionBlock / 2 : kReductionBlock;
+  const std::int64_t rows = streams.size() > 1 ? kReductionBlock / 2 : kReductionBlock;
+  // Blocks that are all whole are unrolled.
+  const Stage& first = *nest.stages[0];
+  for (std::int64_t more = rows; more < 2 * rows; ++more) {
+    if (mod(first.pattern.extent(first.loops.back()), more) == 0) return more;
+  }
+  return rows;
 }
 
 void choose_loops(ScheduledGroup& schedule, Nest& nest, const Target& target, Choices& choices) {

@@ -53,6 +53,17 @@ constexpr std::int64_t kColumnPartAlignment = 64;
 constexpr std::int64_t kLongSharedRow = 32768;
 constexpr std::size_t kMostSources = 64;  // of one value; keeps a long chain linear
 
+// Whether `op` takes another element of `tensor` at each step, and so needs all its rows first.
+bool sums_across(const Op& op, Val tensor) {
+  return std::ranges::any_of(reads_of(op), [&](const Op* read) {
+    return read->operands[0] == tensor &&
+           std::ranges::any_of(read->indices, [&](const Expr& index) {
+             return std::ranges::any_of(op.reduced_loops(),
+                                        [&](Val loop) { return index == Expr(loop); });
+           });
+  });
+}
+
 // The reductions that fusion would put in one kernel with another pass over the same rows.
 std::unordered_set<const Op*> reductions_sharing_rows(const Function& function) {
   std::unordered_set<const Op*> sharing;
@@ -67,6 +78,7 @@ std::unordered_set<const Op*> reductions_sharing_rows(const Function& function) 
       if (used->is(Opcode::generic) && size > 1 && size == points(*op) && op->rank > 0)
         sharing.insert(op);
       if (size < points(*op) && !behind.empty()) {
+        if (sums_across(*op, used)) continue;
         sharing.insert(behind.begin(), behind.end());
         sharing.insert(op);
       } else {
