@@ -373,7 +373,7 @@ TEST_CASE("prefetching follows the loops, and asks for each line once") {
   CHECK(requests("400000", "reduce add (i < 400000; j < 3) from f32(0) { %p[i, j] }") ==
         Distances{513});
   CHECK(requests("4096, 500", "generic (i < 4096, j < 500) { %x[i, 499 - j] }") ==
-        Distances{2 * 1024 + 499});
+        Distances{3 * 1024 + 499});
 }
 
 TEST_CASE("what nests with the same lanes hand each other lies along those lanes") {
@@ -419,7 +419,7 @@ TEST_CASE("a sum down columns is split, although it takes a number from each row
                              fmt::format(R"(
       func @f(%x: i32[1024, 1024]) -> i32[1024] {{
         %top = reduce smax (a < 1024; b < 1024) from i32(0) {{ %x[{}] }}
-        %y = reduce add (j < 1024; i < 1024) from i32(0) {{ %x[i, j] * %top[{}] }}
+        %y = reduce add (j < 1024; i < 1024) from i32(0) {{ smin(%x[i, j], %top[{}]) }}
         return %y
       }})",
                                          subscript == "i" ? "a, b" : "b, a", subscript),

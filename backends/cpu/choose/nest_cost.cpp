@@ -563,6 +563,8 @@ double NestCost::price_with_code(const Arrangement& arrangement) const {
 // each other's latency.
 Arrangement NestCost::with_jam(const Arrangement& plain, const std::vector<Range>& unroll) const {
   if (nest_.lane < 0 || has_blocks(plain)) return plain;
+  // Copies of a plain sum are too little code to count.
+  const bool is_tiny = horizontal_stalls(plain) > 0 && copies_in(plain) == 1;
   Arrangement best = plain;
   double lowest = price_with_code(plain) / kGainToJam;
   for (int p = 0; p < nest_.parallel_count; ++p) {
@@ -576,8 +578,9 @@ Arrangement NestCost::with_jam(const Arrangement& plain, const std::vector<Range
       if (!unroll[p].admits(count) || copies_in(jammed) > kMostUnrolledPoints ||
           code_size(jammed) > kMostUnrolledCost)
         break;
-      const double cost =
-          price_with_code(jammed) * (mod(extent, count) == 0 ? 1 : 1 + kGainForEachDoubling);
+      const double cost = is_tiny ? price(jammed)
+                                  : price_with_code(jammed) *
+                                        (mod(extent, count) == 0 ? 1 : 1 + kGainForEachDoubling);
       if (cost >= lowest) continue;
       lowest = cost;
       best = std::move(jammed);

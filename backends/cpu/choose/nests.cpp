@@ -201,6 +201,17 @@ std::pair<const Nest*, int> later_pass(const ScheduledGroup& schedule) {
   return {busiest, range(tile_points).high < kShortTile ? 2 : 1};
 }
 
+// The processor then gives no help, as each row starts where the one after it will end.
+bool reads_backwards(const Nest& nest) {
+  const Stage& first = *nest.stages[0];
+  const Val lane = first.op().loops[first.loops[nest.lane]];
+  const Expr middle = floordiv(first.extent(nest.lane), 2);
+  return std::ranges::any_of(first.pattern.reads(), [&](const Access& read) {
+    return !read.is_gather() && is_streamed(read.tensor(), first.op()) &&
+           read.offset.substitute(lane, middle) - read.offset.substitute(lane, middle + 1) == 1;
+  });
+}
+
 std::int64_t preferred_steps_ahead(const ScheduledGroup& schedule, const Nest& nest) {
   if (!schedule.transposed_reads.empty() || !is_large(schedule, nest)) return 0;
   if (nest.reduction_block > 0 && range(lane_width(schedule, nest)).high <= kNarrowStrip &&
@@ -209,9 +220,8 @@ std::int64_t preferred_steps_ahead(const ScheduledGroup& schedule, const Nest& n
   // The processor follows a plain run, but not far enough ahead when the memory is busy.
   const bool is_plain_run =
       nest.lane >= 0 && range(own_points(*nest.stages[0], nest.lane + 1)).high <= kMostUnrolled;
-  return is_plain_run && &nest == schedule.nests.data() && !later_pass(schedule).first
-             ? kElementsAhead
-             : 0;
+  if (!is_plain_run || &nest != schedule.nests.data() || later_pass(schedule).first) return 0;
+  return reads_backwards(nest) ? 2 * kElementsAhead : kElementsAhead;
 }
 
 void choose_prefetching(const ScheduledGroup& schedule, Nest& nest, Choices& choices) {
