@@ -184,7 +184,8 @@ class ChainWriter {
           continue;
         }
         Shape room;
-        for (const Expr& size : result->type.shape) room.push_back(max(*capacity(size), 0));
+        for (const Expr& size : result->type.shape)
+          room.push_back(max(capacity(size).value_or(size), 0));
         const Val original = groups_[g]->results[outputs.size()];
         const bool is_padded = may_pad(original, result);
         if (is_padded) room.back() = ceildiv(room.back(), kRowPadding) * kRowPadding;
